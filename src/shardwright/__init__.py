@@ -1,0 +1,53 @@
+"""Raw training data to exact, reproducible shards."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from shardwright.errors import BuildError, DataError, RecipeError, ShardwrightError, StorageError
+
+if TYPE_CHECKING:
+    from shardwright.building import BuildResult, build
+    from shardwright.loading.rows import open
+    from shardwright.loading.sampler import RowSampler
+    from shardwright.loading.tokens import TokenLoader
+    from shardwright.recipe import Recipe
+    from shardwright.shortcuts import convert, optimize
+
+__version__ = "1.0.0"
+__all__ = [
+    "BuildError",
+    "BuildResult",
+    "DataError",
+    "Recipe",
+    "RecipeError",
+    "RowSampler",
+    "ShardwrightError",
+    "StorageError",
+    "TokenLoader",
+    "build",
+    "convert",
+    "open",
+    "optimize",
+]
+
+# Imported on first use, so that `shardwright --help` and a training job pay only for what they call.
+_HOMES = {
+    "BuildResult": "building",
+    "Recipe": "recipe",
+    "RowSampler": "loading.sampler",
+    "TokenLoader": "loading.tokens",
+    "build": "building",
+    "convert": "shortcuts",
+    "open": "loading.rows",
+    "optimize": "shortcuts",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'shardwright' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"shardwright.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

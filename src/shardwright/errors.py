@@ -1,0 +1,50 @@
+"""Every error that Shardwright raises on purpose. Each is one message, so it survives pickling."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class ShardwrightError(Exception):
+    """The base of all our errors. The command prints the message and exits with `exit_status`."""
+
+    exit_status = 1
+
+
+class RecipeError(ShardwrightError, ValueError):
+    """A wrong call or recipe."""
+
+    exit_status = 2
+
+
+class DataError(ShardwrightError, ValueError):
+    """An input, a record or a stored shard that cannot be used as it is."""
+
+
+class BuildError(ShardwrightError):
+    """A build that cannot go on: a worker that keeps dying, a stage run too early, a time-out."""
+
+
+class StorageError(ShardwrightError, OSError):
+    """A disk or an object store that failed or refused."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest choice, or all of them."""
+    known = sorted(choices)
+    if nearest := difflib.get_close_matches(word, known, n=1):
+        return f"did you mean {nearest[0]!r}?"
+    return f"choose from {', '.join(known)}" if known else "there are none"
+
+
+def require(module: str, purpose: str, install: str) -> ModuleType:
+    """Import an optional dependency, or say what to install."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name != module.partition(".")[0]:
+            raise
+        raise RecipeError(
+            f"{purpose} needs {error.name}, which is not installed: install {install}"
+        ) from None

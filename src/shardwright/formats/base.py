@@ -1,0 +1,130 @@
+"""The contract of a format: how a chunk is written, how chunks are indexed, and how one is read."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import pyarrow as pa
+
+from shardwright.errors import RecipeError
+from shardwright.manifest import ChunkEntry
+from shardwright.storage import Location
+from shardwright.storage.sink import Sink
+
+if TYPE_CHECKING:
+    from shardwright.recipe.sections import Output
+
+
+@dataclass(frozen=True)
+class ChunkSpec:
+    """What the plan knows of a chunk before it is written."""
+
+    split: str
+    index: int
+    """Its number, `start_index` included. Only a `positional` format may let it or `split` reach the bytes."""
+    rows: int
+    """How many rows the writer gets."""
+    tokens: int | None
+    """The total length of `input_ids`. Always known to a `tokens_only` format."""
+    size: int | None
+    """The records' uncompressed bytes, unless the steps have not run yet."""
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """What a writer reports beside the bytes."""
+
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """A little JSON that `index` or `read` needs. The manifest keeps it with the chunk."""
+    sidecars: Mapping[str, bytes] = field(default_factory=dict)
+    """Files that go beside the chunk, by the suffix that replaces the chunk's own."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A stored chunk, ours or another writer's, with all that reading it takes."""
+
+    location: Location
+    rows: int | None = None
+    """How many rows `read` gives, if an index says."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """As JSON: `Encoded.details`, or what `find` took from an index."""
+    schema: pa.Schema | None = None
+    """The schema in our manifest. The tables that `read` gives then have exactly this one."""
+    allow_pickle: bool = False
+
+
+class Format(ABC):
+    """An instance writes with one recipe's options; reading needs none.
+
+    A chunk's bytes depend on its records, the options and the `encoders` alone.
+    """
+
+    name: ClassVar[str]
+    options: ClassVar[tuple[str, ...]] = ()
+    """Which of `compression`, `dtype`, `key` and `members` it takes."""
+    layout: ClassVar[Literal["split_folders", "always_folders", "flat"]] = "split_folders"
+    """Sub-folders if the recipe has splits; `train/` even if not; or one folder, numbered throughout."""
+    tokens_only: ClassVar[bool] = False
+    """It stores `input_ids` alone."""
+    token_stream: ClassVar[bool] = False
+    """It keeps no document boundaries: `chunk: {tokens: n}` is exact, and a chunk reads back as one row."""
+    batch_bytes: ClassVar[int | None] = None
+    """Set this if batch boundaries reach the bytes. The writer then gets batches of about this size
+    whose boundaries, padding and values under nulls depend on the records alone."""
+    sidecars: ClassVar[tuple[str, ...]] = ()
+    """The suffixes in `Encoded.sidecars`."""
+
+    def __init__(self, output: "Output", largest_token: int | None = None) -> None:
+        """Raises `RecipeError` for options that cannot work. `largest_token` is the tokenizer's, if any."""
+        self.output = output
+        self.largest_token = largest_token
+        for option in ("compression", "dtype", "key", "members"):
+            if getattr(output, option) is not None and option not in self.options:
+                raise RecipeError(f"output.{option}: the format {self.name} has no such option")
+
+    @property
+    @abstractmethod
+    def filename(self) -> str:
+        """The default template for a chunk's name, with `{index}` and perhaps `{split}` and `{digest}`."""
+
+    @property
+    def positional(self) -> bool:
+        """Whether a chunk's split and number reach its bytes."""
+        return False
+
+    def encoders(self) -> dict[str, str]:
+        """The versions of the libraries that decide the bytes."""
+        return {}
+
+    def stored_schema(self, schema: pa.Schema) -> pa.Schema:
+        """The fields that are written, in the types that read back. Refuses others by name, with `DataError`.
+
+        Records are cast to it, with a check that no value changes, before `write` gets them.
+        """
+        return schema
+
+    def check(self, chunk: ChunkSpec, schema: pa.Schema) -> None:  # noqa: B027
+        """Refuse at planning, with `RecipeError`, a chunk that is past the format's limits."""
+
+    @abstractmethod
+    def write(self, sink: Sink, tables: Iterator[pa.Table], schema: pa.Schema, chunk: ChunkSpec) -> Encoded:
+        """Write one chunk. Each table has the stored schema, at least one row, and unchunked columns."""
+
+    def index(self, folders: Mapping[str, Sequence[ChunkEntry]], schema: pa.Schema) -> dict[str, bytes]:
+        """The format's own index files, by path relative to the manifest.
+
+        `folders` has the chunks in each sub-folder, in order; the top folder is `""`.
+        """
+        return {}
+
+    @classmethod
+    def find(cls, folder: Location, names: Sequence[str]) -> list[Shard] | None:
+        """The shards that this format's own index in `folder` lists; None if `names`, its children, has none."""
+        return None
+
+    @classmethod
+    @abstractmethod
+    def read(cls, shard: Shard, start: int = 0, stop: int | None = None) -> Iterator[pa.Table]:
+        """Rows `start` to `stop`, in bounded memory. A damaged shard raises `DataError` with its name."""

@@ -1,0 +1,75 @@
+"""The base of everything a user configures: frozen, typed, and strict about unknown keys."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from decimal import Decimal
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from shardwright.errors import RecipeError, suggest
+
+_QUANTITY = re.compile(r"([\d_]+\.?\d*(?:e\d+)?)\s*(?:([kmgt])(i?))?(b?)", re.IGNORECASE)
+
+
+def parse_quantity(value: Any) -> Any:
+    """`100M` and `64MB` are decimal, `64MiB` is binary."""
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    if not isinstance(value, str):
+        return value
+    match = _QUANTITY.fullmatch(value.strip())
+    # A bare B is refused: it means bytes to some and billions to others.
+    if not match or (match[4] and not match[2]):
+        raise ValueError(f"{value!r} is not a quantity; write it like 64, 100M, 2G, 64MB or 64MiB")
+    power = "kmgt".index(match[2].lower()) + 1 if match[2] else 0
+    amount = Decimal(match[1]) * (1024 if match[3] else 1000) ** power
+    if amount != int(amount):
+        raise ValueError(f"{value!r} is not a whole number")
+    return int(amount)
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Quantity = Annotated[int, BeforeValidator(parse_quantity), Field(gt=0, lt=2**63)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+
+
+class Options(BaseModel):
+    """A field's docstring is its description in the JSON Schema."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, arbitrary_types_allowed=True)
+
+    @classmethod
+    def keys(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suggest_keys(cls, given: Any) -> Any:
+        if isinstance(given, Mapping) and cls.model_config["extra"] == "forbid":
+            known = cls.keys()
+            for key in given:
+                if key not in known:
+                    raise ValueError(f"unknown key {key!r}: {suggest(str(key), known)}")
+        return given
+
+
+@contextmanager
+def explained(where: str = "") -> Iterator[None]:
+    """Turn pydantic's report into a `RecipeError` that names each key. Values are never echoed."""
+    try:
+        yield
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            steps = (f"[{key}]" if isinstance(key, int) else f".{key}" for key in problem["loc"])
+            place = (where + "".join(steps)).lstrip(".")
+            cause = (
+                problem["msg"].removeprefix("Value error, ").replace("Field required", "this key is required")
+            )
+            problems.append(f"{place}: {cause}" if place else cause)
+        raise RecipeError("\n".join(problems)) from None

@@ -1,0 +1,92 @@
+"""A recipe's inputs, and its lists of steps."""
+
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+
+from shardwright.errors import RecipeError
+from shardwright.options import Names, Options, Quantity, explained, parse_quantity
+from shardwright.steps import STEPS, Step
+
+
+def _step(given: Any) -> Step:
+    if isinstance(given, Step):
+        return given
+    if isinstance(given, str):
+        given = {given: {}}
+    if not isinstance(given, Mapping) or len(given) != 1:
+        raise ValueError("a step is one name with its options, such as `- tokenize: {tokenizer: ...}`")
+    ((name, options),) = given.items()
+    with explained(name):
+        return STEPS.get(name).model_validate({} if options is None else options)
+
+
+def _sample(given: Any) -> Any:
+    if given == "all" or given is None:
+        return given
+    if not isinstance(size := parse_quantity(given), int) or size < 1:
+        raise ValueError("expected a number of records, or `all`")
+    return size
+
+
+Steps = tuple[Annotated[Step, BeforeValidator(_step)], ...]
+
+
+class Input(Options):
+    """One input. Keys beyond these are the options of its format."""
+
+    model_config = ConfigDict(extra="allow")
+
+    path: Any = Field(description="A file, folder, glob or URL; in Python also the data itself.")
+    format: str | None = Field(None, description="Default: by each file's suffix, or the folder's index.")
+    fields: Names | None = Field(None, description="The only fields to read.")
+    types: dict[str, Any] | None = Field(None, alias="schema", description="Types for fields, by name.")
+    steps: Steps = Field((), description="Steps for this input alone, before the shared ones.")
+    split: str | None = Field(None, description="Which split of a dataset to read.")
+    weight: float | None = Field(None, gt=0, allow_inf_nan=False, description="This input's share in a mix.")
+    limit: Quantity | None = Field(None, description="Read only the first N records.")
+    sample: Annotated[int | Literal["all"] | None, BeforeValidator(_sample)] = Field(
+        None, description="N records, or all, in seeded random order."
+    )
+    attach: dict[str, str] | None = Field(None, description="Fields to fill with the bytes of files.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _shorthand(cls, given: Any) -> Any:
+        if isinstance(given, Input):
+            return given
+        given = given if isinstance(given, dict) and not _is_dataset_dict(given) else {"path": given}
+        if isinstance(given.get("path"), os.PathLike):
+            return given | {"path": os.fspath(given["path"])}
+        if given.get("path", "given") is None:
+            raise RecipeError("an input needs a path")
+        return given
+
+    @property
+    def in_memory(self) -> bool:
+        return not isinstance(self.path, str)
+
+    @property
+    def format_options(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+
+def listed_inputs(given: Any) -> Any:
+    """A list of paths, mappings with a `path`, or tables is several inputs; any other list is the data."""
+    if isinstance(given, list | tuple) and all(map(_names_an_input, given)):
+        return given
+    return [given]
+
+
+def _names_an_input(item: Any) -> bool:
+    if isinstance(item, dict):
+        return "path" in item or _is_dataset_dict(item)
+    return (
+        isinstance(item, str | os.PathLike | Input) or hasattr(item, "column_names") or hasattr(item, "iloc")
+    )
+
+
+def _is_dataset_dict(given: Any) -> bool:
+    return type(given).__name__ == "DatasetDict"

@@ -1,0 +1,100 @@
+"""The recipe as a whole, and the rules between its sections."""
+
+import os
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
+
+from shardwright.options import Options, explained
+from shardwright.recipe.inputs import Input, Steps, listed_inputs
+from shardwright.recipe.sections import Chunk, Dedup, Mix, Output, Pack, Run, Split
+
+_SPLIT_NAME = re.compile(r"\w[\w-]*", re.ASCII)
+
+
+class Recipe(Options):
+    """One dataset. The fields are the keys of a recipe file, and take the same values.
+
+    Relative paths resolve against the file's folder, or against the current folder at the time
+    the recipe is made in Python.
+    """
+
+    name: str = Field("dataset", min_length=1, description="Default: the file's stem.")
+    seed: int = Field(0, ge=0, lt=2**63, description="All randomness comes from it.")
+    inputs: Annotated[tuple[Input, ...], BeforeValidator(listed_inputs)] = Field(description="What to read.")
+    steps: Steps = Field((), description="What to do to each record.")
+    dedup: Dedup | None = Field(None, description="Drop repeated records.")
+    splits: dict[str, Split] | None = Field(None, description="Default: everything is `train`.")
+    mix: Mix | None = Field(None, description="Take from the inputs by their weights.")
+    shuffle: bool = Field(False, description="Shuffle globally. Default: input order.")
+    pack: Pack | None = Field(None, description="Pack documents into rows of one length.")
+    chunk: Chunk = Field(default_factory=lambda: Chunk(bytes=256_000_000), description="Default: 256MB.")
+    output: Output = Field(description="Where and how to write.")
+    on_bad_record: Literal["fail", "skip"] = Field("fail", description="What a bad record does to the build.")
+    run: Run = Field(default_factory=lambda: Run.model_validate({}), description="How to compute it.")
+
+    _folder: str = PrivateAttr(default_factory=os.getcwd)
+
+    def __init__(self, **keys: Any) -> None:
+        with explained():
+            super().__init__(**keys)
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], overrides: dict[str, Any] | None = None) -> Self:
+        """Read a YAML recipe. `overrides` replaces values by dotted key: `{"chunk.rows": 64}`."""
+        from shardwright.recipe.files import naming_file, read_keys
+
+        with naming_file(path):
+            recipe = cls(**read_keys(path, overrides or {}))
+        recipe._folder = os.path.dirname(os.path.abspath(path))
+        return recipe
+
+    @property
+    def folder(self) -> str:
+        """The folder that relative paths resolve against."""
+        return self._folder
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        if not self.inputs:
+            raise ValueError("inputs: there is nothing to read")
+        self._check_splits()
+        self._check_mix()
+        if self.output.mode == "append" and (self.mix or self.chunk.count):
+            what = "`mix`" if self.mix else "`chunk: {count: n}`"
+            raise ValueError(
+                f"{what} depends on all the data at once, so it cannot append: use mode `versions`"
+            )
+        return self
+
+    def _check_splits(self) -> None:
+        if self.splits is None:
+            return
+        splits = self.splits.values()
+        for name in self.splits:
+            if not _SPLIT_NAME.fullmatch(name):
+                raise ValueError(f"splits: {name!r} becomes a folder name: use letters, digits, _ and -")
+        rests = sum(split.is_rest for split in splits)
+        share = sum(split.fraction or 0 for split in splits)
+        if rests > 1:
+            raise ValueError("splits: only one can be `rest`")
+        if share > 1 + 1e-9:
+            raise ValueError(f"splits: the fractions add up to {share:g}, which is more than 1")
+        if not rests and (share < 1 - 1e-9 or any(split.counted for split in splits)):
+            raise ValueError("splits: some records would belong to none; add one such as `train: rest`")
+        if len({split.by for split in splits if split.fraction}) > 1:
+            raise ValueError("splits: all fractions must hash the same thing: give each the same `by`")
+        if self.chunk.count and any(split.chunks for split in splits):
+            raise ValueError(
+                "`chunk: {count: n}` cannot go with a `{chunks: n}` split: use `rows` or `fraction`"
+            )
+        if self.mix and self.mix.exhausted == "repeat" and any(split.counted for split in splits):
+            raise ValueError("a mix that repeats would leak records between counted splits: use fractions")
+
+    def _check_mix(self) -> None:
+        weighted = [each.weight is not None for each in self.inputs]
+        if self.mix and not all(weighted):
+            raise ValueError(f"inputs[{weighted.index(False)}]: `mix` needs a `weight` on every input")
+        if any(weighted) and not self.mix:
+            raise ValueError("an input's `weight` does nothing without `mix`: add `mix: {by: rows}`")

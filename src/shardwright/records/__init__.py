@@ -1,0 +1,1 @@
+"""Records as Python values and as Arrow tables, and the exact conversions between them."""

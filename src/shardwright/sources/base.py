@@ -1,0 +1,87 @@
+"""The contract of a source: it divides a file into parts, and reads one part."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import pyarrow as pa
+from pydantic import Field
+
+from shardwright.options import Names, Options
+from shardwright.storage import Location, Stat
+
+PART_BYTES = 8 << 20
+"""What a part aims for: enough to hide a task's overhead, little enough to lose to a crash."""
+
+BLOCK_BYTES = 4 << 20
+"""What a block aims for, so that a huge part is read in bounded memory."""
+
+
+@dataclass(frozen=True)
+class BadRecord:
+    """A record that cannot be parsed. It takes up a row, so that later records keep their ids."""
+
+    reason: str
+
+
+Block = pa.Table | list[Any] | BadRecord
+"""Consecutive records. Python values are the better choice where a parser makes them anyway."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """A stretch of a file that can be read alone. The file's content and the options alone decide it."""
+
+    digest: str
+    """Changes whenever the part's records may."""
+    size: int
+    """About how many bytes its records take once read."""
+    rows: int | None = None
+    """Bad records included. Only a file's last part may leave it unknown."""
+    where: Any = None
+    """The source's own address of the part, as JSON: a byte range, a row group."""
+
+
+@dataclass(frozen=True)
+class Scan:
+    digest: str
+    """Of the content of the file and of whatever else its records are made of; shown in the manifest."""
+    parts: list[Part]
+    depends_on: Mapping[str, str] = field(default_factory=dict)
+    """Files that only the scan could discover, such as attachments: each URL with its `Stat.stamp`."""
+
+
+@dataclass(frozen=True)
+class InputFile:
+    name: str
+    """Relative to the input's folder or to a glob's fixed prefix. Part of each record's id."""
+    location: Location
+    stat: Stat
+    source: "Source"
+    companions: Mapping[str, Stat] = field(default_factory=dict)
+    """Other files that its records are made of, such as sidecars, by URL."""
+
+
+class Source(Options, ABC):
+    """A source's fields are the options of its format. They are JSON, and part of the cache's keys.
+
+    A fault that hides an unknown number of records, such as a cut-off stream, raises `DataError`
+    with the file's name. A fault within one record yields a `BadRecord`.
+    """
+
+    name: ClassVar[str]
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    """Lower case, with the dot, and without a compression suffix."""
+
+    fields: Names | None = None
+    types: dict[str, Any] | None = Field(None, alias="schema")
+    """`sources.read` applies these two to every block; a source may use them to do less or better."""
+
+    @abstractmethod
+    def scan(self, file: InputFile) -> Scan:
+        """Hash and divide the file. The result is cached until the file changes."""
+
+    @abstractmethod
+    def read(self, file: InputFile, part: Part) -> Iterator[Block]:
+        """The part's records in order."""

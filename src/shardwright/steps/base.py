@@ -1,0 +1,56 @@
+"""The contract of a step: options that are checked once, and an operation that workers run."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from shardwright.options import Options
+from shardwright.records.batch import Batch
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operation:
+    """A step that is ready to run. It is pickled once for each worker, and may be run twice."""
+
+    apply: Callable[[Iterator[Batch]], Iterable[Batch]]
+    """Gets the batches of one part of one file, none of them empty, and yields the results in order."""
+
+    fingerprint: str = ""
+    """A digest of all but the options that decides the results: code, files, a tokenizer.
+
+    It is the same in any folder and on any machine, because mode `append` stores it.
+    """
+
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """What else should invalidate the cache, such as the versions of libraries that the code imports."""
+
+    one_to_one: bool = False
+    """Each record gives one, whatever batch it is in, and cheaply enough to run again for a new chunk size."""
+
+    uses_seed: bool = False
+    reads_whole_file: bool = False
+    """A record's result depends on the other records of its file."""
+
+    replaces: str | None = None
+    """A field that the step removes, which `dedup` and splits may still name."""
+
+    largest_token: int | None = None
+    """The largest id that the step can put in `input_ids`."""
+
+    decode: Callable[[list[int]], str] | None = None
+    """Turns `input_ids` back into text, for previews."""
+
+
+class Step(Options, ABC):
+    """A step's fields are its options in the recipe."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def prepare(self, folder: str) -> Operation:
+        """Check all that can be checked before work starts. Relative paths resolve against `folder`."""
+
+    def describe(self) -> dict[str, Any]:
+        """The options as JSON for the manifest and the cache's keys, with no absolute path or address."""
+        return self.model_dump(mode="json", exclude_defaults=True, by_alias=True)

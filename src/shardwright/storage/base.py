@@ -1,0 +1,105 @@
+"""The contract of a place that holds files."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import BinaryIO, NamedTuple, Self
+
+BLOCK_BYTES = 1 << 20
+
+
+class Stat(NamedTuple):
+    size: int
+    stamp: str
+    """Differs whenever the content may: built from the change time, or the ETag."""
+    modified: float
+    """Seconds since the epoch, by the store's clock."""
+
+
+@dataclass(frozen=True)
+class Location(ABC):
+    """A file or folder. It holds no connection, so it pickles and survives a fork.
+
+    A missing file raises `FileNotFoundError`. Other failures raise an `OSError` that names the
+    place, after transient ones were retried. `str()` never shows a credential.
+    """
+
+    url: str
+
+    def __str__(self) -> str:
+        return self.url
+
+    def __truediv__(self, name: str) -> Self:
+        return type(self)(f"{self.url.rstrip('/')}/{name}") if name else self
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Self:
+        return type(self)(self.url.rpartition("/")[0] or "/")
+
+    def with_name(self, name: str) -> Self:
+        return self.parent / name
+
+    def contains(self, other: "Location") -> bool:
+        return other.url == self.url or other.url.startswith(self.url.rstrip("/") + "/")
+
+    def is_file(self) -> bool:
+        return self.stat() is not None
+
+    def blocks(self) -> Iterator[bytes]:
+        """The whole file, in bounded memory."""
+        with self.open() as stream:
+            while block := stream.read(BLOCK_BYTES):
+                yield block
+
+    @abstractmethod
+    def stat(self) -> Stat | None:
+        """None unless this is a file."""
+
+    @abstractmethod
+    def children(self) -> list[str]:
+        """The sorted names directly in this folder; none if it is missing."""
+
+    @abstractmethod
+    def walk(self, skip: Callable[[str], bool] | None = None) -> dict[str, Stat]:
+        """Every file below this folder by relative path, less the files and folders that `skip` picks."""
+
+    @abstractmethod
+    def open(self) -> BinaryIO:
+        """A seekable stream for reading."""
+
+    @abstractmethod
+    def read(self, start: int = 0, stop: int | None = None) -> bytes:
+        """The file, or a range of it: shorter than asked if the file ends first."""
+
+    @abstractmethod
+    def write(self, data: bytes, *, durable: bool = True) -> None:
+        """Replace the file atomically. Unless `durable`, a power cut may damage it."""
+
+    @abstractmethod
+    def scratch(self) -> AbstractContextManager[str]:
+        """A local file name to fill and hand to `put` for this file or a sibling; removed on exit."""
+
+    @abstractmethod
+    def put(self, scratch: str, *, durable: bool = True) -> None:
+        """Replace the file atomically with a finished scratch file, which is used up."""
+
+    @abstractmethod
+    def copy_from(self, source: "Location") -> None:
+        """Replace the file atomically: by a hard link or on the server where that is possible."""
+
+    @abstractmethod
+    def update(self, change: Callable[[bytes | None], bytes | None]) -> bytes | None:
+        """Compare-and-swap a small file, and return what it then holds.
+
+        `change` gets the content, or None if there is no file, and returns new content (never
+        empty), or None to leave it. It may be called more than once.
+        """
+
+    @abstractmethod
+    def remove(self) -> None:
+        """Delete the file, or the folder with all it holds. A missing one is no error."""
