@@ -4,7 +4,7 @@ import datetime
 import decimal
 import os
 from collections.abc import Callable, Mapping, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -109,7 +109,7 @@ def to_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
     if arrays.is_list(column.type):
         children, lengths = arrays.list_parts(column)
         flat, offsets = to_values(children), arrays.offsets_of(lengths).tolist()
-        values = [flat[start:stop] for start, stop in zip(offsets, offsets[1:], strict=False)]
+        values = [flat[start:stop] for start, stop in pairwise(offsets)]
     else:
         values = list(zip(*map(to_values, column.flatten()), strict=True))
         if not arrays.is_tuple(column.type):

@@ -26,7 +26,10 @@ class Operation:
     """What else should invalidate the cache, such as the versions of libraries that the code imports."""
 
     one_to_one: bool = False
-    """Each record gives one, whatever batch it is in, and cheaply enough to run again for a new chunk size."""
+    """Each record gives one, whatever batch it is in. Such a step may run again for a new chunk size."""
+
+    batch_size: int | None = None
+    """How many records it takes at once, if results depend on that. Data in memory is divided to fit."""
 
     uses_seed: bool = False
     reads_whole_file: bool = False

@@ -12,7 +12,7 @@ _WRITE_BACK_BYTES = 8 << 20
 
 
 class Sink(io.RawIOBase):
-    """A write-only stream into a scratch file. `finish` closes it; `close`, which libraries call, does not."""
+    """A stream into a scratch file. `finish` closes it; `close`, which libraries call, does not."""
 
     def __init__(self, path: str) -> None:
         self._path = path
