@@ -1,0 +1,1 @@
+"""Reading finished datasets for training: token batches, rows, and a position that resumes exactly."""

@@ -1,0 +1,208 @@
+"""A loopback stand-in for the Hugging Face Hub's dataset repositories, for the real client to talk to.
+
+It gives the documented replies of the revision, tree (in pages), paths-info and resolve endpoints, and
+redirects large files to a second host as the Hub does. The client reads `HF_ENDPOINT` when it is
+imported, so run it in a child process with `Hub.environment`.
+"""
+
+import hashlib
+import json
+import re
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import parse_qs, quote, unquote, urlsplit
+
+_API = re.compile(r"/api/datasets/([^/]+/[^/]+)(?:/(revision|tree|paths-info)/([^/]+)(?:/(.*))?)?")
+_RESOLVE = re.compile(r"/datasets/([^/]+/[^/]+)/resolve/([^/]+)/(.+)")
+_KEPT_IN_GIT = (".json", ".md", ".txt")
+
+
+class Hub:
+    def __init__(self):
+        self.url = self.storage_url = ""
+        self.page_size = 3
+        self.token = None
+        """If set, every repository is private to it."""
+        self.requests = []
+        """The method, path and status of each request."""
+        self.downloads = []
+        """The name of each large file that was asked for from its first byte to its last."""
+        self.commits = {}
+        self.branches = {}
+        self.blobs = {}
+        self._faults = []
+        self._lock = threading.Lock()
+
+    def commit(self, repo, files, branch="main"):
+        """Make a folder, or a mapping of names to bytes, the branch's whole content. Returns the commit."""
+        if isinstance(files, Path):
+            paths = sorted(path for path in files.rglob("*") if path.is_file())
+            files = {path.relative_to(files).as_posix(): path.read_bytes() for path in paths}
+        sha = hashlib.sha1(f"{repo}/{len(self.commits)}".encode()).hexdigest()
+        self.commits[repo, sha] = dict(files)
+        self.branches[repo, branch] = sha
+        self.blobs.update({hashlib.sha256(data).hexdigest(): data for data in files.values()})
+        return sha
+
+    def limit_rate(self, part):
+        """Answer the next request whose path holds `part` with 429."""
+        self._faults.append(("429", part))
+
+    def cut_download(self, part):
+        """Hang up halfway through the next whole download whose path holds `part`."""
+        self._faults.append(("cut", part))
+
+    @property
+    def pending_faults(self):
+        return list(self._faults)
+
+    def take_fault(self, kind, path):
+        with self._lock:
+            fault = next((each for each in self._faults if each[0] == kind and each[1] in path), None)
+            if fault:
+                self._faults.remove(fault)
+            return fault is not None
+
+    def environment(self, home):
+        """What points a child process's client here, with its login and cache under `home`."""
+        return {
+            "HF_ENDPOINT": self.url,
+            "HF_HOME": str(home),
+            "HF_HUB_CACHE": str(Path(home) / "hub"),
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "HF_HUB_DISABLE_XET": "1",
+            "HF_HUB_OFFLINE": "0",
+            "NO_PROXY": "127.0.0.1",
+        }
+
+
+def _git_id(data):
+    return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
+
+
+def _entry(name, files):
+    if name not in files:
+        return {"type": "directory", "oid": _git_id(name.encode()), "size": 0, "path": name}
+    data = files[name]
+    entry = {"type": "file", "oid": _git_id(data), "size": len(data), "path": name}
+    if not name.endswith(_KEPT_IN_GIT):
+        entry["lfs"] = {"oid": hashlib.sha256(data).hexdigest(), "size": len(data), "pointerSize": 134}
+    return entry
+
+
+def _names(files):
+    folders = {str(parent) for name in files for parent in Path(name).parents} - {"."}
+    return sorted(folders | set(files))
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *arguments):
+        pass
+
+    def do_GET(self):
+        self.hub = hub = self.server.hub
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        url = urlsplit(self.path)
+        if hub.take_fault("429", self.path):
+            return self.reply(429, b"{}", {"RateLimit": '"api";r=0;t=0'})
+        if url.path.startswith("/lfs/"):
+            _, _, checksum, name = url.path.split("/", 3)
+            return self.send_file(unquote(name), hub.blobs[checksum], {"ETag": f'"{checksum}"'})
+        if api := _API.fullmatch(url.path):
+            repo, action, revision, name = api.groups()
+        elif file := _RESOLVE.fullmatch(url.path):
+            action, (repo, revision, name) = "resolve", file.groups()
+        else:
+            return self.reply(404)
+        allowed = hub.token is None or self.headers.get("Authorization") == f"Bearer {hub.token}"
+        if not allowed or (repo, "main") not in hub.branches:
+            return self.reply(401, headers={"X-Error-Message": "Invalid username or password."})
+        revision, name = unquote(revision or "main"), unquote(name or "")
+        sha = hub.branches.get((repo, revision), revision)
+        if (files := hub.commits.get((repo, sha))) is None:
+            return self.reply(404, headers={"X-Error-Code": "RevisionNotFound"})
+        if action == "resolve":
+            return self.resolve(name, files, sha)
+        if action == "tree":
+            return self.tree(name, files, url)
+        if action == "paths-info":
+            asked = parse_qs(self.body.decode())["paths"]
+            return self.send_json([_entry(name, files) for name in _names(files) if name in asked])
+        return self.send_json({"id": repo, "sha": sha, "siblings": [{"rfilename": name} for name in files]})
+
+    do_HEAD = do_POST = do_GET
+
+    def tree(self, folder, files, url):
+        query = {key: values[0] for key, values in parse_qs(url.query).items()}
+        recursive, prefix = query.get("recursive", "").lower() == "true", f"{folder}/" if folder else ""
+        names = [name for name in _names(files) if name.startswith(prefix)]
+        names = [name for name in names if recursive or "/" not in name.removeprefix(prefix)]
+        if folder and not names:
+            return self.reply(404, headers={"X-Error-Code": "EntryNotFound"})
+        start = int(query.get("cursor", 0))
+        stop = start + self.hub.page_size
+        link = f'<{self.hub.url}{url.path}?recursive={recursive}&cursor={stop}>; rel="next"'
+        page = [_entry(name, files) for name in names[start:stop]]
+        return self.send_json(page, {"Link": link} if stop < len(names) else {})
+
+    def resolve(self, name, files, sha):
+        headers = {"X-Repo-Commit": sha}
+        if name not in files:
+            return self.reply(404, headers=headers | {"X-Error-Code": "EntryNotFound"})
+        entry = _entry(name, files)
+        if "lfs" not in entry:
+            return self.send_file(name, files[name], headers | {"ETag": f'"{entry["oid"]}"'})
+        checksum = entry["lfs"]["oid"]
+        headers["Location"] = f"{self.hub.storage_url}/lfs/{checksum}/{quote(name)}"
+        return self.reply(
+            302, b"", headers | {"X-Linked-Etag": f'"{checksum}"', "X-Linked-Size": entry["size"]}
+        )
+
+    def send_file(self, name, data, headers):
+        headers["Accept-Ranges"] = "bytes"
+        if asked := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "")):
+            start, stop = int(asked[1]), min(int(asked[2] or len(data)) + 1, len(data))
+            if start >= len(data):
+                return self.reply(416, headers={"Content-Range": f"bytes */{len(data)}"})
+            headers["Content-Range"] = f"bytes {start}-{stop - 1}/{len(data)}"
+            return self.reply(206, data[start:stop], headers)
+        whole = self.command == "GET"
+        if whole and not name.endswith(_KEPT_IN_GIT):
+            self.hub.downloads.append(name)
+        return self.reply(200, data, headers, cut=whole and self.hub.take_fault("cut", self.path))
+
+    def send_json(self, value, headers=None):
+        self.reply(200, json.dumps(value).encode(), {"Content-Type": "application/json"} | (headers or {}))
+
+    def reply(self, status, body=b"", headers=None, cut=False):
+        self.hub.requests.append((self.command, self.path, status))
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body[: len(body) // 2] if cut else body)
+        self.close_connection |= cut
+
+
+@contextmanager
+def _listening(hub):
+    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+        server.hub = hub
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def running_hub():
+    hub = Hub()
+    with _listening(hub) as hub.url, _listening(hub) as hub.storage_url:
+        yield hub
