@@ -26,9 +26,7 @@ def unify(schemas: Iterable[tuple[pa.Schema, str]]) -> pa.Schema:
         except _Clash as clash:
             field, one, other = clash.args
             earlier = next((where for each, where in seen if _clashes(each, schema)), "earlier records")
-            raise DataError(
-                f"field {field!r} is {one} in {earlier} but {other} in {place}: {ADVICE}"
-            ) from None
+            raise DataError(f"field {field!r} is {one} in {earlier} but {other} in {place}: {ADVICE}") from None
         seen.append((schema, place))
     return merged
 
@@ -68,9 +66,7 @@ def widen(values: pa.Array, target: pa.DataType, field: str) -> pa.Array:
         return arrays.struct_array(children, [child.name for child in target], missing).cast(target)
     if arrays.is_list(target):
         children, lengths = arrays.list_parts(values)
-        return arrays.list_array(widen(children, target.value_type, f"{field}[]"), lengths, missing).cast(
-            target
-        )
+        return arrays.list_array(widen(children, target.value_type, f"{field}[]"), lengths, missing).cast(target)
     try:
         if pa.types.is_integer(values.type) and pa.types.is_floating(target):
             return _exact_floats(values, target)
@@ -81,9 +77,7 @@ def widen(values: pa.Array, target: pa.DataType, field: str) -> pa.Array:
 
 def plain(schema: pa.Schema) -> pa.Schema:
     """The schema without what says nothing of the values: encodings, nullability, foreign metadata."""
-    return pa.schema(
-        [pa.field(field.name, _plain_type(field.type), metadata=_feature(field)) for field in schema]
-    )
+    return pa.schema([pa.field(field.name, _plain_type(field.type), metadata=_feature(field)) for field in schema])
 
 
 def to_text(schema: pa.Schema) -> str:
@@ -175,11 +169,7 @@ def _merge(one: pa.DataType, other: pa.DataType, field: str) -> pa.DataType:
     if all(map(pa.types.is_integer, pair)):
         return _merge_integers(one, other)
     if all(pa.types.is_integer(each) or pa.types.is_floating(each) for each in pair):
-        return (
-            max(pair, key=lambda each: each.bit_width)
-            if all(map(pa.types.is_floating, pair))
-            else pa.float64()
-        )
+        return max(pair, key=lambda each: each.bit_width) if all(map(pa.types.is_floating, pair)) else pa.float64()
     if all(map(pa.types.is_timestamp, pair)) and one.tz == other.tz:
         return max(pair, key=lambda each: _TIME_UNITS.index(each.unit))
     if all(map(pa.types.is_decimal, pair)):

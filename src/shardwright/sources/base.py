@@ -1,7 +1,7 @@
 """The contract of a source: it divides a file into parts, and reads one part."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -16,6 +16,15 @@ PART_BYTES = 8 << 20
 
 BLOCK_BYTES = 4 << 20
 """What a block aims for, so that a huge part is read in bounded memory."""
+
+BLOCK_ROWS = 1 << 14
+"""The most Python records in a block: tiny ones take many times their text's size."""
+
+MAX_RECORD_BYTES = 256_000_000
+"""The longest line, paragraph, JSON value or text file that can be one record."""
+
+MAX_FILE_BYTES = 2_000_000_000
+"""The largest file that can be one field: Arrow addresses a value with 32 bits."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +58,8 @@ class Scan:
     """Of the content of the file and of whatever else its records are made of; shown in the manifest."""
     parts: list[Part]
     depends_on: Mapping[str, str] = field(default_factory=dict)
-    """Files that only the scan could discover, such as attachments: each URL with its `Stat.stamp`."""
+    """Files that only the scan could discover, such as attachments: each URL with its `Stat.stamp`,
+    which is empty for a file that was looked for and is missing."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +87,12 @@ class Source(Options, ABC):
     fields: Names | None = None
     types: dict[str, Any] | None = Field(None, alias="schema")
     """`sources.read` applies these two to every block; a source may use them to do less or better."""
+    attach: dict[str, str] | None = None
+    """`sources.scan` and `sources.read` see to this too."""
+
+    def claim(self, names: Sequence[str]) -> dict[str, list[str]]:
+        """Of the files offered, those that it reads, each with the names of its companions."""
+        return {name: [] for name in names}
 
     @abstractmethod
     def scan(self, file: InputFile) -> Scan:

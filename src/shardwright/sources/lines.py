@@ -1,0 +1,239 @@
+"""Text files of any encoding, compression and line ends, as runs of whole lines in UTF-8."""
+
+import codecs
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from shardwright import digests
+from shardwright.errors import DataError
+from shardwright.sources import base, compression
+from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan, Source
+
+RUN_BYTES = 1 << 20
+"""Small enough to stay in the processor's cache from reading to parsing."""
+
+_TYPICAL_EXPANSION = 4
+# UTF-32's marks come first, because one of them starts with UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
+# Undecodable bytes become a lone surrogate, which no UTF-8 parser accepts: only their record is bad.
+codecs.register_error("shardwright.mark", lambda error: ("\udcff", getattr(error, "end", 0)))
+
+
+class Run(NamedTuple):
+    """Whole lines, of which only a file's last may lack its end."""
+
+    data: bytes
+    line: int
+    """The number of the first, from 1."""
+
+
+class TextSource(Source):
+    """The base of sources that read text."""
+
+    encoding: str | None = Field(None, description="Default: UTF-8, or what a byte-order mark says.")
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        if name is None:
+            return None
+        try:
+            "".encode(name)
+        except LookupError:
+            raise ValueError(f"{name!r} is not an encoding: try utf-8, cp1252, latin-1 or shift_jis") from None
+        return codecs.lookup(name).name.removesuffix("-sig")
+
+    def content(self, file: InputFile) -> Iterator[bytes]:
+        """The whole file in UTF-8, in pieces that end anywhere."""
+        with compression.open_decompressed(file) as stream:
+            head = stream.read(4)
+            encoding, mark = self._encoding_of(head)
+            pieces = _pieces(head[mark:], stream.read)
+            if encoding == "utf-8":
+                yield from pieces
+                return
+            try:
+                for text in codecs.iterdecode(pieces, encoding, "shardwright.mark"):
+                    yield text.encode("utf-8", "surrogatepass")
+            except UnicodeError as error:
+                raise DataError(f"{file.name} is not in {encoding}: {error}") from None
+
+    def head(self, file: InputFile) -> bytes:
+        """The first piece of `content`."""
+        with closing(self.content(file)) as pieces:  # type: ignore[type-var]
+            return next(pieces, b"")
+
+    def chunks(self, file: InputFile, span: Sequence[int] | None = None) -> Iterator[bytes]:
+        """The whole lines of a file, or of a span that `divide` gave."""
+        return whole_lines(self.content(file) if span is None else _range(file, span[0], span[1]), file.name)
+
+    def runs(self, file: InputFile, span: Sequence[int] | None = None) -> Iterator[Run]:
+        line = span[2] if span else 1
+        for data in self.chunks(file, span):
+            yield Run(data, line)
+            line += len(line_starts(data))
+
+    def plain_start(self, file: InputFile) -> int | None:
+        """Where the text starts, if the file is stored as plain UTF-8 and so can be read from anywhere."""
+        head = file.location.read(0, compression.MAGIC_BYTES)
+        encoding, mark = self._encoding_of(head)
+        return mark if encoding == "utf-8" and not compression.codec_of(file, head) else None
+
+    def scan_whole(self, file: InputFile) -> Scan:
+        """The file as one part."""
+        digest = digests.of_stream(file.location.blocks())
+        packed = compression.codec_of(file, file.location.read(0, compression.MAGIC_BYTES))
+        return Scan(digest, [Part(digest, file.stat.size * (_TYPICAL_EXPANSION if packed else 1))])
+
+    def scan_lines(self, file: InputFile) -> Scan:
+        """The file in parts, with a row for each line that is not blank."""
+        start = self.plain_start(file)
+        if start is None:
+            return self.scan_whole(file)
+        return divide(file, start, ((data, *count_lines(data)) for data in self.chunks(file)))
+
+    def _encoding_of(self, head: bytes) -> tuple[str, int]:
+        """The encoding, and the length of its mark."""
+        for mark, encoding in _MARKS.items():
+            if head.startswith(mark):
+                return encoding, len(mark)
+        zeros = tuple(byte == 0 for byte in head[:4])
+        unmarked = {(False, True, False, True): "utf-16-le", (True, False, True, False): "utf-16-be"}
+        return self.encoding or unmarked.get(zeros, "utf-8"), 0
+
+
+def divide(file: InputFile, start: int, counted: Iterable[tuple[bytes, int, int]], line: int = 1) -> Scan:
+    """Gather chunks, each with its numbers of lines and rows, into parts. `start` is the first's offset.
+
+    A part ends by what comes before its end alone, so appending to a file keeps its earlier parts.
+    """
+    whole = digests.Hasher(file.location.read(0, start) if start else b"")
+    parts: list[Part] = []
+    # A bad record's reason names its line, so the first line belongs to the digest.
+    hasher, size, lines, rows = digests.Hasher(seed=line), 0, 0, 0
+    for data, more_lines, more_rows in counted:
+        if size + len(data) // 2 > base.PART_BYTES and rows:
+            parts.append(Part(hasher.hexdigest(), size, rows, [start, start + size, line]))
+            start, line = start + size, line + lines
+            hasher, size, lines, rows = digests.Hasher(seed=line), 0, 0, 0
+        whole.update(data)
+        hasher.update(data)
+        size, lines, rows = size + len(data), lines + more_lines, rows + more_rows
+    parts.append(Part(hasher.hexdigest(), size, rows, [start, start + size, line]))
+    return Scan(whole.hexdigest(), parts)
+
+
+def whole_lines(pieces: Iterable[bytes], name: str) -> Iterator[bytes]:
+    """The same bytes, cut only at line ends."""
+    held: list[bytes | memoryview] = []
+    size = 0
+    for piece in pieces:
+        end = piece.rfind(b"\n") + 1
+        end = piece.rfind(b"\r", end, -1) + 1 or end  # a last CR may be half of a CRLF
+        check_size(size, name, "a line")
+        if end:
+            yield b"".join([*held, memoryview(piece)[:end]])
+            held, size = [], 0
+        held.append(piece[end:])
+        size += len(piece) - end
+    if size:
+        yield b"".join(held)
+
+
+def check_size(size: int, name: str, what: str, advice: str = "") -> None:
+    if size > base.MAX_RECORD_BYTES:
+        limit = f"{base.MAX_RECORD_BYTES / 1e6:g} MB"
+        raise DataError(f"{name} has {what} of more than {limit}, which is the limit for a record{advice}")
+
+
+def line_starts(data: bytes) -> np.ndarray[Any, Any]:
+    """Where each of `data.splitlines()` starts."""
+    codes = np.frombuffer(data, np.uint8)
+    ends = codes[:-1] == ord("\n")
+    if b"\r" in data:
+        ends |= (codes[:-1] == ord("\r")) & (codes[1:] != ord("\n"))
+    return np.concatenate([[0], np.flatnonzero(ends) + 1])[: len(data)]
+
+
+def count_lines(data: bytes) -> tuple[int, int]:
+    """How many lines there are, and how many of them are not blank."""
+    starts = line_starts(data)
+    firsts = np.frombuffer(data, np.uint8)[starts]
+    empty = (firsts == ord("\n")) | (firsts == ord("\r"))
+    indented = np.flatnonzero((firsts <= ord(" ")) & ~empty)
+    stops = np.append(starts[1:], len(data))
+    spans = zip(starts[indented].tolist(), stops[indented].tolist(), strict=True)
+    return len(starts), len(starts) - int(empty.sum()) - sum(data[a:b].isspace() for a, b in spans)
+
+
+def split_lines(data: bytes) -> list[bytes]:
+    """`data.splitlines()`, which looks at each byte in turn and is several times slower on long lines."""
+    if b"\r" in data or data.count(b"\n", 0, 4096) > 16:
+        return data.splitlines()
+    lines, start, find = [], 0, data.find
+    while (stop := find(b"\n", start)) >= 0:
+        lines.append(data[start:stop])
+        start = stop + 1
+    return [*lines, data[start:]] if start < len(data) else lines
+
+
+def filled_lines(chunks: Iterable[bytes], span: Sequence[int] | None) -> Iterator[tuple[list[bytes], Sequence[int]]]:
+    """The lines that are not blank, a block's worth at a time, with their numbers."""
+    first = span[2] if span else 1
+    for data in chunks:
+        lines = split_lines(data)
+        numbers: Sequence[int] = range(first, first + len(lines))
+        first += len(lines)
+        if not all(lines) or any(map(bytes.isspace, lines)):
+            numbers = [number for number, line in zip(numbers, lines, strict=True) if line.strip()]
+            lines = [line for line in lines if line.strip()]
+        for start in range(0, len(lines), base.BLOCK_ROWS):
+            yield lines[start : start + base.BLOCK_ROWS], numbers[start : start + base.BLOCK_ROWS]
+
+
+def not_text(line: int) -> BadRecord:
+    return BadRecord(
+        f"line {line} is not valid UTF-8: if the file is in another encoding, name it, such as `encoding: cp1252`"
+    )
+
+
+def in_blocks(records: Iterable[Any]) -> Iterator[Block]:
+    """Records that fit in memory together, some of them bad, as blocks."""
+    block: list[Any] = []
+    for record in records:
+        if block and (isinstance(record, BadRecord) or len(block) == base.BLOCK_ROWS):
+            yield block
+            block = []
+        if isinstance(record, BadRecord):
+            yield record
+        else:
+            block.append(record)
+    if block:
+        yield block
+
+
+def _pieces(head: bytes, read: Callable[[int], bytes]) -> Iterator[bytes]:
+    piece = head + read(RUN_BYTES)
+    while piece:
+        yield piece
+        piece = read(RUN_BYTES)
+
+
+def _range(file: InputFile, start: int, stop: int) -> Iterator[bytes]:
+    with file.location.open() as stream:
+        stream.seek(start)
+        while start < stop:
+            if not (piece := stream.read(min(RUN_BYTES, stop - start))):
+                raise DataError(f"{file.name} changed while it was being read: build again")
+            start += len(piece)
+            yield piece

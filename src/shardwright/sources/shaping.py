@@ -1,0 +1,95 @@
+"""An input's `fields` and `schema`, applied to its records."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from shardwright.errors import suggest
+from shardwright.records import casting, values
+from shardwright.sources.base import BadRecord, Block
+from shardwright.sources.lines import in_blocks
+
+
+def shape(blocks: Iterable[Block], fields: Sequence[str] | None, types: Mapping[str, Any] | None) -> Iterator[Block]:
+    """Keep `fields`, in their order, and cast to `types`. Every record keeps its row, as a bad one if need be."""
+    if fields:
+        blocks = (each for block in blocks for each in _selected(block, fields))
+    if types:
+        declared = casting.parse_schema(types)
+        blocks = (each for block in blocks for each in _typed(block, declared))
+    return iter(blocks)
+
+
+def _selected(block: Block, fields: Sequence[str]) -> Iterable[Block]:
+    """A field may be absent, as schemas drift, but a record with none of them is a mistake."""
+    if isinstance(block, BadRecord):
+        return [block]
+    if isinstance(block, list):
+        wanted = set(fields)
+        return in_blocks(
+            {name: record.get(name) for name in fields}
+            if isinstance(record, dict | Mapping) and not wanted.isdisjoint(record)
+            else _lacking(fields, record if isinstance(record, Mapping) else ())
+            for record in block
+        )
+    present = set(block.column_names)
+    if present.isdisjoint(fields):
+        return [_lacking(fields, present)] * block.num_rows
+    for name in fields:
+        if name not in present:
+            block = block.append_column(name, pa.nulls(block.num_rows))
+    return [block.select(list(dict.fromkeys(fields)))]
+
+
+def _lacking(fields: Sequence[str], present: Iterable[Any]) -> BadRecord:
+    hint = suggest(fields[0], map(str, present))
+    return BadRecord(f"the record has none of the `fields` {', '.join(map(repr, fields))}: {hint}")
+
+
+def _typed(block: Block, declared: Mapping[str, pa.DataType]) -> Iterator[Block]:
+    if isinstance(block, BadRecord):
+        yield block
+        return
+    try:
+        cast = _cast_records(block, declared) if isinstance(block, list) else _cast_table(block, declared)
+    except casting.Misfit as misfit:
+        start = 0
+        for row in [*sorted(misfit.reasons), len(block)]:
+            if start < row:
+                yield from _typed(block[start:row], declared)
+            if row < len(block):
+                yield BadRecord(misfit.reasons[row])
+            start = row + 1
+    else:
+        yield cast
+
+
+def _cast_table(table: pa.Table, declared: Mapping[str, pa.DataType]) -> pa.Table:
+    for name, target in casting.by_field(declared, table.column_names).items():
+        column = casting.cast_column(table[name], target, name)
+        if column.type != table[name].type or target == casting.JSON or pa.types.is_nested(target):
+            table = table.set_column(table.column_names.index(name), name, column)
+    return table
+
+
+def _cast_records(records: list[Any], declared: Mapping[str, pa.DataType]) -> Block:
+    """Only Arrow can carry a type such as float32, so the records become a table if they can."""
+    if not all(isinstance(record, dict | Mapping) for record in records):
+        return records
+    names = list({name: None for record in records for name in record})
+    targets = casting.by_field(declared, names)
+    columns = {name: [record.get(name) for record in records] for name in names}
+    try:
+        cast = [
+            casting.cast_values(column, targets[name], name) if name in targets else values.to_array(column, name)
+            for name, column in columns.items()
+        ]
+    except values.Unstorable:
+        # A clash that the schema leaves open is for a step to settle, or for the build to name with its rows.
+        settled = {name: casting.convert_values(columns[name], target, name) for name, target in targets.items()}
+        return [
+            {name: settled[name][row] if name in settled else value for name, value in record.items()}
+            for row, record in enumerate(records)
+        ]
+    return pa.Table.from_arrays(cast, names) if names else records
