@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import pyarrow as pa
 
-from shardwright.errors import RecipeError
-from shardwright.manifest import ChunkEntry
+from shardwright.errors import DataError, RecipeError
+from shardwright.manifest import ChunkEntry, FileEntry
 from shardwright.storage import Location
 from shardwright.storage.sink import Sink
 
@@ -53,6 +54,19 @@ class Shard:
     schema: pa.Schema | None = None
     """The schema in our manifest. The tables that `read` gives then have exactly this one."""
     allow_pickle: bool = False
+    files: tuple[FileEntry, ...] = ()
+    """What our manifest says of the chunk, then of its sidecars."""
+
+
+class Stretch(NamedTuple):
+    """Consecutive rows of a shard that are cheap to read without the rest."""
+
+    start: int
+    stop: int
+    size: int
+    """About how many bytes they take."""
+    hint: Mapping[str, Any] | None = None
+    """As JSON. Added to `Shard.details`, it takes `read` straight to `start`."""
 
 
 class Format(ABC):
@@ -83,6 +97,13 @@ class Format(ABC):
         for option in ("compression", "dtype", "key", "members"):
             if getattr(output, option) is not None and option not in self.options:
                 raise RecipeError(f"output.{option}: the format {self.name} has no such option")
+
+    def choice(self, option: str, choices: Sequence[str]) -> str | None:
+        """The option's value if it is given, which must be one of `choices`."""
+        value = getattr(self.output, option)
+        if value is not None and value not in choices:
+            raise RecipeError(f"output.{option}: {self.name} takes {', '.join(choices)}, not {value!r}")
+        return value
 
     @property
     @abstractmethod
@@ -128,3 +149,17 @@ class Format(ABC):
     @abstractmethod
     def read(cls, shard: Shard, start: int = 0, stop: int | None = None) -> Iterator[pa.Table]:
         """Rows `start` to `stop`, in bounded memory. A damaged shard raises `DataError` with its name."""
+
+    @classmethod
+    def divide(cls, shard: Shard, size: int) -> list[Stretch]:
+        """All the shard's rows, in stretches of about `size` bytes. The content alone decides them.
+
+        This suits a format whose `read` starts cheaply at any row.
+        """
+        stat = shard.location.stat()
+        if stat is None:
+            raise DataError(f"{shard.location} is missing")
+        rows = sum(table.num_rows for table in cls.read(shard)) if shard.rows is None else shard.rows
+        count = min(rows, max(1, round(stat.size / size)))
+        edges = [rows * number // max(count, 1) for number in range(count + 1)]
+        return [Stretch(start, stop, stat.size // count) for start, stop in pairwise(edges)]

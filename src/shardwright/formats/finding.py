@@ -1,0 +1,200 @@
+"""Finding the dataset at a path: ours by its manifest, another writer's by its index or its files."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shardwright import manifest as manifests
+from shardwright.errors import DataError, RecipeError, suggest
+from shardwright.formats import FORMATS, naming
+from shardwright.formats.base import Format, Shard
+from shardwright.formats.tokens import TokenFormat
+from shardwright.manifest import Manifest
+from shardwright.records import schemas
+from shardwright.storage import Location
+
+_DATASET_DICT = "dataset_dict.json"
+_TOKEN_SUFFIXES = (".npy", ".bin")
+# A folder of DatasetDicts, or of splits that were each written in parts, is two levels deep.
+_DEPTH = 2
+# A folder is taken for raw files after this many children that are no datasets.
+_PROBES = 2
+
+
+@dataclass(frozen=True)
+class Dataset:
+    folder: Location
+    """The real folder, with `latest` resolved. It holds the manifest, if there is one."""
+    format: type[Format]
+    splits: dict[str, list[Shard]]
+    manifest: Manifest | None = None
+
+    def shards(self, split: str | None) -> list[Shard]:
+        """The shards of one split, which need not be named if it is the only one."""
+        if split is None and len(self.splits) > 1:
+            raise RecipeError(f"{self.folder} has the splits {', '.join(self.splits)}: pick one with `split`")
+        if split is None:
+            return next(iter(self.splits.values()), [])
+        if split not in self.splits:
+            raise RecipeError(f"{self.folder} has no split {split!r}: {suggest(split, self.splits)}")
+        return self.splits[split]
+
+
+def find_dataset(path: Location, format: str | None = None, skip: Sequence[Location] = ()) -> Dataset | None:
+    """The dataset in a folder, or the one shard that a file is; None for raw files, after a few requests.
+
+    `format` rules out the others. Sub-folders in `skip`, such as the build's own output, are passed over.
+    """
+    search = _Search(format, tuple(skip))
+    if path.name != "latest" and path.is_file():
+        return search.one_file(path)
+    folder = manifests.resolve(path)
+    if ours := search.ours(folder):
+        return ours
+    names = folder.children()
+    if not folder.parent.url.endswith(":/"):  # a bucket has no parent
+        if split := search.our_split(folder, exists=bool(names)):
+            return split
+        if not names and path.with_name(f"{path.name}.idx").is_file():  # Megatron names a pair by its prefix
+            return search.one_file(path.with_name(f"{path.name}.bin"))
+    return search.foreign(folder, names, _DEPTH)
+
+
+@dataclass(frozen=True)
+class _Search:
+    format: str | None
+    skip: tuple[Location, ...]
+
+    @property
+    def formats(self) -> list[type[Format]]:
+        return [FORMATS.get(name) for name in ([self.format] if self.format else FORMATS.names())]
+
+    def ours(self, folder: Location) -> Dataset | None:
+        manifest = manifests.read(folder)
+        return None if manifest is None else self._listed(folder, manifest)
+
+    def our_split(self, folder: Location, exists: bool) -> Dataset | None:
+        """The dataset of ours that has this sub-folder, cut down to it."""
+        name = folder.name
+        try:
+            # On an object store `latest/train` is no real folder.
+            parent = folder.parent if exists else manifests.resolve(folder.parent)
+            manifest = manifests.read(parent)
+        except PermissionError:  # access to a folder is often granted without its parent
+            return None
+        if manifest is None or not any(chunk.file.startswith(f"{name}/") for chunk in manifest.chunks):
+            return None
+        return self._listed(parent, manifest, f"{name}/")
+
+    def _listed(self, folder: Location, manifest: Manifest, prefix: str = "") -> Dataset:
+        if self.format not in (None, manifest.format):
+            raise RecipeError(f"{folder} holds a dataset in the format {manifest.format}, not {self.format}")
+        format, schema = FORMATS.get(manifest.format), schemas.from_text(manifest.arrow_schema)
+        others = {entry.file: entry for entry in manifest.files}
+        splits: dict[str, list[Shard]] = {}
+        for chunk in manifest.chunks:
+            if chunk.file.startswith(prefix):
+                sidecars = (manifests.sidecar_name(chunk.file, suffix) for suffix in format.sidecars)
+                files = (chunk, *(others[name] for name in sidecars if name in others))
+                rows = 1 if format.token_stream else chunk.rows
+                shard = Shard(folder / chunk.file, rows, chunk.details or {}, schema, files=files)
+                splits.setdefault(chunk.split, []).append(shard)
+        return Dataset(folder, format, splits, manifest)
+
+    def one_file(self, file: Location) -> Dataset | None:
+        if self.format is None and not file.name.endswith(_TOKEN_SUFFIXES):
+            return None
+        for format in self.formats:
+            if issubclass(format, TokenFormat):
+                if self.format or (file.name.endswith(format.suffix) and format.recognises(file)):
+                    shard = Shard(file, rows=1 if format.token_stream else None)
+                    return Dataset(file.parent, format, {naming.split_in(file.name): [shard]})
+            elif self.format:
+                listed = format.find(file.parent, file.parent.children()) or []
+                if shards := [shard for shard in listed if shard.location == file]:
+                    return Dataset(file.parent, format, {"train": shards})
+        return None
+
+    def foreign(self, folder: Location, names: Sequence[str], depth: int) -> Dataset | None:
+        for format in self.formats:
+            shards = format.find(folder, names)
+            if shards is None:
+                continue
+            if not format.tokens_only:
+                return Dataset(folder, format, {"train": shards})
+            if self.format or naming.only_sidecars_beside([shard.location.name for shard in shards], names):
+                splits: dict[str, list[Shard]] = {}
+                for shard in shards:
+                    splits.setdefault(naming.split_in(shard.location.name), []).append(shard)
+                return Dataset(folder, format, splits)
+        if _DATASET_DICT in names:
+            return self._dataset_dict(folder)
+        return self._sub_folders(folder, names, depth - 1) if depth else None
+
+    def _child(self, folder: Location, depth: int) -> Dataset | None:
+        names = folder.children()
+        if {"latest", manifests.NAME} & set(names) and (ours := self.ours(manifests.resolve(folder))):
+            return ours
+        return self.foreign(folder, names, depth) if names else None
+
+    def _dataset_dict(self, folder: Location) -> Dataset:
+        listing = folder / _DATASET_DICT
+        try:
+            names = [str(name) for name in json.loads(listing.read())["splits"]]
+        except (ValueError, KeyError, TypeError):
+            raise DataError(f"{listing} is damaged: it holds no list of splits") from None
+        found = {}
+        for name in names:
+            if not naming.stays_inside(name) or (dataset := self._child(folder / name, 0)) is None:
+                raise DataError(f"{listing} lists the split {name!r}, and there is no saved dataset of that name")
+            found[name] = dataset
+        if not found:
+            raise DataError(f"{listing} lists no splits")
+        return _joined(folder, found, as_splits=True)
+
+    def _sub_folders(self, folder: Location, names: Sequence[str], depth: int) -> Dataset | None:
+        found: dict[str, Dataset] = {}
+        strangers: list[Location] = []
+        for name in naming.in_natural_order(filter(naming.may_be_data, names)):
+            if folder / name in self.skip:
+                continue
+            if dataset := self._child(folder / name, depth):
+                found[name] = dataset
+            else:
+                strangers.append(folder / name)
+                if len(strangers) == _PROBES:
+                    break
+        if not found:
+            return None
+        for stranger in strangers:
+            _refuse_unfinished(stranger, next(iter(found.values())))
+        if strangers and not self.format:
+            return None
+        if strangers:
+            raise DataError(f"{strangers[0]} is no {self.format} dataset, unlike others in {folder}")
+        return _joined(folder, found, as_splits=any(name in naming.SPLITS for name in found))
+
+
+def _refuse_unfinished(folder: Location, sibling: Dataset) -> None:
+    """A save that was interrupted leaves shards without an index. Passing over them would lose records."""
+    shards = [shard for shards in sibling.splits.values() for shard in shards]
+    if sibling.manifest is None and shards:
+        suffix = "." + shards[0].location.name.rpartition(".")[2]
+        if not sibling.format.tokens_only and any(name.endswith(suffix) for name in folder.children()):
+            raise DataError(
+                f"{folder} has {suffix} files but no index, unlike {sibling.folder}: finish saving it, or move it away"
+            )
+
+
+def _joined(folder: Location, parts: dict[str, Dataset], as_splits: bool) -> Dataset:
+    first = next(iter(parts.values()))
+    splits: dict[str, list[Shard]] = {}
+    for name, part in parts.items():
+        if part.format is not first.format:
+            raise DataError(
+                f"{first.folder} is {first.format.name} and {part.folder} is {part.format.name}: "
+                "list them as separate inputs"
+            )
+        for split, shards in part.splits.items():
+            splits.setdefault(name if as_splits and len(part.splits) == 1 else split, []).extend(shards)
+    return Dataset(folder, first.format, splits)

@@ -1,0 +1,138 @@
+"""What Hugging Face's `save_to_disk` writes: Arrow streams, listed in `state.json`."""
+
+import json
+import posixpath
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import orjson
+import pyarrow as pa
+
+from shardwright import digests
+from shardwright.errors import DataError
+from shardwright.formats import fields, naming, nested
+from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
+from shardwright.formats.shards import check_rows, merged, naming_damage, opened, overlap
+from shardwright.manifest import ChunkEntry
+from shardwright.records import features
+from shardwright.storage import Location
+from shardwright.storage.sink import Sink
+
+_STATE, _INFO = "state.json", "dataset_info.json"
+_SHAPES = b"shardwright.shapes"
+"""Batch metadata: `nested.Shapes`, as JSON."""
+
+
+class HuggingFace(Format):
+    name = "hf"
+    batch_bytes = 4 << 20
+
+    @property
+    def filename(self) -> str:
+        return "data-{index:05d}.arrow"
+
+    def encoders(self) -> dict[str, str]:
+        return {"pyarrow": pa.__version__}
+
+    def stored_schema(self, schema: pa.Schema) -> pa.Schema:
+        fields.refuse_unless(lambda _: True, schema, self.name, "")
+        features.describe(schema)
+        return schema
+
+    def write(self, sink: Sink, tables: Iterator[pa.Table], schema: pa.Schema, chunk: ChunkSpec) -> Encoded:
+        # A stream begins with its schema, so tables wait until every array field has shown its rank.
+        ranks: nested.Ranks = {}
+        unranked, waiting = nested.paths(schema), []
+        while any(path not in ranks for path in unranked) and (table := next(tables, None)) is not None:
+            nested.nest(table, ranks)
+            waiting.append(table)
+        stored = features.annotated(nested.nested_schema(schema, ranks))
+        # Spelt out, because pyarrow would take these from the environment.
+        options = pa.ipc.IpcWriteOptions(metadata_version=pa.ipc.MetadataVersion.V5, use_legacy_format=False)
+        with pa.ipc.new_stream(sink, stored, options=options) as writer:
+            for table in chain(waiting, tables):
+                table, shapes = nested.nest(table, ranks) if unranked else (table, {})
+                (batch,) = table.to_batches()
+                writer.write_batch(batch, {_SHAPES: orjson.dumps(shapes)} if shapes else None)
+        return Encoded({"ranks": ranks} if ranks else {})
+
+    def index(self, folders: Mapping[str, Sequence[ChunkEntry]], schema: pa.Schema) -> dict[str, bytes]:
+        ranks: nested.Ranks = {}
+        for chunk in chain.from_iterable(folders.values()):
+            for path, rank in (chunk.details or {}).get("ranks", {}).items():
+                nested.note_rank(ranks, path, rank)
+        info = {"features": features.describe(nested.nested_schema(schema, ranks))}
+        files: dict[str, Any] = {} if "" in folders else {"dataset_dict.json": {"splits": list(folders)}}
+        for folder, chunks in folders.items():
+            files[posixpath.join(folder, _STATE)] = _state(folder, chunks)
+            files[posixpath.join(folder, _INFO)] = info
+        return {name: (json.dumps(keys, indent=2) + "\n").encode() for name, keys in files.items()}
+
+    @classmethod
+    def find(cls, folder: Location, names: Sequence[str]) -> list[Shard] | None:
+        if _STATE not in names or not (_INFO in names or any(name.endswith(".arrow") for name in names)):
+            return None
+        try:
+            files = [each["filename"] for each in json.loads((folder / _STATE).read())["_data_files"]]
+            if not all(map(naming.stays_inside, files)):
+                raise DataError(f"{folder / _STATE} lists a file outside its folder")
+        except (json.JSONDecodeError, UnicodeError, KeyError, TypeError, AttributeError):
+            raise DataError(f"{folder / _STATE} is damaged: it holds no list of data files") from None
+        with naming_damage(folder / _INFO, "dataset description"):
+            info = json.loads((folder / _INFO).read())
+        declared = info.get("features") if isinstance(info, dict) else None
+        details = {"features": declared} if isinstance(declared, dict) else {}
+        return [Shard(folder / name, details=details) for name in files]
+
+    @classmethod
+    def divide(cls, shard: Shard, size: int) -> list[Stretch]:
+        return merged((stretch for stretch, _, _ in _batches(shard)), size)
+
+    @classmethod
+    def read(cls, shard: Shard, start: int = 0, stop: int | None = None) -> Iterator[pa.Table]:
+        schema = shard.schema
+        for stretch, batch, metadata in _batches(shard):
+            if wanted := overlap(stretch.start, batch.num_rows, start, stop):
+                with naming_damage(shard.location, "Arrow"):
+                    batch.validate(full=True)  # Arrow's kernels trust offsets blindly
+                    table = pa.Table.from_batches([batch])
+                    if schema is None:
+                        schema = features.with_features(table.schema, shard.details.get("features"))
+                    elif shard.schema is not None and nested.paths(schema):
+                        shapes = orjson.loads(metadata[_SHAPES]) if metadata else {}
+                        table = nested.unnest(features.with_features(table), schema, shapes)
+                    table = features.recast(table[wanted], schema)
+                yield table
+            if stop is not None and stretch.stop >= stop:
+                return
+
+
+def _state(folder: str, chunks: Sequence[ChunkEntry]) -> dict[str, Any]:
+    return {
+        "_data_files": [{"filename": posixpath.relpath(chunk.file, folder or ".")} for chunk in chunks],
+        # datasets caches the results of `map` under it.
+        "_fingerprint": digests.of_json([chunk.sha256 for chunk in chunks])[:16],
+        "_format_columns": None,
+        "_format_kwargs": {},
+        "_format_type": None,
+        "_output_all_columns": False,
+        "_split": folder if re.fullmatch(r"\w+", folder) and folder != "all" else None,
+    }
+
+
+def _batches(shard: Shard) -> Iterator[tuple[Stretch, pa.RecordBatch, Any]]:
+    """Each batch from the hinted one on, with its place and its metadata."""
+    with naming_damage(shard.location, "Arrow"), opened(shard.location) as stream:
+        reader = pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
+        row, offset = shard.details.get("row", 0), shard.details.get("offset", stream.tell())
+        stream.seek(offset)
+        for batch, metadata in reader.iter_batches_with_custom_metadata():
+            stop, end = row + batch.num_rows, stream.tell()
+            yield Stretch(row, stop, end - offset, {"row": row, "offset": offset}), batch, metadata
+            row, offset = stop, end
+        # Arrow takes a stream that is cut between two batches for a whole one.
+        if stream.tell() == offset:
+            raise DataError(f"{shard.location} is cut off: it lacks the mark that ends an Arrow stream")
+        check_rows(shard, row)

@@ -1,0 +1,189 @@
+"""JSON Lines: one object a line, in UTF-8, plain or compressed."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from importlib.metadata import version
+from itertools import pairwise, repeat
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+
+from shardwright.errors import DataError, RecipeError
+from shardwright.formats import fields
+from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
+from shardwright.formats.shards import check_rows, merged, naming_damage, opened, overlap
+from shardwright.records import arrays, values
+from shardwright.storage.sink import Sink
+
+if TYPE_CHECKING:
+    from shardwright.recipe.sections import Output
+
+_SUFFIXES = {"none": "", "gzip": ".gz", "zstd": ".zst"}
+_MAGICS = {b"\x1f\x8b": "gzip", b"\x28\xb5": "zstd"}
+_BLOCK_BYTES = 1 << 20
+
+_dump_line = partial(orjson.dumps, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY)
+
+
+class JsonLines(Format):
+    name = "jsonl"
+    options = ("compression",)
+    layout = "always_folders"
+
+    def __init__(self, output: "Output", largest_token: int | None = None) -> None:
+        super().__init__(output, largest_token)
+        # Readers pick the codec by the name, so a name that promises one decides it.
+        named = next((codec for codec, end in _SUFFIXES.items() if end and self._named(end)), None)
+        self.compression = self.choice("compression", list(_SUFFIXES)) or named or "none"
+        if named and named != self.compression:
+            raise RecipeError(f"output.filename says {named}, and output.compression {self.compression}")
+
+    def _named(self, suffix: str) -> bool:
+        return (self.output.filename or "").endswith(suffix)
+
+    @property
+    def filename(self) -> str:
+        return "shard-{index:05d}.jsonl" + _SUFFIXES[self.compression]
+
+    def encoders(self) -> dict[str, str]:
+        codec = {"gzip": ["deflate"], "zstd": ["zstandard"]}.get(self.compression, [])
+        return {"orjson": orjson.__version__} | {package: version(package) for package in codec}
+
+    def stored_schema(self, schema: pa.Schema) -> pa.Schema:
+        advice = "turn it into text, numbers or lists in a step, or write parquet"
+        fields.refuse_unless(_stores, schema, self.name, advice)
+        return schema
+
+    def write(self, sink: Sink, tables: Iterator[pa.Table], schema: pa.Schema, chunk: ChunkSpec) -> Encoded:
+        text = map(_lines, tables)
+        encode = {"none": iter, "gzip": _gzip, "zstd": _zstd}[self.compression]
+        for block in encode(text):  # type: ignore[operator]
+            sink.write(block)
+        return Encoded()
+
+    @classmethod
+    def divide(cls, shard: Shard, size: int) -> list[Stretch]:
+        stretches, row, offset = [], 0, 0
+        with _open(shard, 0) as (stream, compressed):
+            for block in _whole_lines(stream):
+                rows = block.count(b"\n")
+                stretches.append(Stretch(row, row + rows, len(block), {"row": row, "offset": offset}))
+                row, offset = row + rows, offset + len(block)
+        check_rows(shard, row)
+        return [Stretch(0, row, offset)] if compressed else merged(stretches, size)
+
+    @classmethod
+    def read(cls, shard: Shard, start: int = 0, stop: int | None = None) -> Iterator[pa.Table]:
+        row = shard.details.get("row", 0)
+        with _open(shard, shard.details.get("offset", 0)) as (stream, _):
+            for block in _whole_lines(stream):
+                rows = block.count(b"\n")
+                if wanted := overlap(row, rows, start, stop):
+                    yield _parse(block.split(b"\n")[wanted], shard.schema)
+                row += rows
+                # The last row reads on to the end, where a compressed stream has its checksum.
+                if stop is not None and row >= stop and row != shard.rows:
+                    return
+        check_rows(shard, row)
+
+
+def _stores(arrow_type: pa.DataType) -> bool:
+    if pa.types.is_struct(arrow_type):
+        return not (arrays.array_kind(arrow_type) or arrays.is_tuple(arrow_type))
+    simple = (pa.null(), pa.bool_(), pa.string(), pa.large_string())
+    number = pa.types.is_integer(arrow_type) or pa.types.is_floating(arrow_type)
+    return number or arrow_type in simple or arrays.is_list(arrow_type)
+
+
+def _lines(table: pa.Table) -> bytes:
+    names = table.column_names
+    columns = [_json_values(arrays.single(table[name]), name) for name in names]
+    records = map(dict, map(zip, repeat(names), zip(*columns, strict=True)))
+    # Each result is let go at once: orjson's are allocated far larger than a short line.
+    text = bytearray()
+    for line in map(_dump_line, records):
+        text += line
+    return text
+
+
+def _json_values(column: pa.Array, name: str) -> list[Any]:
+    _refuse_nonfinite(column, name)
+    if arrays.is_list(column.type) and pa.types.is_integer(column.type.value_type) and not column.null_count:
+        numbers, lengths = arrays.list_parts(column)
+        if not numbers.null_count:  # tokens: orjson reads numpy's memory, with no object for each number
+            flat = arrays.to_numpy(numbers)
+            return [flat[start:stop] for start, stop in pairwise(arrays.offsets_of(lengths).tolist())]
+    return column.to_pylist()
+
+
+def _refuse_nonfinite(column: pa.Array, path: str) -> None:
+    if arrays.is_list(column.type):
+        _refuse_nonfinite(column.flatten(), f"{path}[]")
+    elif pa.types.is_struct(column.type):
+        for field, child in zip(column.type, column.flatten(), strict=True):
+            _refuse_nonfinite(child, f"{path}.{field.name}")
+    elif pa.types.is_floating(column.type):
+        numbers = arrays.to_numpy(column.drop_null() if column.null_count else column)
+        if not np.isfinite(numbers).all():
+            raise DataError(
+                f"field {path!r} holds NaN or infinity, which JSON has no word for: "
+                "add a `drop_nonfinite` step, or write parquet"
+            )
+
+
+def _even_blocks(text: Iterable[bytes]) -> Iterator[bytes]:
+    """The text in blocks of one size, so that a compressor never sees where batches ended."""
+    pending = b""
+    for more in text:
+        pending += more
+        whole = len(pending) - len(pending) % _BLOCK_BYTES
+        yield from (pending[start : start + _BLOCK_BYTES] for start in range(0, whole, _BLOCK_BYTES))
+        pending = pending[whole:]
+    if pending:
+        yield pending
+
+
+def _gzip(text: Iterable[bytes]) -> Iterator[bytes]:
+    """One gzip member for each block. libdeflate, unlike the system's zlib, is the same everywhere."""
+    import deflate
+
+    return (deflate.gzip_compress(block, 6) for block in _even_blocks(text))
+
+
+def _zstd(text: Iterable[bytes]) -> Iterator[bytes]:
+    """One frame: some readers stop in silence after the first."""
+    import zstandard
+
+    compressor = zstandard.ZstdCompressor(level=3, write_checksum=True).compressobj()
+    yield from map(compressor.compress, _even_blocks(text))
+    yield compressor.flush()
+
+
+@contextmanager
+def _open(shard: Shard, offset: int) -> Iterator[tuple[pa.NativeFile, bool]]:
+    """The text from `offset` on, and whether it is stored compressed."""
+    with naming_damage(shard.location, "JSON Lines"), opened(shard.location) as stream:
+        codec = None if offset else _MAGICS.get(stream.read(2))
+        stream.seek(offset)
+        yield (pa.CompressedInputStream(stream, codec) if codec else stream), bool(codec)
+
+
+def _whole_lines(stream: pa.NativeFile) -> Iterator[bytes]:
+    pending: list[bytes] = []
+    while block := stream.read(_BLOCK_BYTES):
+        if end := block.rfind(b"\n") + 1:
+            yield b"".join([*pending, block[:end]])
+            pending = []
+        pending.append(block[end:])
+    if any(pending):
+        raise ValueError("its last line is cut off")
+
+
+def _parse(lines: list[bytes], schema: pa.Schema | None) -> pa.Table:
+    records = list(map(orjson.loads, lines))
+    if schema is None:
+        return values.to_table(records)
+    return pa.Table.from_arrays(pa.array(records, pa.struct(schema)).flatten(), schema=schema)

@@ -1,0 +1,146 @@
+"""Megatron's indexed datasets: bare tokens in a `.bin`, and where each sequence lies in an `.idx`."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from shardwright.errors import DataError, RecipeError
+from shardwright.formats import naming
+from shardwright.formats.base import ChunkSpec, Encoded, Shard, Stretch
+from shardwright.formats.shards import check_rows, naming_damage, read_range, size_of
+from shardwright.formats.tokens import TokenFormat, TokenSpan, stored_dtype, write_tokens
+from shardwright.manifest import sidecar_name
+from shardwright.records import arrays
+from shardwright.storage import Location
+from shardwright.storage.sink import Sink
+
+if TYPE_CHECKING:
+    from shardwright.recipe.sections import Output
+
+_MAGIC = b"MMIDIDX\x00\x00"
+# Magic, version, dtype code, sequences, document boundaries.
+_HEADER = struct.Struct("<9sQBQQ")
+_CODES = {"uint8": 1, "int8": 2, "int16": 3, "int32": 4, "int64": 5, "uint16": 8}
+_TABLE_BYTES = 4 << 20
+
+
+class Megatron(TokenFormat):
+    name = "megatron"
+    suffix = ".bin"
+    sidecars = (".idx",)
+    dtypes = ("uint8", "uint16", "int32", "int64")
+    wide = "int32"
+
+    def __init__(self, output: "Output", largest_token: int | None = None) -> None:
+        super().__init__(output, largest_token)
+        if output.filename and not output.filename.endswith(self.suffix):
+            raise RecipeError("output.filename: Megatron opens only files whose names end in .bin")
+
+    @property
+    def filename(self) -> str:
+        # Megatron caches its sample order by path.
+        return "shard-{index:05d}-{digest}.bin"
+
+    def write(self, sink: Sink, tables: Iterator[pa.Table], schema: pa.Schema, chunk: ChunkSpec) -> Encoded:
+        dtype, lengths = stored_dtype(schema), write_tokens(sink, tables, chunk)
+        header = _HEADER.pack(_MAGIC, 1, _CODES[dtype.name], len(lengths), len(lengths) + 1)
+        pointers = arrays.offsets_of(lengths)[:-1] * dtype.itemsize
+        boundaries = np.arange(len(lengths) + 1, dtype="<i8")
+        columns = (lengths.astype("<i4"), pointers.astype("<i8"), boundaries)
+        return Encoded(sidecars={".idx": b"".join([header, *(column.data for column in columns)])})
+
+    @classmethod
+    def recognises(cls, file: Location) -> bool:
+        with suppress(FileNotFoundError, IsADirectoryError):
+            return _index_of(file).read(0, len(_MAGIC)) == _MAGIC
+        return False
+
+    @classmethod
+    def find(cls, folder: Location, names: Sequence[str]) -> list[Shard] | None:
+        indexed = [sidecar_name(name, cls.suffix) for name in names if name.endswith(".idx")]
+        if not any(cls.recognises(folder / name) for name in indexed[:3]):
+            return None
+        # Half a pair is listed too, so that reading it names the half that is missing.
+        files = {name for name in (*indexed, *names) if name.endswith(cls.suffix) and name[0] != "."}
+        return [Shard(folder / name) for name in naming.in_natural_order(files)]
+
+    @classmethod
+    def _declared_span(cls, file: Location) -> TokenSpan:
+        index = _Index.open(file)
+        last = index.token_offsets(max(index.rows - 1, 0), index.rows)
+        return TokenSpan(0, int(last[-1]), index.dtype)
+
+    @classmethod
+    def divide(cls, shard: Shard, size: int) -> list[Stretch]:
+        index = _Index.open(shard.location)
+        check_rows(shard, index.rows)
+        return [
+            Stretch(row, row + len(offsets) - 1, int(offsets[-1] - offsets[0]) * index.dtype.itemsize)
+            for row, offsets in index.runs(0, index.rows, size)
+        ]
+
+    @classmethod
+    def read(cls, shard: Shard, start: int = 0, stop: int | None = None) -> Iterator[pa.Table]:
+        index, span = _Index.open(shard.location), cls.token_span(shard)
+        check_rows(shard, index.rows)
+        for _, offsets in index.runs(start, index.rows if stop is None else min(stop, index.rows), _TABLE_BYTES):
+            tokens = cls._read_tokens(shard, span, int(offsets[0]), int(offsets[-1]))
+            yield pa.Table.from_arrays([arrays.list_array(tokens, np.diff(offsets))], [arrays.TOKENS])
+
+
+def _index_of(file: Location) -> Location:
+    return file.with_name(sidecar_name(file.name, ".idx"))
+
+
+@dataclass(frozen=True)
+class _Index:
+    """An `.idx` file, read a window at a time: one can describe a billion sequences."""
+
+    location: Location
+    rows: int
+    dtype: np.dtype[Any]
+
+    @classmethod
+    def open(cls, file: Location) -> "_Index":
+        location = _index_of(file)
+        size = size_of(location)
+        with naming_damage(location, "Megatron index"):
+            magic, version, code, rows, boundaries = _HEADER.unpack(read_range(location, 0, _HEADER.size))
+            dtype = next((name for name, each in _CODES.items() if each == code), None)
+            if (magic, version) != (_MAGIC, 1) or dtype is None:
+                raise ValueError("its header is not that of integer tokens in version 1")
+            expected = _HEADER.size + 12 * rows + 8 * boundaries
+            if size not in (expected, expected + rows):  # a multimodal index adds a byte for each sequence
+                raise ValueError(f"it has {size} bytes, and its {rows} sequences need {expected}")
+        return cls(location, rows, np.dtype(dtype))
+
+    def token_offsets(self, start: int, stop: int) -> npt.NDArray[np.int64]:
+        """Where each of these sequences starts, in tokens, and where the last one ends."""
+        before = max(start - 1, 0)  # the sequence before, to check that this window carries on from it
+        lengths = self._column(_HEADER.size, "<i4", before, stop)
+        pointers = self._column(_HEADER.size + 4 * self.rows, "<i8", before, stop)
+        offsets = arrays.offsets_of(lengths) + (pointers[0] // self.dtype.itemsize if before else 0)
+        if offsets[0] < 0 or np.any(lengths < 0) or np.any(pointers != offsets[:-1] * self.dtype.itemsize):
+            raise DataError(f"{self.location} is damaged: its lengths and offsets disagree")
+        return offsets[start - before :]
+
+    def runs(self, start: int, stop: int, size: int) -> Iterator[tuple[int, npt.NDArray[np.int64]]]:
+        """These sequences in runs of about `size` bytes: each run's first row, and its `token_offsets`."""
+        for window in range(start, stop, 1 << 20):
+            offsets = self.token_offsets(window, min(window + (1 << 20), stop))
+            row = 0
+            while row < len(offsets) - 1:
+                end = np.searchsorted(offsets, offsets[row] + size // self.dtype.itemsize, "right") - 1
+                end = max(int(end), row + 1)
+                yield window + row, offsets[row : end + 1]
+                row = end
+
+    def _column(self, place: int, dtype: str, start: int, stop: int) -> npt.NDArray[Any]:
+        width = np.dtype(dtype).itemsize
+        return np.frombuffer(read_range(self.location, place + start * width, place + stop * width), dtype)

@@ -1,0 +1,58 @@
+"""What the names in another writer's folder say: which files are shards, in what order, of which split."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+
+SPLITS = ("train", "val", "valid", "validation", "dev", "eval", "test")
+
+_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLITS)})(?![a-z])")
+_OUR_NAME = re.compile(r"shard_([a-zA-Z][\w-]*)_\d{6,}\.\w+")
+_SHARD_STEM = re.compile(rf".*(\d|(?<![a-z])({'|'.join(SPLITS)}))")
+_NOT_DATA = re.compile(r"[._].*|(README|LICEN[CS]E|NOTICE)\b.*|.*\.(work|log|py|sh|ya?ml|toml|lock)")
+_SIDECAR_SUFFIXES = {"", ".json", ".txt", ".md", ".pkl", ".model", ".sha256", ".md5"}
+_SIDECAR_SUFFIXES |= {".tmp", ".part", ".partial", ".incomplete", ".bak"}
+
+
+def in_natural_order(names: Iterable[str]) -> list[str]:
+    """`2` before `10`."""
+
+    def key(name: str) -> tuple[list[int | str], str]:
+        runs = re.split(r"([0-9]+)", name)
+        return [int(run) if place % 2 else run for place, run in enumerate(runs)], name
+
+    return sorted(names, key=key)
+
+
+def may_be_data(name: str) -> bool:
+    return not _NOT_DATA.fullmatch(name)
+
+
+def stays_inside(path: str) -> bool:
+    """Whether a path in an index names something in the index's own folder."""
+    return not {"", ".", ".."} & set(path.split("/"))
+
+
+def split_in(name: str) -> str:
+    """The split that a token file's name gives; `train` if it gives none."""
+    if ours := _OUR_NAME.fullmatch(name):
+        return ours[1]
+    words = _SPLIT_WORD.findall(name.lower())
+    return words[-1] if words else "train"
+
+
+def token_files(names: Sequence[str], suffix: str) -> list[str]:
+    """The shards among a folder's names. Beside numbered ones, a `train_lengths.npy` is a sidecar."""
+    files = [name for name in names if name.endswith(suffix) and not name.startswith(".")]
+    return in_natural_order([name for name in files if _named_as_shard(name)] or files)
+
+
+def only_sidecars_beside(shards: Sequence[str], names: Sequence[str]) -> bool:
+    """Whether a folder is these token files and their sidecars, and not raw data with a stray array."""
+    suffixes = {posixpath.splitext(name)[1] for name in shards} | {".idx"}
+    others = {posixpath.splitext(name)[1] for name in names if may_be_data(name)} - suffixes
+    return not others or (others <= _SIDECAR_SUFFIXES and all(map(_named_as_shard, shards)))
+
+
+def _named_as_shard(name: str) -> bool:
+    return bool(_SHARD_STEM.fullmatch(posixpath.splitext(name)[0].lower()))
