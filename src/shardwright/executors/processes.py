@@ -33,7 +33,7 @@ os.register_at_fork(after_in_child=_close_our_ends)
 
 
 def import_path() -> list[str]:
-    return [os.path.abspath(entry) if not entry else entry for entry in sys.path if isinstance(entry, str)]
+    return [entry or os.getcwd() for entry in sys.path if isinstance(entry, str)]
 
 
 class WorkerProcess:
