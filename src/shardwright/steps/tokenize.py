@@ -1,0 +1,48 @@
+"""The `tokenize` step: a field of text becomes `input_ids`."""
+
+from functools import partial
+
+import numpy as np
+from pydantic import Field
+
+from shardwright.recipe.sections import PathText
+from shardwright.records.arrays import TOKENS
+from shardwright.records.batch import Batch
+from shardwright.steps.base import Operation
+from shardwright.tokenizing.batches import converted, required, with_columns
+from shardwright.tokenizing.files import TokenizerFiles
+from shardwright.tokenizing.options import TOKENIZER, TokenizingStep
+from shardwright.tokenizing.tokenizer import Tokenizer
+
+
+class Tokenize(TokenizingStep):
+    """Replace a field of text with its token ids. Text that spells a control token stays text."""
+
+    name = "tokenize"
+
+    tokenizer: PathText = Field(description=TOKENIZER)
+    field: str = Field("text", description="The field that holds the text.")
+    bos: str | None = Field(None, description="A token to put before each text, such as <|endoftext|>.")
+    eos: str | None = Field(None, description="A token to put after each text.")
+    keep: bool = Field(False, description="Keep the text beside its ids.")
+
+    def prepare(self, folder: str) -> Operation:
+        files = TokenizerFiles(self.tokenizer, self.revision, folder)
+        tokenizer = Tokenizer.load(files, marks=[mark for mark in (self.bos, self.eos) if mark is not None])
+        return Operation(
+            apply=partial(converted, partial(self._convert, tokenizer)),
+            fingerprint=tokenizer.digest,
+            environment=tokenizer.environment,
+            replaces=None if self.keep else self.field,
+            largest_token=tokenizer.largest_id,
+            decode=tokenizer.decode,
+        )
+
+    def _convert(self, tokenizer: Tokenizer, batch: Batch) -> Batch:
+        texts = tokenizer.encode(required(batch, self.field, str, "text"))
+        before, after = (
+            [] if mark is None else [np.array([tokenizer.marks[mark]], np.uint32)] for mark in (self.bos, self.eos)
+        )
+        runs = [run for text in texts for run in (*before, text, *after)]
+        column = tokenizer.column(runs, runs_per_row=len(runs) // len(texts))
+        return with_columns(batch, {TOKENS: column}, without=[] if self.keep else [self.field])

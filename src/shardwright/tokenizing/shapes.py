@@ -1,0 +1,119 @@
+"""The tokenizers that the fast engine may take, and the text that it must leave to the reference.
+
+gigatoken does not run a tokenizer's regular expression: it recognises it, and runs code of its own.
+So it gets only the shapes below, each of which the tests compare with the reference on all of Unicode.
+"""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from shardwright.tokenizing.definition import SEAL
+
+_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
+PATTERNS = {
+    "llama3": _WORDS + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+    "qwen2": _WORDS + r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+}
+
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
+BYTE_NAMES = {byte: chr(byte) for byte in _PRINTABLE} | {byte: chr(256 + n) for n, byte in enumerate(_OTHERS)}
+"""How a byte-level vocabulary writes each byte."""
+
+# The engines follow different versions of Unicode, so they disagree on whether a recent character is
+# a letter. These are the additions of versions 15 to 18 to the basic plane that matter, and all of the
+# higher planes, where Unicode grows, but for mathematical letters, emoji and the older ideographs.
+_RECENT = (
+    "\u0558\u058b\u058c\u05c8\u05c9\u088f\u0897\u0b53\u0b54\u0c5c\u0cdc\u1acf-\u1aff\u208f\u209d-\u209f"
+    "\ua7cb-\ua7cf\ua7d2\ua7d4\ua7da-\ua7f1\uab6c-\uab6f"
+    "\U00010000-\U0001d3ff\U0001d800-\U0001efff\U0001fb00-\U0001ffff\U0002a6e0-\U0003ffff"
+)
+_ASCII = bytes(range(128))
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A byte-level BPE, as gigatoken is told of it."""
+
+    pre_tokenizer: dict[str, Any]
+    nfc: bool
+    digits: Mapping[str, int]
+    """The ids of 0 to 9, if each digit is split off before anything else."""
+    missing: bytes
+    """The bytes that have no token."""
+
+
+def shape_of(file: dict[str, Any]) -> Shape | None:
+    """None for a tokenizer that only the reference may run."""
+    model, normalizer = file["model"], file.get("normalizer")
+    if normalizer == {"type": "Sequence", "normalizers": []}:
+        normalizer = None
+    added = [token for token in file["added_tokens"] if not token["content"].endswith(SEAL)]
+    if (
+        file.get("version") != "1.0"
+        or normalizer not in (None, {"type": "NFC"})
+        or not model.get("merges")
+        or any(model.get(key) for key in ("byte_fallback", "continuing_subword_prefix", "end_of_word_suffix"))
+        or any(token.get(key) for token in added for key in ("lstrip", "rstrip", "single_word"))
+        or len({token.get("normalized") for token in added}) > 1
+        or (normalizer and not all(unicodedata.is_normalized("NFC", token["content"]) for token in added))
+        or _has_repeats(model["merges"])
+    ):
+        return None
+
+    vocab, pre_tokenizer, digits = model["vocab"], file.get("pre_tokenizer") or {}, {}
+    match pre_tokenizer.get("pretokenizers", [pre_tokenizer]):
+        case [last] if _is_byte_level(last, splits=True):
+            pre_tokenizer = last
+        case [{"type": "Digits", "individual_digits": True}, last] if _is_byte_level(last, splits=True):
+            pre_tokenizer, digits = last, {digit: vocab.get(digit) for digit in "0123456789"}
+            if None in digits.values():
+                return None
+        case [{"type": "Split", "behavior": "Isolated", "invert": False, "pattern": pattern}, last]:
+            if pattern.get("Regex") not in PATTERNS.values() or not _is_byte_level(last, splits=False):
+                return None
+        case _:
+            return None
+    missing = bytes(byte for byte, name in BYTE_NAMES.items() if name not in vocab)
+    return Shape(pre_tokenizer, normalizer is not None, digits, missing)
+
+
+def _is_byte_level(stage: dict[str, Any], splits: bool) -> bool:
+    found = (stage.get("type"), stage.get("add_prefix_space"), stage.get("use_regex", True))
+    return found == ("ByteLevel", False, splits)
+
+
+def _has_repeats(merges: list[Any]) -> bool:
+    """The engines give a merge that is listed twice different ranks."""
+    return len(set(merges if isinstance(merges[0], str) else map(tuple, merges))) < len(merges)
+
+
+class Screen:
+    """Tells the texts on which the engines agree from those on which they might not."""
+
+    def __init__(self, shape: Shape) -> None:
+        self._nfc = shape.nfc
+        self._present = bytes(set(range(256)) - set(shape.missing)) if shape.missing else None
+        # gigatoken splits off 0 to 9 as added tokens, but no other numeral.
+        numerals = "".join(filter(_is_numeral, map(chr, range(128, 0x20000)))) if shape.digits else ""
+        self._doubtful = re.compile(f"[{_RECENT}{numerals}]")
+
+    def passed(self, text: str) -> str | bytes | None:
+        """The text in the form that is quickest to encode, or None if it is for the reference."""
+        if self._present is None and text.isascii():
+            return text
+        data = text.encode()
+        if self._present is not None and data.translate(None, self._present):
+            return None
+        if len(data) == len(text):
+            return data
+        if self._doubtful.search(data.translate(None, _ASCII).decode()):
+            return None
+        return None if self._nfc and not unicodedata.is_normalized("NFC", text) else data
+
+
+def _is_numeral(character: str) -> bool:
+    return character.isnumeric() and unicodedata.category(character).startswith("N")
