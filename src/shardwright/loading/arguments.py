@@ -19,9 +19,7 @@ def whole(name: str, value: Any, least: int | None = None) -> int:
 def rank_in_world(rank: Any, world_size: Any) -> tuple[int, int]:
     rank, world_size = whole("rank", rank), whole("world_size", world_size, 1)
     if not 0 <= rank < world_size:
-        raise RecipeError(
-            f"rank {rank} is outside the world: with world_size={world_size}, ranks run from 0 to {world_size - 1}"
-        )
+        raise RecipeError(f"rank {rank} is outside a world of size {world_size}, whose ranks are 0 to {world_size - 1}")
     return rank, world_size
 
 

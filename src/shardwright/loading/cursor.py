@@ -1,18 +1,12 @@
 """A reader's position, and the state that saves it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from shardwright import digests
 from shardwright.errors import DataError, RecipeError
 
 STATE_VERSION = 1
-
-
-def editions_of(fingerprints: Sequence[str], chunk_counts: Sequence[int]) -> dict[str, int]:
-    """The data as it stood after each append, oldest first: its fingerprint, and how many chunks it had."""
-    return {digests.of_json(list(fingerprints[:count])): count for count in chunk_counts}
 
 
 @dataclass(frozen=True)
@@ -94,9 +88,7 @@ class Cursor:
             if name not in state:
                 raise RecipeError(f"the state has no {name}: it is damaged, or from another kind of loader")
             if state[name] != value:
-                raise RecipeError(
-                    f"the state was saved with {name}={state[name]!r}, and here it is {value!r}"
-                )
+                raise RecipeError(f"the state was saved with {name}={state[name]!r}, and here it is {value!r}")
         position, edition = state.get("position"), state.get("data")
         if type(position) is not int or position < 0 or not isinstance(edition, str):
             raise RecipeError("the state is damaged: it needs its data and a whole position of 0 or more")

@@ -48,11 +48,9 @@ class RowSampler:
             raise RecipeError("window limits a shuffle, and there is none: give a seed too")
         stride = self.batch_size * self.world_size
         if count < (1 if evaluation else stride):
-            raise DataError(
-                f"there are {count} rows, less than one global batch of {stride} (batch_size × world_size)"
-            )
+            raise DataError(f"there are {count} rows, less than one global batch of {stride} (batch_size × world_size)")
         self._source = str(rows) if isinstance(rows, Rows) else f"these {count} rows"
-        sizes = rows.editions() if isinstance(rows, Rows) else {str(count): count}
+        sizes = rows._editions() if isinstance(rows, Rows) else {str(count): count}
         settings = {"seed": self._seed, "window": self._window, "evaluation": bool(evaluation)}
         self._start = Cursor(sizes, stride, settings, evaluation).at_batch(whole("start_step", start_step, 0))
         self.reset()

@@ -1,0 +1,128 @@
+"""Opening one split of a dataset: `latest` and a Hub branch are resolved once, and every file is pinned."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import TypeVar
+
+from shardwright import digests
+from shardwright import manifest as manifests
+from shardwright.errors import DataError, ShardwrightError
+from shardwright.formats.base import Format, Shard
+from shardwright.formats.finding import Dataset
+from shardwright.loading.cache import ShardCache
+from shardwright.loading.chunks import Chunk
+from shardwright.loading.pinning import PinnedFile, local_stamp
+from shardwright.manifest import FileEntry
+from shardwright.storage import LocalPath, Location, Stat, locate
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Finder = Callable[[Location, str], tuple[Dataset, list[Shard]]]
+
+_ATTEMPTS = 3
+_REQUESTS_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class Split:
+    folder: Location
+    name: str
+    format: type[Format]
+    chunks: list[Chunk]
+    cache: ShardCache
+    appended: list[int]
+    """How many chunks it had after each append; only the present number for other data."""
+    tokens: list[int | None]
+    """Of each chunk, where a manifest tells."""
+
+    def __str__(self) -> str:
+        return f"split {self.name!r} of {self.folder}"
+
+    def each(self, question: Callable[[Chunk], Result]) -> list[Result]:
+        return _ask(self.folder, question, self.chunks)
+
+    def editions(self) -> dict[str, int]:
+        """The split as it stood after each append, oldest first: its fingerprint, and how many chunks it had."""
+        fingerprints = self.each(Chunk.fingerprint)
+        return {digests.of_json(fingerprints[:count]): count for count in self.appended}
+
+
+def open_split(path: str | os.PathLike[str] | Location, name: str, find: Finder) -> Split:
+    """`find` picks the split's shards at a place, or raises."""
+    place, cache_folder = locate(path), None
+    if place.url.startswith("hf://"):
+        from shardwright.loading import hub
+
+        place, cache_folder = hub.HubPath.pin(place), hub.cache_folder()
+    cache = ShardCache.from_environment(cache_folder)
+    # A build in mode `replace` may land between reading the manifest and pinning the files.
+    for _ in range(_ATTEMPTS):
+        before = _manifest_stamps(place)
+        try:
+            split = _pin(*find(place, name), name, cache)
+        except (ShardwrightError, FileNotFoundError):
+            if _manifest_stamps(place) == before:
+                raise
+        else:
+            if _manifest_stamps(place) == before:
+                return split
+    raise DataError(f"{place} was replaced {_ATTEMPTS} times while it was being opened")
+
+
+def _manifest_stamps(place: Location) -> list[Stat | None]:
+    folders = [place, place.parent] if isinstance(place, LocalPath) else [place]
+    return [(folder / manifests.NAME).stat() for folder in folders]
+
+
+def _pin(dataset: Dataset, shards: list[Shard], name: str, cache: ShardCache) -> Split:
+    folder, manifest = dataset.folder, dataset.manifest
+    listing = _listing(folder, len(shards))
+
+    def pin(shard: Shard) -> Chunk:
+        sidecars = (manifests.sidecar_name(shard.location.name, suffix) for suffix in dataset.format.sidecars)
+        places = [shard.location, *map(shard.location.with_name, sidecars)]
+        entries = {entry.file.rpartition("/")[2]: entry for entry in shard.files}
+        return Chunk(shard, tuple(_pin_file(place, entries.get(place.name), listing) for place in places))
+
+    appended = [len(shards)]
+    if manifest and manifest.history:
+        own = {shard.files[0].file for shard in shards}
+        so_far = [0, *accumulate(chunk.file in own for chunk in manifest.chunks)]
+        appended = sorted({len(shards), *(so_far[end] for end in accumulate(each.chunks for each in manifest.history))})
+    tokens = [getattr(shard.files[0], "tokens", None) if shard.files else None for shard in shards]
+    return Split(folder, name, dataset.format, _ask(folder, pin, shards), cache, appended, tokens)
+
+
+def _listing(folder: Location, files: int) -> dict[str, Stat]:
+    """On S3 one request lists a thousand files. Elsewhere each is asked about."""
+    if files <= _REQUESTS_AT_ONCE or not folder.url.startswith("s3"):
+        return {}
+    return {(folder / name).url: stat for name, stat in folder.walk().items()}
+
+
+def _pin_file(place: Location, entry: FileEntry | None, listing: dict[str, Stat]) -> PinnedFile:
+    stat = _local_stat(place) if isinstance(place, LocalPath) else listing.get(place.url) or place.stat()
+    if stat is None:
+        raise DataError(f"{place} is missing")
+    if entry and stat.size != entry.file_bytes:
+        fault = "cut off" if stat.size < entry.file_bytes else "damaged"
+        raise DataError(f"{place} is {fault}: it has {stat.size} bytes, and the manifest says {entry.file_bytes}")
+    return PinnedFile(place, stat.size, stat.stamp, entry.sha256 if entry else getattr(place, "sha256", None))
+
+
+def _local_stat(place: LocalPath) -> Stat | None:
+    try:
+        status = os.stat(place.url)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return Stat(status.st_size, local_stamp(status), status.st_mtime)
+
+
+def _ask(folder: Location, question: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    if isinstance(folder, LocalPath):
+        return list(map(question, items))
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(question, items))

@@ -1,0 +1,117 @@
+"""A split's token shards as one array that is never in memory."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Iterable
+from functools import lru_cache, partial
+from itertools import accumulate
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import numpy.typing as npt
+
+from shardwright.errors import DataError
+from shardwright.formats.tokens import TokenFormat, TokenSpan, stored_dtype
+from shardwright.loading.chunks import Chunk, LocalShard
+from shardwright.loading.descriptors import Descriptor
+from shardwright.loading.split import Split
+
+_MOST_OPEN = 128
+
+
+class _OpenShard(NamedTuple):
+    descriptor: Descriptor
+    byte_offset: int
+    local: LocalShard
+
+
+class TokenStream:
+    """Reads with `pread`: as quick as a mapping, but no page stays resident, and a file cut under it is an error
+    and not a crash. `scattered` reads keep many shards open, others only one."""
+
+    def __init__(self, split: Split, scattered: bool) -> None:
+        self.split = split
+        self._scattered = scattered
+        self.counts, self.dtype = _measure(split)
+        self.starts = [0, *accumulate(self.counts)]
+        self._start_opening()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_opened"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_opening()
+
+    def shard_at(self, token: int) -> int:
+        return bisect_right(self.starts, token) - 1
+
+    def read(self, firsts: Iterable[int], length: int) -> npt.NDArray[Any]:
+        """`length` tokens from each of `firsts` on, one run after another."""
+        starts, width = self.starts, self.dtype.itemsize
+        parts, used = [], {}
+        for token in firsts:
+            stop = token + length
+            while token < stop:
+                number = bisect_right(starts, token) - 1
+                descriptor, byte_offset, local = self._opened(number)
+                count = min(stop, starts[number + 1]) - token
+                parts.append(os.pread(descriptor.number, count * width, byte_offset + (token - starts[number]) * width))
+                if len(parts[-1]) < count * width:
+                    raise self.split.chunks[number].files[0].gone()
+                if local.held is None:
+                    used[number] = descriptor
+                    if len(used) == _MOST_OPEN:
+                        self._check(used)
+                token += count
+        self._check(used)
+        return np.frombuffer(b"".join(parts), self.dtype)
+
+    def _check(self, used: dict[int, Descriptor]) -> None:
+        """An open file outlives a rebuild, but not a writer that overwrites it in place."""
+        while used:
+            number, descriptor = used.popitem()
+            self.split.chunks[number].files[0].check(descriptor)
+
+    def _start_opening(self) -> None:
+        capacity = _MOST_OPEN if self._scattered else 1
+        if self.split.chunks[0].remote:  # what is open cannot be evicted
+            largest = max(chunk.size for chunk in self.split.chunks)
+            capacity = max(min(capacity, self.split.cache.limit // (2 * largest)), 1)
+        self._opened = lru_cache(capacity)(partial(_open, self.split, self.counts, self.dtype, {}))
+
+
+def _span(split: Split, chunk: Chunk, local: LocalShard | None = None) -> TokenSpan:
+    with chunk.unchanged():
+        return cast(type[TokenFormat], split.format).token_span(local.shard if local else chunk.shard)
+
+
+def _measure(split: Split) -> tuple[list[int], np.dtype[Any]]:
+    """Each shard's tokens, and their type: from the manifest if there is one, else from the headers."""
+    if None in split.tokens:
+        spans = split.each(partial(_span, split))
+        counts, dtypes = [span.count for span in spans], [span.dtype for span in spans]
+    else:
+        counts, dtypes = cast(list[int], split.tokens), [stored_dtype(chunk.shard.schema) for chunk in split.chunks]
+    for chunk, dtype in zip(split.chunks, dtypes, strict=True):
+        if dtype != dtypes[0]:
+            raise DataError(
+                f"the shards have mixed dtypes: {split.chunks[0].shard.location} is {dtypes[0]}, "
+                f"and {chunk.shard.location} is {dtype}"
+            )
+    return counts, dtypes[0]
+
+
+def _open(split: Split, counts: list[int], dtype: np.dtype[Any], offsets: dict[int, int], number: int) -> _OpenShard:
+    chunk = split.chunks[number]
+    local = chunk.local(split.cache)
+    if number not in offsets:
+        span = _span(split, chunk, local)
+        if (span.count, span.dtype) != (counts[number], dtype):
+            raise DataError(
+                f"{chunk.shard.location} is damaged: its header says {span.count} tokens of {span.dtype}, "
+                f"and it should hold {counts[number]} of {dtype}"
+            )
+        offsets[number] = span.byte_offset
+    descriptor = Descriptor(local.shard.location.url) if local.held else chunk.files[0].open()
+    return _OpenShard(descriptor, offsets[number], local)
