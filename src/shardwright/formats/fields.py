@@ -23,10 +23,14 @@ def walk(schema: pa.Schema) -> Iterator[tuple[str, pa.DataType]]:
         yield from visit(field.name, field.type)
 
 
-def refuse_unless(stores: Callable[[pa.DataType], bool], schema: pa.Schema, format: str, advice: str) -> None:
-    """Raise `DataError` for the first field, at any depth, whose type the format cannot give back."""
+def refuse_no_fields(schema: pa.Schema, format: str) -> None:
     if not schema.names:
         raise DataError(f"the records have no fields, so {format} has nothing to store")
+
+
+def refuse_unless(stores: Callable[[pa.DataType], bool], schema: pa.Schema, format: str, advice: str) -> None:
+    """Raise `DataError` for the first field, at any depth, whose type the format cannot give back."""
+    refuse_no_fields(schema, format)
     for path, arrow_type in walk(schema):
         if not stores(arrow_type):
             what = schemas.describe(arrow_type)

@@ -1,7 +1,7 @@
 """Finding the dataset at a path: ours by its manifest, another writer's by its index or its files."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from shardwright import manifest as manifests
@@ -66,8 +66,8 @@ class _Search:
     skip: tuple[Location, ...]
 
     @property
-    def formats(self) -> list[type[Format]]:
-        return [FORMATS.get(name) for name in ([self.format] if self.format else FORMATS.names())]
+    def formats(self) -> Iterator[type[Format]]:
+        return map(FORMATS.get, [self.format] if self.format else FORMATS.names())
 
     def ours(self, folder: Location) -> Dataset | None:
         manifest = manifests.read(folder)
@@ -156,7 +156,7 @@ class _Search:
         found: dict[str, Dataset] = {}
         strangers: list[Location] = []
         for name in naming.in_natural_order(filter(naming.may_be_data, names)):
-            if folder / name in self.skip:
+            if folder / name in self.skip or (self.format and naming.may_be_sidecar(name)):
                 continue
             if dataset := self._child(folder / name, depth):
                 found[name] = dataset
@@ -168,10 +168,8 @@ class _Search:
             return None
         for stranger in strangers:
             _refuse_unfinished(stranger, next(iter(found.values())))
-        if strangers and not self.format:
-            return None
         if strangers:
-            raise DataError(f"{strangers[0]} is no {self.format} dataset, unlike others in {folder}")
+            return None
         return _joined(folder, found, as_splits=any(name in naming.SPLITS for name in found))
 
 

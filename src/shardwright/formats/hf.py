@@ -37,7 +37,7 @@ class HuggingFace(Format):
         return {"pyarrow": pa.__version__}
 
     def stored_schema(self, schema: pa.Schema) -> pa.Schema:
-        fields.refuse_unless(lambda _: True, schema, self.name, "")
+        fields.refuse_no_fields(schema, self.name)
         features.describe(schema)
         return schema
 

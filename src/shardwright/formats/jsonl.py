@@ -59,8 +59,8 @@ class JsonLines(Format):
 
     def write(self, sink: Sink, tables: Iterator[pa.Table], schema: pa.Schema, chunk: ChunkSpec) -> Encoded:
         text = map(_lines, tables)
-        encode = {"none": iter, "gzip": _gzip, "zstd": _zstd}[self.compression]
-        for block in encode(text):  # type: ignore[operator]
+        compress = {"gzip": _gzip, "zstd": _zstd}.get(self.compression)
+        for block in compress(text) if compress else text:
             sink.write(block)
         return Encoded()
 
@@ -98,7 +98,7 @@ def _stores(arrow_type: pa.DataType) -> bool:
     return number or arrow_type in simple or arrays.is_list(arrow_type)
 
 
-def _lines(table: pa.Table) -> bytes:
+def _lines(table: pa.Table) -> bytearray:
     names = table.column_names
     columns = [_json_values(arrays.single(table[name]), name) for name in names]
     records = map(dict, map(zip, repeat(names), zip(*columns, strict=True)))
@@ -134,7 +134,7 @@ def _refuse_nonfinite(column: pa.Array, path: str) -> None:
             )
 
 
-def _even_blocks(text: Iterable[bytes]) -> Iterator[bytes]:
+def _even_blocks(text: Iterable[bytearray]) -> Iterator[bytes]:
     """The text in blocks of one size, so that a compressor never sees where batches ended."""
     pending = b""
     for more in text:
@@ -146,14 +146,14 @@ def _even_blocks(text: Iterable[bytes]) -> Iterator[bytes]:
         yield pending
 
 
-def _gzip(text: Iterable[bytes]) -> Iterator[bytes]:
+def _gzip(text: Iterable[bytearray]) -> Iterator[bytes]:
     """One gzip member for each block. libdeflate, unlike the system's zlib, is the same everywhere."""
     import deflate
 
-    return (deflate.gzip_compress(block, 6) for block in _even_blocks(text))
+    return (deflate.gzip_compress(block, 3) for block in _even_blocks(text))
 
 
-def _zstd(text: Iterable[bytes]) -> Iterator[bytes]:
+def _zstd(text: Iterable[bytearray]) -> Iterator[bytes]:
     """One frame: some readers stop in silence after the first."""
     import zstandard
 

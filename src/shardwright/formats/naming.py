@@ -6,26 +6,32 @@ from collections.abc import Iterable, Sequence
 
 SPLITS = ("train", "val", "valid", "validation", "dev", "eval", "test")
 
+_DIGITS = re.compile(r"([0-9]+)")
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLITS)})(?![a-z])")
 _OUR_NAME = re.compile(r"shard_([a-zA-Z][\w-]*)_\d{6,}\.\w+")
 _SHARD_STEM = re.compile(rf".*(\d|(?<![a-z])({'|'.join(SPLITS)}))")
 _NOT_DATA = re.compile(r"[._].*|(README|LICEN[CS]E|NOTICE)\b.*|.*\.(work|log|py|sh|ya?ml|toml|lock)")
-_SIDECAR_SUFFIXES = {"", ".json", ".txt", ".md", ".pkl", ".model", ".sha256", ".md5"}
+_SIDECAR_SUFFIXES = {".json", ".txt", ".md", ".pkl", ".model", ".sha256", ".md5"}
 _SIDECAR_SUFFIXES |= {".tmp", ".part", ".partial", ".incomplete", ".bak"}
 
 
+def natural_key(name: str) -> tuple[list[int | str], str]:
+    """Sorts `2` before `10`, and a folder's files together. `01` and `1` go by their spelling."""
+    runs = _DIGITS.split(name.replace("/", "\0"))
+    runs[1::2] = map(int, runs[1::2])
+    return runs, name
+
+
 def in_natural_order(names: Iterable[str]) -> list[str]:
-    """`2` before `10`."""
-
-    def key(name: str) -> tuple[list[int | str], str]:
-        runs = re.split(r"([0-9]+)", name)
-        return [int(run) if place % 2 else run for place, run in enumerate(runs)], name
-
-    return sorted(names, key=key)
+    return sorted(names, key=natural_key)
 
 
 def may_be_data(name: str) -> bool:
     return not _NOT_DATA.fullmatch(name)
+
+
+def may_be_sidecar(name: str) -> bool:
+    return posixpath.splitext(name)[1] in _SIDECAR_SUFFIXES
 
 
 def stays_inside(path: str) -> bool:
@@ -51,7 +57,7 @@ def only_sidecars_beside(shards: Sequence[str], names: Sequence[str]) -> bool:
     """Whether a folder is these token files and their sidecars, and not raw data with a stray array."""
     suffixes = {posixpath.splitext(name)[1] for name in shards} | {".idx"}
     others = {posixpath.splitext(name)[1] for name in names if may_be_data(name)} - suffixes
-    return not others or (others <= _SIDECAR_SUFFIXES and all(map(_named_as_shard, shards)))
+    return not others or (others <= {"", *_SIDECAR_SUFFIXES} and all(map(_named_as_shard, shards)))
 
 
 def _named_as_shard(name: str) -> bool:

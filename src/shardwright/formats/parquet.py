@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from shardwright.formats import fields
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
@@ -14,7 +13,10 @@ from shardwright.formats.shards import check_rows, merged, naming_damage, opened
 from shardwright.records import arrays, features
 from shardwright.storage.sink import Sink
 
+# Every format is imported to look for its index, so Parquet's library waits until it is needed.
 if TYPE_CHECKING:
+    import pyarrow.parquet as pq
+
     from shardwright.recipe.sections import Output
 
 _LEVELS = {"zstd": 1, "gzip": 6, "snappy": None, "none": None}
@@ -44,6 +46,8 @@ class Parquet(Format):
         return schema
 
     def write(self, sink: Sink, tables: Iterator[pa.Table], schema: pa.Schema, chunk: ChunkSpec) -> Encoded:
+        import pyarrow.parquet as pq
+
         has_features = any(arrays.FEATURE in (field.metadata or {}) for field in schema)
         with pq.ParquetWriter(
             sink,
@@ -52,6 +56,7 @@ class Parquet(Format):
             compression=self.compression,
             compression_level=_LEVELS[self.compression],
             use_dictionary=[path for field in schema for path in _repetitive(field.name, field.type)],
+            write_statistics=[field.name for field in schema if not pa.types.is_nested(field.type)],
             write_page_checksum=True,
         ) as writer:
             for table in tables:
@@ -91,14 +96,16 @@ def _repetitive(path: str, arrow_type: pa.DataType) -> Iterator[str]:
 
 
 @contextmanager
-def _open(shard: Shard) -> Iterator[pq.ParquetFile]:
+def _open(shard: Shard) -> Iterator["pq.ParquetFile"]:
+    import pyarrow.parquet as pq
+
     with naming_damage(shard.location, "Parquet"), opened(shard.location) as stream:
         file = pq.ParquetFile(stream, page_checksum_verification=True)
         check_rows(shard, file.metadata.num_rows)
         yield file
 
 
-def _row_groups(file: pq.ParquetFile) -> Iterator[Stretch]:
+def _row_groups(file: "pq.ParquetFile") -> Iterator[Stretch]:
     row = 0
     for group in map(file.metadata.row_group, range(file.num_row_groups)):
         yield Stretch(row, row + group.num_rows, group.total_byte_size)
