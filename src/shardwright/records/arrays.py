@@ -27,9 +27,7 @@ TOKENS = "input_ids"
 
 # Arrow has no such numbers, so their bits are stored as another type.
 _STORED_AS = {"bfloat16": "uint16", "complex64": "float32", "complex128": "float64"}
-_NATIVE = {"bool", "float16", "float32", "float64"} | {
-    f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)
-}
+_NATIVE = {"bool", "float16", "float32", "float64"} | {f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)}
 
 
 class ArrayKind(NamedTuple):
@@ -99,9 +97,7 @@ def to_numpy(values: pa.Array) -> npt.NDArray[Any]:
     """A read-only view of numbers that hold no null, again without importing pandas."""
     if pa.types.is_boolean(values.type):
         return to_numpy(values.cast(pa.uint8())).view(np.bool_)
-    letter = (
-        "f" if pa.types.is_floating(values.type) else "i" if pa.types.is_signed_integer(values.type) else "u"
-    )
+    letter = "f" if pa.types.is_floating(values.type) else "i" if pa.types.is_signed_integer(values.type) else "u"
     dtype = np.dtype(f"{letter}{values.type.byte_width}")
     if len(values) == 0:
         return np.empty(0, dtype)
@@ -139,7 +135,7 @@ def single(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 def pack_arrays(values: Sequence[Any], kind: ArrayKind) -> pa.Array:
     """Arrays of one kind, or None, as a column."""
-    flat = [np.empty(0, kind.stored_dtype) if value is None else _flat(value, kind) for value in values]
+    flat = [np.empty(0, kind.stored_dtype) if value is None else flat_values(value, kind) for value in values]
     shapes = [() if value is None else value.shape for value in values]
     extents = np.array([extent for shape in shapes for extent in shape], np.int64)
     children = [
@@ -172,7 +168,8 @@ def _bitmap(flags: npt.NDArray[np.bool_]) -> pa.Buffer:
     return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
-def _flat(value: Any, kind: ArrayKind) -> npt.NDArray[Any]:
+def flat_values(value: Any, kind: ArrayKind) -> npt.NDArray[Any]:
+    """An array's or a tensor's values in one row, in their stored type."""
     if kind.library == "torch":
         value = value.detach().cpu().resolve_conj().contiguous()
         value = (value.view(sys.modules["torch"].uint16) if kind.dtype == "bfloat16" else value).numpy()

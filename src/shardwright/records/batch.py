@@ -1,7 +1,7 @@
 """A batch of records on its way through the steps, with where each came from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -20,6 +20,8 @@ class Scope(ABC):
     """What a step may ask of the build that runs it."""
 
     seed: int
+    skips: bool = True
+    """Whether `reject` may return. If not, a step need not hold results back in case their record fails."""
 
     @abstractmethod
     def place(self, file: int, row: int) -> str:
@@ -117,16 +119,14 @@ class Batch:
             return self.data.drop_columns([name for name in without if name in self.data.column_names])
         records = self.data
         if without:
-            records = [
-                {name: value for name, value in each.items() if name not in without} for each in records
-            ]
+            records = [{name: value for name, value in each.items() if name not in without} for each in records]
         try:
             table = values.to_table(records)
         except values.Unstorable as error:
             places = " and ".join(self.place(position) for position in sorted(error.rows))
             advice = f": {schemas.ADVICE}" if len(error.rows) > 1 or "64-bit" in str(error) else ""
             raise DataError(f"{places}: {error}{advice}") from None
-        return table if self.earlier is None else _with_earlier_types(table, self.earlier)
+        return table if self.earlier is None else with_earlier_types(table, self.earlier)
 
     def with_data(self, data: pa.Table | list[Any], origins: Origins | None = None) -> "Batch":
         """A step's results: one for each record, or with `origins` of their own."""
@@ -143,6 +143,10 @@ class Batch:
             data = self.data.take(arrays.from_numpy(chosen))
         return replace(self, data=data, origins=self.origins.take(chosen))
 
+    def without(self, positions: Collection[int]) -> "Batch":
+        """The batch less some records, such as those just rejected."""
+        return self.take(np.delete(np.arange(len(self)), list(positions))) if positions else self
+
     def place(self, position: int) -> str:
         return self.scope.place(int(self.origins.file[position]), int(self.origins.row[position]))
 
@@ -157,19 +161,15 @@ class Batch:
             return first
         origins = Origins.concat([batch.origins for batch in batches])
         if all(isinstance(batch.data, list) for batch in batches):
-            return replace(
-                first, data=[record for batch in batches for record in batch.data], origins=origins
-            )
+            return replace(first, data=[record for batch in batches for record in batch.data], origins=origins)
         tables = [batch.table() for batch in batches]
-        schema = schemas.unify(
-            (table.schema, batch.place(0)) for table, batch in zip(tables, batches, strict=True)
-        )
+        schema = schemas.unify((table.schema, batch.place(0)) for table, batch in zip(tables, batches, strict=True))
         return replace(
             first, data=pa.concat_tables([schemas.conform(each, schema) for each in tables]), origins=origins
         )
 
 
-def _with_earlier_types(table: pa.Table, earlier: pa.Schema) -> pa.Table:
+def with_earlier_types(table: pa.Table, earlier: pa.Schema) -> pa.Table:
     """Undo what passing through Python did: float32 stays float32, and a class label a class label."""
     for number, name in enumerate(table.column_names):
         if name not in earlier.names or not _same_kind(table[name].type, earlier.field(name).type):
@@ -195,9 +195,7 @@ def _same_leaves(narrow: pa.Array, wide: pa.Array) -> bool:
     if pa.types.is_struct(wide.type):
         return all(map(_same_leaves, narrow.flatten(), wide.flatten()))
     if pa.types.is_floating(wide.type):
-        return np.array_equal(
-            arrays.to_numpy(narrow.drop_null()), arrays.to_numpy(wide.drop_null()), equal_nan=True
-        )
+        return np.array_equal(arrays.to_numpy(narrow.drop_null()), arrays.to_numpy(wide.drop_null()), equal_nan=True)
     return True
 
 
@@ -207,9 +205,7 @@ def _same_kind(now: pa.DataType, before: pa.DataType) -> bool:
     if arrays.is_list(now) and arrays.is_list(before):
         return _same_kind(now.value_type, before.value_type)
     if pa.types.is_struct(now) and pa.types.is_struct(before):
-        return now.names == before.names and all(
-            _same_kind(a.type, b.type) for a, b in zip(now, before, strict=True)
-        )
+        return now.names == before.names and all(_same_kind(a.type, b.type) for a, b in zip(now, before, strict=True))
     if pa.types.is_timestamp(now) and pa.types.is_timestamp(before):
         return now.tz == before.tz
     # Only the types that plain Python values get: a numpy scalar's type is its author's choice.

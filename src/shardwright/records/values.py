@@ -116,10 +116,7 @@ def to_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
             names = [child.name for child in column.type]
             values = [dict(zip(names, row, strict=True)) for row in values]
     if column.null_count:
-        return [
-            value if valid else None
-            for value, valid in zip(values, column.is_valid().to_pylist(), strict=True)
-        ]
+        return [value if valid else None for value, valid in zip(values, column.is_valid().to_pylist(), strict=True)]
     return values
 
 
@@ -136,9 +133,7 @@ def _kind(cls: type) -> str:
     return next((kind for kind, bases in _KINDS.items() if issubclass(cls, bases)), cls.__name__)
 
 
-def _refusal(
-    values: Sequence[Any], message: str, guilty: Callable[[Any], Any] = lambda _: True
-) -> Unstorable:
+def _refusal(values: Sequence[Any], message: str, guilty: Callable[[Any], Any] = lambda _: True) -> Unstorable:
     row = next((row for row, value in enumerate(values) if value is not None and guilty(value)), 0)
     return Unstorable(message, [row])
 
@@ -150,9 +145,7 @@ def _one_sort(values: Sequence[Any], field: str, sort_of: Callable[[Any], str]) 
             first_rows.setdefault(sort_of(value), row)
         if len(first_rows) == 2:
             one, other = first_rows
-            raise Unstorable(
-                f"field {field!r} holds both {one} and {other} values", list(first_rows.values())
-            )
+            raise Unstorable(f"field {field!r} holds both {one} and {other} values", list(first_rows.values()))
 
 
 def _plain(values: Sequence[Any], field: str, arrow_type: pa.DataType | None = None) -> pa.Array:
@@ -169,9 +162,7 @@ def _strings(values: Sequence[Any], classes: set[type], field: str) -> pa.Array:
         return pa.array(values, pa.string())
     except UnicodeEncodeError as error:
         text = error.object
-        raise _refusal(
-            values, f"field {field!r} holds a lone surrogate", lambda value: value == text
-        ) from None
+        raise _refusal(values, f"field {field!r} holds a lone surrogate", lambda value: value == text) from None
 
 
 def _numbers(values: Sequence[Any], classes: set[type], field: str) -> pa.Array:
@@ -185,15 +176,9 @@ def _numbers(values: Sequence[Any], classes: set[type], field: str) -> pa.Array:
         values = [value.item() if isinstance(value, np.generic) else value for value in values]
     if any(issubclass(cls, float | np.floating) for cls in classes):
         for row, value in enumerate(values):
-            if (
-                isinstance(value, int)
-                and abs(value) > 2**53
-                and (abs(value) >= 2**64 or float(value) != value)
-            ):
+            if isinstance(value, int) and abs(value) > 2**53 and (abs(value) >= 2**64 or float(value) != value):
                 other = next(row for row, value in enumerate(values) if isinstance(value, float))
-                message = (
-                    f"field {field!r} holds floats, and the integer {value}, which is not exact as a float"
-                )
+                message = f"field {field!r} holds floats, and the integer {value}, which is not exact as a float"
                 raise Unstorable(message, [row, other])
         return pa.array([None if value is None else float(value) for value in values], pa.float64())
     for arrow_type in (pa.int64(), pa.uint64()):
@@ -231,9 +216,7 @@ def _tuples(values: Sequence[Any], field: str, depth: int) -> pa.Array:
     if length == 0:
         raise _refusal(values, f"field {field!r} is an empty tuple; use a list")
     children = [
-        to_array(
-            [None if value is None else value[place] for value in values], f"{field}[{place}]", depth + 1
-        )
+        to_array([None if value is None else value[place] for value in values], f"{field}[{place}]", depth + 1)
         for place in range(length)
     ]
     return arrays.struct_array(children, arrays.tuple_names(length), [value is None for value in values])

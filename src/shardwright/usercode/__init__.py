@@ -1,0 +1,28 @@
+"""The user's functions: what they are made of, and how exactly that reaches the workers.
+
+`capture` follows a function to everything it uses. One walk gives both the fingerprint and the list
+of what is sent, so the code that runs is the code that was fingerprinted.
+"""
+
+from shardwright.usercode.captured import Captured, capture, dumps
+from shardwright.usercode.code import used_by
+from shardwright.usercode.files import digest_files
+from shardwright.usercode.fingerprint import fingerprint
+from shardwright.usercode.libraries import versions
+from shardwright.usercode.targets import callable_of, name_of, report, resolve
+from shardwright.usercode.travel import loads
+
+__all__ = [
+    "Captured",
+    "callable_of",
+    "capture",
+    "digest_files",
+    "dumps",
+    "fingerprint",
+    "loads",
+    "name_of",
+    "report",
+    "resolve",
+    "used_by",
+    "versions",
+]

@@ -1,0 +1,69 @@
+"""`cast`: give fields other types."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+from pydantic import Field, field_validator
+
+from shardwright.records import casting
+from shardwright.records.batch import Batch
+from shardwright.steps.base import Operation, Step
+from shardwright.steps.fields import having
+
+
+class Cast(Step):
+    name = "cast"
+
+    fields: dict[str, Any] = Field(min_length=1, description="Fields and their types, spelt as in an input's `schema`.")
+
+    @field_validator("fields")
+    @classmethod
+    def _known_types(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        casting.parse_schema(fields)
+        return fields
+
+    def prepare(self, folder: str) -> Operation:
+        return Operation(apply=self._apply, one_to_one=True)
+
+    def describe(self) -> dict[str, Any]:
+        return {"fields": {name: _spelt(spec) for name, spec in self.fields.items()}}
+
+    def _apply(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        declared = casting.parse_schema(self.fields)
+        for arrived in batches:
+            present = arrived.field_names()
+            # A key may be a path into a field, such as `turns[].id`.
+            wanted = [next(iter(casting.by_field({key: declared[key]}, present)), key) for key in declared]
+            for batch in having(iter([arrived]), wanted, self.name):
+                yield from _cast(batch, casting.by_field(declared, wanted))
+
+
+def _cast(batch: Batch, targets: Mapping[str, pa.DataType]) -> Iterator[Batch]:
+    columns, misfits = {}, dict[int, str]()
+    for name, target in targets.items():
+        try:
+            if isinstance(batch.data, list):  # the cast may be what makes the values one type
+                columns[name] = casting.cast_values(batch.column(name), target, name)
+            else:
+                columns[name] = casting.cast_column(batch.data[name], target, name)
+        except casting.Misfit as misfit:
+            misfits = misfit.reasons | misfits
+    for position, reason in sorted(misfits.items()):
+        batch.reject(position, f"cast: {reason}")
+    if not misfits:
+        others = batch.table(without=list(targets))
+        fields = [
+            pa.field(name, columns[name].type) if name in columns else others.field(name)
+            for name in batch.field_names()
+        ]
+        data = [columns[field.name] if field.name in columns else others[field.name] for field in fields]
+        yield batch.with_data(pa.Table.from_arrays(data, schema=pa.schema(fields)))
+    elif len(misfits) < len(batch):
+        yield from _cast(batch.without(misfits), targets)
+
+
+def _spelt(spec: Any) -> Any:
+    if isinstance(spec, Mapping):
+        return {str(name): _spelt(each) for name, each in spec.items()}
+    return [_spelt(each) for each in spec] if isinstance(spec, list | tuple) else str(spec)

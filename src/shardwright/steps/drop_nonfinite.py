@@ -1,0 +1,68 @@
+"""`drop_nonfinite`: leave out the records that hold NaN or an infinity."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+from pydantic import Field
+
+from shardwright.options import Names
+from shardwright.records import arrays
+from shardwright.records.batch import Batch
+from shardwright.steps.base import Operation, Step
+from shardwright.steps.fields import having
+
+Mask = npt.NDArray[np.bool_]
+
+# A 16-bit float is NaN or infinite when every bit of its exponent is set.
+_FLOAT16_EXPONENT = 0x7C00
+_BFLOAT16_EXPONENT = 0x7F80
+
+
+class DropNonfinite(Step):
+    name = "drop_nonfinite"
+
+    fields: Names | None = Field(None, min_length=1, description="The fields to look at. Default: all.")
+
+    def prepare(self, folder: str) -> Operation:
+        return Operation(apply=self._apply)
+
+    def _apply(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        for batch in having(batches, self.fields, self.name) if self.fields else batches:
+            others = [name for name in batch.field_names() if name not in self.fields] if self.fields else []
+            table = batch.table(without=others)
+            if not others:  # whatever comes next need not convert the records again
+                batch = batch.with_data(table)
+            bad = np.zeros(len(batch), np.bool_)
+            for column in table.columns:
+                bad |= np.concatenate([_nonfinite(chunk) for chunk in column.chunks])
+            if not bad.all():
+                yield batch.without(np.flatnonzero(bad).tolist())
+
+
+def _nonfinite(values: pa.Array, bfloat16: bool = False) -> Mask:
+    """Which values hold NaN or an infinity, at any depth. A null holds neither."""
+    arrow_type = values.type
+    if pa.types.is_map(arrow_type):
+        return _nonfinite(values.cast(pa.list_(pa.struct([arrow_type.key_field, arrow_type.item_field]))))
+    found = np.zeros(len(values), np.bool_)
+    if arrays.is_list(arrow_type):
+        children, lengths = arrays.list_parts(values)
+        culprits = np.flatnonzero(_nonfinite(children, bfloat16))
+        found[np.searchsorted(np.cumsum(lengths), culprits, side="right")] = True
+    elif kind := arrays.array_kind(arrow_type):
+        found = _nonfinite(values.flatten()[0], kind.dtype == "bfloat16")
+    elif pa.types.is_struct(arrow_type):
+        for child in values.flatten():
+            found |= _nonfinite(child)
+    elif bfloat16 or pa.types.is_floating(arrow_type):
+        numbers = arrays.to_numpy(values)
+        if numbers.itemsize == 2:
+            exponent = _BFLOAT16_EXPONENT if bfloat16 else _FLOAT16_EXPONENT
+            found = numbers.view(np.uint16) & exponent == exponent
+        else:
+            found = ~np.isfinite(numbers)
+        if values.null_count:
+            found &= arrays.to_numpy(values.is_valid())
+    return found
