@@ -9,9 +9,17 @@ os.environ.update(
     LITDATA_DISABLE_VERSION_CHECK="1",
 )
 
+import pytest
 from hypothesis import HealthCheck, settings
+
+from support.s3 import bucket, secure_bucket  # noqa: F401
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_shard_cache(tmp_path_factory):
+    os.environ["SHARDWRIGHT_CACHE"] = str(tmp_path_factory.mktemp("shard-cache"))

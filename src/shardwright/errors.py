@@ -45,6 +45,4 @@ def require(module: str, purpose: str, install: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if error.name != module.partition(".")[0]:
             raise
-        raise RecipeError(
-            f"{purpose} needs {error.name}, which is not installed: install {install}"
-        ) from None
+        raise RecipeError(f"{purpose} needs {error.name}, which is not installed: install {install}") from None

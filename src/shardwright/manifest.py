@@ -16,6 +16,10 @@ FORMAT_VERSION = 1
 REJECTED = "rejected.jsonl"
 
 
+class NewerFormat(DataError):
+    """Written by a later release. No build may treat it as damage."""
+
+
 def _inside(path: str) -> str:
     if path.startswith("/") or {"", ".", ".."} & set(path.split("/")):
         raise ValueError(f"{path!r} is not a plain relative path")
@@ -44,7 +48,8 @@ class ChunkEntry(FileEntry):
 class InputEntry(_Stored):
     input: int
     file: str
-    size: int
+    size: int | None = None
+    """Absent for data in memory."""
     xxh3: str
 
 
@@ -133,7 +138,7 @@ def read(folder: Location) -> Manifest | None:
     if not isinstance(keys, dict) or not isinstance(keys.get("format_version"), int) or "chunks" not in keys:
         return None
     if keys["format_version"] > FORMAT_VERSION:
-        raise DataError(
+        raise NewerFormat(
             f"{place} has format_version {keys['format_version']}, and this release reads up to "
             f"{FORMAT_VERSION}: upgrade Shardwright"
         )
@@ -141,9 +146,7 @@ def read(folder: Location) -> Manifest | None:
         return Manifest.model_validate(keys)
     except ValidationError as error:
         problem = error.errors()[0]
-        raise DataError(
-            f"{place} is damaged: {'.'.join(map(str, problem['loc']))}: {problem['msg']}"
-        ) from None
+        raise DataError(f"{place} is damaged: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
 
 
 def resolve(path: Location) -> Location:

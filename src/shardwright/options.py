@@ -68,8 +68,6 @@ def explained(where: str = "") -> Iterator[None]:
         for problem in error.errors():
             steps = (f"[{key}]" if isinstance(key, int) else f".{key}" for key in problem["loc"])
             place = (where + "".join(steps)).lstrip(".")
-            cause = (
-                problem["msg"].removeprefix("Value error, ").replace("Field required", "this key is required")
-            )
+            cause = problem["msg"].removeprefix("Value error, ").replace("Field required", "this key is required")
             problems.append(f"{place}: {cause}" if place else cause)
         raise RecipeError("\n".join(problems)) from None

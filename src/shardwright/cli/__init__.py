@@ -1,0 +1,42 @@
+"""The `shardwright` command. Each command imports what it needs, so that `--help` is immediate."""
+
+import os
+import signal
+import sys
+
+import click
+
+from shardwright import __version__
+from shardwright.cli import building, outputs
+from shardwright.errors import ShardwrightError
+
+
+@click.group(
+    commands=[*building.COMMANDS, *outputs.COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Exit status: 0 done, 1 bad data or a failed build, 2 a wrong call or recipe.",
+)
+@click.version_option(__version__, prog_name="shardwright")
+def command_line() -> None:
+    """Turn raw training data into exact, reproducible shards."""
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        sys.exit(command_line.main(prog_name="shardwright", standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        click.echo("interrupted; finished work is kept", err=True)
+        sys.exit(130)
+    except ShardwrightError as error:
+        click.echo(f"error: {error}", err=True)
+        sys.exit(error.exit_status)
+    except BrokenPipeError:  # `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except OSError as error:
+        click.echo(f"error: {f'{error.filename}: {error.strerror}' if error.filename else error}", err=True)
+        sys.exit(1)

@@ -1,0 +1,1 @@
+"""Deciding everything, on numbers alone: which record goes where in which chunk."""

@@ -32,9 +32,7 @@ def naming_file(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except RecipeError as error:
-        raise RecipeError(
-            "\n".join(f"{os.fspath(path)}: {line}" for line in str(error).splitlines())
-        ) from None
+        raise RecipeError("\n".join(f"{os.fspath(path)}: {line}" for line in str(error).splitlines())) from None
 
 
 def read_keys(path: str | os.PathLike[str], overrides: dict[str, Any]) -> dict[str, Any]:
@@ -65,9 +63,7 @@ def _text(path: Path) -> str:
     except OSError as error:
         raise RecipeError(f"cannot read the recipe: {error.strerror}") from None
     try:
-        return data.decode(
-            "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-        )
+        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise RecipeError(f"line {line}: not valid UTF-8; save the file as UTF-8") from None
@@ -104,7 +100,5 @@ def _variable(match: re.Match[str]) -> str:
     if default is not None:
         return os.environ.get(name) or default
     if name not in os.environ:
-        raise RecipeError(
-            f"the environment variable {name} is not set; set it, or write ${{{name}:-default}}"
-        )
+        raise RecipeError(f"the environment variable {name} is not set; set it, or write ${{{name}:-default}}")
     return os.environ[name]

@@ -83,9 +83,7 @@ def listed_inputs(given: Any) -> Any:
 def _names_an_input(item: Any) -> bool:
     if isinstance(item, dict):
         return "path" in item or _is_dataset_dict(item)
-    return (
-        isinstance(item, str | os.PathLike | Input) or hasattr(item, "column_names") or hasattr(item, "iloc")
-    )
+    return isinstance(item, str | os.PathLike | Input) or hasattr(item, "column_names") or hasattr(item, "iloc")
 
 
 def _is_dataset_dict(given: Any) -> bool:

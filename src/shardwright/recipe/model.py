@@ -61,11 +61,13 @@ class Recipe(Options):
             raise ValueError("inputs: there is nothing to read")
         self._check_splits()
         self._check_mix()
-        if self.output.mode == "append" and (self.mix or self.chunk.count):
-            what = "`mix`" if self.mix else "`chunk: {count: n}`"
-            raise ValueError(
-                f"{what} depends on all the data at once, so it cannot append: use mode `versions`"
-            )
+        whole_data = {
+            "`mix`": self.mix,
+            "`chunk: {count: n}`": self.chunk.count,
+            "an input's `limit` or `sample`": any(each.limit or each.sample for each in self.inputs),
+        }
+        if self.output.mode == "append" and (what := next((name for name in whole_data if whole_data[name]), None)):
+            raise ValueError(f"{what} depends on all the data at once, so it cannot append: use mode `versions`")
         return self
 
     def _check_splits(self) -> None:
@@ -86,9 +88,7 @@ class Recipe(Options):
         if len({split.by for split in splits if split.fraction}) > 1:
             raise ValueError("splits: all fractions must hash the same thing: give each the same `by`")
         if self.chunk.count and any(split.chunks for split in splits):
-            raise ValueError(
-                "`chunk: {count: n}` cannot go with a `{chunks: n}` split: use `rows` or `fraction`"
-            )
+            raise ValueError("`chunk: {count: n}` cannot go with a `{chunks: n}` split: use `rows` or `fraction`")
         if self.mix and self.mix.exhausted == "repeat" and any(split.counted for split in splits):
             raise ValueError("a mix that repeats would leak records between counted splits: use fractions")
 

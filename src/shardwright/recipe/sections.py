@@ -87,9 +87,7 @@ class Chunk(Options):
 class Output(Options):
     path: PathText = Field(description="A folder or URL.")
     format: str = Field("parquet", description="The format of the chunks.")
-    mode: Literal["versions", "replace", "append"] = Field(
-        "versions", description="How a rebuild is published."
-    )
+    mode: Literal["versions", "replace", "append"] = Field("versions", description="How a rebuild is published.")
     filename: str | None = Field(None, description="A template with {index}, {split} and {digest}.")
     start_index: int = Field(0, ge=0, description="The number of the first chunk.")
     compression: str | None = Field(None, description="One of the format's own codecs.")

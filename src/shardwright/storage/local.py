@@ -129,11 +129,15 @@ class LocalPath(Location):
             fcntl.flock(stream, fcntl.LOCK_EX)
             yield
 
+    def make_writable(self) -> None:
+        """Let this folder's entries be deleted: published folders are read-only."""
+        for folder, _, _ in os.walk(self.url):
+            os.chmod(folder, 0o755)
+
     def remove(self) -> None:
         with suppress(FileNotFoundError):
             if os.path.isdir(self.url) and not os.path.islink(self.url):
-                for folder, _, _ in os.walk(self.url):
-                    os.chmod(folder, 0o755)  # published folders are read-only
+                self.make_writable()
                 shutil.rmtree(self.url)
             else:
                 os.unlink(self.url)

@@ -55,9 +55,7 @@ class Sink(io.RawIOBase):
     def finish(self) -> tuple[int, str]:
         """The file's size and SHA-256."""
         self._file.close()
-        checksum = (
-            self._hasher.hexdigest() if self._hasher else digests.sha256(LocalPath(self._path).blocks())
-        )
+        checksum = self._hasher.hexdigest() if self._hasher else digests.sha256(LocalPath(self._path).blocks())
         return self._size, checksum
 
     def _start_write_back(self) -> None:

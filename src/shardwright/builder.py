@@ -1,0 +1,82 @@
+"""What the five stages work with."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from shardwright.errors import ShardwrightError, StorageError
+from shardwright.executors import Executor, Task, open_executor
+from shardwright.job import Job
+from shardwright.progress import Progress, for_standard_error
+from shardwright.recipe import Recipe
+from shardwright.storage import LocalPath
+
+T = TypeVar("T")
+
+PARTITIONS = 16
+"""Piece or chunk `i` belongs to partition `i % PARTITIONS`."""
+
+
+@dataclass(frozen=True)
+class Builder:
+    job: Job
+    executor: Executor
+    progress: Progress
+    repair: bool = False
+    """Check by content what would be checked by size."""
+
+    def run(
+        self, stage: str, function: Callable[[Any, Any], T], shared: Any, tasks: Iterable[Task], total: int, unit: str
+    ) -> Iterator[T]:
+        """`Executor.run`, with progress shown."""
+        with self.progress.stage(stage, total, unit) as advance:
+            yield from self.executor.run(function, shared, tasks, advance)
+
+    @property
+    def window_bytes(self) -> int:
+        """How much a worker gathers at once. It holds up to three copies, beside what it needs anyway."""
+        memory = self.job.recipe.run.memory
+        return min(max(memory // self.executor.workers // 10, 1 << 14), 256 << 20) if memory else 32 << 20
+
+    def fetch_all(self, fetch: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+        """Many small reads of the cache, overlapped where each is a round trip."""
+        if isinstance(self.job.cache.root, LocalPath):
+            return [fetch(item) for item in items]
+        with ThreadPoolExecutor(16) as threads:
+            return list(threads.map(fetch, items))
+
+
+@contextmanager
+def open_builder(
+    recipe: Recipe | str | os.PathLike[str],
+    *,
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+    repair: bool = False,
+    read_only: bool = False,
+) -> Iterator[Builder]:
+    """Prepare a recipe for running stages. Unless `read_only`, `gc` keeps away until the block ends."""
+    recipe = recipe if isinstance(recipe, Recipe) else Recipe.from_file(recipe)
+    with storage_errors(), ExitStack() as stack:
+        job = Job.prepare(recipe)
+        job.destination.check_ours()
+        executor = executor or stack.enter_context(open_executor(recipe.run))
+        progress = progress or for_standard_error()
+        if not read_only:
+            stack.enter_context(job.destination.building())
+        yield Builder(job, executor, progress, repair)
+
+
+@contextmanager
+def storage_errors() -> Iterator[None]:
+    """Give the operating system's errors one clear line."""
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, ShardwrightError):
+            raise
+        cause = f"{error.filename}: {error.strerror}" if error.filename and error.strerror else str(error)
+        raise StorageError(cause) from error

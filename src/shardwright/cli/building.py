@@ -1,0 +1,130 @@
+"""The commands that start from a recipe or from raw data."""
+
+import dataclasses
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from shardwright.builder import Builder
+    from shardwright.recipe import Recipe
+
+workers_option = click.option(
+    "--workers", type=click.IntRange(min=1), metavar="N", help="Worker processes. Default: one for each core."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON object.")
+_set_option = click.option(
+    "--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override a recipe key, as in --set chunk.rows=64."
+)
+
+
+@click.command()
+@click.argument("recipe")
+@workers_option
+@_set_option
+@click.option("--repair", is_flag=True, help="Check every kept file by content, and rebuild what is damaged.")
+@json_option
+def build(recipe: str, workers: int | None, settings: tuple[str, ...], repair: bool, as_json: bool) -> None:
+    """Build RECIPE, redoing only what changed. Prints the folder of the result."""
+    _build(_read_recipe(recipe, settings), workers, repair, as_json)
+
+
+@click.command()
+@click.argument("recipe")
+@workers_option
+@_set_option
+@json_option
+def plan(recipe: str, workers: int | None, settings: tuple[str, ...], as_json: bool) -> None:
+    """Say what building RECIPE would redo, and why. Writes nothing."""
+    from shardwright.maintenance.forecasting import forecast
+
+    with _builder(_read_recipe(recipe, settings), workers, read_only=True) as builder:
+        expected = forecast(builder)
+    click.echo(json.dumps(dataclasses.asdict(expected)) if as_json else str(expected))
+
+
+@click.command()
+@click.argument("source", metavar="IN")
+@click.argument("destination", metavar="OUT")
+@click.option(
+    "--format", required=True, metavar="F", help="parquet, jsonl, hf, litdata, webdataset, mds, npy, llmc or megatron."
+)
+@click.option("--rows", type=click.IntRange(min=1), metavar="N", help="Rows in each chunk. Default: chunks of 256MB.")
+@click.option("--shuffle", is_flag=True, help="Shuffle all records.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, metavar="S", help="The shuffle's seed. Default: 0.")
+@workers_option
+@json_option
+def convert(source: str, destination: str, workers: int | None, as_json: bool, **options: Any) -> None:
+    """Convert or re-chunk IN, raw files or a dataset, into the folder OUT."""
+    from shardwright.shortcuts import convert_recipe
+
+    _build(convert_recipe(source, destination, **options), workers, False, as_json)
+
+
+@click.command()
+@click.argument("path")
+@click.option("--recipe", metavar="FILE", help="Where to write it. Default: named after the data, in this folder.")
+def init(path: str, recipe: str | None) -> None:
+    """Look at the raw data in PATH and write a commented recipe for it."""
+    from shardwright.starter import write_recipe
+
+    click.echo(write_recipe(path, recipe))
+
+
+COMMANDS = [build, plan, convert, init]
+
+
+def _read_recipe(path: str, settings: tuple[str, ...]) -> "Recipe":
+    from shardwright.recipe import Recipe
+    from shardwright.recipe.files import parse_yaml
+
+    overrides = {}
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        if not (key and equals):
+            raise click.BadParameter(f"{setting!r} is not KEY=VALUE", param_hint="--set")
+        overrides[key] = parse_yaml(value)
+    return Recipe.from_file(path, overrides)
+
+
+def _build(recipe: "Recipe", workers: int | None, repair: bool, as_json: bool) -> None:
+    from shardwright.building import run_stages
+
+    with _builder(recipe, workers, repair=repair) as builder:
+        result = run_stages(builder)
+    click.echo(json.dumps(dataclasses.asdict(result)) if as_json else result.path)
+
+
+@contextmanager
+def _builder(recipe: "Recipe", workers: int | None, **options: Any) -> Iterator["Builder"]:
+    from shardwright.builder import open_builder
+    from shardwright.building import with_workers
+    from shardwright.executors import open_executor
+
+    recipe = with_workers(recipe, workers)
+    # Workers are forked before any of the user's code is imported, while this process has no threads.
+    with (
+        _output_kept_clean(),
+        open_executor(recipe.run, fork=True) as executor,
+        open_builder(recipe, executor=executor, **options) as builder,
+    ):
+        yield builder
+
+
+@contextmanager
+def _output_kept_clean() -> Iterator[None]:
+    """Whatever the user's code prints, from Python or from C, goes to standard error."""
+    sys.stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(kept, 1)
+        os.close(kept)

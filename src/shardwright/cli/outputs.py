@@ -1,0 +1,74 @@
+"""The commands that look after a built dataset. OUT is an output path or one version."""
+
+import click
+
+from shardwright.cli.building import json_option, workers_option
+
+
+@click.command()
+@click.argument("out")
+def path(out: str) -> None:
+    """Print the real folder of OUT's newest version."""
+    from shardwright import manifest
+    from shardwright.storage import locate
+
+    click.echo(str(manifest.find(locate(out))[0]))
+
+
+@click.command()
+@click.argument("out")
+@click.option("--samples", type=click.IntRange(min=0), default=3, metavar="N", help="Rows to show. Default: 3.")
+@click.option("--tokenizer", metavar="NAME", help="A Hub name or tokenizer.json, to show tokens as text.")
+@json_option
+def inspect(out: str, samples: int, tokenizer: str | None, as_json: bool) -> None:
+    """Show what OUT holds: splits, schema, counts and some rows. With --json, its manifest."""
+    from shardwright import manifest
+    from shardwright.maintenance.inspecting import report
+    from shardwright.storage import locate
+
+    folder, found = manifest.find(locate(out))
+    click.echo(found.to_bytes().decode().rstrip() if as_json else report(folder, found, samples, tokenizer))
+
+
+@click.command()
+@click.argument("out")
+@workers_option
+def verify(out: str, workers: int | None) -> None:
+    """Check every file of OUT against its checksum."""
+    from shardwright.maintenance.verifying import verify
+    from shardwright.storage import locate
+
+    click.echo(verify(locate(out), workers))
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b")
+def diff(a: str, b: str) -> None:
+    """Explain why the datasets A and B differ."""
+    from shardwright import manifest
+    from shardwright.maintenance.comparing import explain
+    from shardwright.storage import locate
+
+    click.echo("\n".join(explain(manifest.find(locate(a))[1], manifest.find(locate(b))[1])))
+
+
+@click.command()
+@click.argument("out")
+@click.option(
+    "--keep",
+    type=click.IntRange(min=1),
+    default=1,
+    metavar="N",
+    help="Versions to keep: the latest, then the most recent. Default: 1.",
+)
+@click.option("--dry-run", is_flag=True, help="List what would be removed, and remove nothing.")
+def gc(out: str, keep: int, dry_run: bool) -> None:
+    """Remove OUT's old versions, and cached work that the next build cannot use."""
+    from shardwright.maintenance.collecting import collect
+    from shardwright.storage import locate
+
+    click.echo("\n".join(collect(locate(out), keep, dry_run)))
+
+
+COMMANDS = [path, inspect, verify, diff, gc]

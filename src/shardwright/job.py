@@ -1,0 +1,144 @@
+"""A recipe made ready: its steps prepared, its format checked, its places found."""
+
+import posixpath
+import string
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from shardwright import cache, digests
+from shardwright.cache import Cache
+from shardwright.errors import RecipeError
+from shardwright.formats import FORMATS, Format
+from shardwright.options import Options
+from shardwright.processing.pipeline import Pipeline, Stage, hashing_keys
+from shardwright.publishing import Destination, destination_of
+from shardwright.recipe import Recipe
+from shardwright.recipe.inputs import Input
+from shardwright.steps import Operation, Step
+from shardwright.storage import locate
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: Recipe
+    pipeline: Pipeline
+    format: Format
+    destination: Destination
+    cache: Cache
+
+    @classmethod
+    def prepare(cls, recipe: Recipe) -> Self:
+        """Raises `RecipeError` for all that can be found wrong without reading an input. Writes nothing."""
+        pipeline = _pipeline(recipe)
+        largest = [stage.operation.largest_token for stages in pipeline.steps for stage in stages]
+        known = [token for token in largest if token is not None]
+        if known and recipe.pack and recipe.pack.pad_id:
+            known.append(recipe.pack.pad_id)
+        writer = FORMATS.get(recipe.output.format)(recipe.output, max(known, default=None))
+        _check_filename(recipe.output.filename)
+        destination = destination_of(locate(recipe.output.path, recipe.folder), recipe.output.mode)
+        work = locate(recipe.run.work, recipe.folder) if recipe.run.work else destination.control
+        destination.check_cache(work)
+        return cls(recipe, pipeline, writer, destination, Cache(work))
+
+    def operations(self, input_number: int) -> list[Operation]:
+        return [stage.operation for stage in self.pipeline.steps[input_number]]
+
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        """The recipe for the manifest: without `run`, locations and the name, none of which decides a byte."""
+        recipe = self.recipe
+        keys = {
+            "seed": recipe.seed,
+            "inputs": [_describe_input(each) for each in recipe.inputs],
+            "steps": _describe_steps(recipe.steps),
+            "dedup": _describe(recipe.dedup),
+            "splits": recipe.splits and {name: _describe(split) or "rest" for name, split in recipe.splits.items()},
+            "mix": _describe(recipe.mix),
+            "shuffle": recipe.shuffle,
+            "pack": _describe(recipe.pack),
+            "chunk": _describe(recipe.chunk),
+            "output": {"format": recipe.output.format} | (_describe(recipe.output, "path") or {}),
+            "on_bad_record": recipe.on_bad_record,
+        }
+        return {key: value for key, value in keys.items() if value is not None}
+
+    @cached_property
+    def code(self) -> str:
+        """A digest of what the steps are made of, the same on any machine."""
+        prints = [[each.fingerprint for each in self.operations(n)] for n in range(len(self.recipe.inputs))]
+        return digests.of_json(prints)
+
+    @cached_property
+    def step_keys(self) -> list[str]:
+        """For each input, a digest of all but its content that decides what its records become."""
+        return [
+            digests.of_json(
+                cache.VERSION,
+                number,
+                _describe_steps((*each.steps, *self.recipe.steps)),
+                [(operation.fingerprint, dict(operation.environment)) for operation in self.operations(number)],
+                any(operation.uses_seed for operation in self.operations(number)) and self.recipe.seed,
+                [each.fields, each.types, self.recipe.on_bad_record, self.pipeline.key_fields],
+            )
+            for number, each in enumerate(self.recipe.inputs)
+        ]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of all but the inputs' content that decides the output."""
+        return digests.of_json(self.description, self.step_keys, self.format.encoders())
+
+    def decode(self, tokens: list[int]) -> str | None:
+        """Tokens as text, if the recipe has a tokenizer."""
+        decoders = [each.decode for n in range(len(self.recipe.inputs)) for each in self.operations(n) if each.decode]
+        return decoders[-1](tokens) if decoders else None
+
+
+def _pipeline(recipe: Recipe) -> Pipeline:
+    def prepared(steps: tuple[Step, ...], where: str, shared: bool) -> list[Stage]:
+        stages = []
+        for number, step in enumerate(steps):
+            try:
+                stages.append(Stage(step.name, step.prepare(recipe.folder), shared))
+            except RecipeError as error:
+                raise RecipeError(f"{where}[{number}]: {error}") from None
+        return stages
+
+    named = [recipe.dedup and recipe.dedup.field, *(split.by for split in (recipe.splits or {}).values())]
+    key_fields = tuple(sorted({name for name in named if name}))
+    shared = prepared(recipe.steps, "steps", True) + ([hashing_keys(key_fields)] if key_fields else [])
+    steps = [prepared(each.steps, f"inputs[{n}].steps", False) + shared for n, each in enumerate(recipe.inputs)]
+    return Pipeline(steps, recipe.seed, recipe.on_bad_record == "skip", key_fields)
+
+
+def _describe(options: Options | None, *left_out: str) -> dict[str, Any] | None:
+    if options is None:
+        return None
+    return options.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=set(left_out))
+
+
+def _describe_steps(steps: tuple[Step, ...]) -> list[dict[str, Any]]:
+    return [{step.name: step.describe()} for step in steps]
+
+
+def _describe_input(given: Input) -> dict[str, Any]:
+    steps = {"steps": _describe_steps(given.steps)} if given.steps else {}
+    return dict(sorted((_describe(given, "path", "steps") or {}).items())) | steps
+
+
+def _check_filename(template: str | None) -> None:
+    if template is None:
+        return
+    try:
+        used = {name for _, name, _, _ in string.Formatter().parse(template) if name is not None}
+        if unknown := used - {"index", "split", "digest"}:
+            raise ValueError(f"{{{min(unknown)}}} is none of {{index}}, {{split}} and {{digest}}")
+        example = template.format(index=0, split="train", digest="0")
+        if not used & {"index", "digest"}:
+            raise ValueError("every chunk would get the same name: add {index}")
+        if example != posixpath.basename(example) or example.startswith(".") or not example.isprintable():
+            raise ValueError("it must be a plain file name, with no folder and no leading dot")
+    except ValueError as error:
+        raise RecipeError(f"output.filename: {error}") from None

@@ -1,0 +1,1 @@
+"""Looking after an output: what `plan`, `inspect`, `verify`, `diff` and `gc` do."""

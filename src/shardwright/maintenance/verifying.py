@@ -1,0 +1,29 @@
+"""Checking a dataset against its manifest."""
+
+from shardwright import manifest
+from shardwright.errors import DataError
+from shardwright.executors import open_executor
+from shardwright.progress import counted, for_standard_error, in_bytes
+from shardwright.publishing.base import name_of
+from shardwright.recipe.sections import Run
+from shardwright.stages.checking import faults
+from shardwright.storage import LocalPath, Location
+
+
+def verify(path: Location, workers: int | None = None) -> str:
+    """A line that says all is well, or else a `DataError` that names every fault."""
+    folder, found = manifest.find(path)
+    progress = for_standard_error()
+    with open_executor(Run.model_validate({"workers": workers}), fork=isinstance(folder, LocalPath)) as executor:
+        problems = faults(executor, progress, folder, found.entries)
+    name = name_of((folder / manifest.NAME).read())
+    is_version = folder.parent.name == "versions" and len(folder.name) == len(name)
+    if manifest.digest_of(found.chunks, found.files) != found.digest or (is_version and folder.name != name):
+        problems[manifest.NAME] = "has been changed since it was written"
+    if problems:
+        lines = "".join(f"\n  {file} {what}" for file, what in problems.items())
+        raise DataError(f"{folder} is damaged; `shardwright build --repair` mends it:{lines}")
+    for extra in sorted(folder.walk().keys() - {manifest.NAME, *(entry.file for entry in found.entries)}):
+        progress.warn(f"{extra} is not part of the dataset, and a reader that lists the folder may load it")
+    size = in_bytes(sum(entry.file_bytes for entry in found.entries))
+    return f"ok: {counted(len(found.entries), 'file')}, {size}, digest {found.digest}"

@@ -1,0 +1,83 @@
+"""Telling people how a build is going. Nothing here touches standard output."""
+
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+Advance = Callable[[int], None]
+_LOG_SECONDS = 10.0
+
+
+class Progress:
+    """Plain lines, for a log."""
+
+    def __init__(self, logger: logging.Logger | None = None) -> None:
+        self._logger = logger
+
+    def note(self, message: str) -> None:
+        if self._logger:
+            self._logger.info("%s", message)
+        else:
+            print(message, file=sys.stderr, flush=True)
+
+    def warn(self, message: str) -> None:
+        if self._logger:
+            self._logger.warning("%s", message)
+        else:
+            self.note(f"warning: {message}")
+
+    @contextmanager
+    def stage(self, name: str, total: int, unit: str) -> Iterator[Advance]:
+        """Yields a function that takes how many more units are done."""
+        started = logged = time.monotonic()
+        done = 0
+
+        def advance(amount: int) -> None:
+            nonlocal done, logged
+            done += amount
+            if (now := time.monotonic()) - logged >= _LOG_SECONDS and done:
+                logged, rate = now, done / (now - started)
+                self.note(f"{name}: {done:,} of {total:,} {unit}, {rate:,.0f}/s, {(total - done) / rate:,.0f} s left")
+
+        yield advance
+
+
+class Bars(Progress):
+    """A live bar for each stage, for a terminal."""
+
+    @contextmanager
+    def stage(self, name: str, total: int, unit: str) -> Iterator[Advance]:
+        from rich import console, progress
+
+        columns = [
+            progress.TextColumn("{task.description:<10}", markup=False),
+            progress.BarColumn(bar_width=20),
+            progress.TextColumn(f"{{task.completed:,.0f}} of {total:,} {unit}, {{task.fields[rate]:,.0f}}/s"),
+            progress.TimeRemainingColumn(),
+        ]
+        terminal = console.Console(stderr=True)
+        with progress.Progress(*columns, console=terminal, transient=True, redirect_stdout=False) as bars:
+            bar = bars.add_task(name, total=total, rate=0)
+            yield lambda amount: bars.update(bar, advance=amount, rate=bars.tasks[0].speed or 0)
+
+
+def for_standard_error() -> Progress:
+    return Bars() if sys.stderr.isatty() else Progress()
+
+
+def counted(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def in_bytes(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 1000:
+            return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1000
+    return f"{size:.1f} TB"
+
+
+def listed(names: list[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

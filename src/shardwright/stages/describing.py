@@ -1,0 +1,103 @@
+"""Naming the chunks, and writing down what a dataset holds."""
+
+import posixpath
+from collections import Counter, defaultdict
+
+import orjson
+
+from shardwright import manifest
+from shardwright.cache.receipts import Receipt, StoredFile
+from shardwright.chunking.writing import store
+from shardwright.errors import RecipeError
+from shardwright.job import Job
+from shardwright.manifest import Append, ChunkEntry, Count, FileEntry, Manifest
+from shardwright.planning.counting import add_counts
+from shardwright.planning.plan import Plan, PlannedChunk
+from shardwright.planning.shapes import Shapes, published_schema
+from shardwright.records import schemas
+from shardwright.snapshots.model import Snapshot
+from shardwright.stages import carried
+
+_DIGEST_LENGTH = 16
+
+
+def make_manifest(job: Job, snapshot: Snapshot, plan: Plan, receipts: list[Receipt], shapes: Shapes | None) -> Manifest:
+    """Also stores, beside the chunks, the indexes and other small files that it lists."""
+    base = snapshot.base
+    schema = shapes.stored if shapes else published_schema(base)
+    assert schema is not None
+    chunks = list(base.chunks) if base else []
+    earlier = {entry.file: entry for entry in base.files} if base else {}
+    files = [earlier[manifest.sidecar_name(chunk.file, suffix)] for chunk in chunks for suffix in job.format.sidecars]
+    for planned, receipt in zip(plan.chunks, receipts, strict=True):
+        chunks.append(chunk := _chunk_entry(job, planned, receipt))
+        sidecars = (suffix for suffix in receipt.files if suffix)
+        files += [_entry(manifest.sidecar_name(chunk.file, suffix), receipt.files[suffix]) for suffix in sidecars]
+
+    folders = defaultdict(list)
+    for chunk in chunks:
+        folders[posixpath.dirname(chunk.file)].append(chunk)
+    small = job.format.index(folders, schema)
+    if rejected := carried.rejected_lines(job, base) + b"".join(orjson.dumps(line) + b"\n" for line in plan.rejected):
+        small[manifest.REJECTED] = rejected
+    history = _history(job, snapshot, len(plan.chunks))
+    if history and len(plan.dedup_keys):
+        small[carried.dedup_keys_name(len(history) - 1)] = plan.dedup_keys.astype("<u8").tobytes()
+    files += [
+        *carried.dedup_keys_entries(base),
+        *(_entry(name, store(job.cache, data)) for name, data in small.items()),
+    ]
+    _check_names_differ([manifest.NAME, *(entry.file for entry in (*chunks, *files))])
+
+    counts = [Count(**count) for count in plan.counts]
+    return Manifest(
+        format=job.format.name,
+        digest=manifest.digest_of(chunks, files),
+        recipe=job.description,
+        schema={field.name: schemas.describe(field.type) for field in schema},
+        arrow_schema=schemas.to_text(schema),
+        left_out=list(dict.fromkeys([*(base.left_out if base else []), *(shapes.left_out if shapes else [])])),
+        encoders=job.format.encoders(),
+        inputs=[*(base.inputs if base else []), *(each.entry for each in snapshot.new_files)],
+        counts=add_counts(base.counts, counts) if base else counts,
+        chunks=chunks,
+        files=files,
+        history=history,
+    )
+
+
+def _chunk_entry(job: Job, planned: PlannedChunk, receipt: Receipt) -> ChunkEntry:
+    file, layout = receipt.files[""], job.format.layout
+    template = job.recipe.output.filename or job.format.filename
+    name = template.format(index=planned.index, split=planned.split, digest=file.sha256[:_DIGEST_LENGTH])
+    in_folder = layout == "always_folders" or (layout == "split_folders" and job.recipe.splits)
+    return ChunkEntry(
+        file=f"{planned.split}/{name}" if in_folder else name,
+        file_bytes=file.size,
+        sha256=file.sha256,
+        split=planned.split,
+        rows=planned.rows,
+        tokens=receipt.tokens,
+        details=receipt.details or None,
+    )
+
+
+def _entry(name: str, file: StoredFile) -> FileEntry:
+    return FileEntry(file=name, file_bytes=file.size, sha256=file.sha256)
+
+
+def _history(job: Job, snapshot: Snapshot, chunks: int) -> list[Append] | None:
+    if job.recipe.output.mode != "append":
+        return None
+    base, history = snapshot.base, []
+    if base:  # mode `replace` keeps no history: what it wrote counts as the first append
+        history = base.history or [Append(inputs=len(base.inputs), chunks=len(base.chunks), steps=job.code)]
+    if not snapshot.new_files:
+        return history
+    return [*history, Append(inputs=len(snapshot.new_files), chunks=chunks, steps=job.code)]
+
+
+def _check_names_differ(names: list[str]) -> None:
+    name, uses = Counter(names).most_common(1)[0]
+    if uses > 1:
+        raise RecipeError(f"output.filename: {uses} files would be named {name}: put {{index}} before the suffix")

@@ -1,0 +1,74 @@
+"""Small helpers for tests that run whole builds."""
+
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import yaml
+
+import shardwright as sw
+
+TOKENIZER = Path(__file__).parents[2] / "pipelines" / "example" / "tokenizer.json"
+COMMAND = [sys.executable, "-m", "shardwright"]
+
+
+def write_jsonl(path, records):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records), encoding="utf-8")
+    return path
+
+
+def write_recipe(folder, name="recipe.yaml", **keys):
+    """A recipe file that reads `raw` and writes to `out`, unless the keys say otherwise."""
+    keys = {"inputs": "raw"} | keys | {"output": {"path": "out"} | keys.get("output", {})}
+    path = Path(folder) / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(yaml.safe_dump(keys, sort_keys=False))
+    return path
+
+
+def quick_recipe(folder, threads, **keys):
+    keys = {"inputs": "raw"} | keys | {"output": {"path": "out"} | keys.get("output", {})}
+    recipe = sw.Recipe(**keys | {"run": {"executor": threads, "workers": 1} | keys.get("run", {})})
+    recipe._folder = str(folder)
+    return recipe
+
+
+def quick_build(folder, repair=False, **keys):
+    """Build in this process, with no workers to start. Paths and defaults are as for `write_recipe`."""
+    with ThreadPoolExecutor(1) as threads:
+        return sw.build(quick_recipe(folder, threads, **keys), repair=repair)
+
+
+def shardwright(*arguments, status=0, **options):
+    """Run the real command, and check its exit status."""
+    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+    assert done.returncode == status, done.stderr
+    assert status != 0 or "Traceback" not in done.stderr
+    return done
+
+
+def build_json(recipe, *arguments, **options):
+    return json.loads(shardwright("build", recipe, "--json", *arguments, **options).stdout)
+
+
+def tree(folder):
+    """Every file's bytes, by relative path."""
+    folder = Path(folder)
+    return {str(path.relative_to(folder)): path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+def manifest_of(folder):
+    return json.loads((Path(folder) / "manifest.json").read_text())
+
+
+def jsonl_chunks(folder):
+    """The records of an uncompressed `jsonl` output: for each split, a list for each chunk."""
+    splits = {}
+    for chunk in manifest_of(folder)["chunks"]:
+        lines = (Path(folder) / chunk["file"]).read_bytes().splitlines()
+        splits.setdefault(chunk["split"], []).append([json.loads(line) for line in lines])
+    return splits
