@@ -1,12 +1,14 @@
 """How the tokenizing steps read a batch, find its bad records, and write their results."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from shardwright.errors import DataError
 from shardwright.records.batch import Batch
+
+T = TypeVar("T")
 
 
 class Unusable(DataError):
@@ -20,12 +22,18 @@ class Unusable(DataError):
             raise cls("the text holds a lone surrogate") from None
 
 
-def converted(convert: Callable[[Batch], Batch], batches: Iterable[Batch]) -> Iterator[Batch]:
+def _reject(batch: Batch, reason: str) -> None:
+    batch.reject(0, reason)
+
+
+def converted(
+    convert: Callable[[Batch], T], batches: Iterable[Batch], refuse: Callable[[Batch, str], None] = _reject
+) -> Iterator[T]:
     """Convert whole batches, and halve one that fails until its bad records stand alone.
 
     Good data thus pays nothing for the bookkeeping of rows.
     """
-    for batch in batches:
+    for batch in filter(len, batches):
         try:
             result = convert(batch)
         except Unusable as error:
@@ -34,13 +42,13 @@ def converted(convert: Callable[[Batch], Batch], batches: Iterable[Batch]) -> It
             yield result
             continue
         if len(batch) == 1:
-            batch.reject(0, reason)
+            refuse(batch, reason)
         else:
             middle = len(batch) // 2
-            yield from converted(convert, [batch.take(slice(middle)), batch.take(slice(middle, None))])
+            yield from converted(convert, [batch.take(slice(middle)), batch.take(slice(middle, None))], refuse)
 
 
-def required(batch: Batch, field: str, kind: type, wanted: str) -> list[Any]:
+def required(batch: Batch, field: str, kind: Any, wanted: str) -> list[Any]:
     """A field's values, all of which must be of one kind. `wanted` names that kind in the message."""
     column = batch.column(field)
     for found in set(map(type, column)):

@@ -20,7 +20,7 @@ CACHE_BYTES = 128 << 20
 _PROBE = (
     "It's we'll THEY'RE I'M o'clock ''s 'ſ probe\n\n\n  two   three\t\t\r\n \n x\u00a0\u00a0y\u2028\u3000z\x85\x1c\0 "
     "1 22  333 4444 5.5e-10 x86_64 (a) -- ...\n!? café İıß Ωμέγα Привет مرحبا हिन्दी ไทย 한국어 中文，かな "
-    "👩\u200d🔬 🇳🇴 𝒳𠀀 \ufeff\ufffd end  "
+    "👩\u200d🔬 🇳🇴 𝒳𠀀 \ufeff\ufffd a\U0001e290a\U00031350a\U00010d4aa\U000323b0a end  "
 )
 
 

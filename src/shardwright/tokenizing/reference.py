@@ -10,7 +10,7 @@ import numpy.typing as npt
 from shardwright.errors import RecipeError
 from shardwright.tokenizing.definition import Definition
 
-Tokens = npt.NDArray[np.integer[Any]]
+Tokens = npt.NDArray[Any]
 
 
 def library_version() -> str:

@@ -1,10 +1,9 @@
 """The tokenizers that the fast engine may take, and the text that it must leave to the reference.
 
 gigatoken does not run a tokenizer's regular expression: it recognises it, and runs code of its own.
-So it gets only the shapes below, each of which the tests compare with the reference on all of Unicode.
+So it gets only the shapes below, each of which the tests compare with the reference across Unicode.
 """
 
-import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -23,14 +22,10 @@ _OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
 BYTE_NAMES = {byte: chr(byte) for byte in _PRINTABLE} | {byte: chr(256 + n) for n, byte in enumerate(_OTHERS)}
 """How a byte-level vocabulary writes each byte."""
 
-# The engines follow different versions of Unicode, so they disagree on whether a recent character is
-# a letter. These are the additions of versions 15 to 18 to the basic plane that matter, and all of the
-# higher planes, where Unicode grows, but for mathematical letters, emoji and the older ideographs.
-_RECENT = (
-    "\u0558\u058b\u058c\u05c8\u05c9\u088f\u0897\u0b53\u0b54\u0c5c\u0cdc\u1acf-\u1aff\u208f\u209d-\u209f"
-    "\ua7cb-\ua7cf\ua7d2\ua7d4\ua7da-\ua7f1\uab6c-\uab6f"
-    "\U00010000-\U0001d3ff\U0001d800-\U0001efff\U0001fb00-\U0001ffff\U0002a6e0-\U0003ffff"
-)
+# gigatoken follows Unicode 17 and tokenizers Unicode 16, so they disagree on whether the newest characters
+# are letters. A character is safe if it is in a table that is no newer than either.
+_PYTHON_IS_OLDER = int(unicodedata.unidata_version.partition(".")[0]) <= 16
+_category = unicodedata.category if _PYTHON_IS_OLDER else unicodedata.ucd_3_2_0.category
 _ASCII = bytes(range(128))
 
 
@@ -98,8 +93,8 @@ class Screen:
         self._nfc = shape.nfc
         self._present = bytes(set(range(256)) - set(shape.missing)) if shape.missing else None
         # gigatoken splits off 0 to 9 as added tokens, but no other numeral.
-        numerals = "".join(filter(_is_numeral, map(chr, range(128, 0x20000)))) if shape.digits else ""
-        self._doubtful = re.compile(f"[{_RECENT}{numerals}]")
+        self._doubtful = {"Cn", "Nd", "Nl", "No"} if shape.digits else {"Cn"}
+        self._trusts_printable = _PYTHON_IS_OLDER and not shape.digits
 
     def passed(self, text: str) -> str | bytes | None:
         """The text in the form that is quickest to encode, or None if it is for the reference."""
@@ -110,10 +105,8 @@ class Screen:
             return None
         if len(data) == len(text):
             return data
-        if self._doubtful.search(data.translate(None, _ASCII).decode()):
+        others = data.translate(None, _ASCII).decode()
+        trusted = self._trusts_printable and others.isprintable()
+        if not trusted and not self._doubtful.isdisjoint(map(_category, set(others))):
             return None
         return None if self._nfc and not unicodedata.is_normalized("NFC", text) else data
-
-
-def _is_numeral(character: str) -> bool:
-    return character.isnumeric() and unicodedata.category(character).startswith("N")
