@@ -16,8 +16,8 @@ from shardwright.formats import FORMATS
 from shardwright.formats.finding import find_dataset
 from shardwright.records import arrays, values
 from shardwright.storage import LocalPath, Location, locate
-from support.s3 import bucket  # noqa: F401
-from support.shards import contents, documents, input_tables, read_back, records_in, save, writer
+from support.building import tree
+from support.shards import documents, input_tables, read_back, records_in, save, writer
 
 ALL = FORMATS.names()
 FOR_RECORDS = [name for name in ALL if not FORMATS.get(name).tokens_only]
@@ -55,7 +55,7 @@ def expected(name, table):
 def test_splits_and_chunks_read_back_in_order_with_the_stored_schema(name, options, tmp_path):
     chunks = {"val": [sample(name)], "train": [sample(name, 100), sample(name, 200)]}
     dataset = save(tmp_path, name, chunks, **options)
-    before = contents(tmp_path)
+    before = tree(tmp_path)
 
     assert dataset.format.name == name
     assert list(dataset.splits) == ["val", "train"]
@@ -65,14 +65,14 @@ def test_splits_and_chunks_read_back_in_order_with_the_stored_schema(name, optio
         assert records_in(input_tables(tmp_path, split=split)) == rows
         for shard in dataset.shards(split):
             assert all(table.schema == shard.schema for table in dataset.format.read(shard))
-    assert contents(tmp_path) == before
+    assert tree(tmp_path) == before
 
 
 @pytest.mark.parametrize(("name", "options"), VARIANTS)
 def test_bytes_do_not_depend_on_batch_boundaries(name, options, tmp_path):
     for rows in (1, 7, ROWS):
         save(tmp_path / str(rows), name, [sample(name)], batch_rows=rows, **options)
-    assert contents(tmp_path / "1") == contents(tmp_path / "7") == contents(tmp_path / str(ROWS))
+    assert tree(tmp_path / "1") == tree(tmp_path / "7") == tree(tmp_path / str(ROWS))
 
 
 @pytest.mark.parametrize("name", [name for name in ALL if not writer(name).positional])
@@ -145,9 +145,9 @@ def test_the_formats_own_index_suffices_without_our_manifest(name, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "options"), VARIANTS)
-def test_a_dataset_on_an_object_store_is_an_input(name, options, tmp_path, bucket):  # noqa: F811
+def test_a_dataset_on_an_object_store_is_an_input(name, options, tmp_path, bucket):
     save(tmp_path, name, {"val": [sample(name)], "train": [sample(name, 100)]}, **options)
-    for file, data in contents(tmp_path).items():
+    for file, data in tree(tmp_path).items():
         (locate(bucket) / "out/versions/one" / file).write(data)
     (locate(bucket) / "out/latest").write(b'{"version": "one"}')
 

@@ -182,8 +182,11 @@ def test_raw_files_are_no_dataset(names, tmp_path):
 
 def test_raw_files_beside_a_dataset_are_not_passed_over(tmp_path):
     save(tmp_path / "out", "parquet", [numbers(1)])
-    lay_out(tmp_path, "story.txt")
-    assert input_files(tmp_path) is None
+    lay_out(tmp_path, "story.jsonl")
+    with pytest.raises(RecipeError, match=r"both the parquet dataset out and story\.jsonl"):
+        input_files(tmp_path)
+    assert input_files(tmp_path, format="jsonl") is None
+    assert find_dataset(locate(tmp_path), skip=[locate(tmp_path / "out")]) is None
 
 
 def test_naming_the_format_passes_over_notes_beside_saved_datasets(tmp_path):

@@ -17,7 +17,8 @@ from datasets import Array2D, Array3D, Audio, ClassLabel, Features, Image, Json,
 from shardwright.errors import DataError
 from shardwright.formats.hf import HuggingFace
 from shardwright.records import arrays, features, values
-from support.shards import contents, input_files, input_tables, read_back, records_in, save
+from support.building import quick_build, tree
+from support.shards import input_files, input_tables, read_back, records_in, save
 
 LABELS = ClassLabel(names=["cat", "dog"])
 FEATURES = Features(
@@ -59,7 +60,7 @@ def saved(tmp_path_factory):
 
 
 def test_features_survive_hf_to_hf(saved, tmp_path):
-    before = contents(saved)
+    before = tree(saved)
     table = pa.concat_tables(input_tables(saved))
     save(tmp_path, "hf", [table[:1], table[1:]])
     theirs, ours = datasets.load_from_disk(saved), datasets.load_from_disk(tmp_path)
@@ -69,7 +70,20 @@ def test_features_survive_hf_to_hf(saved, tmp_path):
     assert ours[0]["image"].size == (3, 2)
     assert datasets.Dataset.from_file(str(tmp_path / "data-00000.arrow")).features == FEATURES
     assert pa.concat_tables(input_tables(tmp_path)).equals(table, check_metadata=True)
-    assert contents(saved) == before
+    assert tree(saved) == before
+
+
+def with_doubled_label(record):
+    return record | {"double": 2 * record["label"]}
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("steps", [[], [{"map": {"function": with_doubled_label}}]], ids=["no steps", "map"])
+def test_features_survive_a_build(shuffle, steps, saved, tmp_path):
+    keys = {"steps": steps, "shuffle": shuffle, "chunk": {"rows": 3}, "output": {"format": "hf"}}
+    ours = datasets.load_from_disk(quick_build(tmp_path, inputs=str(saved), **keys).path).select_columns(list(FEATURES))
+    assert ours.features == FEATURES
+    assert sorted(ours, key=lambda row: row["when"]) == list(datasets.load_from_disk(saved))
 
 
 def test_features_survive_hf_to_parquet(saved, tmp_path):
@@ -93,7 +107,7 @@ def test_bytes_do_not_depend_on_whether_datasets_is_imported(name, saved, tmp_pa
     subprocess.run(
         [sys.executable, "-c", script, tmp_path / "without", name, saved], env=os.environ | settings, check=True
     )
-    assert contents(tmp_path / "with") == contents(tmp_path / "without")
+    assert tree(tmp_path / "with") == tree(tmp_path / "without")
 
 
 def test_a_table_goes_to_datasets_and_back_in_memory(saved):
@@ -202,7 +216,7 @@ def test_what_lies_under_a_null_does_not_reach_the_bytes(tmp_path):
     for hidden in (1, 2):
         column = pa.array(np.array([hidden, 5]), mask=np.array([True, False]))
         save(tmp_path / str(hidden), "hf", [pa.table({"x": column})])
-    assert contents(tmp_path / "1") == contents(tmp_path / "2")
+    assert tree(tmp_path / "1") == tree(tmp_path / "2")
 
 
 @pytest.fixture

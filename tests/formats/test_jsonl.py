@@ -10,7 +10,8 @@ import pytest
 import zstandard
 
 from shardwright.errors import DataError, RecipeError
-from support.shards import contents, read_back, records_in, save, writer
+from support.building import tree
+from support.shards import read_back, records_in, save, writer
 
 DECOMPRESS = {
     "none": bytes,
@@ -29,7 +30,7 @@ def several_blocks():
 def test_other_readers_get_every_line_whatever_the_batches(codec, several_blocks, tmp_path):
     (shard,) = save(tmp_path / "a", "jsonl", [several_blocks], compression=codec).shards("train")
     save(tmp_path / "b", "jsonl", [several_blocks], batch_rows=77, compression=codec)
-    assert contents(tmp_path / "a") == contents(tmp_path / "b")
+    assert tree(tmp_path / "a") == tree(tmp_path / "b")
 
     text = DECOMPRESS[codec](Path(shard.location.url).read_bytes())
     assert len(text) > 3 << 20

@@ -10,7 +10,8 @@ import pytest
 
 from shardwright.errors import DataError
 from shardwright.formats.parquet import Parquet
-from support.shards import contents, input_files, input_tables, read_back, save
+from support.building import tree
+from support.shards import input_files, input_tables, read_back, save
 
 
 def mixed_table():
@@ -44,7 +45,7 @@ def test_bytes_do_not_depend_on_threads_or_the_processors_instructions(tmp_path)
     folder = Path(__file__).parent
     settings = {"ARROW_USER_SIMD_LEVEL": "NONE", "OMP_NUM_THREADS": "7", "PYTHONPATH": f"{folder}:{folder.parent}"}
     subprocess.run([sys.executable, "-c", script, tmp_path / "there"], env=os.environ | settings, check=True)
-    assert contents(tmp_path / "here") == contents(tmp_path / "there")
+    assert tree(tmp_path / "here") == tree(tmp_path / "there")
 
 
 def test_a_big_shard_is_read_in_parts_of_whole_row_groups(tmp_path, monkeypatch):

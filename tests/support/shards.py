@@ -114,8 +114,3 @@ def input_tables(path, **options):
         for part in file.source.scan(file).parts
         for table in file.source.read(file, part)
     ]
-
-
-def contents(folder):
-    files = sorted(path for path in Path(folder).rglob("*") if path.is_file())
-    return {str(path.relative_to(folder)): path.read_bytes() for path in files}

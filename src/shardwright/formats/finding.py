@@ -131,11 +131,21 @@ class _Search:
             return self._dataset_dict(folder)
         return self._sub_folders(folder, names, depth - 1) if depth else None
 
+    def _names(self, folder: Location) -> list[str]:
+        return [name for name in folder.children() if folder / name not in self.skip]
+
     def _child(self, folder: Location, depth: int) -> Dataset | None:
-        names = folder.children()
-        if {"latest", manifests.NAME} & set(names) and (ours := self.ours(manifests.resolve(folder))):
-            return ours
+        names = self._names(folder)
+        if {"latest", manifests.NAME} & set(names) and (ours := _Search(None, ()).ours(manifests.resolve(folder))):
+            return ours if self.format in (None, ours.format.name) else None
         return self.foreign(folder, names, depth) if names else None
+
+    def _is_skipped(self, place: Location) -> bool:
+        """Whether it is in `skip`, or is a folder that holds nothing else."""
+        if not any(map(place.contains, self.skip)):
+            return False
+        names = filter(naming.may_be_data, self._names(place))
+        return place in self.skip or all(self._is_skipped(place / name) for name in names)
 
     def _dataset_dict(self, folder: Location) -> Dataset:
         listing = folder / _DATASET_DICT
@@ -156,7 +166,7 @@ class _Search:
         found: dict[str, Dataset] = {}
         strangers: list[Location] = []
         for name in naming.in_natural_order(filter(naming.may_be_data, names)):
-            if folder / name in self.skip or (self.format and naming.may_be_sidecar(name)):
+            if self._is_skipped(folder / name) or (self.format and naming.may_be_sidecar(name)):
                 continue
             if dataset := self._child(folder / name, depth):
                 found[name] = dataset
@@ -166,8 +176,14 @@ class _Search:
                     break
         if not found:
             return None
+        first = next(iter(found.values()))
         for stranger in strangers:
-            _refuse_unfinished(stranger, next(iter(found.values())))
+            _refuse_unfinished(stranger, first)
+        if strangers and not (self.format or first.format.tokens_only):  # as raw files, indexes would be records
+            raise RecipeError(
+                f"{folder} holds both the {first.format.name} dataset {next(iter(found))} and "
+                f"{strangers[0].name}, which is none: pick what to read with a glob, or set `format`"
+            )
         if strangers:
             return None
         return _joined(folder, found, as_splits=any(name in naming.SPLITS for name in found))

@@ -150,7 +150,7 @@ def _gzip(text: Iterable[bytearray]) -> Iterator[bytes]:
     """One gzip member for each block. libdeflate, unlike the system's zlib, is the same everywhere."""
     import deflate
 
-    return (deflate.gzip_compress(block, 3) for block in _even_blocks(text))
+    return (bytes(deflate.gzip_compress(block, 3)) for block in _even_blocks(text))
 
 
 def _zstd(text: Iterable[bytearray]) -> Iterator[bytes]:

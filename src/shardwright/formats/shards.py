@@ -19,7 +19,7 @@ def naming_damage(location: Location, kind: str) -> Iterator[None]:
         raise
     except FileNotFoundError:
         raise DataError(f"{location} is missing") from None
-    except (OSError, ValueError, EOFError, pa.ArrowException) as error:
+    except (OSError, ValueError, KeyError, EOFError, pa.ArrowException) as error:
         # Arrow reports bad bytes as a bare OSError; the system's own have a number or a subclass.
         if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
             raise
