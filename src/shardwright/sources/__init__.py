@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from shardwright.sources import attachments
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan, Source
 from shardwright.sources.catalog import SOURCES
 from shardwright.sources.discovery import Discovery, discover
@@ -26,8 +27,6 @@ __all__ = [
 def scan(file: InputFile) -> Scan:
     """Hash a file, with all that it attaches, and divide it into parts."""
     if file.source.attach:
-        from shardwright.sources import attachments
-
         return attachments.scan(file)
     return file.source.scan(file)
 
@@ -36,7 +35,5 @@ def read(file: InputFile, part: Part) -> Iterator[Block]:
     """A part's records, with the input's `attach`, `fields` and `schema` applied in that order."""
     source = file.source
     if source.attach:
-        from shardwright.sources import attachments
-
         return shape(attachments.read(file, part), source.fields, source.types)
     return shape(source.read(file, part), source.fields, source.types)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import pyarrow as pa
 from pydantic import Field
 
+from shardwright.errors import DataError
 from shardwright.options import Names, Options
 from shardwright.storage import Location, Stat
 
@@ -25,6 +26,19 @@ MAX_RECORD_BYTES = 256_000_000
 
 MAX_FILE_BYTES = 2_000_000_000
 """The largest file that can be one field: Arrow addresses a value with 32 bits."""
+
+
+def check_field_size(size: int, name: str) -> None:
+    if size > MAX_FILE_BYTES:
+        raise DataError(f"{name} is larger than {MAX_FILE_BYTES / 1e9:g} GB, which is the limit for a field")
+
+
+class Unsettled(DataError):
+    """Files that can be read in several ways. `guess` has the likeliest options, for `shardwright init`."""
+
+    def __init__(self, message: str, guess: Mapping[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.guess = dict(guess or {})
 
 
 @dataclass(frozen=True)
@@ -90,9 +104,9 @@ class Source(Options, ABC):
     attach: dict[str, str] | None = None
     """`sources.scan` and `sources.read` see to this too."""
 
-    def claim(self, names: Sequence[str]) -> dict[str, list[str]]:
+    def claim(self, listed: Sequence[str]) -> dict[str, list[str]]:
         """Of the files offered, those that it reads, each with the names of its companions."""
-        return {name: [] for name in names}
+        return {name: [] for name in listed}
 
     @abstractmethod
     def scan(self, file: InputFile) -> Scan:

@@ -11,6 +11,12 @@ SOURCES: Registry[Source] = Registry(
     {
         "jsonl": "shardwright.sources.jsonl:JsonLines",
         "parquet": "shardwright.sources.parquet:Parquet",
+        "json": "shardwright.sources.json:Json",
+        "text": "shardwright.sources.text:Text",
+        "csv": "shardwright.sources.csv:Csv",
+        "tsv": "shardwright.sources.csv:Tsv",
+        "arrow": "shardwright.sources.arrow:Arrow",
+        "media": "shardwright.sources.media:Media",
         "tar": "shardwright.sources.tar:Tar",
         "zip": "shardwright.sources.zip:Zip",
     },

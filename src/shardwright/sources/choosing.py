@@ -5,9 +5,10 @@ from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from shardwright.errors import RecipeError, suggest
+from shardwright.formats.naming import in_natural_order
 from shardwright.options import explained
-from shardwright.sources import names
-from shardwright.sources.base import InputFile, Source
+from shardwright.sources import attachments, names
+from shardwright.sources.base import InputFile, Source, Unsettled
 from shardwright.sources.catalog import SOURCES, source_for
 from shardwright.storage import Location, Stat
 
@@ -32,11 +33,9 @@ def for_listing(
     root: Location, listing: Mapping[str, Stat], input: "Input", *, picked: bool
 ) -> tuple[list[InputFile], list[str]]:
     """The files to read and the names of the others. `picked` says that a glob chose them."""
-    ordered = names.in_natural_order(listing)
+    ordered = in_natural_order(listing)
     if input.attach:
-        from shardwright.sources.attachments import without_attachments
-
-        ordered = without_attachments(ordered, input.attach)
+        ordered = attachments.without_attachments(ordered, input.attach)
     if input.format:
         offers = _by_format(ordered, SOURCES.get(input.format), picked)
     else:
@@ -77,10 +76,11 @@ def _by_suffix(root: Location, listed: list[str], picked: bool) -> Offers:
     if len(others) >= len(stems) and (tables or len(others) > len(stems)):
         return offers  # a few pictures beside the data
     if tables:
-        raise RecipeError(
+        raise Unsettled(
             f"{root} holds media files, and records in {tables[0]}: to read the media alone, set `format: media`; "
             'to join the two, set `attach`, such as {jpg: "images/{file_name}"}; to read the records alone, '
-            f"set `format: {others[tables[0]].name}`"
+            f"set `format: {others[tables[0]].name}`",
+            {"format": "media"},
         )
     return {media: listed}
 

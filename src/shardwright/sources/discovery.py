@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from shardwright.errors import RecipeError, suggest
-from shardwright.sources import choosing, globs, names
+from shardwright.formats.naming import in_natural_order
+from shardwright.records import type_names
+from shardwright.sources import attachments, choosing, globs, names
 from shardwright.sources.base import InputFile
 from shardwright.sources.catalog import SOURCES
 from shardwright.storage import LocalPath, Location, Stat, locate
@@ -29,12 +31,14 @@ class Discovery:
 
 def discover(input: "Input", folder: str, exclude: Sequence[Location] = ()) -> Discovery:
     """The files of an input given by path. Nothing under `exclude` is ever among them."""
+    type_names.parse_schema(input.types or {})  # mistakes in these are told before any work
+    attachments.templates(input.attach or {})
     location = locate(input.path, folder)
     if any(each.contains(_real(location)) for each in map(_real, exclude)):
         raise RecipeError(f"{location} is inside the build's own output or cache: choose another output")
     if stat := location.stat():
         return _in_file(location, stat, input)
-    if (glob := globs.split(input.path)) and not location.children():
+    if glob := globs.split(input.path, lambda path: bool(locate(path, folder).children())):
         return _in_glob(locate(glob[0], folder), glob[1], input, exclude)
     return _in_folder(location, input, exclude)
 
@@ -42,16 +46,14 @@ def discover(input: "Input", folder: str, exclude: Sequence[Location] = ()) -> D
 def _in_file(location: Location, stat: Stat, input: "Input") -> Discovery:
     name = _file_name(location)
     if _may_be_shard(name, input) and (shards := _dataset(location, input)) is not None:
-        return Discovery(shards, [])
+        return _shards(location, shards)
     source = choosing.for_file(name, input)
     return Discovery([InputFile(name, location, stat, source)], [])
 
 
 def _in_folder(root: Location, input: "Input", exclude: Sequence[Location]) -> Discovery:
-    if (shards := _dataset(root, input)) is not None:
-        kept = [shard for shard in shards if not any(each.contains(shard.location) for each in exclude)]
-        if kept:
-            return Discovery(kept, [])
+    if (shards := _dataset(root, input, exclude)) is not None:
+        return _shards(root, shards)
     listing = _walk(root, names.is_clutter, exclude)
     if not listing:
         raise RecipeError(_nothing_at(root))
@@ -64,27 +66,50 @@ def _in_glob(root: Location, glob: globs.Glob, input: "Input", exclude: Sequence
         if match := glob.match(name):
             matches.setdefault(match, {})[name] = stat
     if not matches:
-        pattern = re.sub(r"://[^/]*@", "://", input.path) if "@" in input.path.split("/", 3)[:3][-1] else input.path
-        raise RecipeError(f"no file matches {pattern} (looked in {root})")
+        raise RecipeError(f"no file matches {root / glob.text}")
     groups: dict[str, list[InputFile]] = {}
     listing: dict[str, Stat] = {}
     for match, held in matches.items():
         is_file = match in held
-        shards = _dataset(root / match, input) if not is_file or _may_be_shard(match, input) else None
+        shards = _dataset(root / match, input, exclude) if not is_file or _may_be_shard(match, input) else None
         if shards is None:
             listing |= held
             continue
         prefix = match[: match.rfind("/") + 1] if is_file else f"{match}/"
         groups[match] = [replace(shard, name=prefix + shard.name) for shard in shards]
+    listing |= _sidecars(root, listing)
     files, passed_over = choosing.for_listing(root, listing, input, picked=True) if listing else ([], [])
     if groups:
         groups |= {file.name: [file] for file in files}
         # Both halves of a .bin and .idx pair may match.
-        files = list({file.name: file for name in names.in_natural_order(groups) for file in groups[name]}.values())
+        files = list({file.name: file for name in in_natural_order(groups) for file in groups[name]}.values())
     return _found(root, files, passed_over)
 
 
+def _sidecars(root: Location, listing: dict[str, Stat]) -> dict[str, Stat]:
+    """A glob such as `*.jpg` picks records, and each brings the rest of itself."""
+    media = [name for name in listing if names.suffix(name) in names.MEDIA_SUFFIXES]
+    if not media:
+        return {}
+    wanted = {
+        owner + suffix for name in media for owner in (name, names.stem(name)) for suffix in names.SIDECAR_SUFFIXES
+    }
+    for folder in {name.rpartition("/")[0] for name in media}:
+        while folder:
+            wanted.add(folder)
+            folder = folder.rpartition("/")[0]
+    return root.walk(lambda name: name not in wanted and names.stem(name) + names.suffix(name) not in wanted)
+
+
+def _shards(location: Location, shards: list[InputFile]) -> Discovery:
+    if not shards:
+        raise RecipeError(f"{location} holds no shards to read: check the path and `split`")
+    return Discovery(shards, [])
+
+
 def _found(root: Location, files: list[InputFile], passed_over: list[str]) -> Discovery:
+    if not passed_over:
+        _shards(root, files)
     if not files:
         raise RecipeError(
             f"no file in {root} has a suffix that tells its format (such as {passed_over[0]}): "
@@ -102,10 +127,10 @@ def _may_be_shard(name: str, input: "Input") -> bool:
     return names.suffix(name) in _SHARD_SUFFIXES
 
 
-def _dataset(location: Location, input: "Input") -> list[InputFile] | None:
+def _dataset(location: Location, input: "Input", exclude: Sequence[Location] = ()) -> list[InputFile] | None:
     from shardwright.sources.dataset import dataset_files
 
-    shards = dataset_files(location, input)
+    shards = dataset_files(location, input, exclude)
     if shards is None or not input.attach:
         return shards
     return [replace(each, source=each.source.model_copy(update={"attach": input.attach})) for each in shards]

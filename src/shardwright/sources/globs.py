@@ -2,22 +2,23 @@
 
 import fnmatch
 import re
+from collections.abc import Callable
 
 from shardwright.sources import names
 
 _MAGIC = re.compile(r"[*?]|\[.+\]")
 
 
-def split(path: str) -> tuple[str, "Glob"] | None:
-    """A glob's fixed prefix and the rest, or None if the path is no glob."""
+def split(path: str, is_folder: Callable[[str], bool]) -> tuple[str, "Glob"] | None:
+    """A glob's fixed prefix and the rest, or None if the path is no glob. A folder that exists is fixed."""
     if path.startswith(("http://", "https://")):  # nothing there can be listed, and `?` starts a query
         return None
-    segments = path.split("/")
-    first = next((number for number, segment in enumerate(segments) if _MAGIC.search(segment)), None)
-    if first is None:
-        return None
-    prefix = "".join(f"{segment}/" for segment in segments[:first])
-    return prefix or ".", Glob([segment for segment in segments[first:] if segment not in ("", ".")])
+    segments, prefix = path.split("/"), ""
+    for number, segment in enumerate(segments):
+        if _MAGIC.search(segment) and not is_folder(prefix + segment):
+            return prefix or ".", Glob([each for each in segments[number:] if each not in ("", ".")])
+        prefix += f"{segment}/"
+    return None
 
 
 class Glob:
@@ -27,6 +28,7 @@ class Glob:
     """
 
     def __init__(self, segments: list[str]) -> None:
+        self.text = "/".join(segments)
         if segments[-1].startswith("**") and segments[-1] != "**":  # `**.jsonl`, as other tools spell it
             segments = [*segments[:-1], "**", segments[-1][1:]]
         self._segments = [*segments, "*"] if segments[-1] == "**" else segments

@@ -13,6 +13,9 @@ from shardwright.records.values import MAX_DEPTH
 from shardwright.sources import lines
 from shardwright.sources.base import BadRecord, Block
 
+Texts = tuple[list[bytes], Sequence[int]]
+"""JSON texts, and the lines that they start on."""
+
 TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, which is the limit"
 _KINDS = {list: "an array", str: "a string", bool: "a boolean", type(None): "null"}
 

@@ -1,9 +1,11 @@
 """Text files of any encoding, compression and line ends, as runs of whole lines in UTF-8."""
 
 import codecs
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from typing import Any, NamedTuple
+from functools import partial
+from itertools import chain
+from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import Field, field_validator
@@ -13,8 +15,12 @@ from shardwright.errors import DataError
 from shardwright.sources import base, compression
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan, Source
 
+T = TypeVar("T")
+
 RUN_BYTES = 1 << 20
 """Small enough to stay in the processor's cache from reading to parsing."""
+
+NOT_TEXT = "is not valid UTF-8: if the file is in another encoding, name it, such as `encoding: cp1252`"
 
 _TYPICAL_EXPANSION = 4
 # UTF-32's marks come first, because one of them starts with UTF-16's.
@@ -27,14 +33,6 @@ _MARKS = {
 }
 # Undecodable bytes become a lone surrogate, which no UTF-8 parser accepts: only their record is bad.
 codecs.register_error("shardwright.mark", lambda error: ("\udcff", getattr(error, "end", 0)))
-
-
-class Run(NamedTuple):
-    """Whole lines, of which only a file's last may lack its end."""
-
-    data: bytes
-    line: int
-    """The number of the first, from 1."""
 
 
 class TextSource(Source):
@@ -53,12 +51,12 @@ class TextSource(Source):
             raise ValueError(f"{name!r} is not an encoding: try utf-8, cp1252, latin-1 or shift_jis") from None
         return codecs.lookup(name).name.removesuffix("-sig")
 
-    def content(self, file: InputFile) -> Iterator[bytes]:
+    def content(self, file: InputFile, size: int | None = None) -> Generator[bytes, None, None]:
         """The whole file in UTF-8, in pieces that end anywhere."""
         with compression.open_decompressed(file) as stream:
             head = stream.read(4)
             encoding, mark = self._encoding_of(head)
-            pieces = _pieces(head[mark:], stream.read)
+            pieces = _pieces(head[mark:], partial(stream.read, size or RUN_BYTES))
             if encoding == "utf-8":
                 yield from pieces
                 return
@@ -68,20 +66,24 @@ class TextSource(Source):
             except UnicodeError as error:
                 raise DataError(f"{file.name} is not in {encoding}: {error}") from None
 
-    def head(self, file: InputFile) -> bytes:
+    def head(self, file: InputFile, size: int | None = None) -> bytes:
         """The first piece of `content`."""
-        with closing(self.content(file)) as pieces:  # type: ignore[type-var]
+        with closing(self.content(file, size)) as pieces:
             return next(pieces, b"")
 
     def chunks(self, file: InputFile, span: Sequence[int] | None = None) -> Iterator[bytes]:
         """The whole lines of a file, or of a span that `divide` gave."""
         return whole_lines(self.content(file) if span is None else _range(file, span[0], span[1]), file.name)
 
-    def runs(self, file: InputFile, span: Sequence[int] | None = None) -> Iterator[Run]:
-        line = span[2] if span else 1
-        for data in self.chunks(file, span):
-            yield Run(data, line)
-            line += len(line_starts(data))
+    def whole_text(self, file: InputFile, advice: str = "") -> str | BadRecord:
+        """A file that is one value, with its line ends as LF."""
+        pieces, size = [], 0
+        for piece in self.content(file):
+            pieces.append(piece)
+            size += len(piece)
+            check_size(size, file.name, "a text", advice)
+        data = b"".join(pieces)
+        return decoded(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data, 1)
 
     def plain_start(self, file: InputFile) -> int | None:
         """Where the text starts, if the file is stored as plain UTF-8 and so can be read from anywhere."""
@@ -89,11 +91,13 @@ class TextSource(Source):
         encoding, mark = self._encoding_of(head)
         return mark if encoding == "utf-8" and not compression.codec_of(file, head) else None
 
-    def scan_whole(self, file: InputFile) -> Scan:
+    def scan_whole(self, file: InputFile, rows: int | None = None) -> Scan:
         """The file as one part."""
-        digest = digests.of_stream(file.location.blocks())
-        packed = compression.codec_of(file, file.location.read(0, compression.MAGIC_BYTES))
-        return Scan(digest, [Part(digest, file.stat.size * (_TYPICAL_EXPANSION if packed else 1))])
+        blocks = file.location.blocks()
+        head = next(blocks, b"")
+        size = file.stat.size * (_TYPICAL_EXPANSION if compression.codec_of(file, head) else 1)
+        digest = digests.of_stream(chain([head], blocks))
+        return Scan(digest, [Part(digest, size, rows)])
 
     def scan_lines(self, file: InputFile) -> Scan:
         """The file in parts, with a row for each line that is not blank."""
@@ -201,10 +205,20 @@ def filled_lines(chunks: Iterable[bytes], span: Sequence[int] | None) -> Iterato
             yield lines[start : start + base.BLOCK_ROWS], numbers[start : start + base.BLOCK_ROWS]
 
 
+def decoded(data: bytes, line: int) -> str | BadRecord:
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        return not_text(line + data.count(b"\n", 0, error.start))
+
+
+def then_none(items: Iterable[T]) -> Iterator[T | None]:
+    """For loops that hold items back, and must let go of them at the end."""
+    return chain(items, [None])
+
+
 def not_text(line: int) -> BadRecord:
-    return BadRecord(
-        f"line {line} is not valid UTF-8: if the file is in another encoding, name it, such as `encoding: cp1252`"
-    )
+    return BadRecord(f"line {line} {NOT_TEXT}")
 
 
 def in_blocks(records: Iterable[Any]) -> Iterator[Block]:
@@ -222,11 +236,10 @@ def in_blocks(records: Iterable[Any]) -> Iterator[Block]:
         yield block
 
 
-def _pieces(head: bytes, read: Callable[[int], bytes]) -> Iterator[bytes]:
-    piece = head + read(RUN_BYTES)
-    while piece:
-        yield piece
-        piece = read(RUN_BYTES)
+def _pieces(head: bytes, read: Callable[[], bytes]) -> Iterator[bytes]:
+    if first := head + read():
+        yield first
+        yield from iter(read, b"")
 
 
 def _range(file: InputFile, start: int, stop: int) -> Iterator[bytes]:

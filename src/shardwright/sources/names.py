@@ -1,11 +1,15 @@
-"""What a file's name says: its suffix, its place in the order, and whether it is data at all."""
+"""What a file's name says: its suffix, and whether it is data at all."""
 
 import re
-from collections.abc import Iterable
 
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bzip2", ".xz": "xz"}
 
-_DIGITS = re.compile(r"([0-9]+)")
+_IMAGES = ".jpg .jpeg .png .webp .gif .bmp .tif .tiff .avif .heic .jxl .ppm .pgm"
+_SOUNDS = ".wav .flac .mp3 .ogg .opus .m4a .aac .aiff"
+_VIDEOS = ".mp4 .webm .mkv .mov .avi"
+MEDIA_SUFFIXES = tuple(f"{_IMAGES} {_SOUNDS} {_VIDEOS}".split())
+SIDECAR_SUFFIXES = (".txt", ".caption", ".lab", ".json", ".cls")
+
 _CLUTTER = re.compile(
     r"\..*|.*~|#.*#|~\$.*|.*\.(bak|orig|sw[a-p])|__macosx|__pycache__|thumbs\.db|desktop\.ini|_success",
     re.IGNORECASE | re.DOTALL,
@@ -42,14 +46,3 @@ def is_clutter(name: str) -> bool:
 
 def is_documentation(name: str) -> bool:
     return _DOCUMENTATION.fullmatch(name) is not None
-
-
-def natural_key(name: str) -> tuple[list[str | int], str]:
-    """Sorts `2` before `10`, and a folder's files together. `01` and `1` go by their spelling."""
-    runs = _DIGITS.split(name.replace("/", "\0"))
-    runs[1::2] = map(int, runs[1::2])
-    return runs, name
-
-
-def in_natural_order(names: Iterable[str]) -> list[str]:
-    return sorted(names, key=natural_key)

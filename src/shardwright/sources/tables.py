@@ -1,24 +1,37 @@
 """What the sources of files that hold Arrow tables share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from shardwright import digests
 from shardwright.errors import DataError
 from shardwright.records import schemas
-from shardwright.sources import base
-from shardwright.sources.base import InputFile
+from shardwright.sources import base, names
+from shardwright.sources.base import InputFile, Part
 from shardwright.storage import LocalPath
 
-_MOST_ROWS = 1 << 20
+_MOST_SLICES = 8
+"""A slice may have to decode the rows before it too, so a huge row group is cut in only a few."""
+
+
+class Extent(NamedTuple):
+    """A row group or a batch."""
+
+    address: int
+    rows: int
+    size: int
 
 
 @contextmanager
-def opened(file: InputFile, kind: str) -> Iterator[Any]:
+def opened(file: InputFile, kind: str, *, mapped: bool = False) -> Iterator[Any]:
     """The file for pyarrow, whose complaints about the content become a `DataError` with its name."""
-    with pa.OSFile(file.location.url) if isinstance(file.location, LocalPath) else file.location.open() as stream:
+    if codec := names.compression(file.name):
+        raise DataError(f"{file.name}: {kind} cannot be read through {codec}: decompress the file first")
+    local = pa.memory_map if mapped else pa.OSFile
+    with local(file.location.url) if isinstance(file.location, LocalPath) else file.location.open() as stream:
         try:
             yield stream
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
@@ -31,21 +44,44 @@ def opened(file: InputFile, kind: str) -> Iterator[Any]:
             raise DataError(f"{file.name} is cut off, corrupt or not {kind}: {cause}") from None
 
 
-def grouped(sizes: Sequence[int]) -> Iterator[range]:
-    """Runs of row groups or batches that each come to about a part."""
-    start = total = 0
-    for number, size in enumerate(sizes):
-        if total and total + size > base.PART_BYTES:
-            yield range(start, number)
-            start, total = number, 0
-        total += size
-    if sizes:
-        yield range(start, len(sizes))
+def parts(digest: str, extents: Sequence[Extent]) -> list[Part]:
+    """Small extents joined, and huge ones sliced."""
+    runs: list[list[Extent]] = []
+    size = 0
+    for extent in extents:
+        if not runs or size + extent.size > base.PART_BYTES:
+            runs.append([])
+            size = 0
+        runs[-1].append(extent)
+        size += extent.size
+    found = []
+    for run in runs:
+        rows, size = sum(extent.rows for extent in run), sum(extent.size for extent in run)
+        slices = min(max(size // (2 * base.PART_BYTES), 1), _MOST_SLICES, rows)
+        for number in range(slices):
+            start, stop = rows * number // slices, rows * (number + 1) // slices
+            where = {"first": run[0].address, "last": run[-1].address, "start": start}
+            found.append(Part(digests.of_json(digest, where, stop), size // slices, stop - start, where))
+    return found or [Part(digest, 0, 0, {"first": 0, "last": -1, "start": 0})]
+
+
+def rows_of(part: Part, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """A part's own rows, out of the batches from its first extent on."""
+    if not part.rows:
+        return
+    start, stop = part.where["start"], part.where["start"] + part.rows
+    for batch in batches:
+        if max(start, 0) < batch.num_rows:
+            yield batch[max(start, 0) : stop]
+        start, stop = start - batch.num_rows, stop - batch.num_rows
+        if stop <= 0:
+            return
+    raise pa.ArrowInvalid("it holds fewer rows than it says")
 
 
 def rows_in(budget: int, rows: int, size: int) -> int:
     """How many of these rows come to about `budget` bytes."""
-    return min(max(rows * budget // max(size, 1), 1), _MOST_ROWS)
+    return max(rows * budget // max(size, 1), 1)
 
 
 def record_schema(stored: pa.Schema, file: InputFile) -> pa.Schema:

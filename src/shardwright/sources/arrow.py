@@ -1,0 +1,62 @@
+"""Arrow's IPC files and streams, Feather included, divided by batches."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from shardwright import digests
+from shardwright.errors import DataError
+from shardwright.sources import tables
+from shardwright.sources.base import Block, InputFile, Part, Scan, Source
+
+_FILE_MAGIC = b"ARROW1"
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
+
+
+class Arrow(Source):
+    name = "arrow"
+    suffixes = (".arrow", ".arrows", ".feather", ".ipc")
+
+    def scan(self, file: InputFile) -> Scan:
+        digest = digests.of_stream(file.location.blocks())
+        with tables.opened(file, "Arrow", mapped=True) as stream:
+            extents = [tables.Extent(at, batch.num_rows, batch.nbytes) for at, batch in _batches(stream, file)]
+        return Scan(digest, tables.parts(digest, extents))
+
+    def read(self, file: InputFile, part: Part) -> Iterator[Block]:
+        with tables.opened(file, "Arrow", mapped=True) as stream:
+            batches = (batch for _, batch in _batches(stream, file, part.where["first"]))
+            for batch in tables.rows_of(part, batches):
+                schema = tables.record_schema(batch.schema, file)
+                yield from tables.blocks(batch.select(tables.wanted_columns(schema, self.fields)), schema)
+
+
+def _batches(stream: Any, file: InputFile, first: int = 0) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """The batches from an address on, each with its own: a number in a file, an offset in a stream."""
+    is_file = stream.read(len(_FILE_MAGIC)) == _FILE_MAGIC
+    stream.seek(0)
+    options = pa.ipc.IpcReadOptions(use_threads=False)
+    if is_file:
+        reader = pa.ipc.open_file(stream, options=options)
+        yield from ((number, reader.get_batch(number)) for number in range(first, reader.num_record_batches))
+        return
+    reader = pa.ipc.open_stream(stream, options=options)
+    if first and not any(_has_dictionary(field.type) for field in reader.schema):
+        stream.seek(first)
+    at = stream.tell()
+    for batch in reader:
+        if at >= first:
+            yield at, batch
+        at = stream.tell()
+    # pyarrow takes a cut between two batches for the end, and stops at the first of two joined streams.
+    stream.seek(at)
+    if stream.read(len(_END_OF_STREAM) + 1) not in (_END_OF_STREAM, _END_OF_STREAM[4:]):
+        raise DataError(f"{file.name} is cut off or corrupt: its Arrow stream does not end where the file does")
+
+
+def _has_dictionary(arrow_type: pa.DataType) -> bool:
+    """Dictionaries lie between the batches, so a stream with any must be read from its start."""
+    arrow_type = getattr(arrow_type, "storage_type", arrow_type)
+    children = (arrow_type.field(number).type for number in range(arrow_type.num_fields))
+    return pa.types.is_dictionary(arrow_type) or any(map(_has_dictionary, children))

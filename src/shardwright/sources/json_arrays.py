@@ -1,0 +1,140 @@
+"""The elements of a JSON document's array, found in bounded memory."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+
+from shardwright.errors import DataError, suggest
+from shardwright.sources import lines
+from shardwright.sources.json_records import TOO_DEEP
+
+_SPACE = re.compile(r"[ \t\r\n]*")
+_MARGIN = 16
+"""This near the buffer's end, a value or a fault may be just the cut: `12` of `12.5`, `tr` of `true`."""
+
+# Only where a value ends matters here, so numbers are left unconverted.
+_SKIMMER = json.JSONDecoder(parse_int=len, parse_float=len)
+
+
+class Document:
+    """A cursor over JSON text. A fault of syntax hides where later records start, so it is fatal."""
+
+    def __init__(self, pieces: Iterator[bytes], name: str) -> None:
+        self._pieces, self._name = pieces, name
+        self._text = ""  # decoded as Latin-1, one character for each byte
+        self._at = self._counted = 0
+        self._line = 1
+
+    def elements(self, keys: Sequence[str] = ()) -> Iterator[tuple[bytes, int]]:
+        """The text and line of each record: the elements of the array under `keys`, or a lone value."""
+        while self._peek():
+            yield from self._under(keys)
+
+    def wrapped_key(self) -> str | None:
+        """The key of the longest array of objects, if the document is one object that has any."""
+        if self._peek() != "{":
+            return None
+        lengths = {
+            key: sum(text[:1] == b"{" for text, _ in self._under(())) * is_array for key, is_array in self._keys()
+        }
+        longest = max(lengths, key=lengths.__getitem__, default=None)
+        return longest if longest and lengths[longest] and not self._peek() else None
+
+    def _keys(self) -> Iterator[tuple[str, bool]]:
+        """Stops before each value of an object, with its key and whether it is an array."""
+        for _ in self._items("{", "}"):
+            if self._peek() != '"':
+                raise self._fault("expecting a key in double quotes")
+            key = json.loads(self._value()[0].decode(errors="replace"))
+            self._take(":")
+            yield key, self._peek() == "["
+
+    def _under(self, keys: Sequence[str]) -> Iterator[tuple[bytes, int]]:
+        if keys:
+            yield from self._in_object(keys)
+        elif self._peek() == "[":
+            for _ in self._items("[", "]"):
+                yield self._value()
+        else:
+            yield self._value()
+
+    def _in_object(self, keys: Sequence[str]) -> Iterator[tuple[bytes, int]]:
+        if self._peek() != "{":
+            raise DataError(f"{self._name} has no object with the key {keys[0]!r} that `records` names")
+        seen = []
+        for key, _ in self._keys():
+            seen.append(key)
+            if key == keys[0]:
+                yield from self._under(keys[1:])
+            else:
+                for _ in self._under(()):  # element by element, as it may be huge too
+                    pass
+        if keys[0] not in seen:
+            raise DataError(f"{self._name} has no key {keys[0]!r} for `records`: {suggest(keys[0], seen[:50])}")
+
+    def _items(self, opening: str, closing: str) -> Iterator[None]:
+        """Stops at the start of each item, for the caller to read it."""
+        self._take(opening)
+        if self._peek() == closing:
+            self._take(closing)
+            return
+        yield
+        while self._take("," + closing) == ",":
+            yield
+
+    def _value(self) -> tuple[bytes, int]:
+        self._peek()
+        while True:
+            try:
+                end = _SKIMMER.raw_decode(self._text, self._at)[1]
+            except json.JSONDecodeError as error:
+                at_cut = error.pos > len(self._text) - _MARGIN or error.msg.startswith("Unterminated")
+                if at_cut and self._grow():
+                    continue
+                self._at = error.pos
+                raise self._fault(error.msg.removesuffix(" at").removesuffix(" starting").lower()) from None
+            except RecursionError:
+                raise DataError(f"{self._name}: line {self._line_now()} {TOO_DEEP}") from None
+            if end <= len(self._text) - _MARGIN or not self._grow():
+                found = self._text[self._at : end].encode("latin-1"), self._line_now()
+                self._at = end
+                return found
+
+    def _peek(self) -> str:
+        """The next character that is not a space, or nothing at the end."""
+        while True:
+            self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
+            if self._at < len(self._text) or not self._grow():
+                return self._text[self._at : self._at + 1]
+
+    def _take(self, expected: str) -> str:
+        found = self._peek()
+        if not found or found not in expected:
+            raise self._fault(f"expecting {' or '.join(map(repr, expected))}")
+        self._at += 1
+        return found
+
+    def _grow(self) -> bool:
+        """Double what is buffered, so that trying a long value again and again takes linear time."""
+        held = len(self._text) - self._at
+        lines.check_size(held, self._name, "a JSON value", ": if it holds the records, name its key in `records`")
+        more, size = [], 0
+        while size <= held and (piece := next(self._pieces, None)) is not None:
+            more.append(piece.decode("latin-1"))
+            size += len(piece)
+        if size:
+            self._line_now()
+            self._text = "".join([self._text[self._at :], *more])
+            self._at = self._counted = 0
+        return size > 0
+
+    def _line_now(self) -> int:
+        self._line += self._text.count("\n", self._counted, self._at)
+        self._counted = self._at
+        return self._line
+
+    def _fault(self, cause: str) -> DataError:
+        near = self._text[self._at : self._at + 20].encode("latin-1").decode(errors="replace")
+        if not near or cause.startswith("unterminated"):
+            return DataError(f"{self._name} is cut off: its JSON ends too early, at line {self._line_now()}")
+        return DataError(f"{self._name}: line {self._line_now()} is not valid JSON: {cause} at {near!r}")
