@@ -105,7 +105,9 @@ class S3Server:
         deadline = time.monotonic() + 120
         while True:
             try:
-                self.client.put_object(Bucket=self.new_bucket().removeprefix("s3://"), Key="ready", Body=b"1")
+                # After its first write, a young server stalls the next for a quarter of a minute.
+                for _ in range(2):
+                    self.client.put_object(Bucket=self.new_bucket()[5:], Key="ready", Body=b"1")
                 return
             except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError):
                 running = self._process.poll() is None and time.monotonic() < deadline

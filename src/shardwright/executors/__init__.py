@@ -16,6 +16,18 @@ def open_executor(run: "Run", *, fork: bool = False) -> Executor:
     `fork` starts local workers at once, as copies of this process, which saves their imports. It is
     safe only while this process has no threads.
     """
-    from shardwright.executors.pool import LocalPool
+    if run.executor == "local":
+        from shardwright.executors.pool import LocalPool
 
-    return LocalPool(run, fork=fork)
+        return LocalPool(run, fork=fork)
+    if run.executor == "dask":
+        from shardwright.executors.dask import DaskExecutor, PrivateDaskExecutor
+
+        return DaskExecutor(run) if run.address else PrivateDaskExecutor(run)
+    if run.executor == "ray":
+        from shardwright.executors.ray import RayExecutor
+
+        return RayExecutor(run)
+    from shardwright.executors.futures import BorrowedExecutor
+
+    return BorrowedExecutor(run)

@@ -29,9 +29,14 @@ class Backlog:
         task = next(self._fresh, None)
         return None if task is None else Ticket(task)
 
+    def is_empty(self) -> bool:
+        if ticket := self.take():
+            self.put_back(ticket)
+        return ticket is None
+
     def put_back(self, ticket: Ticket) -> None:
         """Return a task that is not to blame for having no result."""
-        self._returned.append(ticket)
+        self._returned.appendleft(ticket)
 
     def retry(self, ticket: Ticket, cause: str) -> None:
         ticket.failures += 1
@@ -39,6 +44,9 @@ class Backlog:
             times = "once" if ticket.failures == 1 else f"{ticket.failures} times"
             raise BuildError(f"{ticket.task.name} was tried {times} and did not finish: {cause}")
         self.put_back(ticket)
+
+    def is_last_chance(self, ticket: Ticket) -> bool:
+        return 0 < ticket.failures == self._retries
 
     def advance(self, ticket: Ticket, reached: int) -> None:
         """An attempt has done `reached` of its task's size. Ground that is covered again counts once."""

@@ -61,9 +61,8 @@ class LocalPool(Executor):
         on_progress: Callable[[int], None] | None = None,
     ) -> Iterator[Result]:
         backlog = Backlog(tasks, self._run.retries, on_progress)
-        if (first := backlog.take()) is None:
+        if backlog.is_empty():
             return
-        backlog.put_back(first)
         context = {
             Kind.IMPORT_PATH: pickle.dumps(import_path()),
             Kind.SHARED: pack(shared),
