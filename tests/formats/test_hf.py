@@ -207,6 +207,13 @@ def test_arrays_reach_datasets_as_nested_lists_of_their_dtype(batch_bytes, tmp_p
     assert repr(read_back(dataset)) == repr(records)
 
 
+def test_a_split_whose_arrays_are_all_null_opens(tmp_path):
+    table = values.to_table([{"x": None}, {"x": np.ones(2, "int8")}])
+    save(tmp_path, "hf", {"val": [table[:1]], "train": [table[1:]]})
+    opened = datasets.load_from_disk(tmp_path)
+    assert (list(opened["val"]), list(opened["train"])) == ([{"x": None}], [{"x": [1, 1]}])
+
+
 def test_arrays_whose_rank_differs_between_chunks_are_refused(tmp_path):
     with pytest.raises(DataError, match="'x' holds arrays of rank 1 and of rank 2"):
         save(tmp_path, "hf", [values.to_table([{"x": np.ones(shape)}]) for shape in ((2,), (2, 2))])

@@ -59,15 +59,11 @@ class HuggingFace(Format):
         return Encoded({"ranks": ranks} if ranks else {})
 
     def index(self, folders: Mapping[str, Sequence[ChunkEntry]], schema: pa.Schema) -> dict[str, bytes]:
-        ranks: nested.Ranks = {}
-        for chunk in chain.from_iterable(folders.values()):
-            for path, rank in (chunk.details or {}).get("ranks", {}).items():
-                nested.note_rank(ranks, path, rank)
-        info = {"features": features.describe(nested.nested_schema(schema, ranks))}
         files: dict[str, Any] = {} if "" in folders else {"dataset_dict.json": {"splits": list(folders)}}
         for folder, chunks in folders.items():
             files[posixpath.join(folder, _STATE)] = _state(folder, chunks)
-            files[posixpath.join(folder, _INFO)] = info
+            stored = nested.nested_schema(schema, _ranks(chunks))
+            files[posixpath.join(folder, _INFO)] = {"features": features.describe(stored)}
         return {name: (json.dumps(keys, indent=2) + "\n").encode() for name, keys in files.items()}
 
     @classmethod
@@ -107,6 +103,15 @@ class HuggingFace(Format):
                 yield table
             if stop is not None and stretch.stop >= stop:
                 return
+
+
+def _ranks(chunks: Sequence[ChunkEntry]) -> nested.Ranks:
+    """datasets joins a split's files, and gives a field that is null in some the type it has in the rest."""
+    ranks: nested.Ranks = {}
+    for chunk in chunks:
+        for path, rank in (chunk.details or {}).get("ranks", {}).items():
+            nested.note_rank(ranks, path, rank)
+    return ranks
 
 
 def _state(folder: str, chunks: Sequence[ChunkEntry]) -> dict[str, Any]:
