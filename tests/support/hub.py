@@ -159,9 +159,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.send_file(name, files[name], headers | {"ETag": f'"{entry["oid"]}"'})
         checksum = entry["lfs"]["oid"]
         headers["Location"] = f"{self.hub.storage_url}/lfs/{checksum}/{quote(name)}"
-        return self.reply(
-            302, b"", headers | {"X-Linked-Etag": f'"{checksum}"', "X-Linked-Size": entry["size"]}
-        )
+        return self.reply(302, b"", headers | {"X-Linked-Etag": f'"{checksum}"', "X-Linked-Size": entry["size"]})
 
     def send_file(self, name, data, headers):
         headers["Accept-Ranges"] = "bytes"

@@ -144,11 +144,9 @@ def _explained(place: object) -> Iterator[None]:
         yield
     except hub_errors.RevisionNotFoundError:
         raise StorageError(f"cannot read {place}: the repository has no such revision") from None
-    except hub_errors.RepositoryNotFoundError:
-        raise StorageError(
-            f"cannot read {place}: there is no such repository, or it is private or gated and this login has "
-            "no access (see `hf auth login`)"
-        ) from None
     except Exception as error:  # the client's errors have no common base
         cause = without_credentials(" ".join(str(error).split()))
+        unauthorised = isinstance(error, hub_errors.HfHubHTTPError) and error.response.status_code == 401
+        if unauthorised or isinstance(error, hub_errors.RepositoryNotFoundError):
+            cause = "there is no such repository, or it is private or gated to this login (see `hf auth login`)"
         raise StorageError(f"cannot read {place}: {cause}") from None

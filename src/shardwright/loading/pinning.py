@@ -9,19 +9,21 @@ from shardwright.loading.descriptors import Descriptor
 from shardwright.storage import LocalPath, Location
 from shardwright.storage.base import BLOCK_BYTES
 
+Stamp = str | tuple[int, int, int]
 
-def local_stamp(status: os.stat_result) -> str:
+
+def local_stamp(status: os.stat_result) -> Stamp:
     # Not the change time, which moves whenever a new version links to the file.
-    return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ino}"
+    return status.st_size, status.st_mtime_ns, status.st_ino
 
 
 @dataclass
 class PinnedFile:
     location: Location
     size: int
-    stamp: str
+    stamp: Stamp
     sha256: str | None = None
-    _seen: str | None = field(default=None, repr=False)
+    _seen: Stamp | None = field(default=None, repr=False)
     """A later stamp of the local file, under which its checksum was found to hold."""
 
     @property

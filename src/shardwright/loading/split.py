@@ -14,7 +14,7 @@ from shardwright.formats.base import Format, Shard
 from shardwright.formats.finding import Dataset
 from shardwright.loading.cache import ShardCache
 from shardwright.loading.chunks import Chunk
-from shardwright.loading.pinning import PinnedFile, local_stamp
+from shardwright.loading.pinning import PinnedFile, Stamp, local_stamp
 from shardwright.manifest import FileEntry
 from shardwright.storage import LocalPath, Location, Stat, locate
 
@@ -104,21 +104,23 @@ def _listing(folder: Location, files: int) -> dict[str, Stat]:
 
 
 def _pin_file(place: Location, entry: FileEntry | None, listing: dict[str, Stat]) -> PinnedFile:
-    stat = _local_stat(place) if isinstance(place, LocalPath) else listing.get(place.url) or place.stat()
-    if stat is None:
-        raise DataError(f"{place} is missing")
-    if entry and stat.size != entry.file_bytes:
-        fault = "cut off" if stat.size < entry.file_bytes else "damaged"
-        raise DataError(f"{place} is {fault}: it has {stat.size} bytes, and the manifest says {entry.file_bytes}")
-    return PinnedFile(place, stat.size, stat.stamp, entry.sha256 if entry else getattr(place, "sha256", None))
-
-
-def _local_stat(place: LocalPath) -> Stat | None:
     try:
-        status = os.stat(place.url)
+        size, stamp = _size_and_stamp(place, listing)
     except (FileNotFoundError, NotADirectoryError):
-        return None
-    return Stat(status.st_size, local_stamp(status), status.st_mtime)
+        raise DataError(f"{place} is missing") from None
+    if entry and size != entry.file_bytes:
+        fault = "cut off" if size < entry.file_bytes else "damaged"
+        raise DataError(f"{place} is {fault}: it has {size} bytes, and the manifest says {entry.file_bytes}")
+    return PinnedFile(place, size, stamp, entry.sha256 if entry else getattr(place, "sha256", None))
+
+
+def _size_and_stamp(place: Location, listing: dict[str, Stat]) -> tuple[int, Stamp]:
+    if isinstance(place, LocalPath):
+        status = os.stat(place.url)
+        return status.st_size, local_stamp(status)
+    if (stat := listing.get(place.url) or place.stat()) is None:
+        raise FileNotFoundError
+    return stat.size, stat.stamp
 
 
 def _ask(folder: Location, question: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

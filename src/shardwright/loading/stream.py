@@ -2,13 +2,14 @@
 
 import os
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from itertools import accumulate
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 import numpy.typing as npt
+import pyarrow as pa
 
 from shardwright.errors import DataError
 from shardwright.formats.tokens import TokenFormat, TokenSpan, stored_dtype
@@ -37,7 +38,7 @@ class TokenStream:
         self._start_opening()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_opened"}
+        return {name: value for name, value in vars(self).items() if name != "opened"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -46,26 +47,26 @@ class TokenStream:
     def shard_at(self, token: int) -> int:
         return bisect_right(self.starts, token) - 1
 
-    def read(self, firsts: Iterable[int], length: int) -> npt.NDArray[Any]:
-        """`length` tokens from each of `firsts` on, one run after another."""
+    def read_into(self, buffer: memoryview, firsts: Sequence[int]) -> None:
+        """Fill the bytes of `buffer` with equally long runs of tokens, one from each of `firsts` on."""
         starts, width = self.starts, self.dtype.itemsize
-        parts, used = [], {}
+        length, filled, used = len(buffer) // width // len(firsts), 0, {}
         for token in firsts:
             stop = token + length
             while token < stop:
                 number = bisect_right(starts, token) - 1
-                descriptor, byte_offset, local = self._opened(number)
+                descriptor, byte_offset, local = self.opened(number)
                 count = min(stop, starts[number + 1]) - token
-                parts.append(os.pread(descriptor.number, count * width, byte_offset + (token - starts[number]) * width))
-                if len(parts[-1]) < count * width:
+                size, offset = count * width, byte_offset + (token - starts[number]) * width
+                if os.preadv(descriptor.number, (buffer[filled : filled + size],), offset) < size:
                     raise self.split.chunks[number].files[0].gone()
                 if local.held is None:
                     used[number] = descriptor
                     if len(used) == _MOST_OPEN:
                         self._check(used)
                 token += count
+                filled += size
         self._check(used)
-        return np.frombuffer(b"".join(parts), self.dtype)
 
     def _check(self, used: dict[int, Descriptor]) -> None:
         """An open file outlives a rebuild, but not a writer that overwrites it in place."""
@@ -78,7 +79,7 @@ class TokenStream:
         if self.split.chunks[0].remote:  # what is open cannot be evicted
             largest = max(chunk.size for chunk in self.split.chunks)
             capacity = max(min(capacity, self.split.cache.limit // (2 * largest)), 1)
-        self._opened = lru_cache(capacity)(partial(_open, self.split, self.counts, self.dtype, {}))
+        self.opened = lru_cache(capacity)(partial(_open, self.split, self.counts, self.dtype, {}))
 
 
 def _span(split: Split, chunk: Chunk, local: LocalShard | None = None) -> TokenSpan:
@@ -115,3 +116,27 @@ def _open(split: Split, counts: list[int], dtype: np.dtype[Any], offsets: dict[i
         offsets[number] = span.byte_offset
     descriptor = Descriptor(local.shard.location.url) if local.held else chunk.files[0].open()
     return _OpenShard(descriptor, offsets[number], local)
+
+
+class BatchReader:
+    """Turns `runs` runs of tokens into `x` and `y`: one run for the whole batch, or one for each sequence."""
+
+    def __init__(self, stream: TokenStream, shape: tuple[int, int], runs: int) -> None:
+        self._stream, self._shape, self._runs = stream, shape, runs
+        tokens = np.empty((runs, shape[0] * shape[1] // runs + 1), stream.dtype)
+        self._bytes = tokens.reshape(-1).view(np.uint8).data
+        self._x, self._y = tokens[:, :-1].reshape(shape), tokens[:, 1:].reshape(shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BatchReader, (self._stream, self._shape, self._runs)
+
+    def read(self, firsts: Sequence[int]) -> tuple[npt.NDArray[np.int64], npt.NDArray[np.int64]]:
+        self._stream.read_into(self._bytes, firsts)
+        return _widened(self._x), _widened(self._y)
+
+
+def _widened(tokens: npt.NDArray[Any]) -> npt.NDArray[np.int64]:
+    # Arrow's pool reuses freed pages. malloc hands them back, and faulting them in again costs ten times the copy.
+    wide = np.ndarray(tokens.shape, np.int64, pa.allocate_buffer(tokens.size * 8))
+    wide[...] = tokens
+    return wide

@@ -5,20 +5,19 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 
+from shardwright import manifest
 from shardwright.errors import DataError, RecipeError, suggest
 from shardwright.formats.base import Shard
 from shardwright.formats.finding import Dataset, find_dataset
 from shardwright.storage import Location
 
-_FORMATS = ("npy", "megatron", "llmc")
+_ENDINGS = {"npy": r"\.npy", "megatron": r"\.idx", "llmc": r"\.bin"}
+_INDEXES = {manifest.NAME, "latest", "index.json"}
 _NUMBERED = re.compile(r"(?P<series>.*?)(?P<number>[0-9]+)(?:[-_]of[-_](?P<total>[0-9]+))?(?P<ending>[^0-9]*)")
 
 
 def find_token_shards(place: Location, split: str) -> tuple[Dataset, list[Shard]]:
-    dataset = find_dataset(place)
-    if dataset is None and not place.is_file():
-        # Once a format is named, its shards are found among any other files.
-        dataset = next(filter(None, (find_dataset(place, format) for format in _FORMATS)), None)
+    dataset = next(filter(None, (find_dataset(place, format) for format in _formats_to_try(place))), None)
     if dataset is None:
         raise DataError(f"{place} has no shards for the split {split!r}: it holds no .npy, llm.c or Megatron tokens")
     if not dataset.format.tokens_only:
@@ -33,6 +32,14 @@ def find_token_shards(place: Location, split: str) -> tuple[Dataset, list[Shard]
     if not listed:
         _refuse_gaps(shards, _all_shards(dataset), split)
     return dataset, shards
+
+
+def _formats_to_try(place: Location) -> list[str | None]:
+    """Once a format is named, its shards are found among any other files, and no other format is imported."""
+    names = place.children()
+    numbered = [format for format, end in _ENDINGS.items() if any(re.search(rf"\d{end}$", name) for name in names)]
+    others = [format for format, end in _ENDINGS.items() if any(re.search(rf"{end}$", name) for name in names)]
+    return [None, *numbered, *others] if _INDEXES & set(names) else [*numbered, None, *others]
 
 
 def _all_shards(dataset: Dataset) -> list[Shard]:

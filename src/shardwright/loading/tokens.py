@@ -16,7 +16,7 @@ from shardwright.loading.order import Order, epoch_order
 from shardwright.loading.prefetch import Prefetcher
 from shardwright.loading.sequences import CarriedTails, DroppedTails
 from shardwright.loading.split import open_split
-from shardwright.loading.stream import TokenStream
+from shardwright.loading.stream import BatchReader, TokenStream
 from shardwright.loading.token_shards import find_token_shards
 
 # Part of the seeded order, so it never changes.
@@ -73,6 +73,8 @@ class TokenLoader:
             raise self._too_little(tails)
         sizes = {edition: self._sequences.count(shards) for edition, shards in self._split.editions().items()}
         self._start = Cursor(sizes, global_batch, settings).at_batch(skipped)
+        self._runs = 1 if seed is None else self.batch_size
+        self._reader = BatchReader(self._stream, (self.batch_size, self.seq_len), self._runs)
         self._prefetcher = Prefetcher()
         self.reset()
         self._warn_if_cache_is_small()
@@ -96,15 +98,7 @@ class TokenLoader:
         """The next `(x, y)`: new, contiguous arrays that share no memory. If it raises, the position stays."""
         if self._taken == len(self._planned):
             self._plan()
-        firsts = self._planned[self._taken]
-        tokens = self._stream.read(firsts, self.batch_size * self.seq_len // len(firsts) + 1)
-        if len(firsts) == 1:
-            shape = (self.batch_size, self.seq_len)
-            x, y = tokens[:-1].reshape(shape), tokens[1:].reshape(shape)
-        else:
-            rows = tokens.reshape(self.batch_size, -1)
-            x, y = rows[:, :-1], rows[:, 1:]
-        x, y = x.astype(np.int64), y.astype(np.int64)
+        x, y = self._reader.read(self._planned[self._taken])
         self._taken += 1
         return (self._from_numpy(x), self._from_numpy(y)) if self._from_numpy else (x, y)
 
@@ -141,13 +135,14 @@ class TokenLoader:
         """Work out where the next batches' runs of tokens start: one run for each, or one for each sequence."""
         cursor = self._cursor
         batches = min(cursor.batches_left, max(_PLANNED_SEQUENCES // self.batch_size, 1))
-        runs = np.arange(1 if self._seed is None else self.batch_size)
+        runs = np.arange(self._runs)
         places = cursor.place + cursor.stride * np.arange(batches)[:, None] + self.rank * self.batch_size + runs
         firsts = self._sequences.first_tokens(self._order(cursor).items(places.ravel())).reshape(places.shape)
         if self._split.chunks[0].remote:
-            if self._seed is None:  # plan again in the next shard, to fetch further
-                shard_end = self._stream.starts[self._stream.shard_at(firsts[0, 0]) + 1]
-                firsts = firsts[firsts[:, 0] < shard_end]
+            if self._seed is None:
+                shard = self._stream.shard_at(firsts[0, 0])
+                self._stream.opened(shard)  # which lets go of the one before, and so makes room
+                firsts = firsts[firsts[:, 0] < self._stream.starts[shard + 1]]  # to fetch further from the next
             upcoming = [self._split.chunks[number] for number in self._upcoming_shards(cursor)]
             fetch_ahead(upcoming, self._split.cache, self._prefetcher)
         self._move_to(cursor)
