@@ -127,22 +127,25 @@ class Renderer:
             raise Unusable(f"the chat template does not print message {turn}, so its tokens cannot be told")
         start = _shared(text, before)
         stop = len(text) - _shared(text[start:][::-1], after[::-1])
-        header, ending = self._frame
+        header, lead, ending = self._frame
         # What the template puts between the header and the content, the model must write too.
-        place = text.rfind(header, 0, start) if header else -1
-        if place >= 0 and before.count(header) == sum(each["role"] == "assistant" for each in messages[: turn + 1]):
+        if header and (place := text.rfind(header, max(start - len(header + lead), 0), start)) >= 0:
             start = place + len(header)
         return start, stop + _shared(text[stop:], ending)
 
     @cached_property
-    def _frame(self) -> tuple[str, str]:
-        """What prompts the assistant, and what ends its turn: up to the first control token, or all."""
+    def _frame(self) -> tuple[str, str, str]:
+        """Around an answer: the header that prompts it, what leads into it, and its ending.
+
+        The ending stops at the first control token, since that is where generation stops.
+        """
         for opening in ([_GREETING], [{"role": "system", "content": "Hello"}, _GREETING]):
             with suppress(Unusable):
                 asked, prompted = self._plain(opening), self._plain(opening, prompting=True)
-                ending = self._plain([*opening, _STAND_IN]).partition(_STAND_IN["content"])[2]
+                before, _, ending = self._plain([*opening, _STAND_IN]).partition(_STAND_IN["content"])
+                lead = before[len(prompted) :] if before.startswith(prompted) else ""
                 control = re.search(any_of(self.controls), ending)
-                return prompted[_shared(asked, prompted) :], ending[: control.end()] if control else ending
+                return prompted[_shared(asked, prompted) :], lead, ending[: control.end()] if control else ending
         raise RecipeError(
             "the chat template refuses a plain conversation, so the assistant's turns cannot be found: "
             "mark them with {% generation %}, or use `train_on: all`"
