@@ -2,17 +2,18 @@
 
 import functools
 import inspect
+import logging
 import os
 from collections.abc import Callable, Iterator
 from types import CodeType
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from shardwright import usercode
+from shardwright.builder import open_builder
+from shardwright.building import BuildResult, build, run_stages
 from shardwright.errors import RecipeError
+from shardwright.progress import Progress
 from shardwright.recipe import Recipe
-
-if TYPE_CHECKING:
-    from shardwright.building import BuildResult
 
 _DEV_RUN_ITEMS = 10
 _ELSEWHERE = "build on a cluster with a Recipe and `run.executor`"
@@ -54,7 +55,7 @@ def optimize(
     compression_batch_size: None = None,
     encryption: None = None,
     num_workers: int | None = None,
-    fast_dev_run: bool = False,
+    fast_dev_run: bool | int = False,
     num_nodes: None = None,
     machine: None = None,
     num_downloaders: None = None,
@@ -72,7 +73,7 @@ def optimize(
     verbose: bool = True,
     broadcast_paths: bool = False,
     key_fn: None = None,
-) -> "BuildResult":
+) -> BuildResult:
     """Write what `fn` returns or yields for each of `inputs` as a LitData dataset, in the inputs' order.
 
     The arguments are those of `litdata.optimize`, and one that cannot be honoured is an error.
@@ -95,7 +96,7 @@ def optimize(
     recipe = Recipe(
         inputs={
             "path": inputs if batch_size is None else _grouped(inputs, batch_size),
-            "limit": _DEV_RUN_ITEMS if fast_dev_run else None,
+            "limit": _DEV_RUN_ITEMS if fast_dev_run is True else fast_dev_run or None,
         },
         steps=[{"flat_map": {"function": _yielding(fn)}} if _may_yield(fn) else {"map": {"function": fn}}],
         chunk={"bytes": "64MB" if chunk_bytes is None else chunk_bytes} if chunk_size is None else {"rows": chunk_size},
@@ -107,9 +108,10 @@ def optimize(
         },
         run={"workers": num_workers or None},
     )
-    from shardwright.building import build
-
-    return build(recipe) if verbose else build(recipe, progress=False)
+    if verbose:
+        return build(recipe)
+    with open_builder(recipe, progress=Progress(logging.getLogger("shardwright"))) as builder:
+        return run_stages(builder)
 
 
 def convert(
@@ -125,15 +127,12 @@ def convert(
     compression: str | None = None,
     allow_pickle: bool = False,
     workers: int | None = None,
-) -> "BuildResult":
+) -> BuildResult:
     """Write any input as a dataset in `format`, in chunks of `rows` or `tokens`, replacing an earlier one.
 
     A dataset that has several splits is converted one `split` at a time.
     """
-    recipe = convert_recipe(**locals())
-    from shardwright.building import build
-
-    return build(recipe)
+    return build(convert_recipe(**locals()))
 
 
 def convert_recipe(

@@ -19,7 +19,7 @@ class SmallScope(Scope):
     """One file, `data.jsonl`. `files` holds the batches that `pool` gives for each file."""
 
     seed: int = 0
-    skip: bool = False
+    skips: bool = False
     rejected: list = field(default_factory=list)
     counts: Counter = field(default_factory=Counter)
     files: dict = field(default_factory=dict)
@@ -28,7 +28,7 @@ class SmallScope(Scope):
         return f"data.jsonl, row {row}"
 
     def reject(self, file, row, reason, cause=None):
-        if not self.skip or isinstance(cause, OSError | MemoryError):
+        if not self.skips or isinstance(cause, OSError | MemoryError):
             raise DataError(f"{self.place(file, row)}: {reason}") from cause
         self.rejected.append((row, reason))
 

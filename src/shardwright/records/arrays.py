@@ -55,7 +55,7 @@ def array_kind(arrow_type: pa.DataType) -> ArrayKind | None:
     """What kind of array this type holds, if any."""
     if pa.types.is_struct(arrow_type) and arrow_type.num_fields == 2 and arrow_type[1].name == "shape":
         kind = ArrayKind(*arrow_type[0].name.partition(".")[::2])
-        if kind.library in ("numpy", "torch") and kind.supported:
+        if kind.library in ("numpy", "torch") and kind.supported and all(is_list(each.type) for each in arrow_type):
             return kind
     return None
 
@@ -93,6 +93,23 @@ def from_numpy(values: npt.NDArray[Any]) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, data])
 
 
+def from_bytes(pieces: Sequence[bytes], *, text: bool) -> pa.Array:
+    """Bytes as a column, or UTF-8 as a column of strings."""
+    offsets = offsets_of(np.fromiter(map(len, pieces), np.int64, len(pieces)))
+    if offsets[-1] < 2**31:
+        arrow_type, ends = pa.string() if text else pa.binary(), pa.py_buffer(offsets.astype(np.int32))
+    else:
+        arrow_type, ends = pa.large_string() if text else pa.large_binary(), pa.py_buffer(offsets)
+    return pa.Array.from_buffers(arrow_type, len(pieces), [None, ends, pa.py_buffer(b"".join(pieces))])
+
+
+def spread(values: pa.Array, rows: Sequence[int], length: int) -> pa.Array:
+    """A column that holds `values` in these rows, and null in the others."""
+    places = np.full(length, -1, np.int64)
+    places[rows] = np.arange(len(rows))
+    return values.take(pa.Array.from_buffers(pa.int64(), length, [_bitmap(places >= 0), pa.py_buffer(places)]))
+
+
 def to_numpy(values: pa.Array) -> npt.NDArray[Any]:
     """A read-only view of numbers that hold no null, again without importing pandas."""
     if pa.types.is_boolean(values.type):
@@ -122,8 +139,10 @@ def list_array(values: pa.Array, lengths: npt.ArrayLike, missing: Any = None) ->
 
 def list_parts(lists: pa.Array) -> tuple[pa.Array, npt.NDArray[np.int64]]:
     """The reverse of `list_array`: all values, and each list's length (0 for a null)."""
-    lengths = lists.value_lengths()
-    return lists.flatten(), to_numpy(lengths.fill_null(0) if lists.null_count else lengths).astype(np.int64)
+    lengths = to_numpy(lists.value_lengths()).astype(np.int64)
+    if lists.null_count:
+        lengths[to_numpy(lists.is_null())] = 0
+    return lists.flatten(), lengths
 
 
 def single(column: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -171,7 +190,7 @@ def _bitmap(flags: npt.NDArray[np.bool_]) -> pa.Buffer:
 def flat_values(value: Any, kind: ArrayKind) -> npt.NDArray[Any]:
     """An array's or a tensor's values in one row, in their stored type."""
     if kind.library == "torch":
-        value = value.detach().cpu().resolve_conj().contiguous()
+        value = value.detach().cpu().resolve_conj().resolve_neg().contiguous()
         value = (value.view(sys.modules["torch"].uint16) if kind.dtype == "bfloat16" else value).numpy()
     return np.ascontiguousarray(value, value.dtype.newbyteorder("=")).reshape(-1).view(kind.stored_dtype)
 
@@ -180,4 +199,6 @@ def _shaped(flat: npt.NDArray[Any], shape: list[int], kind: ArrayKind) -> Any:
     if kind.library == "numpy":
         return flat.view(kind.dtype).reshape(shape)
     torch = require("torch", "reading a field of tensors", "torch")
+    if not len(flat):  # torch cannot view nothing as another type
+        return torch.empty(shape, dtype=getattr(torch, kind.dtype))
     return torch.from_numpy(flat).view(getattr(torch, kind.dtype)).reshape(shape)

@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from shardwright.errors import DataError
 from shardwright.records import arrays, features, values
 
 
@@ -21,6 +22,14 @@ def stored_rows(dataset: Any) -> tuple[pa.Table, Any]:
     if dataset._indices is None:
         return table, None
     return table, arrays.to_numpy(arrays.single(dataset._indices.table.column(0))).astype("int64")
+
+
+def from_arrow(data: pa.Table | pa.RecordBatch) -> pa.Table:
+    """A user's table in plain types, with the features that it has if it came out of a dataset."""
+    names = data.column_names
+    if len(set(names)) < len(names):
+        raise DataError(f"the table has two columns named {max(names, key=names.count)!r}")
+    return features.with_features(pa.Table.from_batches([data]) if isinstance(data, pa.RecordBatch) else data)
 
 
 def from_dataset(dataset: Any) -> pa.Table:

@@ -3,11 +3,14 @@
 import datetime
 import decimal
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright.errors import DataError
@@ -18,9 +21,10 @@ MAX_DEPTH = 48
 """Arrow's files nest 64 levels at most, and arrays and formats add a few of their own."""
 
 _NONE = type(None)
-# In order: a bool is an int, and a datetime a date.
+# In order: a bool and numpy's durations are integers, and a datetime is a date.
 _KINDS: dict[str, Any] = {
     "boolean": bool | np.bool_,
+    "duration": datetime.timedelta | np.timedelta64,
     "number": int | float | np.integer | np.floating,
     "string": str | os.PathLike,
     "bytes": bytes | bytearray | memoryview,
@@ -30,7 +34,6 @@ _KINDS: dict[str, Any] = {
     "timestamp": datetime.datetime | np.datetime64,
     "date": datetime.date,
     "time": datetime.time,
-    "duration": datetime.timedelta,
     "decimal": decimal.Decimal,
 }
 
@@ -67,7 +70,8 @@ def to_records(table: pa.Table) -> list[Any]:
 
 def to_array(values: Sequence[Any], field: str, depth: int = 0) -> pa.Array:
     """One field's values as a column. pyarrow's own inference would round, coerce and drop zones."""
-    classes = set(map(type, values)) - {_NONE}
+    found = set(map(type, values))
+    classes = found - {_NONE}
     if not classes:
         return pa.nulls(len(values))
     if depth > MAX_DEPTH:
@@ -76,10 +80,8 @@ def to_array(values: Sequence[Any], field: str, depth: int = 0) -> pa.Array:
     if len(kinds) > 1:
         _one_sort(values, field, lambda value: _kind(type(value)))
     match kinds.pop():
-        case "number":
-            return _numbers(values, classes, field)
-        case "string":
-            return _strings(values, classes, field)
+        case "boolean" | "number" | "string" | "bytes" as kind:
+            return (_with_nulls if _NONE in found else _flat)(values, classes, kind, field)
         case "mapping":
             names, children = _columns([value or {} for value in values], f"{field}.", depth + 1)
             return arrays.struct_array(children, names, [value is None for value in values])
@@ -90,8 +92,12 @@ def to_array(values: Sequence[Any], field: str, depth: int = 0) -> pa.Array:
         case "timestamp":
             _one_sort(values, field, lambda value: f"timestamp in zone {getattr(value, 'tzinfo', None)}")
             nanoseconds = next((value for value in values if getattr(value, "nanosecond", 0)), None)
-            exact = None if nanoseconds is None else pa.timestamp("ns", nanoseconds.tzinfo)
-            return _plain(values, field, exact)
+            return _plain(values, field, nanoseconds and pa.timestamp("ns", nanoseconds.tzinfo))
+        case "duration":
+            exact = any(getattr(value, "nanoseconds", 0) for value in values)
+            return _plain(values, field, pa.duration("ns") if exact else None)
+        case "time" if any(value is not None and value.tzinfo for value in values):
+            raise _refusal(values, f"field {field!r} holds a time of day in a zone", lambda value: value.tzinfo)
         case kind if kind in _KINDS:
             return _plain(values, field)
     return _arrays(values, field)
@@ -130,6 +136,8 @@ def _holds_ours(arrow_type: pa.DataType) -> bool:
 
 
 def _kind(cls: type) -> str:
+    if issubclass(cls, (np.ndarray, getattr(sys.modules.get("torch"), "Tensor", np.ndarray))):
+        return "array"
     return next((kind for kind, bases in _KINDS.items() if issubclass(cls, bases)), cls.__name__)
 
 
@@ -151,27 +159,47 @@ def _one_sort(values: Sequence[Any], field: str, sort_of: Callable[[Any], str]) 
 def _plain(values: Sequence[Any], field: str, arrow_type: pa.DataType | None = None) -> pa.Array:
     try:
         return pa.array(values, arrow_type)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, TypeError) as error:
+    except (
+        pa.ArrowInvalid,
+        pa.ArrowTypeError,
+        pa.ArrowNotImplementedError,
+        TypeError,
+        ValueError,
+        OverflowError,
+    ) as error:
         raise _refusal(values, f"field {field!r} cannot be stored: {error}") from None
 
 
-def _strings(values: Sequence[Any], classes: set[type], field: str) -> pa.Array:
-    if classes != {str}:
-        values = [None if value is None else os.fspath(value) for value in values]
+def _flat(values: Sequence[Any], classes: set[type], kind: str, field: str) -> pa.Array:
+    """Booleans, numbers, strings or bytes, without nulls. `pa.array` would import pandas, which is slow."""
+    if kind == "boolean":
+        return arrays.from_numpy(np.array(values, np.bool_))
+    if kind == "number":
+        return arrays.from_numpy(_numbers(values, classes, field))
+    if kind == "bytes":
+        return arrays.from_bytes(values if classes == {bytes} else list(map(bytes, values)), text=False)
+    texts = values if classes == {str} else list(map(os.fsdecode, values))
     try:
-        return pa.array(values, pa.string())
+        return arrays.from_bytes(list(map(str.encode, texts)), text=True)
     except UnicodeEncodeError as error:
-        text = error.object
-        raise _refusal(values, f"field {field!r} holds a lone surrogate", lambda value: value == text) from None
+        raise Unstorable(f"field {field!r} holds a lone surrogate", [texts.index(error.object)]) from None
 
 
-def _numbers(values: Sequence[Any], classes: set[type], field: str) -> pa.Array:
-    if len(classes) == 1 and not classes <= {int}:
-        (cls,) = classes
-        if issubclass(cls, np.generic):
-            return pa.array(values, pa.from_numpy_dtype(cls))
-        if cls is float:
-            return pa.array(values, pa.float64())
+def _with_nulls(values: Sequence[Any], classes: set[type], kind: str, field: str) -> pa.Array:
+    rows = [row for row, value in enumerate(values) if value is not None]
+    try:
+        return arrays.spread(_flat([values[row] for row in rows], classes, kind, field), rows, len(values))
+    except Unstorable as error:
+        error.rows = [rows[row] for row in error.rows]
+        raise
+
+
+def _numbers(values: Sequence[Any], classes: set[type], field: str) -> npt.NDArray[Any]:
+    if np.longdouble in classes:
+        message = f"field {field!r} holds a longdouble, which no stored type holds exactly"
+        raise _refusal(values, message, lambda value: type(value) is np.longdouble)
+    if len(classes) == 1 and issubclass(cls := next(iter(classes)), np.generic | float):
+        return np.fromiter(values, cls if issubclass(cls, np.generic) else np.float64, len(values))
     if not classes <= {int, float}:
         values = [value.item() if isinstance(value, np.generic) else value for value in values]
     if any(issubclass(cls, float | np.floating) for cls in classes):
@@ -180,12 +208,10 @@ def _numbers(values: Sequence[Any], classes: set[type], field: str) -> pa.Array:
                 other = next(row for row, value in enumerate(values) if isinstance(value, float))
                 message = f"field {field!r} holds floats, and the integer {value}, which is not exact as a float"
                 raise Unstorable(message, [row, other])
-        return pa.array([None if value is None else float(value) for value in values], pa.float64())
-    for arrow_type in (pa.int64(), pa.uint64()):
-        try:
-            return pa.array(values, arrow_type)
-        except (OverflowError, pa.ArrowInvalid):
-            continue
+        return np.fromiter(values, np.float64, len(values))
+    for dtype in (np.int64, np.uint64):
+        with suppress(OverflowError):
+            return np.fromiter(values, dtype, len(values))
     message = f"field {field!r} holds integers that no 64-bit type holds"
     raise _refusal(values, message, lambda value: not -(2**63) <= value < 2**63)
 
@@ -222,6 +248,10 @@ def _tuples(values: Sequence[Any], field: str, depth: int) -> pa.Array:
     return arrays.struct_array(children, arrays.tuple_names(length), [value is None for value in values])
 
 
+def _is_dense(array: Any) -> bool:
+    return not hasattr(array, "mask") and str(getattr(array, "layout", "torch.strided")) == "torch.strided"
+
+
 def _arrays(values: Sequence[Any], field: str) -> pa.Array:
     first = next(value for value in values if value is not None)
     kind = arrays.kind_of_value(first)
@@ -230,4 +260,7 @@ def _arrays(values: Sequence[Any], field: str) -> pa.Array:
         advice = "turn it into bytes, a numeric array or plain values"
         raise _refusal(values, f"field {field!r} holds a {what}, which cannot be stored: {advice}")
     _one_sort(values, field, lambda value: str(arrays.kind_of_value(value)))
+    if not all(map(_is_dense, values)):
+        message = f"field {field!r} holds a masked or sparse array: store its values and its mask as dense arrays"
+        raise _refusal(values, message, lambda value: not _is_dense(value))
     return arrays.pack_arrays(values, kind)

@@ -9,8 +9,8 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright import digests, usercode
-from shardwright.errors import DataError, RecipeError, suggest
-from shardwright.records import arrays, content, features, huggingface, objects
+from shardwright.errors import RecipeError, suggest
+from shardwright.records import arrays, content, huggingface, objects
 from shardwright.sources import base
 from shardwright.sources.base import Block, Part, Scan
 from shardwright.sources.named_files import NamedFiles
@@ -72,9 +72,7 @@ def select(input: "Input") -> Any:
 
         return _Table(from_frame(data))
     if isinstance(data, pa.Table | pa.RecordBatch):
-        if len(set(data.column_names)) < data.num_columns:
-            raise DataError(f"the table has two columns named {max(data.column_names, key=data.column_names.count)!r}")
-        return _Table(features.with_features(pa.table(data) if isinstance(data, pa.RecordBatch) else data))
+        return _Table(huggingface.from_arrow(data))
     if arrays.kind_of_value(data) and data.ndim:
         return np.asarray(data) if isinstance(data, np.memmap) else data
     if isinstance(data, Sequence) and not isinstance(data, str | bytes | bytearray):

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardwright.errors import DataError
 from shardwright.records import arrays, features, huggingface, objects, values
 from shardwright.records.batch import Batch, with_earlier_types
 from shardwright.steps.calls import USER_ERRORS, Call, Verb, WrongResult
@@ -100,7 +99,7 @@ def _results(batch: Batch, schema: pa.Schema, returned: Any) -> list[Batch]:
     for each in returned if isinstance(returned, Iterator) else [returned]:
         try:
             data = _data(each, schema)
-        except (DataError, ValueError) as error:
+        except ValueError as error:
             raise WrongResult(f"returned a batch that cannot be stored: {error}") from None
         origins = first.children(np.zeros(len(data)), np.arange(count, count + len(data)))
         made.append(Batch(data, origins, batch.scope, schema))
@@ -109,12 +108,8 @@ def _results(batch: Batch, schema: pa.Schema, returned: Any) -> list[Batch]:
 
 
 def _data(returned: Any, earlier: pa.Schema) -> pa.Table | list[Any]:
-    if isinstance(returned, pa.RecordBatch):
-        returned = pa.Table.from_batches([returned])
-    if isinstance(returned, pa.Table):
-        if len(set(returned.column_names)) < returned.num_columns:
-            raise DataError(f"two columns are named {max(returned.column_names, key=returned.column_names.count)!r}")
-        return features.with_features(returned)
+    if isinstance(returned, pa.Table | pa.RecordBatch):
+        return huggingface.from_arrow(returned)
     if huggingface.is_dataset(returned):
         return huggingface.from_dataset(returned)
     if isinstance(returned, getattr(sys.modules.get("pandas"), "DataFrame", ())):

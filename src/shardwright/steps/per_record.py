@@ -1,7 +1,7 @@
 """Calls the user's function on one record at a time."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -109,7 +109,10 @@ def _filter(call: Call, batch: Batch) -> Iterator[Batch]:
     function, kept = call.function(), []
     for position, (record, extras) in enumerate(zip(batch.records(), call.arguments(batch), strict=False)):
         try:
-            if function(record.copy() if type(record) is dict else record, **extras):
+            verdict = function(record.copy() if type(record) is dict else record, **extras)
+            if type(verdict) is not bool and isinstance(verdict, Iterator | Awaitable):
+                raise WrongResult(f"returned a {type(verdict).__name__} instead of True or False")
+            if verdict:
                 kept.append(position)
         except USER_ERRORS as error:
             call.reject(batch, position, error)

@@ -25,7 +25,7 @@ def _matching(pattern: str, folder: str) -> dict[str, Location]:
         return {"": place}
     if names := place.walk(_is_bytecode):
         return {name: place / name for name in names}
-    if (split := globs.split(pattern)) is None:
+    if (split := globs.split(pattern, lambda path: bool(locate(path, folder).children()))) is None:
         return {}
     root, glob = locate(split[0], folder), split[1]
     names = root.walk(lambda name: _is_bytecode(name) or glob.skips(name))
