@@ -1,0 +1,1 @@
+"""The five assets of a recipe, and their checks: thin calls into the library."""

@@ -1,0 +1,88 @@
+"""Checks of a recipe's newest published dataset."""
+
+import random
+from collections.abc import Iterable, Iterator
+
+import dagster as dg
+
+from shardwright import manifest
+from shardwright.assets.entries import Entry
+from shardwright.assets.metadata import table
+from shardwright.assets.steps import COMPUTE, STORAGE, run_step
+from shardwright.builder import Builder
+from shardwright.manifest import FileEntry, Manifest
+from shardwright.processing.pipeline import READ
+from shardwright.stages.checking import faults
+from shardwright.stages.results import wrong_sizes
+
+SPOT_CHECK_BYTES = 512_000_000
+"""What `checksums` reads after a build, which has only just hashed whatever it wrote or reused."""
+
+_SHOWN = 20
+
+
+def dataset_checks(entry: Entry, max_rejected: float) -> dg.AssetChecksDefinition:
+    index = entry.key("index")
+    specs = [
+        dg.AssetCheckSpec("complete", asset=index, blocking=True, description="Every listed file has its size."),
+        dg.AssetCheckSpec("checksums", asset=index, blocking=True, description="Files match their SHA-256."),
+        dg.AssetCheckSpec("rejected_share", asset=index, description=f"At most {max_rejected:.2%} are rejected."),
+    ]
+
+    def evaluate(context: dg.AssetCheckExecutionContext, builder: Builder) -> Iterator[dg.AssetCheckResult]:
+        wanted = {key.name for key in context.selected_asset_check_keys}
+        folder, found = manifest.find(builder.job.destination.path)
+        if "complete" in wanted:
+            wrong = {each.file: "is missing or has another size" for each in wrong_sizes(folder, found.entries)}
+            yield _verdict("complete", wrong, len(found.entries), found)
+        if "checksums" in wanted:
+            selection = context.run.asset_selection
+            after_build = selection is None or index in selection
+            entries = _spot_check(found.entries, context.run.run_id) if after_build else found.entries
+            yield _verdict(
+                "checksums", faults(builder.executor, builder.progress, folder, entries), len(entries), found
+            )
+        if "rejected_share" in wanted:
+            yield _rejected_share(found, max_rejected)
+
+    # One step for all three, since each step costs more than they do.
+    @dg.multi_asset_check(
+        name=f"{entry.name}__checks", specs=specs, can_subset=True, required_resource_keys={STORAGE, COMPUTE}
+    )
+    def checks(context: dg.AssetCheckExecutionContext) -> Iterable[dg.AssetCheckResult]:
+        yield from run_step(context, entry, lambda builder: list(evaluate(context, builder)))
+
+    return checks
+
+
+def _spot_check(entries: list[FileEntry], seed: str) -> list[FileEntry]:
+    """Other files in each run."""
+    chosen, size = [], 0
+    for each in random.Random(seed).sample(entries, len(entries)):
+        if size >= SPOT_CHECK_BYTES:
+            break
+        chosen.append(each)
+        size += each.file_bytes
+    return chosen
+
+
+def _verdict(name: str, wrong: dict[str, str], checked: int, found: Manifest) -> dg.AssetCheckResult:
+    shown = [{"file": file, "fault": fault} for file, fault in list(wrong.items())[:_SHOWN]]
+    return dg.AssetCheckResult(
+        check_name=name,
+        passed=not wrong,
+        description="Run `shardwright build --repair` on the recipe." if wrong else None,
+        metadata={"files": len(found.entries), "checked": checked, "damaged": len(wrong)}
+        | ({"faults": table(shown)} if wrong else {}),
+    )
+
+
+def _rejected_share(found: Manifest, most: float) -> dg.AssetCheckResult:
+    read = sum(count.rows_in for count in found.counts if count.step == READ)
+    share = found.rejected / max(read, 1)
+    return dg.AssetCheckResult(
+        check_name="rejected_share",
+        passed=share <= most,
+        severity=dg.AssetCheckSeverity.WARN,
+        metadata={"read": read, "rejected": found.rejected, "share": share},
+    )

@@ -1,0 +1,104 @@
+"""What materializations show. Users' text goes in tables and plain text, which Dagster does not render."""
+
+import json
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import dagster as dg
+
+from shardwright.assets import pictures
+from shardwright.builder import PARTITIONS
+from shardwright.job import Job
+from shardwright.maintenance.inspecting import sample_records
+from shardwright.manifest import Count
+from shardwright.planning.plan import Plan
+from shardwright.progress import in_bytes, listed
+from shardwright.snapshots.model import Snapshot
+from shardwright.stages.results import Published
+from shardwright.stages.tally import Tally
+
+Facts = dict[str, Any]
+
+_SAMPLES, _REJECTED, _CHARACTERS = 3, 20, 2000
+
+
+def of_snapshot(snapshot: Snapshot) -> Facts:
+    facts: Facts = {
+        "files": len(snapshot.files),
+        "size": in_bytes(sum(each.entry.size or 0 for each in snapshot.files)),
+        "pieces": len(snapshot.pieces),
+    }
+    return facts | ({"not read": listed(snapshot.passed_over, 20)} if snapshot.passed_over else {})
+
+
+def of_partition(tally: Tally, partition: int) -> Facts:
+    groups = {"built": tally.built, "reused": tally.reused}
+    return {name: sum(number % PARTITIONS == partition for number in numbers) for name, numbers in groups.items()}
+
+
+def of_plan(plan: Plan) -> Facts:
+    facts: Facts = {"chunks": len(plan.chunks), "counts": _counts(Count.model_validate(each) for each in plan.counts)}
+    if plan.lengths.get("counts"):
+        facts["record lengths"] = dg.MetadataValue.md(pictures.record_lengths(**plan.lengths))
+    facts["rejected"] = len(plan.rejected)
+    if plan.rejected:
+        facts["rejected records"] = table(plan.rejected[:_REJECTED])
+    return facts | ({"warnings": "\n".join(plan.warnings)} if plan.warnings else {})
+
+
+def of_dataset(job: Job, published: Published) -> Facts:
+    manifest = published.manifest
+    columns = [dg.TableColumn(name, kind) for name, kind in manifest.fields.items()]
+    tokens = sum(chunk.tokens or 0 for chunk in manifest.chunks)
+    # A row of a token stream is a whole chunk.
+    samples = sample_records(published.folder, 1 if job.format.tokens_only else _SAMPLES, job.decode)
+    return {
+        "path": dg.MetadataValue.path(str(published.folder)),
+        "digest": manifest.digest,
+        "dagster/row_count": manifest.rows,
+        **({"tokens": tokens} if tokens else {}),
+        "chunks": len(manifest.chunks),
+        "size": in_bytes(sum(entry.file_bytes for entry in manifest.entries)),
+        "rejected": manifest.rejected,
+        "counts": _counts(manifest.counts),
+        "samples": table([_sample(split, record) for split, record in samples]),
+        "chunk sizes": dg.MetadataValue.md(pictures.chunk_sizes([chunk.file_bytes for chunk in manifest.chunks])),
+        "dagster/column_schema": dg.TableSchema(columns),
+    }
+
+
+def table(rows: Sequence[Mapping[str, Any]]) -> dg.TableMetadataValue:
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    records = [dg.TableRecord({name: _cell(row.get(name, "")) for name in names}) for row in rows]
+    return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(name) for name in names]))
+
+
+def verbatim(text: str) -> str:
+    """Markdown that shows this text as it is. No line can end an indented block, as one could a fence."""
+    return textwrap.indent("\n".join(text.splitlines()), "    ")
+
+
+def _cell(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text[:_CHARACTERS] + "…" * (len(text) > _CHARACTERS)
+
+
+def _sample(split: str, record: Any) -> dict[str, Any]:
+    # In brackets, because a record may have a field called `split`.
+    return {"(split)": split} | (record if isinstance(record, dict) else {"(value)": record})
+
+
+def _counts(counts: Iterable[Count]) -> dg.TableMetadataValue:
+    return table(
+        [
+            {
+                "step": count.step if count.input is None else f"{count.step} (inputs[{count.input}])",
+                "in": f"{count.rows_in:,}",
+                "out": f"{count.rows_out:,}",
+                "rejected": f"{count.rejected:,}",
+                **({"figures": count.figures} if count.figures else {}),
+            }
+            for count in counts
+        ]
+    )

@@ -1,0 +1,141 @@
+"""The five assets. They hand over through the cache, so any of them can run in a run of its own."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import dagster as dg
+
+from shardwright import digests, stages
+from shardwright.assets import metadata
+from shardwright.assets.entries import Entry
+from shardwright.assets.steps import COMPUTE, STORAGE, run_step
+from shardwright.builder import PARTITIONS, Builder
+from shardwright.job import Job
+from shardwright.snapshots import store
+from shardwright.snapshots.model import Snapshot
+from shardwright.stages.tally import Partitions, Tally
+from shardwright.storage import lease
+
+Context = dg.AssetExecutionContext
+Result = dg.MaterializeResult[Any]
+
+# Fixed, because keys that depend on the data would not exist yet when a fresh instance launches a run.
+PARTITION_KEYS = [f"{number:02d}" for number in range(PARTITIONS)]
+_PARTITIONED = dg.StaticPartitionsDefinition(PARTITION_KEYS)
+
+
+def raw_inputs(context: Context, builder: Builder) -> Result:
+    """The input files, listed and hashed."""
+    snapshot = stages.raw_inputs(builder, _pin(context))
+    return _result(snapshot.id, metadata.of_snapshot(snapshot))
+
+
+def pieces(context: Context, builder: Builder) -> Result:
+    """The records, after the steps."""
+    snapshot = store.resume(builder.job, _pin(context))
+    version = digests.of_json([piece.key for piece in snapshot.pieces])
+    return _by_partition(context, builder, snapshot, stages.pieces, version)
+
+
+def chunk_plan(context: Context, builder: Builder) -> Result:
+    """Which records go in which chunk."""
+    snapshot = store.resume(builder.job, _pin(context))
+    with _turn(builder, snapshot):
+        return _result(snapshot.id, metadata.of_plan(stages.chunk_plan(builder, snapshot)))
+
+
+def chunks(context: Context, builder: Builder) -> Result:
+    """The chunks, written and not yet published."""
+    snapshot = store.resume(builder.job, _pin(context))
+    return _by_partition(context, builder, snapshot, stages.chunks, snapshot.id)
+
+
+def index(context: Context, builder: Builder) -> Result:
+    """The published dataset, with its manifest."""
+    snapshot = store.resume(builder.job, _pin(context))
+    with _turn(builder, snapshot):
+        published = stages.index(builder, snapshot)
+    store.unpin(builder.job.cache, _pin(context))
+    builder.progress.note(f"published {published.folder} (digest {published.manifest.digest})")
+    return _result(published.manifest.digest, metadata.of_dataset(builder.job, published))
+
+
+def stage_assets(entry: Entry, prepared: Job | dg.Failure, deps: Iterable[Any]) -> list[dg.AssetsDefinition]:
+    """`prepared` gives only code versions and descriptions: each run reads the recipe for itself."""
+    assets: list[dg.AssetsDefinition] = []
+    with warnings.catch_warnings():
+        # Our choice, which the pinned Dagster supports: nothing that a user could act on.
+        warnings.filterwarnings("ignore", ".*`backfill_policy`", dg.BetaWarning)
+        for stage in (raw_inputs, pieces, chunk_plan, chunks, index):
+            assets.append(_asset(entry, prepared, stage, assets[-1:] or list(deps)))
+    return assets
+
+
+def _asset(
+    entry: Entry, prepared: Job | dg.Failure, stage: Callable[[Context, Builder], Result], deps: list[Any]
+) -> dg.AssetsDefinition:
+    if isinstance(prepared, dg.Failure):
+        version, description = None, f"Broken recipe:\n\n{metadata.verbatim(prepared.description or '')}"
+    else:
+        version = digests.of_json(prepared.step_keys) if stage is pieces else prepared.fingerprint
+        description = stage.__doc__ or ""
+
+    @dg.asset(
+        key=entry.key(stage.__name__),
+        group_name=entry.name,
+        description=description,
+        deps=deps,
+        code_version=version,
+        partitions_def=_PARTITIONED if stage in (pieces, chunks) else None,
+        # `--partition-range` asks this even of the assets without partitions.
+        backfill_policy=dg.BackfillPolicy.single_run(),
+        required_resource_keys={STORAGE, COMPUTE},
+    )
+    def materialize(context: Context) -> dg.MaterializeResult:  # type: ignore[type-arg]
+        return run_step(context, entry, lambda builder: stage(context, builder))
+
+    return materialize
+
+
+def _by_partition(
+    context: Context,
+    builder: Builder,
+    snapshot: Snapshot,
+    stage: Callable[[Builder, Snapshot, Partitions, Tally], Tally],
+    version: str,
+) -> Result:
+    keys = {int(key): key for key in context.partition_keys}
+    tally = Tally()
+    try:
+        # Runs of different partitions are meant to work side by side.
+        with _turn(builder, snapshot) if len(keys) == PARTITIONS else nullcontext():
+            stage(builder, snapshot, keys, tally)
+    except BaseException:
+        # Dagster would mark the whole range as failed.
+        for number in filter(tally.is_done, keys):
+            facts, tags = metadata.of_partition(tally, number), {"dagster/data_version": version}
+            context.log_event(dg.AssetMaterialization(context.asset_key, None, facts, keys[number], tags))
+        raise
+    for number, key in keys.items():
+        context.add_asset_metadata(metadata.of_partition(tally, number), partition_key=key)
+    builder.progress.note(f"{context.asset_key.path[-1]}: {len(tally.built):,} built, {len(tally.reused):,} reused")
+    return _result(version, {"built in the run": len(tally.built), "reused in the run": len(tally.reused)})
+
+
+def _pin(context: Context) -> str:
+    """What the runs of one backfill, or a run and its retries, have in common."""
+    run = context.run
+    return run.tags.get("dagster/backfill") or run.root_run_id or run.run_id
+
+
+def _turn(builder: Builder, snapshot: Snapshot) -> AbstractContextManager[None]:
+    """The lease that `shardwright build` holds too, so that equal builds do the work once."""
+    name = "append" if builder.job.recipe.output.mode == "append" else snapshot.id
+    waiting = "another process is building this output: waiting for it"
+    return lease.hold(builder.job.destination.lease(name), lambda: builder.progress.note(waiting))
+
+
+def _result(version: str, facts: metadata.Facts) -> Result:
+    return dg.MaterializeResult(metadata=facts, data_version=dg.DataVersion(version))

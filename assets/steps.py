@@ -1,0 +1,45 @@
+"""What every step of a Dagster run does around its call into the library."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+import dagster as dg
+
+from shardwright.assets.entries import Entry
+from shardwright.builder import Builder, storage_errors
+from shardwright.errors import RecipeError, ShardwrightError
+from shardwright.progress import Progress
+from shardwright.storage.urls import without_credentials
+
+T = TypeVar("T")
+
+STORAGE, COMPUTE = "shardwright_storage", "shardwright_compute"
+"""The resources' keys."""
+
+
+def attempt(work: Callable[[], T]) -> T | dg.Failure:
+    """The result, or our error as a failure that is fit to show.
+
+    It is returned and not raised, because Dagster displays every exception that was being handled
+    at a `raise`, and a library's may quote a signed URL.
+    """
+    try:
+        with storage_errors():
+            return work()
+    except ShardwrightError as error:
+        return dg.Failure(without_credentials(str(error)), allow_retries=not isinstance(error, RecipeError))
+
+
+def run_step(
+    context: dg.AssetExecutionContext | dg.AssetCheckExecutionContext, entry: Entry, work: Callable[[Builder], T]
+) -> T:
+    storage, compute = getattr(context.resources, STORAGE), getattr(context.resources, COMPUTE)
+
+    def with_builder() -> T:
+        builder = compute.builder(entry.name, lambda: storage.placed(entry.load(), entry.name))
+        return work(replace(builder, progress=Progress(context.log)))
+
+    if isinstance(outcome := attempt(with_builder), dg.Failure):
+        raise outcome
+    return outcome

@@ -1,0 +1,2 @@
+telemetry:
+  enabled: false

@@ -1,0 +1,44 @@
+"""The job that builds a whole recipe, and its schedule."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import dagster as dg
+
+from shardwright.assets.entries import Entry
+from shardwright.assets.stages import PARTITION_KEYS
+
+BuildJob: TypeAlias = Any
+"""What `define_asset_job` returns, for which Dagster has no public name."""
+
+ALL_PARTITIONS = {
+    "dagster/asset_partition_range_start": PARTITION_KEYS[0],
+    "dagster/asset_partition_range_end": PARTITION_KEYS[-1],
+}
+"""The tags with which one run covers every partition."""
+
+_ENDED = (dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED)
+
+
+def build_job(entry: Entry, assets: Sequence[dg.AssetsDefinition]) -> BuildJob:
+    return dg.define_asset_job(
+        f"build_{entry.name}",
+        dg.AssetSelection.assets(*assets),
+        description="Build the recipe, redoing only what has changed.",
+        executor_def=dg.in_process_executor,
+    )
+
+
+def build_schedule(entry: Entry, job: BuildJob, cron: str) -> dg.ScheduleDefinition:
+    # On from the start, since the recipe asks for it.
+    @dg.schedule(cron, name=f"{entry.name}_schedule", job=job, default_status=dg.DefaultScheduleStatus.RUNNING)
+    def schedule(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        return still_running(context.instance, job) or dg.RunRequest(tags=ALL_PARTITIONS)
+
+    return schedule
+
+
+def still_running(instance: dg.DagsterInstance, job: BuildJob) -> dg.SkipReason | None:
+    unfinished = [status for status in dg.DagsterRunStatus if status not in _ENDED]
+    runs = instance.get_run_records(dg.RunsFilter(job_name=job.name, statuses=unfinished), limit=1)
+    return dg.SkipReason(f"waiting for run {runs[0].dagster_run.run_id} to end") if runs else None

@@ -1,0 +1,104 @@
+"""The sensor that builds a recipe when its inputs change."""
+
+import json
+import time
+from typing import NamedTuple
+
+import dagster as dg
+
+from shardwright.assets.entries import Entry
+from shardwright.assets.steps import STORAGE, attempt
+from shardwright.pipelines.jobs import ALL_PARTITIONS, BuildJob, still_running
+from shardwright.pipelines.listings import Listing, list_inputs
+from shardwright.progress import counted
+from shardwright.storage import LocalPath
+
+TRIES = 3
+PATIENCE_SECONDS = 600
+"""How long a steady stream of uploads to an object store may put off a build."""
+
+_CHANGE_TAG = "shardwright/change"
+Decision = dg.RunRequest | dg.SkipReason
+
+
+class _Cursor(NamedTuple):
+    """Of one size for any number of files. What became of the runs is Dagster's to remember."""
+
+    listing: str = ""
+    since: float = 0.0
+    """When this listing was first seen, by our own clock: a store's may differ."""
+    restless_since: float | None = None
+    """When the first change was seen that no run has been started for."""
+
+    @property
+    def change(self) -> str:
+        """With the time in it, because inputs that return to an earlier state need a run again."""
+        return f"{self.listing[:12]}-{self.since:.3f}"
+
+
+def inputs_sensor(entry: Entry, job: BuildJob, quiet_seconds: int) -> dg.SensorDefinition:
+    def look(context: dg.SensorEvaluationContext) -> Decision:
+        listing = list_inputs(getattr(context.resources, STORAGE).placed(entry.load(), entry.name))
+        cursor, now = _read_cursor(context.cursor), time.time()
+        if listing.digest != cursor.listing:
+            cursor = _Cursor(listing.digest, now, cursor.restless_since or now)
+        decision = (
+            _unsettled(listing, cursor, now, quiet_seconds)
+            or still_running(context.instance, job)
+            or _next_try(context.instance, job, listing, cursor, now, quiet_seconds)
+        )
+        if isinstance(decision, dg.RunRequest):
+            cursor = cursor._replace(restless_since=None)
+        context.update_cursor(json.dumps(cursor))
+        return decision
+
+    @dg.sensor(
+        name=f"{entry.name}_sensor",
+        job=job,
+        description="Builds the recipe when input files are added, changed or removed.",
+        minimum_interval_seconds=min(max(quiet_seconds, 1), 30),
+        required_resource_keys={STORAGE},
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> Decision:
+        outcome = attempt(lambda: look(context))
+        return dg.SkipReason(outcome.description) if isinstance(outcome, dg.Failure) else outcome
+
+    return sensor
+
+
+def _read_cursor(text: str | None) -> _Cursor:
+    try:
+        listing, since, restless_since = json.loads(text or "")
+        return _Cursor(str(listing), float(since), restless_since and float(restless_since))
+    except (ValueError, TypeError):  # none yet, or edited in the UI
+        return _Cursor()
+
+
+def _unsettled(listing: Listing, cursor: _Cursor, now: float, quiet_seconds: int) -> dg.SkipReason | None:
+    if cursor.restless_since is None or now - cursor.since >= quiet_seconds:
+        return None
+    if not listing.on_disk and now - cursor.restless_since >= max(PATIENCE_SECONDS, quiet_seconds):
+        return None
+    files = counted(listing.files, "file")
+    return dg.SkipReason(f"the inputs ({files}) may still be being written: waiting for {quiet_seconds} s of quiet")
+
+
+def _next_try(
+    instance: dg.DagsterInstance, job: BuildJob, listing: Listing, cursor: _Cursor, now: float, quiet_seconds: int
+) -> Decision:
+    tags = {_CHANGE_TAG: cursor.change}
+    tries = instance.get_run_records(dg.RunsFilter(job_name=job.name, tags=tags))
+    if tries:
+        last = tries[0].dagster_run
+        if last.is_success:
+            return dg.SkipReason(f"no input has changed since run {last.run_id}")
+        if last.status == dg.DagsterRunStatus.CANCELED:
+            return dg.SkipReason(f"run {last.run_id} was canceled: waiting for the inputs to change")
+        if len(tries) >= TRIES:
+            return dg.SkipReason(f"{len(tries)} runs failed, last {last.run_id}: waiting for the inputs to change")
+        if (left := (tries[0].end_time or 0) + quiet_seconds * 4 ** (len(tries) - 1) - now) > 0:
+            return dg.SkipReason(f"run {last.run_id} failed: trying again in {left:.0f} s")
+    # On an object store each dead build would take seconds of the tick to tell. There the run waits instead.
+    if isinstance(listing.destination.path, LocalPath) and listing.destination.is_building():
+        return dg.SkipReason(f"waiting for another build of {listing.destination.path} to end")
+    return dg.RunRequest(f"{cursor.change}-{len(tries) + 1}", tags=ALL_PARTITIONS | tags)
