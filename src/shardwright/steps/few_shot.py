@@ -4,26 +4,22 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
-import numpy as np
-import pyarrow as pa
 from pydantic import Field, model_validator
 
 from shardwright import digests, sources
 from shardwright.errors import DataError, suggest
 from shardwright.recipe.inputs import Input
 from shardwright.recipe.sections import PathText
-from shardwright.records import arrays, values
 from shardwright.records.batch import Batch, Scope
 from shardwright.steps.base import Operation
-from shardwright.tokenizing import prompts
 from shardwright.tokenizing.batches import Unusable, converted, with_columns
 from shardwright.tokenizing.files import TokenizerFiles
 from shardwright.tokenizing.options import TOKENIZER, TokenizingStep
-from shardwright.tokenizing.prompts import Prompt
+from shardwright.tokenizing.prompts import Prompts
 from shardwright.tokenizing.shots import Pool
-from shardwright.tokenizing.tasks import TASKS, Generation, MultipleChoice, Schema, Task
+from shardwright.tokenizing.tasks import TASKS, Task
 from shardwright.tokenizing.tokenizer import Tokenizer
 
 
@@ -108,62 +104,24 @@ class _Prompter:
         return Pool(chain.from_iterable(converted(self._shots_of, batches, refuse)))
 
     def _shots_of(self, batch: Batch) -> list[str]:
-        shots = [question.shot for question in self.task.questions(batch)]
+        shots = self.task.questions(batch).shots
         Unusable.unless_unicode("".join(shots))
         return shots
 
     def _convert(self, pool: Pool, batch: Batch) -> Batch:
         questions = self.task.questions(batch)
-        drawn = pool.draw([question.shot for question in questions], batch.origins.id, self.shots, batch.scope.seed)
-        count = sum(map(len, drawn))
-        written = [Prompt(question, shots).write(self.task) for question, shots in zip(questions, drawn, strict=True)]
-        columns = {}
-        if self.tokenizer:
-            prompts.tokenize(written, self.task, self.tokenizer, self.max_length)
-            columns = self._token_columns(written, self.tokenizer)
-        result = with_columns(batch, self._text_columns(written) | columns)
+        shots = pool.draw(questions.shots, batch.origins.id, self.shots, batch.scope.seed)
+        drawn, prompts = sum(map(len, shots)), Prompts(self.task, questions, shots)
+        # Tokens first, since fitting them to the length decides which shots the text keeps.
+        tokens = prompts.token_columns(self.tokenizer, self.max_length) if self.tokenizer else {}
+        result = with_columns(batch, prompts.text_columns() | tokens)
 
         figures = {
-            "shots the pool lacked": self.shots * len(batch) - count,
-            "shots dropped": count - sum(len(prompt.shots) for prompt in written),
-            "prompts cut": sum(prompt.cut for prompt in written),
+            "shots the pool lacked": self.shots * len(batch) - drawn,
+            "shots dropped": drawn - sum(map(len, prompts.shots)),
+            "prompts cut": prompts.cut,
         }
         for label, amount in figures.items():
             if amount:
                 batch.scope.count(label, amount)
         return result
-
-    def _text_columns(self, written: list[Prompt]) -> dict[str, pa.Array]:
-        texts = [[prompt.preamble + asked for asked in prompt.asked] for prompt in written]
-        targets = [list(map(prompts.spaced, prompt.question.answers)) for prompt in written]
-        columns: dict[str, list[Any]] = {
-            "prompt": texts if isinstance(self.task, Schema) else [each[0] for each in texts],
-            "target": targets if isinstance(self.task, MultipleChoice) else [each[0] for each in targets],
-            "shots": [len(prompt.shots) for prompt in written],
-        }
-        if isinstance(self.task, Generation):
-            columns["answers"] = [prompt.question.aliases for prompt in written]
-        if "gold" in self.task.reads:
-            columns["gold"] = [prompt.question.gold for prompt in written]
-        try:
-            return {name: values.to_array(column, name) for name, column in columns.items()}
-        except values.Unstorable as error:
-            raise Unusable(str(error)) from None
-
-    def _token_columns(self, written: list[Prompt], tokenizer: Tokenizer) -> dict[str, pa.Array]:
-        sequences = [sequence for prompt in written for sequence in prompt.sequences]
-        if isinstance(self.task, Generation):
-            return {arrays.TOKENS: tokenizer.column([run for *before, _ in sequences for run in before], 3)}
-
-        tokens = tokenizer.column(list(chain.from_iterable(sequences)), 4)
-        stops = arrays.list_parts(tokens)[1]
-        starts = stops - [len(sequence[-1]) for sequence in sequences]
-        if not starts.all() or (starts == stops).any():
-            raise Unusable("the question or an answer has no tokens, so it cannot be scored")
-        bounds = np.column_stack([starts, stops]).astype(np.int32).ravel()
-        spans = arrays.list_array(arrays.from_numpy(bounds), np.full(len(sequences), 2))
-        columns = {arrays.TOKENS: tokens, "continuation_span": spans}
-        if "gold" not in self.task.reads:
-            return columns
-        choices = [len(prompt.sequences) for prompt in written]
-        return {name: arrays.list_array(column, choices) for name, column in columns.items()}

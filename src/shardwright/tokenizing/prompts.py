@@ -1,73 +1,120 @@
-"""Few-shot prompts as text and as tokens, fitted to a length."""
+"""A batch of few-shot prompts, as text and as tokens that fit a length."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
+from typing import Any
 
 import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
 
+from shardwright.records import arrays, values
 from shardwright.tokenizing.batches import Unusable
 from shardwright.tokenizing.reference import Tokens
-from shardwright.tokenizing.tasks import Question, Task
-from shardwright.tokenizing.tokenizer import Tokenizer
+from shardwright.tokenizing.tasks import Questions, Task
+from shardwright.tokenizing.tokenizer import Tokenizer, lengths_of
+
+Numbers = npt.NDArray[np.int64]
+
+# The parts of a sequence. They are encoded apart, so no token spans two.
+_OPENING, _PREAMBLE, _QUESTION, _ANSWER = range(4)
 
 
-@dataclass(slots=True)
-class Prompt:
-    question: Question
-    shots: list[str]
-    preamble: str = ""
-    asked: Sequence[str] = ()
-    """The question as it follows the preamble, once for each of its contexts."""
-    sequences: list[tuple[Tokens, Tokens, Tokens, Tokens]] = field(default_factory=list)
-    """For each choice, the ids of the opening marks, the preamble, the question and the answer."""
-    cut: bool = False
+class Prompts:
+    """A question has one sequence for each of its choices, or just one. They share its preamble."""
 
-    def write(self, task: Task) -> "Prompt":
-        self.preamble = task.preamble(self.shots)
-        self.asked = [task.ask(context, bool(self.preamble)) for context in self.question.contexts]
-        return self
+    def __init__(self, task: Task, questions: Questions, shots: list[list[str]]) -> None:
+        self.shots = shots
+        self.cut = 0
+        """How many questions lost tokens as well as all their shots."""
+        self._task, self._questions = task, questions
+        self._preambles = list(map(task.preamble, shots))
+        self._targets = [answer if answer.startswith(" ") else " " + answer for answer in questions.answers]
+        # For each sequence its question, context and answer; then for each context its question.
+        self._question = np.repeat(np.arange(len(shots)), questions.choices or 1)
+        own = np.arange(len(self._question))
+        self._context, self._answer = (own, self._question) if task.choices_are_contexts else (self._question, own)
+        self._owners: list[int] = self._question.tolist() if task.choices_are_contexts else list(range(len(shots)))
+
+    def text_columns(self) -> dict[str, pa.Array]:
+        questions = self._questions
+        texts: dict[str, Any] = {
+            "prompt": [self._preambles[owner] + self._asked(number) for number, owner in enumerate(self._owners)],
+            "target": self._targets,
+            "answers": questions.accepted,
+        }
+        try:
+            columns = {name: values.to_array(column, name) for name, column in texts.items() if column}
+        except values.Unstorable as error:
+            raise Unusable(str(error)) from None
+        if questions.choices:
+            listed = "prompt" if self._task.choices_are_contexts else "target"
+            columns[listed] = arrays.list_array(columns[listed], questions.choices)
+            columns["gold"] = arrays.from_numpy(np.array(questions.gold, np.int64))
+        return columns | {"shots": arrays.from_numpy(lengths_of(self.shots))}
+
+    def token_columns(self, tokenizer: Tokenizer, max_length: int | None) -> dict[str, pa.Array]:
+        runs, parts = self._encode(tokenizer)
+        if max_length:
+            self._drop_shots(runs, parts, tokenizer, max_length)
+            self._cut_tokens(runs, parts, max_length)
+        if not self._task.scored:
+            return {arrays.TOKENS: _joined(tokenizer.column(runs), parts[:, :_ANSWER])}
+
+        bounds = lengths_of(runs)[parts].cumsum(axis=1)[:, _QUESTION:].astype(np.int32)
+        if not np.diff(bounds, prepend=0).all():
+            raise Unusable("the question or an answer has no tokens, so it cannot be scored")
+        columns = {
+            arrays.TOKENS: _joined(tokenizer.column(runs), parts),
+            "continuation_span": arrays.list_array(arrays.from_numpy(bounds.ravel()), np.full(len(bounds), 2)),
+        }
+        choices = self._questions.choices
+        return {name: arrays.list_array(column, choices) for name, column in columns.items()} if choices else columns
+
+    def _asked(self, context: int) -> str:
+        return self._task.ask(self._questions.contexts[context], bool(self._preambles[self._owners[context]]))
+
+    def _encode(self, tokenizer: Tokenizer) -> tuple[list[Tokens], Numbers]:
+        """The ids of each text, and for each sequence the places of its four parts among them."""
+        # A SentencePiece tokenizer adds the space itself, and would make a token of a second one.
+        answers = self._targets if len(tokenizer.encode([" a"])[0]) == 1 else self._questions.answers
+        texts = [*self._preambles, *map(self._asked, range(len(self._owners))), *answers]
+        runs = [*tokenizer.encode(texts), np.array(tokenizer.opening, np.uint32)]
+        contexts_start, answers_start = len(self._preambles), len(texts) - len(answers)
+        opening = np.full(len(self._question), len(texts))
+        parts = [opening, self._question, contexts_start + self._context, answers_start + self._answer]
+        return runs, np.column_stack(parts)
+
+    def _drop_shots(self, runs: list[Tokens], parts: Numbers, tokenizer: Tokenizer, max_length: int) -> None:
+        lengths = lengths_of(runs)
+        while True:
+            overlong = np.unique(self._question[lengths[parts].sum(axis=1) > max_length]).tolist()
+            questions = [question for question in overlong if self.shots[question]]
+            if not questions:
+                return
+            for question in questions:
+                del self.shots[question][0]
+                self._preambles[question] = self._task.preamble(self.shots[question])
+            texts = {question: self._preambles[question] for question in questions}
+            # A question that now comes first loses its delimiter.
+            bare = np.isin(self._owners, [question for question in questions if not texts[question]])
+            texts |= {len(self.shots) + context: self._asked(context) for context in np.flatnonzero(bare).tolist()}
+            for place, run in zip(texts, tokenizer.encode(list(texts.values())), strict=True):
+                runs[place], lengths[place] = run, len(run)
+
+    def _cut_tokens(self, runs: list[Tokens], parts: Numbers, max_length: int) -> None:
+        overlong = np.flatnonzero(lengths_of(runs)[parts].sum(axis=1) > max_length)
+        self.cut = len(np.unique(self._question[overlong]))
+        for sequence in overlong:
+            *before, answer = (runs[place] for place in parts[sequence])
+            if len(answer) >= max_length:
+                raise Unusable(f"an answer of {len(answer)} tokens leaves no room for its question in {max_length}")
+            parts[sequence, [_OPENING, _PREAMBLE, _QUESTION]] = len(runs), len(runs), len(runs) + 1
+            runs += [answer[:0], np.concatenate(before)[len(answer) - max_length :]]
 
 
-def spaced(answer: str) -> str:
-    return answer if answer.startswith(" ") else " " + answer
-
-
-def tokenize(prompts: list[Prompt], task: Task, tokenizer: Tokenizer, max_length: int | None) -> None:
-    """Fill in `sequences`. What is too long loses its first shots, then its first tokens, never its answer."""
-    while overlong := [prompt for prompt, length in _encode(prompts, tokenizer) if max_length and length > max_length]:
-        assert max_length is not None
-        prompts = [prompt for prompt in overlong if prompt.shots]
-        for prompt in overlong:
-            if prompt.shots:
-                del prompt.shots[0]
-                prompt.write(task)
-            else:
-                _cut(prompt, max_length)
-
-
-def _encode(prompts: list[Prompt], tokenizer: Tokenizer) -> Iterator[tuple[Prompt, int]]:
-    """Each prompt with the length of its longest sequence. Parts are encoded apart, so no token spans two."""
-    # A SentencePiece tokenizer adds the space itself, and would make a token of a second one.
-    takes_space = len(tokenizer.encode([" a"])[0]) == 1
-    opening = np.array(tokenizer.opening, np.uint32)
-    texts = []
-    for prompt in prompts:
-        answers = prompt.question.answers
-        texts += [prompt.preamble, *prompt.asked, *(map(spaced, answers) if takes_space else answers)]
-    runs = iter(tokenizer.encode(texts))
-    for prompt in prompts:
-        preamble = next(runs)
-        contexts = list(islice(runs, len(prompt.asked)))
-        ends = list(islice(runs, len(prompt.question.answers)))
-        prompt.sequences = [(opening, preamble, context, end) for context in contexts for end in ends]
-        yield prompt, len(opening) + len(preamble) + max(map(len, contexts)) + max(map(len, ends))
-
-
-def _cut(prompt: Prompt, max_length: int) -> None:
-    prompt.cut = True
-    for choice, (*before, answer) in enumerate(prompt.sequences):
-        if len(answer) >= max_length:
-            raise Unusable(f"an answer of {len(answer)} tokens leaves no room for its question in {max_length}")
-        nothing = answer[:0]
-        prompt.sequences[choice] = (nothing, nothing, np.concatenate(before)[len(answer) - max_length :], answer)
+def _joined(runs: pa.Array, parts: Numbers) -> pa.Array:
+    """For each row of `parts`, those runs end to end. Taken as bytes, since Arrow takes lists id by id."""
+    ids, lengths = arrays.list_parts(runs)
+    offsets = pa.py_buffer(arrays.offsets_of(lengths * ids.type.byte_width))
+    as_bytes = pa.Array.from_buffers(pa.large_binary(), len(runs), [None, offsets, ids.buffers()[1]])
+    taken, totals = as_bytes.take(arrays.from_numpy(parts.ravel())), lengths[parts].sum(axis=1)
+    return arrays.list_array(pa.Array.from_buffers(ids.type, totals.sum(), [None, taken.buffers()[2]]), totals)

@@ -2,10 +2,11 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright import digests
@@ -96,9 +97,12 @@ class Tokenizer:
 
     def column(self, runs: Sequence[Tokens], runs_per_row: int = 1) -> pa.Array:
         """Lists of ids, each joined from so many consecutive runs, at the narrowest width that fits."""
-        dtype = np.uint16 if self.largest_id < 2**16 else np.uint32
-        lengths = np.fromiter(map(len, runs), np.int64, len(runs)).reshape(-1, runs_per_row).sum(axis=1)
-        return arrays.list_array(arrays.from_numpy(np.concatenate(runs, dtype=dtype, casting="unsafe")), lengths)
+        ids = np.concatenate(runs, dtype=np.uint16 if self.largest_id < 2**16 else np.uint32, casting="unsafe")
+        return arrays.list_array(arrays.from_numpy(ids), lengths_of(runs).reshape(-1, runs_per_row).sum(axis=1))
+
+
+def lengths_of(runs: Sequence[Sized]) -> npt.NDArray[np.int64]:
+    return np.fromiter(map(len, runs), np.int64, len(runs))
 
 
 @functools.lru_cache(maxsize=4)
