@@ -7,7 +7,7 @@ Arrow array with one byte string for each row, so that Arrow's kernels do the wo
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from shardwright.records import arrays
 
-Cells = pa.LargeBinaryArray
+Cells: TypeAlias = pa.LargeBinaryArray
 Integers = npt.NDArray[np.int64]
 Mask = npt.NDArray[np.bool_]
 

@@ -189,6 +189,7 @@ def _tables(shard: Shard, file: Location, start: int, stop: int | None) -> Itera
     if "dim" in shard.details:
         yield from (_tokens(shard, rows) for rows in rowfile.read(shard, file, start, stop))
         return
+    tree: Tree | None
     if shard.schema is None:
         tree = Tree.of_config(shard.details["data_spec"], shard.details["data_format"])
     else:

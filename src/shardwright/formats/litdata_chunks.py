@@ -153,6 +153,8 @@ def read_footer(
         first, batches = 0, pa.ipc.open_stream(data)
     taken, size = [], 0
     for batch in batches:
+        if shard.schema is not None and batch.schema != shard.schema:
+            raise ValueError("its fields are not those in its manifest")
         batch.validate(full=True)
         if wanted := overlap(first, batch.num_rows, start, stop):
             taken.append(batch[wanted])

@@ -2,8 +2,10 @@
 
 import json
 import posixpath
+from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from importlib.metadata import version
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
@@ -46,7 +48,7 @@ class WebDataset(Format):
         if named and not self.codec:
             raise RecipeError("output.filename says gzip, and output.compression none")
         if output.members is not None:
-            webdataset_members.parse(output.members)
+            webdataset_members.check(output.members)
 
     @property
     def filename(self) -> str:
@@ -119,9 +121,12 @@ class WebDataset(Format):
 
     @classmethod
     def read(cls, shard: Shard, start: int = 0, stop: int | None = None) -> Iterator[pa.Table]:
-        row = shard.details.get("row", 0)
-        with _opened(shard, shard.details.get("offset", 0)) as reader:
-            seeks = not shard.details.get("compression")
+        row, offset = shard.details.get("row", 0), shard.details.get("offset", 0)
+        seeks = not shard.details.get("compression")
+        if seeks and start > row and (stat := shard.location.stat()):
+            starts = _sample_starts(shard.location, stat.stamp)
+            row, offset = (start, starts[start]) if start < len(starts) else (row, offset)
+        with _opened(shard, offset) as reader:
             found = samples.runs(samples.visible(reader.members()), None if seeks else reader.data)
             row += sum(1 for _ in islice(found, max(start - row, 0)))
             for block in _blocks(islice(found, None if stop is None else max(stop - row, 0))):
@@ -136,13 +141,12 @@ class WebDataset(Format):
 
 def _layout(members: Mapping[str, Any] | None, key: str | None, schema: pa.Schema) -> tuple[list[Member], Path]:
     """The members, and the field that holds the key; `()` if samples are numbered."""
-    planned = webdataset_members.plan(members, schema)
     if key is None and KEY not in schema.names:
-        return planned, ()
+        return webdataset_members.plan(members, schema, ()), ()
     path, arrow_type = locate(schema, key or KEY, "output.key")
     if not (plain.is_text(arrow_type) or pa.types.is_integer(arrow_type)):
         raise plain.refusal("webdataset", key or KEY, arrow_type, " as a key")
-    return planned, path
+    return webdataset_members.plan(members, schema, path), path
 
 
 def _pruned(fields: Iterable[pa.Field], kept: set[Path]) -> Iterator[pa.Field]:
@@ -196,6 +200,13 @@ def _opened(shard: Shard, offset: int) -> Iterator[tars.Reader]:
     with blobs.parsing(shard.location, "WebDataset"), shard.location.open() as stream:
         compression = shard.details.get("compression")
         yield tars.Reader(codecs.decompressing(stream, compression) if compression else stream, offset)
+
+
+@lru_cache(256)
+def _sample_starts(file: Location, stamp: str) -> Sequence[int]:
+    """A tar has no table of offsets, so one is kept for readers that ask for row after row at random."""
+    with _opened(Shard(file), 0) as reader:
+        return array("q", (sample.first.start for sample in samples.runs(samples.visible(reader.members()))))
 
 
 def _blocks(found: Iterable[Sample]) -> Iterator[list[Sample]]:

@@ -69,7 +69,7 @@ class Member:
         return arrays.struct_array(columns, [".".join(path) for path in self.fields], np.zeros(len(table), np.bool_))
 
 
-def parse(option: Mapping[str, Any]) -> None:
+def check(option: Mapping[str, Any]) -> None:
     """Check `output.members` as far as that is possible without the data."""
     if not option:
         raise RecipeError("output.members: name at least one member, or leave the option out")
@@ -86,10 +86,10 @@ def parse(option: Mapping[str, Any]) -> None:
             raise RecipeError(f"output.members.{name}: only a .json or .npz member holds several fields")
 
 
-def plan(option: Mapping[str, Any] | None, schema: pa.Schema) -> list[Member]:
+def plan(option: Mapping[str, Any] | None, schema: pa.Schema, key: Path) -> list[Member]:
     """Raises `DataError` for a field that its member cannot hold."""
     if option is None:
-        return _default_members(schema)
+        return _default_members(schema, key)
     return [_member(name, given, schema) for name, given in option.items()]
 
 
@@ -155,7 +155,7 @@ def _member(name: str, given: str | Sequence[str], schema: pa.Schema) -> Member:
     return Member(name, "json" if as_json else "npz", fields, by_name=True)
 
 
-def _default_members(schema: pa.Schema) -> list[Member]:
+def _default_members(schema: pa.Schema, key: Path) -> list[Member]:
     """Bytes and arrays get a member each, as do fields named like one; all others share `json`."""
     members: dict[str, Member] = {}
     shared: dict[Path, pa.DataType] = {}
@@ -188,7 +188,7 @@ def _default_members(schema: pa.Schema) -> list[Member]:
             raise plain.refusal("webdataset", name, field.type)
 
     for field in schema:
-        if field.name != samples.KEY:
+        if not (field.name,) == key == (samples.KEY,):
             place(field, (field.name,))
     if len({".".join(path) for path in shared}) < len(shared):
         raise DataError("a field's name is also the dotted path of a nested field: rename it")

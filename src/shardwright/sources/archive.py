@@ -96,6 +96,10 @@ class Archive(Source):
             if self._holds_records(file, kept(whole), starts_with_array):
                 _report(file, [member for member in members if _is_aside(member.name)])
                 return Scan(digest, [Part(digest, sum(member.size for member in members))])
+            if self.options:
+                raise RecipeError(
+                    f"{file.name} is read as samples, which take no `options`: set `contents` to a format"
+                )
             _report(file, [sample.first for sample in whole if is_aside(sample)])
             whole = kept(whole)
             suffixes = {suffix for sample in whole for suffix in sample.members}
@@ -199,7 +203,7 @@ def cut(whole: list[Sample], size: int) -> Iterator[range]:
 
 
 def is_aside(sample: Sample) -> bool:
-    return len(sample.members) == 1 and _is_aside(sample.first.name)
+    return len(sample.members) == 1 and not sample.first.fault and _is_aside(sample.first.name)
 
 
 def kept(whole: list[Sample]) -> list[Sample]:
