@@ -22,7 +22,8 @@ EXAMPLES = {
     "tokenize": {"tokenizer": "tokenizer.json"},
     "chat": {
         "tokenizer": "tokenizer.json",
-        "template": "{% for m in messages %}{{ m.role }}: {% generation %}{{ m.content }}{% endgeneration %}\n{% endfor %}",
+        "template": "{% for m in messages %}{{ m.role }}: {% generation %}{{ m.content }}{% endgeneration %}\n"
+        "{% endfor %}",
     },
     "few_shot": {"task": "language_modeling", "shots": 2},
 }

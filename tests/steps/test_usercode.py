@@ -59,7 +59,8 @@ PROJECTS = {
     "globals()": {"mine": "N = VALUE\ndef f(_): return globals()['n'.upper()]"},
     "a library's name": {"mine": "from tokenize import N\ndef f(_): return N", "tokenize": "N = VALUE"},
     "a library's submodule": {
-        "mine": "import xml.dom.minidom\ndef f(_): return int(xml.dom.minidom.parseString('<a>VALUE</a>').firstChild.firstChild.data)"
+        "mine": "import xml.dom.minidom\n"
+        "def f(_): return int(xml.dom.minidom.parseString('<a>VALUE</a>').firstChild.firstChild.data)"
     },
     "base class": {
         "mine": "from base import Base\nclass Mine(Base):\n def __call__(self, _): return super().get()\nf = Mine()",

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import io
+import marshal
 import pickle
 import sys
 from collections.abc import Iterator, Mapping
@@ -56,6 +57,8 @@ class Pickler(cloudpickle.Pickler):
             return self._importer()
         if cls is Home:
             return _module, (self.arrival, value.name, value.source is not None, value.package)
+        if cls is CodeType:  # cloudpickle would drop its file's name, which tracebacks show
+            return marshal.loads, (marshal.dumps(value),)
         if cls is CellType:  # filled with its function's state, and still shared between closures
             return _cell, ()
         if self.survey and reducers.is_import_module(value):

@@ -1,0 +1,180 @@
+import functools
+import inspect
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import shardwright as sw
+from shardwright import shortcuts
+from support.building import jsonl_chunks, manifest_of, tree, write_jsonl, write_recipe
+
+
+def square(index):
+    return {"index": index, "square": index * index}
+
+
+def count_up(stop, start=0):
+    yield from ({"n": n} for n in range(start, stop))
+
+
+class Counter:
+    def __call__(self, stop):
+        yield from count_up(stop)
+
+
+def rows(folder):
+    return list(sw.open(folder))
+
+
+def sizes(folder):
+    return [chunk["rows"] for chunk in manifest_of(folder)["chunks"]]
+
+
+@pytest.mark.slow
+def test_optimize_takes_litdatas_arguments_in_their_order_and_litdata_reads_the_result(tmp_path):
+    import litdata
+
+    theirs, ours = (inspect.signature(each.optimize).parameters for each in (litdata, sw))
+    assert list(ours) == list(theirs)
+    for workers in (1, 3):
+        sw.optimize(square, list(range(100)), tmp_path / str(workers), chunk_size=16, num_workers=workers)
+    assert tree(tmp_path / "1") == tree(tmp_path / "3")
+    assert sizes(tmp_path / "1") == [16] * 6 + [4]
+    assert list(litdata.StreamingDataset(str(tmp_path / "1"))) == [square(n) for n in range(100)]
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [count_up, functools.partial(count_up, start=0), lambda stop: count_up(stop), Counter(), Counter().__call__],
+    ids=["generator", "partial", "lambda", "object", "method"],
+)
+def test_a_function_may_yield(tmp_path, fn):
+    result = sw.optimize(fn, [2, 0, 3], tmp_path / "out", chunk_size=2, num_workers=1)
+    assert [row["n"] for row in rows(result.path)] == [0, 1, 0, 1, 2]
+    assert sizes(result.path) == [2, 2, 1]
+
+
+def test_a_returned_list_is_one_record_even_if_a_generator_made_it(tmp_path):
+    result = sw.optimize(lambda n: sorted(each for each in (n, 0)), [1, 2], tmp_path / "out", num_workers=1)
+    assert rows(result.path) == [[0, 1], [0, 2]]
+
+
+def test_a_function_that_returns_is_not_staged(tmp_path):
+    result = sw.optimize(square, range(10), tmp_path / "out", chunk_size=4, num_workers=1, compression="zstd")
+    assert (result.pieces_built, result.chunks_built, rows(result.path)) == (0, 3, [square(n) for n in range(10)])
+
+
+def test_batch_size_fast_dev_run_and_verbose_are_honoured(tmp_path, capfd):
+    options = {"batch_size": 3, "fast_dev_run": 2, "verbose": False, "chunk_bytes": "1MB", "storage_options": {}}
+    result = sw.optimize(lambda group: {"group": group}, range(100), tmp_path / "out", num_workers=1, **options)
+    assert rows(result.path) == [{"group": [0, 1, 2]}, {"group": [3, 4, 5]}]
+    assert capfd.readouterr() == ("", "")
+
+
+def test_append_adds_chunks_and_overwrite_replaces_them(tmp_path):
+    build = functools.partial(sw.optimize, square, output_dir=tmp_path / "out", chunk_size=4, num_workers=1)
+    build(range(5), mode="append")
+    assert rows(build(range(5, 8), mode="append").path) == [square(n) for n in range(8)]
+    assert rows(build(range(2), mode="overwrite").path) == [square(0), square(1)]
+
+
+def test_append_follows_a_first_call_that_named_no_mode(tmp_path):
+    build = functools.partial(sw.optimize, square, output_dir=tmp_path / "out", chunk_size=4, num_workers=1)
+    build(range(5))
+    assert rows(build(range(5, 8), mode="append").path) == [square(n) for n in range(8)]
+
+
+@pytest.mark.parametrize("name", shortcuts._UNSUPPORTED)
+def test_an_argument_that_cannot_be_honoured_is_an_error(tmp_path, name):
+    with pytest.raises(sw.RecipeError, match=f"cannot honour `{name}`"):
+        sw.optimize(square, [1], tmp_path / "out", **{name: "given"})
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"inputs": "raw/*.txt"}, "needs a sequence"),
+        ({"inputs": iter([1])}, "read only once"),
+        ({"fn": None}, "needs a function"),
+        ({"chunk_size": 1, "chunk_bytes": 1}, "not both"),
+        ({"chunk_size": 0}, "greater than 0"),
+        ({"mode": "add"}, "'append', 'overwrite' or None"),
+        ({"batch_size": 0}, "number of inputs"),
+    ],
+)
+def test_a_wrong_call_is_explained(tmp_path, options, message):
+    with pytest.raises(sw.RecipeError, match=message):
+        sw.optimize(**{"fn": square, "inputs": [1], "output_dir": tmp_path / "out", "num_workers": 1} | options)
+
+
+def test_a_failure_shows_the_row_and_the_users_traceback(tmp_path):
+    with pytest.raises(sw.DataError, match=r"(?s)inputs\[0\], row 3: map function <lambda> raised Zero.*1 / n"):
+        sw.optimize(lambda n: 1 / n, [2, 1, 0], tmp_path / "out", chunk_size=2, num_workers=1)
+    assert not (tmp_path / "out" / "manifest.json").exists()
+
+
+SCRIPT = """
+import dataclasses, glob, json, sys, time
+import shardwright as sw
+import helpers
+
+STARTED = time.time()
+STOP = {"a", "the", "of"}
+
+def words(path):
+    with open(path) as file:
+        return {"words": helpers.join([word for word in file.read().split() if word not in STOP])}
+
+result = sw.optimize(words, sorted(glob.glob("raw/*.txt")), "out", chunk_size=1, num_workers=WORKERS)
+print(json.dumps([result.chunks_built, [row["words"] for row in sw.open("out")]]))
+"""
+
+
+@pytest.mark.slow
+def test_a_script_rebuilds_what_changed_and_nothing_else(tmp_path):
+    def run(workers, script=SCRIPT):
+        (tmp_path / "make.py").write_text(script.replace("WORKERS", str(workers)))
+        settings = os.environ | {"PYTHONHASHSEED": str(workers), "PYTHONDONTWRITEBYTECODE": "1"}
+        return json.loads(subprocess.check_output([sys.executable, "make.py"], cwd=tmp_path, env=settings))
+
+    (tmp_path / "raw").mkdir()
+    (tmp_path / "raw" / "1.txt").write_text("the red fox")
+    (tmp_path / "raw" / "2.txt").write_text("a dog")
+    (tmp_path / "helpers.py").write_text("def join(words): return ' '.join(words)")
+    assert run(1) == [2, ["red fox", "dog"]]
+    assert run(2) == [0, ["red fox", "dog"]]
+    (tmp_path / "raw" / "2.txt").write_text("a cat")
+    assert run(1) == [1, ["red fox", "cat"]]
+    (tmp_path / "helpers.py").write_text("def join(words): return '-'.join(words)")
+    assert run(1)[1] == ["red-fox", "cat"]
+    assert run(1, SCRIPT.replace('"the", ', ""))[1] == ["the-red-fox", "cat"]
+
+
+def test_convert_rechunks_and_shuffles(tmp_path):
+    records = [{"n": n} for n in range(10)]
+    write_jsonl(tmp_path / "raw.jsonl", records)
+    first = sw.convert(tmp_path / "raw.jsonl", tmp_path / "a", format="litdata", rows=3, workers=1)
+    assert (first.path, sizes(first.path), rows(first.path)) == (str(tmp_path / "a"), [3, 3, 3, 1], records)
+    second = sw.convert(first.path, tmp_path / "b", format="jsonl", rows=5, shuffle=True, seed=1, workers=1)
+    one, two = jsonl_chunks(second.path)["train"]
+    assert one + two != records
+    assert sorted(one + two, key=str) == records
+
+
+def test_convert_asks_which_split(tmp_path):
+    write_jsonl(tmp_path / "raw" / "a.jsonl", [{"n": n} for n in range(5)])
+    built = sw.build(write_recipe(tmp_path, splits={"val": {"rows": 2}, "train": "rest"}), workers=1)
+    with pytest.raises(sw.RecipeError, match="val, train.*`split`"):
+        sw.convert(built.path, tmp_path / "new", format="hf", workers=1)
+    assert rows(sw.convert(built.path, tmp_path / "new", format="hf", split="val", workers=1).path) == [
+        {"n": 0},
+        {"n": 1},
+    ]
+
+
+def test_convert_and_its_recipe_take_the_same_arguments():
+    assert inspect.signature(sw.convert).parameters == inspect.signature(shortcuts.convert_recipe).parameters
