@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,7 +12,8 @@ from shardwright.executors import Executor, Task, open_executor
 from shardwright.job import Job
 from shardwright.progress import Progress, for_standard_error
 from shardwright.recipe import Recipe
-from shardwright.storage import LocalPath
+from shardwright.snapshots.model import Snapshot
+from shardwright.storage import LocalPath, lease
 
 T = TypeVar("T")
 
@@ -34,6 +35,12 @@ class Builder:
         """`Executor.run`, with progress shown."""
         with self.progress.stage(stage, total, unit) as advance:
             yield from self.executor.run(function, shared, tasks, advance)
+
+    def turn(self, snapshot: Snapshot | None) -> AbstractContextManager[None]:
+        """Of many processes with the same work, one does it. The others wait here, and then find it done."""
+        appending = self.job.recipe.output.mode == "append"
+        place = self.job.destination.lease("append" if snapshot is None or appending else snapshot.id)
+        return lease.hold(place, lambda: self.progress.note("another process is building this output: waiting for it"))
 
     @property
     def window_bytes(self) -> int:

@@ -17,7 +17,6 @@ from shardwright.snapshots.model import Snapshot
 from shardwright.stages import results
 from shardwright.stages.index import assemble
 from shardwright.stages.tally import Tally
-from shardwright.storage import lease
 
 
 @dataclass(frozen=True)
@@ -84,18 +83,11 @@ def run_stages(builder: Builder) -> BuildResult:
 
 
 def _snapshot_in_turn(builder: Builder, turn: ExitStack) -> Snapshot:
-    """Of many processes with the same work, one does it. The others wait, and then find it done."""
-    destination = builder.job.destination
-
-    def wait_for(name: str) -> None:
-        waiting = "another process is building this output: waiting for it"
-        turn.enter_context(lease.hold(destination.lease(name), lambda: builder.progress.note(waiting)))
-
     if builder.job.recipe.output.mode == "append":  # each append builds on the one before it
-        wait_for("append")
+        turn.enter_context(builder.turn(None))
         return stages.raw_inputs(builder)
     snapshot = stages.raw_inputs(builder)
-    wait_for(snapshot.id)
+    turn.enter_context(builder.turn(snapshot))
     return snapshot
 
 
@@ -122,9 +114,10 @@ def _totals(result: BuildResult, manifest: Manifest) -> str:
     tokens = sum(chunk.tokens or 0 for chunk in manifest.chunks)
     size = in_bytes(sum(entry.file_bytes for entry in manifest.entries))
     held = [counted(result.rows, "row"), *([counted(tokens, "token")] if tokens else []), size]
+    read = counted(manifest.counts[0].rows_in, "record")
     rejected = f"; {counted(result.rejected, 'record')} rejected, see rejected.jsonl" if result.rejected else ""
     return (
-        f"{counted(len(manifest.chunks), 'chunk')} ({', '.join(held)}) from {counted(manifest.counts[0].rows_in, 'record')}"
-        f"{rejected}\npieces: {result.pieces_built:,} built, {result.pieces_reused:,} reused; "
+        f"{counted(len(manifest.chunks), 'chunk')} ({', '.join(held)}) from {read}{rejected}\n"
+        f"pieces: {result.pieces_built:,} built, {result.pieces_reused:,} reused; "
         f"chunks: {result.chunks_built:,} built, {result.chunks_reused:,} reused"
     )

@@ -54,7 +54,7 @@ class Job:
             "inputs": [_describe_input(each) for each in recipe.inputs],
             "steps": _describe_steps(recipe.steps),
             "dedup": _describe(recipe.dedup),
-            "splits": recipe.splits and {name: _describe(split) or "rest" for name, split in recipe.splits.items()},
+            "splits": {name: _describe(split) or "rest" for name, split in (recipe.splits or {}).items()} or None,
             "mix": _describe(recipe.mix),
             "shuffle": recipe.shuffle,
             "pack": _describe(recipe.pack),

@@ -12,6 +12,12 @@ from shardwright.errors import RecipeError, suggest
 
 _QUANTITY = re.compile(r"([\d_]+\.?\d*(?:e\d+)?)\s*(?:([kmgt])(i?))?(b?)", re.IGNORECASE)
 
+_PLAINER = {
+    "missing": "this key is required",
+    "tuple_type": "expected a list",
+    "model_type": "expected a mapping of keys and values",
+}
+
 
 def parse_quantity(value: Any) -> Any:
     """`100M` and `64MB` are decimal, `64MiB` is binary."""
@@ -44,14 +50,14 @@ class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, arbitrary_types_allowed=True)
 
     @classmethod
-    def keys(cls) -> list[str]:
+    def recipe_keys(cls) -> list[str]:
         return [field.alias or name for name, field in cls.model_fields.items()]
 
     @model_validator(mode="before")
     @classmethod
     def _suggest_keys(cls, given: Any) -> Any:
         if isinstance(given, Mapping) and cls.model_config["extra"] == "forbid":
-            known = cls.keys()
+            known = cls.recipe_keys()
             for key in given:
                 if key not in known:
                     raise ValueError(f"unknown key {key!r}: {suggest(str(key), known)}")
@@ -68,6 +74,6 @@ def explained(where: str = "") -> Iterator[None]:
         for problem in error.errors():
             steps = (f"[{key}]" if isinstance(key, int) else f".{key}" for key in problem["loc"])
             place = (where + "".join(steps)).lstrip(".")
-            cause = problem["msg"].removeprefix("Value error, ").replace("Field required", "this key is required")
+            cause = _PLAINER.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
             problems.append(f"{place}: {cause}" if place else cause)
         raise RecipeError("\n".join(problems)) from None

@@ -1,6 +1,6 @@
 """Writing chunks into the cache."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, pairwise
@@ -59,7 +59,9 @@ class FromStaged:
     def write(self, chunks: list[StagedChunk]) -> None:
         for chunk in chunks:
             planned = chunk.planned
-            tables = chain.from_iterable(self._window(chunk, start, stop) for start, stop in pairwise(chunk.windows))
+            tables: Iterable[pa.Table] = chain.from_iterable(
+                self._window(chunk, *each) for each in pairwise(chunk.windows)
+            )
             if self.format.token_stream:
                 tables = _trimmed(tables, planned.skip, planned.tokens or 0)
             _write(self.cache, self.format, planned, tables, self.shapes.stored).save(self.cache, planned.key)
@@ -91,14 +93,15 @@ class FromInputs:
     """Writes chunks straight from the inputs, running the steps on the way.
 
     No one knows the schema beforehand, so each chunk is written with that of its first records.
-    Where that turns out wrong, its receipt says so, and it is written again once `schema` is known.
+    Where that turns out wrong, its receipt says so, and it is written again once all are known.
     """
 
     cache: Cache
     format: Format
     pipeline: Pipeline
     published: pa.Schema | None
-    schema: pa.Schema | None = None
+    found: Sequence[tuple[pa.Schema, str]] = ()
+    """On the second try: each schema that the chunks found, and where."""
 
     def write(self, chunks: list[OnePassChunk]) -> None:
         last_part: LastPart = {}
@@ -107,9 +110,11 @@ class FromInputs:
 
     def _write_one(self, chunk: OnePassChunk, last_part: LastPart) -> Receipt:
         batches = (batch for feed in chunk.feeds for batch in self.pipeline.run(feed, last_part)[0])
-        placed = ((canonical.plain(batch.table()), batch.place(0)) for batch in batches)
-        if self.schema is not None:
-            return self._encode(chunk, (_conform(table, self.schema, place) for table, place in placed), self.schema)
+        placed = ((canonical.plain(batch.table()), f"the records from {batch.place(0)}") for batch in batches)
+        if self.found:
+            schema = schemas.unify(self.found)
+            tables = (conform_among(table, place, schema, self.found) for table, place in placed)
+            return self._encode(chunk, tables, schema)
         first, first_place = next(placed)
         seen = [(first.schema, first_place)]
 
@@ -120,7 +125,7 @@ class FromInputs:
                     seen.append((table.schema, place))
                     if not schemas.unify(seen).equals(first.schema, check_metadata=True):
                         raise _Drift
-                yield _conform(table, first.schema, place)
+                yield conform_among(table, place, first.schema, seen)
 
         try:
             if _has_untyped_field(pa.struct(first.schema)):
@@ -140,6 +145,20 @@ class _Drift(Exception):
     pass
 
 
+def conform_among(table: pa.Table, place: str, schema: pa.Schema, found: Sequence[tuple[pa.Schema, str]]) -> pa.Table:
+    """`schemas.conform`, with an error that also says which of the `found` schemas called for the wider type."""
+    try:
+        return schemas.conform(table, schema)
+    except DataError:
+        for field in schema:
+            try:
+                schemas.conform(table, pa.schema([field]))
+            except DataError as error:
+                wide = (where for each, where in found if field.name in each.names and each.field(field.name) == field)
+                raise DataError(f"{place}, beside {next(wide, 'other records')}: {error}") from None
+        raise
+
+
 def store(cache: Cache, data: bytes) -> StoredFile:
     """Put a small file, such as an index, among the chunks."""
     place = cache.chunks / digests.sha256([data])
@@ -156,7 +175,7 @@ def _write(
         nonlocal rows
         for table in tables:
             rows += len(table)
-            lengths = measures.lengths(table, TOKENS)
+            lengths = measures.token_counts(table)
             tokens.append(int(lengths.sum()) if lengths.min() >= 0 else -1)
             yield _as_stored(table, stored, writer)
 
@@ -184,13 +203,6 @@ def _stored(place: Location) -> StoredFile:
     if (stat := place.stat()) is None:
         raise BuildError(f"{place} was deleted as soon as it was written")
     return StoredFile(place.name, stat.size, stat.stamp)
-
-
-def _conform(table: pa.Table, schema: pa.Schema, place: str) -> pa.Table:
-    try:
-        return schemas.conform(table, schema)
-    except DataError as error:
-        raise DataError(f"{place} or soon after: {error}") from None
 
 
 def _as_stored(table: pa.Table, stored: pa.Schema, writer: Format) -> pa.Table:

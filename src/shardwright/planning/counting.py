@@ -13,7 +13,7 @@ from shardwright.processing.pipeline import READ, Pipeline
 def step_counts(catalog: Catalog, pipeline: Pipeline) -> tuple[list[Count], list[dict[str, Any]]]:
     """The counts through reading and each step, and the lines of `rejected.jsonl`."""
     # A shared step is known by its distance from the end, which is the same for every input.
-    slots = [
+    slots: list[list[tuple[str, int | None, int]]] = [
         [(READ, None, 0)]
         + [(s.name, None, n - len(stages)) if s.shared else (s.name, number, n) for n, s in enumerate(stages)]
         for number, stages in enumerate(pipeline.steps)

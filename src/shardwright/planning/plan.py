@@ -48,7 +48,8 @@ class Rows:
     def between(self, start: int, stop: int) -> "Rows":
         span = self.segments(start, stop)
         edges = None if self.edges is None else self.edges[start : stop + 1] - span.start
-        return Rows(**{name: array[span] for name, array in self.arrays().items()} | {"edges": edges})
+        own: dict[str, Any] = {name: array[span] for name, array in self.arrays().items()}
+        return Rows(**own | {"edges": edges})
 
     def row_sizes(self) -> Numbers:
         return self.size if self.edges is None else per_row(self.size, self.edges)

@@ -102,7 +102,7 @@ class _Planner:
             names = {name for schema, _ in found for name in schema.names}
             hint = "" if TOKENS in names else f": add a `tokenize` step, or rename a field ({suggest(TOKENS, names)})"
             place = catalog.place(int(catalog.columns["tokens"].argmin()))
-            raise DataError(f"{place}: {user} needs a list of tokens in {TOKENS!r}, and this record has none{hint}")
+            raise DataError(f"{place}: {user} needs one flat list of tokens in {TOKENS!r}, and there is none{hint}")
         left_out: dict[str, None] = {}
         if writer.tokens_only:  # fields that are not written need not agree
             left_out = {name: None for schema, _ in found for name in schema.names if name != TOKENS}

@@ -99,7 +99,7 @@ def _counted(batches: Iterable[Batch], tally: StepTally, progress: bool = False)
 
 class _StepScope(Scope):
     def __init__(self, pipeline: Pipeline, feed: Feed, position: int) -> None:
-        self.seed = pipeline.seed
+        self.seed, self.skips = pipeline.seed, pipeline.skip_bad_records
         self.tally = StepTally()
         self._pipeline, self._feed, self._position = pipeline, feed, position
 
@@ -107,7 +107,7 @@ class _StepScope(Scope):
         return f"{self._feed.labels[file].shown}, row {row + 1}"
 
     def reject(self, file: int, row: int, reason: str, cause: BaseException | None = None) -> None:
-        if self._pipeline.skip_bad_records and not _is_fault_of_the_machine(cause):
+        if self.skips and not _is_fault_of_the_machine(cause):
             # The reason is published, so it may hold nothing that differs between runs.
             reason = _ADDRESS.sub("", reason).encode("utf-8", "backslashreplace").decode()
             self.tally.rejected.append((self._feed.labels[file].name, row, reason))

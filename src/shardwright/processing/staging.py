@@ -11,7 +11,7 @@ from shardwright.cache import Cache, blocks
 from shardwright.cache.ledger import Ledger, UnitReport
 from shardwright.processing.feeds import Feed
 from shardwright.processing.pipeline import Pipeline
-from shardwright.records import arrays, canonical, measures, schemas
+from shardwright.records import canonical, measures, schemas
 from shardwright.records.batch import Batch
 
 _BLOCK_BYTES = 4 << 20
@@ -75,7 +75,7 @@ class _Stager:
             return
         table = pa.concat_tables(self._waiting).combine_chunks()
         self._waiting, self._waiting_bytes = [], 0
-        tokens = measures.lengths(table, arrays.TOKENS)
+        tokens = measures.token_counts(table)
         self.columns["size"].append(measures.row_sizes(table))
         self.columns["tokens"].append(tokens)
         self.uneven |= {name for name in table.column_names if (measures.lengths(table, name) != tokens).any()}

@@ -4,7 +4,7 @@ import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,7 @@ import orjson
 from shardwright import digests, manifest
 from shardwright.errors import DataError, RecipeError
 from shardwright.manifest import FileEntry, Manifest
-from shardwright.storage import LocalPath, Location, lease
+from shardwright.storage import Location, lease
 
 
 @dataclass(frozen=True)
@@ -109,14 +109,14 @@ class Destination(ABC):
     def building(self) -> Iterator[None]:
         """Show `gc` that a build is running. Each side announces itself and then looks for the other."""
         mine = self.control / "running" / os.urandom(8).hex()
-        with lease.hold(mine):
-            try:
+        try:
+            with lease.hold(mine):
                 while lease.is_held(self.lease("gc")):
                     time.sleep(0.2)
                 yield
-            finally:
-                if isinstance(mine, LocalPath):
-                    mine.remove()
+        finally:
+            with suppress(OSError):  # `gc` clears what is left
+                mine.remove()
 
     def is_building(self) -> bool:
         running = self.control / "running"

@@ -74,8 +74,8 @@ class Input(Options):
 
 
 def listed_inputs(given: Any) -> Any:
-    """A list of paths, mappings with a `path`, or tables is several inputs; any other list is the data."""
-    if isinstance(given, list | tuple) and all(map(_names_an_input, given)):
+    """A list that starts with a path, a mapping with a `path` or a table is several inputs; any other is data."""
+    if isinstance(given, list | tuple) and (not given or _names_an_input(given[0])):
         return given
     return [given]
 

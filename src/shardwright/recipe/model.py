@@ -29,7 +29,9 @@ class Recipe(Options):
     mix: Mix | None = Field(None, description="Take from the inputs by their weights.")
     shuffle: bool = Field(False, description="Shuffle globally. Default: input order.")
     pack: Pack | None = Field(None, description="Pack documents into rows of one length.")
-    chunk: Chunk = Field(default_factory=lambda: Chunk(bytes=256_000_000), description="Default: 256MB.")
+    chunk: Chunk = Field(
+        default_factory=lambda: Chunk.model_validate({"bytes": "256MB"}), description="Default: 256MB."
+    )
     output: Output = Field(description="Where and how to write.")
     on_bad_record: Literal["fail", "skip"] = Field("fail", description="What a bad record does to the build.")
     run: Run = Field(default_factory=lambda: Run.model_validate({}), description="How to compute it.")

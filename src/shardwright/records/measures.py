@@ -40,6 +40,13 @@ def lengths(table: pa.Table, field: str) -> Counts:
     return _unless_null(lists := token_lists(table[field]), _list_lengths(lists), -1)
 
 
+def token_counts(table: pa.Table) -> Counts:
+    """The length of each record's `input_ids`; -1 unless that is one flat list, as a question's choices are not."""
+    lists = token_type(table[arrays.TOKENS].type) if arrays.TOKENS in table.column_names else None
+    flat = lists is not None and not pa.types.is_nested(lists.value_type)
+    return lengths(table, arrays.TOKENS) if flat else np.full(table.num_rows, -1)
+
+
 def key_hashes(values: Sequence[Any]) -> npt.NDArray[np.uint64]:
     """128 bits for each value, zeros for None. Splits and appends rely on these: they never change."""
     digest = xxhash.xxh3_128_digest

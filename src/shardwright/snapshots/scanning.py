@@ -66,8 +66,8 @@ def _scan_files(
         scans = [_still_valid(known.get((number, file.location.url)), file, count_rows) for file in batch]
         stale = [(place, file) for place, file in enumerate(batch) if scans[place] is None]
         for results in builder.run("raw_inputs", _scan, count_rows, _tasks(stale), len(stale), "files"):
-            for place, scan in results:
-                scans[place] = scan
+            for place, fresh in results:
+                scans[place] = fresh
         for file, scan in zip(batch, scans, strict=True):
             assert scan is not None
             yield ScannedFile(number, file.name, file, scan)

@@ -9,10 +9,9 @@ import pyarrow as pa
 
 from shardwright.builder import Builder
 from shardwright.cache.blocks import BlockReader
-from shardwright.cache.gathering import Selection, gather
+from shardwright.cache.gathering import Selection, take
 from shardwright.chunking.reusing import in_groups, whole_chunks
-from shardwright.chunking.writing import FromInputs, FromStaged, Misfit, OnePassChunk, StagedChunk
-from shardwright.errors import DataError
+from shardwright.chunking.writing import FromInputs, FromStaged, Misfit, OnePassChunk, StagedChunk, conform_among
 from shardwright.executors import Task
 from shardwright.planning.plan import Plan, PlannedChunk
 from shardwright.planning.shapes import published_schema
@@ -47,8 +46,9 @@ def chunks(
 
     try:
         return healing(builder, snapshot, piece_tally, attempt)
-    except Misfit as misfit:
-        raise _located(builder, snapshot, misfit) from None
+    except Misfit:
+        _name_the_misfit(builder, snapshot)
+        raise
 
 
 def ensure_chunks(
@@ -57,9 +57,9 @@ def ensure_chunks(
     plan: Plan,
     wanted: dict[int, PlannedChunk],
     tally: Tally,
-    schema: pa.Schema | None = None,
+    found: Sequence[tuple[pa.Schema, str]] = (),
 ) -> None:
-    """`schema` is for a one-pass build whose records' schema has turned out to differ from a chunk's."""
+    """`found` is for the second try of a one-pass build; see `FromInputs`."""
     job = builder.job
     whole = check_chunks(builder, list(wanted.values()))
     tally.reuse(number for number, chunk in wanted.items() if chunk.key in whole)
@@ -68,7 +68,7 @@ def ensure_chunks(
         return
     writer: FromInputs | FromStaged
     if snapshot.one_pass:
-        writer = FromInputs(job.cache, job.format, job.pipeline, published_schema(snapshot.base), schema)
+        writer = FromInputs(job.cache, job.format, job.pipeline, published_schema(snapshot.base), found)
         sizes, make = _one_pass_chunks(builder, snapshot, plan, [wanted[number] for number in numbers])
     else:
         gathers_widely = job.recipe.shuffle or job.recipe.mix
@@ -146,20 +146,14 @@ def _write_chunks(writer: FromInputs | FromStaged, task: tuple[list[int], list[A
     return numbers
 
 
-def _located(builder: Builder, snapshot: Snapshot, misfit: Misfit) -> DataError:
-    """Search the staged records for the value that did not fit, to name its file and the other one."""
+def _name_the_misfit(builder: Builder, snapshot: Snapshot) -> None:
+    """Search the staged records for the value that did not fit, and raise with its file and the other one."""
     catalog = read_catalog(builder, snapshot, snapshot.pieces, snapshot.units)
     reader = BlockReader(builder.job.cache.root, 0)
-    found = {unit: schemas.from_text(text) for text, unit in catalog.schemas.items()}
-    for field in shapes_of(builder, snapshot, stored_plan(builder, snapshot)).gathered:
-        types = {unit: schema.field(field.name).type for unit, schema in found.items() if field.name in schema.names}
-        if len(set(types.values())) == 1:
-            continue
-        wide = min(types, key=lambda unit: (types[unit] != field.type, unit))
-        for unit, (start, stop) in enumerate(pairwise(catalog.unit_starts.tolist())):
-            selection = Selection.of(catalog.blocks, *catalog.addresses(np.arange(start, stop)))
-            try:
-                list(gather(reader, selection, pa.schema([field]), 0))
-            except DataError as error:
-                return DataError(f"{catalog.unit_place(unit)}, beside {catalog.unit_place(wide)}: {error}")
-    return DataError(str(misfit))
+    found = [(schemas.from_text(text), catalog.unit_place(unit)) for text, unit in catalog.schemas.items()]
+    schema = shapes_of(builder, snapshot, stored_plan(builder, snapshot)).gathered
+    for unit, (start, stop) in enumerate(pairwise(catalog.unit_starts.tolist())):
+        blocks, rows = catalog.addresses(np.arange(start, stop))
+        for block in np.unique(blocks).tolist():
+            table = take(reader.table(catalog.blocks[block]), rows[blocks == block])
+            conform_among(table, catalog.unit_place(unit), schema, found)

@@ -47,6 +47,7 @@ def make_manifest(job: Job, snapshot: Snapshot, plan: Plan, receipts: list[Recei
         *carried.dedup_keys_entries(base),
         *(_entry(name, store(job.cache, data)) for name, data in small.items()),
     ]
+    files.sort(key=lambda entry: entry.file)
     _check_names_differ([manifest.NAME, *(entry.file for entry in (*chunks, *files))])
 
     counts = [Count(**count) for count in plan.counts]

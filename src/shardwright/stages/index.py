@@ -36,8 +36,7 @@ def index(builder: Builder, snapshot: Snapshot, chunk_tally: Tally | None = None
     results.remember(builder, snapshot, release.name)
     folder = job.destination.publish(release, snapshot.ticket)
     (job.cache.scattered / snapshot.id).remove()
-    if manifest.left_out:
-        builder.progress.note(f"not stored in the output: {listed(manifest.left_out, 20)}")
+    _remark(builder, manifest)
     return Published(folder, manifest, release.name)
 
 
@@ -53,6 +52,13 @@ def assemble(builder: Builder, snapshot: Snapshot, chunk_tally: Tally) -> Manife
     else:
         shapes = shapes_of(builder, snapshot, plan)
     return make_manifest(builder.job, snapshot, plan, receipts, shapes)
+
+
+def _remark(builder: Builder, manifest: Manifest) -> None:
+    if manifest.left_out:
+        builder.progress.note(f"not stored in the output: {listed(manifest.left_out, 20)}")
+    if empty := [name for name, kind in manifest.fields.items() if kind == "null"]:
+        builder.progress.warn(f"no record has a value for {listed(empty)}: is a name in the recipe misspelled?")
 
 
 def _receipts(builder: Builder, planned: list[PlannedChunk]) -> list[Receipt]:
@@ -75,19 +81,20 @@ def _settle_schema(
     builder: Builder, snapshot: Snapshot, plan: Plan, receipts: list[Receipt], tally: Tally
 ) -> tuple[pa.Schema, list[Receipt]]:
     """Unify what the chunks of a one-pass build found, and write again those that found something else."""
-    found: dict[str, str] = {}
+    places: dict[str, str] = {}
     for chunk, receipt in zip(plan.chunks, receipts, strict=True):
         unit = snapshot.units[plan.rows.block[chunk.start]]
         first = f"{snapshot.files[unit.file or 0].shown}, row {unit.first_row + plan.rows.row[chunk.start] + 1}"
-        found.setdefault(receipt.schema or "", f"the chunk that starts at {first}")
-    schema = schemas.unify((schemas.from_text(text), place) for text, place in found.items())
+        places.setdefault(receipt.schema or "", f"the chunk that starts at {first}")
+    found = [(schemas.from_text(text), place) for text, place in places.items()]
+    schema = schemas.unify(found)
     text = schemas.to_text(schema)
     again = {
         number: replace(chunk, key=digests.of_json(chunk.key, text))
         for number, (chunk, receipt) in enumerate(zip(plan.chunks, receipts, strict=True))
         if not receipt.files or receipt.schema != text
     }
-    ensure_chunks(builder, snapshot, plan, again, tally, schema)
+    ensure_chunks(builder, snapshot, plan, again, tally, found)
     settled = dict(zip(again, _receipts(builder, list(again.values())), strict=True))
     return schema, [settled.get(number, receipt) for number, receipt in enumerate(receipts)]
 

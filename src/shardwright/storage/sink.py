@@ -16,7 +16,7 @@ class Sink(io.RawIOBase):
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._file = open(path, "wb", buffering=1 << 18)  # noqa: SIM115
+        self._file = io.BufferedWriter(io.FileIO(path, "w"), 1 << 18)
         self._hasher: Any = hashlib.sha256()
         self._size = self._written_back = 0
 

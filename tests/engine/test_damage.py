@@ -1,0 +1,113 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+import shardwright as sw
+from shardwright.maintenance.verifying import verify
+from shardwright.storage import locate
+from support.building import quick_build, tree, write_jsonl
+from support.corpus import documents, token_keys, write_corpus
+
+
+def flip(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.chmod(0o644)
+    with open(path, "r+b") as stream:  # in place, so that every hard link sees it
+        stream.write(data)
+
+
+def cut(path):
+    path.chmod(0o644)
+    with open(path, "r+b") as stream:
+        stream.truncate(path.stat().st_size // 2)
+
+
+def delete(path):
+    path.parent.chmod(0o755)
+    path.unlink()
+
+
+harms = pytest.mark.parametrize("harm", [flip, cut, delete])
+
+
+@harms
+@pytest.mark.parametrize("run", [{}, {"memory": "20kB"}])
+@pytest.mark.parametrize("pattern", ["pieces/*.blocks", "pieces/*.ledger"])
+def test_a_damaged_piece_is_built_again_alone(tmp_path, harm, pattern, run):
+    write_corpus(tmp_path)
+    quick_build(tmp_path, **token_keys())
+    harm(min((tmp_path / "out" / ".work").glob(pattern)))
+    result = quick_build(tmp_path, **token_keys(seed=1), run=run)
+    assert (result.pieces_built, result.pieces_reused) == (1, 5)
+    assert result.digest == quick_build(tmp_path, **token_keys(seed=1, output={"format": "npy", "path": "b"})).digest
+
+
+@harms
+@pytest.mark.parametrize("pattern", ["chunks/*", "receipts/*", "plans/*", "snapshots/*", "results/*", "newest", "head"])
+def test_no_damage_to_the_cache_reaches_a_new_version(tmp_path, harm, pattern):
+    write_corpus(tmp_path)
+    quick_build(tmp_path, **token_keys(shuffle=False))
+    for path in list((tmp_path / "out" / ".work").glob(pattern)):
+        harm(path)
+    write_jsonl(tmp_path / "raw" / "part-9.jsonl", documents("added", 5))
+    result = quick_build(tmp_path, **token_keys(shuffle=False))
+    clean = quick_build(tmp_path, **token_keys(shuffle=False, output={"format": "npy", "path": "b"}))
+    assert tree(tmp_path / "out" / "latest") == tree(clean.path)
+    assert result.pieces_built == 1
+
+
+@harms
+@pytest.mark.parametrize("mode", ["versions", "replace", "append"])
+def test_verify_names_a_damaged_file_and_repair_rebuilds_only_that(tmp_path, harm, mode):
+    write_corpus(tmp_path)
+    keys = token_keys(output={"format": "npy", "mode": mode}, dedup={"field": "text"})
+    quick_build(tmp_path, **keys)
+    write_jsonl(tmp_path / "raw" / "part-9.jsonl", documents("added", 50))
+    folder = Path(quick_build(tmp_path, **keys).path)
+    whole = tree(folder)
+    harm(folder / "shard_train_000002.npy")
+    with pytest.raises(sw.DataError, match=r"--repair` mends it:\n  shard_train_000002\.npy [^\n]*$"):
+        verify(locate(tmp_path / "out"), 1)
+    result = quick_build(tmp_path, repair=True, **keys)
+    # A deleted file is still in the cache, under its other hard link.
+    assert (result.pieces_built, result.chunks_built) == (0, 0 if harm is delete else 1)
+    assert tree(folder) == whole
+
+
+@pytest.mark.parametrize("mode", ["versions", "replace", "append"])
+def test_repair_needs_no_cache(tmp_path, mode):
+    write_corpus(tmp_path)
+    keys = token_keys(output={"format": "hf", "mode": mode}, dedup={"field": "text"})
+    quick_build(tmp_path, **keys)
+    write_jsonl(tmp_path / "raw" / "part-9.jsonl", documents("added", 50))
+    folder = Path(quick_build(tmp_path, **keys).path)
+    whole = tree(folder)
+    shutil.rmtree(tmp_path / "out" / ".work" if mode == "versions" else tmp_path / "out.work")
+    for name in whole.keys() - {"manifest.json"}:
+        flip(folder / name)
+    quick_build(tmp_path, repair=True, **keys)
+    assert tree(folder) == whole
+
+
+@pytest.mark.parametrize("mode", ["versions", "replace"])
+@pytest.mark.parametrize("name", ["manifest.json", "shard_val_000000.npy"])
+@pytest.mark.parametrize("harm", [cut, delete])
+def test_a_plain_rebuild_notices_a_cut_or_missing_file(tmp_path, mode, name, harm):
+    write_corpus(tmp_path)
+    keys = token_keys(output={"format": "npy", "mode": mode})
+    folder = Path(quick_build(tmp_path, **keys).path)
+    whole = tree(folder)
+    harm(folder / name)
+    quick_build(tmp_path, **keys)
+    assert tree(folder) == whole
+
+
+def test_verify_notices_an_edited_manifest(tmp_path):
+    write_corpus(tmp_path)
+    manifest = Path(quick_build(tmp_path, **token_keys()).path) / "manifest.json"
+    manifest.chmod(0o644)
+    manifest.write_text(manifest.read_text().replace('"seed": 0', '"seed": 1'))
+    with pytest.raises(sw.DataError, match=r"manifest\.json has been changed"):
+        verify(locate(tmp_path / "out"), 1)

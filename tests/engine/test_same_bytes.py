@@ -1,0 +1,129 @@
+import datetime
+import os
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from shardwright import stages
+from shardwright.builder import open_builder
+from shardwright.formats import FORMATS
+from shardwright.records import canonical
+from shardwright.snapshots import store
+from shardwright.stages import scattering
+from support.building import build_json, manifest_of, quick_build, quick_recipe, tree, write_jsonl, write_recipe
+from support.corpus import documents, token_job, token_keys, write_corpus
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("format_name", ["npy", "parquet", "jsonl"])
+def test_workers_folder_zone_umask_and_hash_seed_change_nothing(tmp_path, format_name):
+    trees = []
+    for workers, zone, umask in [(1, "UTC", 0o022), (2, "Asia/Tokyo", 0o077), (7, "America/Lima", 0o002)]:
+        folder = tmp_path / f"somewhere {workers}" / ("deep/" * workers)
+        token_job(folder)
+        with open(folder / "raw" / "part-2.jsonl", "a") as stream:
+            stream.write('{broken\n{"id": "no text"}\n')
+        steps = token_keys()["steps"]
+        steps[1]["tokenize"]["tokenizer"] = str(folder / "tokenizer.json")
+        keys = token_keys(steps=steps, output={"format": format_name, "path": str(folder / "out")})
+        recipe = write_recipe(folder, f"named-{workers}.yaml", **keys, inputs=str(folder / "raw"), on_bad_record="skip")
+        environment = os.environ | {"TZ": zone, "PYTHONHASHSEED": str(workers)}
+        result = build_json(recipe, "--workers", workers, env=environment, umask=umask, cwd=folder.parent)
+        trees.append((os.path.basename(result["path"]), tree(result["path"])))
+        read, *later = manifest_of(result["path"])["counts"]
+        assert (read["rows_in"], result["rejected"]) == (242, 2)
+        assert all(count["rows_in"] == before["rows_out"] for before, count in zip([read, *later], later, strict=False))
+    assert trees[0] == trees[1] == trees[2]
+    assert str(tmp_path).encode() not in b"".join(trees[0][1].values())
+
+
+def test_partitions_run_singly_in_reverse_give_the_same_bytes(tmp_path):
+    write_corpus(tmp_path, files=20, rows=10)
+    keys = token_keys(chunk={"tokens": 300})
+    whole = quick_build(tmp_path, **keys)
+    with ThreadPoolExecutor(1) as threads:
+        recipe = quick_recipe(tmp_path, threads, **keys | {"output": {"format": "npy", "path": "other"}})
+
+        def run(stage, *arguments):
+            with open_builder(recipe) as builder:
+                return stage(builder, store.resume(builder.job), *arguments)
+
+        with open_builder(recipe) as builder:
+            stages.raw_inputs(builder)
+        for partition in reversed(range(1, 16)):
+            run(stages.pieces, [partition])
+        with pytest.raises(Exception, match=r"piece 0 \(.*part-0\.jsonl\), piece 16 .*partitions 00 first"):
+            run(stages.chunk_plan)
+        run(stages.pieces, [0])
+        run(stages.chunk_plan)
+        for partition in reversed(range(16)):
+            with pytest.raises(Exception, match=f"chunk 0 of val.*{partition:02d} first"):
+                run(stages.index)
+            run(stages.chunks, [partition])
+        assert tree(run(stages.index).folder.url) == tree(whole.path)
+
+
+@pytest.mark.parametrize("format_name", FORMATS.builtin)
+def test_a_scattered_shuffle_has_the_direct_shuffles_bytes(tmp_path, format_name, monkeypatch):
+    write_corpus(tmp_path, files=8, rows=150)
+    keys = token_keys(chunk={"rows": 300})
+    direct = quick_build(tmp_path, **keys | {"output": {"format": format_name}})
+    passes = []
+    one_pass = scattering._one_pass
+    monkeypatch.setattr(scattering, "_one_pass", lambda *given: passes.append(1) or one_pass(*given))
+    monkeypatch.setattr(scattering, "FAN_OUT", 3)
+    scattered = quick_build(tmp_path, **keys | {"output": {"format": format_name, "path": "b"}}, run={"memory": "50kB"})
+    assert len(passes) > 1
+    assert tree(scattered.path) == tree(direct.path)
+    assert not list((tmp_path / "b" / ".work" / "scattered").iterdir())
+
+
+@pytest.mark.parametrize("format_name", ["parquet", "hf"])
+def test_how_records_were_staged_does_not_reach_the_bytes(tmp_path, format_name):
+    chance = random.Random(1)
+
+    def maybe(value):
+        return None if chance.random() < 0.3 else value
+
+    records = [
+        {
+            "flag": maybe(n % 3 == 0),
+            "when": maybe(datetime.datetime(2020, 1, 1 + n % 28)),
+            "meta": maybe({"a": maybe(n), "tags": maybe([maybe("x" * (n % 4)), "y"])}),
+            "rows": maybe([maybe({"w": maybe(n / 7)})]),
+        }
+        for n in range(3000)
+    ]
+    (tmp_path / "raw").mkdir()
+    files = set()
+    for group, memory in [(3000, None), (77, "100kB"), (1000, "3MB")]:
+        pq.write_table(pa.Table.from_pylist(records), tmp_path / "raw" / "a.parquet", row_group_size=group)
+        output = {"format": format_name, "path": f"out-{group}"}
+        result = quick_build(tmp_path, shuffle=True, chunk={"rows": 1100}, output=output, run={"memory": memory})
+        files.add(result.digest)
+    assert len(files) == 1
+
+
+def test_what_lies_under_a_null_is_scrubbed():
+    def stream(hidden):
+        numbers = pa.Array.from_buffers(pa.int8(), 2, [pa.py_buffer(b"\x01"), pa.py_buffer(bytes([1, hidden]))])
+        struct = pa.StructArray.from_arrays([pa.array([1, hidden])], ["a"], mask=pa.array([False, True]))
+        nested = pa.ListArray.from_arrays([0, 2, 2], numbers)
+        (table,) = canonical.batches([pa.table({"n": numbers, "s": struct, "l": nested})], 1000)
+        return table.to_batches()[0].serialize().to_pybytes()
+
+    assert stream(7) == stream(9)
+
+
+def test_very_many_small_files_share_pieces_and_one_more_is_read_alone(tmp_path):
+    for number in range(0, 1200, 2):
+        write_jsonl(tmp_path / "raw" / f"{number}.jsonl", documents(str(number), 2))
+    keys = {"shuffle": True, "chunk": {"rows": 500}}
+    assert quick_build(tmp_path, **keys).pieces_built == 300
+    write_jsonl(tmp_path / "raw" / "1.jsonl", documents("new", 2))
+    grown = quick_build(tmp_path, **keys)
+    assert (grown.pieces_built, grown.pieces_reused) == (1, 300)
+    assert tree(grown.path) == tree(quick_build(tmp_path, **keys, output={"path": "clean"}).path)

@@ -1,0 +1,89 @@
+import re
+
+import pytest
+
+import shardwright as sw
+from support.building import quick_build, write_jsonl
+
+MINIMAL = "inputs: raw\noutput: {path: out}\n"
+
+
+def load(tmp_path, text, encoding="utf-8", **overrides):
+    path = tmp_path / "docs.yaml"
+    path.write_bytes(text.encode(encoding))
+    return sw.Recipe.from_file(path, overrides)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_recipe_saved_on_windows_loads(tmp_path, encoding):
+    recipe = load(tmp_path, "inputs: données\r\noutput: {path: out}\r\n", encoding)
+    assert (recipe.name, recipe.inputs[0].path, recipe.folder) == ("docs", "données", str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [("100M", 10**8), ("64MB", 64 * 10**6), ("1.5k", 1500), ("2 GiB", 2**31), ("1e6", 10**6), ("1_000", 1000)],
+)
+def test_quantities_are_decimal(tmp_path, text, number):
+    assert load(tmp_path, MINIMAL + f"chunk: {{bytes: {text}}}").chunk.bytes == number
+
+
+def test_variables_are_read_from_the_environment_as_text(tmp_path, monkeypatch):
+    monkeypatch.setenv("DATA", "a: {b} #c")
+    monkeypatch.delenv("ROWS", raising=False)
+    recipe = load(tmp_path, "inputs: ${DATA}/$${DATA}\nchunk:\n  rows: ${ROWS:-64}\noutput: {path: out}")
+    assert (recipe.inputs[0].path, recipe.chunk.rows) == ("a: {b} #c/${DATA}", 64)
+
+
+def test_overrides_reach_into_sections_and_lists(tmp_path):
+    text = MINIMAL + "chunk: {tokens: 5}\nsteps: [{select: {fields: [a]}}]"
+    recipe = load(
+        tmp_path, text, **{"chunk.rows": 3, "steps.0.select.fields": "b", "inputs.limit": 9, "run.workers": 2}
+    )
+    assert (recipe.chunk.rows, recipe.steps[0].fields, recipe.inputs[0].limit, recipe.run.workers) == (3, ("b",), 9, 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "a recipe is a mapping"),
+        ("inputs: raw", "output: this key is required"),
+        ("inputs: []\noutput: {path: o}", "nothing to read"),
+        ("inputs: {paht: raw}\noutput: {path: o}", "path: this key is required"),
+        ("inputs: [a, {paht: raw}]\noutput: {path: o}", "inputs[1].path: this key is required"),
+        ("inputs: ${NOT_SET_ANYWHERE}\noutput: {path: o}", "NOT_SET_ANYWHERE is not set"),
+        ("inputs: raw\noutput: {path: ${HOME}}", "put quotes around"),
+        ("inputs: raw\noutput: {path: o, fromat: npy}", "output: unknown key 'fromat': did you mean 'format'?"),
+        (MINIMAL + "seed: 1\nseed: 2", "line 4: the key 'seed' is given twice"),
+        (MINIMAL + "steps: [{tokenise: {}}]", "steps[0]: unknown step 'tokenise': did you mean 'tokenize'?"),
+        (MINIMAL + "steps: [{select: {feilds: a}}]", "did you mean 'fields'?"),
+        (MINIMAL + "steps: {select: {fields: a}}", "steps: expected a list"),
+        (MINIMAL + "chunk: 64", "chunk: expected a mapping"),
+        (MINIMAL + "chunk: {rows: 0}", "chunk.rows: Input should be greater than 0"),
+        (MINIMAL + "chunk: {tokens: 1B}", "not a quantity"),
+        (MINIMAL + "chunk: {rows: 1, bytes: 2}", "exactly one of"),
+        (MINIMAL + "splits: {val: {fraction: 0.1}}", "would belong to none"),
+        (MINIMAL + "splits: {a: {fraction: 0.6}, b: {fraction: 0.6}}", "more than 1"),
+        (MINIMAL + "splits: {../a: rest}", "folder name"),
+        (MINIMAL + "splits: {a: {chunks: 1}, b: rest}\nchunk: {count: 2}", "cannot go with"),
+        (MINIMAL + "mix: {}", "needs a `weight`"),
+        (MINIMAL + "run: {executor: spark}", "local, dask, ray"),
+    ],
+)
+def test_a_wrong_recipe_is_explained(tmp_path, text, message):
+    with pytest.raises(sw.RecipeError, match=r"docs\.yaml: .*" + re.escape(message)):
+        load(tmp_path, text)
+
+
+@pytest.mark.parametrize("filename", ["a.parquet", "../{index}", "{number}", "{index", ".{index}", "{index.real}"])
+def test_a_wrong_filename_fails_before_anything_is_written(tmp_path, filename):
+    write_jsonl(tmp_path / "raw" / "a.jsonl", [{"n": 1}])
+    with pytest.raises(sw.RecipeError, match=r"output\.filename"):
+        quick_build(tmp_path, output={"filename": filename})
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_recipe_is_frozen():
+    recipe = sw.Recipe(inputs="raw", output={"path": "out"})
+    with pytest.raises(ValueError, match="frozen"):
+        recipe.seed = 1
