@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from shardwright.storage import locate
-from support.s3 import bucket, secure_bucket  # noqa: F401
 
 
 @pytest.fixture(

@@ -97,7 +97,7 @@ class S3Server:
             region_name="us-east-1",
             aws_access_key_id=ACCESS_KEY,
             aws_secret_access_key=SECRET_KEY,
-            config=botocore.config.Config(retries={"total_max_attempts": 1}),
+            config=botocore.config.Config(signature_version="s3v4", retries={"total_max_attempts": 1}),
         )
         self._wait_until_ready()
 
@@ -162,3 +162,21 @@ def bucket(monkeypatch):
 @pytest.fixture
 def secure_bucket(monkeypatch):
     return _use_new_bucket(monkeypatch, secure=True)
+
+
+def upload(folder, url):
+    """Copy a local folder's files below an S3 URL, without the code under test."""
+    name, _, prefix = url.removeprefix("s3://").partition("/")
+    for path in Path(folder).rglob("*"):
+        if path.is_file():
+            key = f"{prefix}/{path.relative_to(folder)}"
+            s3_server().client.put_object(Bucket=name, Key=key, Body=path.read_bytes())
+
+
+def download(url):
+    """Every file's bytes below an S3 URL, by relative path."""
+    name, _, prefix = f"{url}/".removeprefix("s3://").partition("/")
+    client = s3_server().client
+    pages = client.get_paginator("list_objects_v2").paginate(Bucket=name, Prefix=prefix)
+    keys = [entry["Key"] for page in pages for entry in page.get("Contents", ())]
+    return {key.removeprefix(prefix): client.get_object(Bucket=name, Key=key)["Body"].read() for key in keys}

@@ -1,5 +1,7 @@
 """S3 and the stores that speak its protocol."""
 
+import base64
+import hashlib
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -32,6 +34,12 @@ def _address(url: Url) -> dict[str, str]:
 def _describe(size: int, entry: dict[str, Any]) -> Stat:
     # The ETag alone: a listing and a read give the time to different precisions.
     return Stat(size, "{}-{}".format(size, entry["ETag"].strip('"')), entry["LastModified"].timestamp())
+
+
+def _payload(data: bytes) -> dict[str, Any]:
+    # Without it, some servers store an empty file when an upload is cut before its first byte.
+    checksum = hashlib.md5(data, usedforsecurity=False).digest()
+    return {"Body": data, "ContentMD5": base64.b64encode(checksum).decode()}
 
 
 def _whole_size(reply: dict[str, Any]) -> int:
@@ -120,11 +128,11 @@ class S3(Store):
     def upload(self, url: Url, size: int, read: Callable[[int, int], bytes]) -> None:
         address = self._existing(url)
         if size <= 2 * PART_BYTES:
-            self._call("put_object", **address, Body=read(0, size))
+            self._call("put_object", **address, **_payload(read(0, size)))
             return
 
         def send(start: int, stop: int, part: dict[str, Any]) -> str:
-            return self._call("upload_part", **part, Body=read(start, stop))["ETag"]
+            return self._call("upload_part", **part, **_payload(read(start, stop)))["ETag"]
 
         self._in_parts(address, size, PART_BYTES, send)
 
@@ -171,7 +179,7 @@ class S3(Store):
         while not _is_marked(found, mark) and (new := change(found.get("Body"))) is not None:
             condition = {"IfMatch": found["ETag"]} if found else {"IfNoneMatch": "*"}
             try:
-                self._call("put_object", **self._existing(url), Body=new, Metadata=mark, **condition)
+                self._call("put_object", **self._existing(url), **_payload(new), Metadata=mark, **condition)
                 return new
             except FileNotFoundError:
                 pass

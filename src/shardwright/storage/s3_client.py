@@ -41,9 +41,13 @@ class Refusal(Failure):
 
 class S3Client:
     def __init__(self) -> None:
-        # Three layers would each try again. Ours alone does, so that the wait has a known bound.
-        config = {"connect_timeout": CONNECT_SECONDS, "read_timeout": SILENCE_SECONDS}
+        config = {
+            "connect_timeout": CONNECT_SECONDS,
+            "read_timeout": SILENCE_SECONDS,
+            "request_checksum_calculation": "when_required",  # uploads carry Content-MD5 instead
+        }
         config |= fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+        # Three layers would each try again. Ours alone does, so that the wait has a known bound.
         self._files = s3fs.S3FileSystem(
             skip_instance_cache=True,
             use_listings_cache=False,
@@ -87,11 +91,14 @@ class S3Client:
             )
         if isinstance(error, boto.SSLError):
             return Failure(f"no secure connection to {endpoint} (see AWS_CA_BUNDLE): {error.kwargs['error']}")
-        if isinstance(error, boto.ConnectionError):
+        cause = getattr(error, "kwargs", {}).get("error")
+        if isinstance(cause, ValueError):
+            return Failure(f"the request to {endpoint} cannot be made: {self._scrubbed(str(cause))}")
+        if isinstance(cause, aiohttp.ClientConnectorError) or isinstance(error, boto.ConnectTimeoutError):
             return Unreachable(f"cannot connect to {endpoint}")
         if isinstance(error, TimeoutError | boto.ReadTimeoutError):
             return (Transient if self._has_answered else Unreachable)(f"{endpoint} does not answer")
-        broken = (boto.HTTPClientError, boto.IncompleteReadError, boto.FlexibleChecksumError)
+        broken = (boto.ConnectionError, boto.HTTPClientError, boto.IncompleteReadError, boto.FlexibleChecksumError)
         if isinstance(error, (*broken, ResponseParserError, aiohttp.ClientError, ConnectionError)):
             return Transient(f"the connection to {endpoint} broke off")
         if isinstance(error, boto.BotoCoreError | OSError):

@@ -1,6 +1,7 @@
 """The contract of a remote service, and how its requests are tried again."""
 
 import importlib
+import math
 import os
 import random
 import threading
@@ -21,6 +22,7 @@ SILENCE_SECONDS = 30
 _FIRST_CONTACT_SECONDS = 1.5
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 5
+_OUTAGE_SECONDS = 10
 _jitter = random.SystemRandom()
 
 _STORES = {"s3": "s3:S3", "s3a": "s3:S3", "hf": "hub:Hub", "http": "web:Web", "https": "web:Web"}
@@ -53,9 +55,12 @@ class Store(ABC):
 
     attempts = 8
     _has_answered = False
+    _gave_up_at = -math.inf
 
     def retrying(self, request: Callable[[], Reply]) -> Reply:
         began, attempt = time.monotonic(), 0
+        # After a lasting fault come a few requests to clean up. They must not each wait it out again.
+        attempts = self.attempts if began - self._gave_up_at > _OUTAGE_SECONDS else min(self.attempts, 2)
         while True:
             attempt += 1
             try:
@@ -63,12 +68,13 @@ class Store(ABC):
             except Transient as fault:
                 self._has_answered |= not isinstance(fault, Unreachable)
                 hopeless = not self._has_answered and time.monotonic() - began > _FIRST_CONTACT_SECONDS
-                if hopeless or attempt >= self.attempts:
+                if hopeless or attempt >= attempts:
+                    self._gave_up_at = time.monotonic()
                     raise Failure(f"{fault} (tried {'once' if attempt == 1 else f'{attempt} times'})") from None
                 pause = min(_FIRST_PAUSE_SECONDS * 2 ** (attempt - 1), _LONGEST_PAUSE_SECONDS)
                 time.sleep(pause * _jitter.uniform(0.5, 1))
             else:
-                self._has_answered = True
+                self._has_answered, self._gave_up_at = True, -math.inf
                 return reply
 
     @abstractmethod

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 # A password may hold a slash, so `user:` that no port follows runs to the next `@`.
-_USER_INFO = re.compile(r"[^/?#]*@|[^/:?#\[]*:(?!\d+(?:[/?#]|$))[^@]*@")
+_USER_INFO = re.compile(r"[^/:?#@\[]*:(?!\d+(?:[/?#]|$))[^@]*@(?:[^/?#]*@)?|[^/?#]*@")
 _WEB_QUERY = re.compile(r"[?#].*", re.DOTALL)
 # Elsewhere a lone `?` is a glob or part of a key.
 _OTHER_QUERY = re.compile(r"\?[\w.-]+=.*", re.DOTALL)

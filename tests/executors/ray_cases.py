@@ -1,0 +1,94 @@
+"""Ray's own matters. `test_ray.py` runs these, in a network namespace."""
+
+import os
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+
+from shardwright.executors import Task, open_executor
+from shardwright.executors.ray import kept_private
+from shardwright.recipe.sections import Run
+from support.building import build_json, quick_build, shardwright, tree, write_jsonl, write_recipe
+from support.clusters import RAY_SETTINGS, assert_ray_may_start, is_running, own_ray, wait_until
+from support.s3 import free_ports
+
+CLEANING = """
+import os, signal
+
+def clean(record, rng):
+    print("noise")
+    mark = os.path.expanduser("~/die-once")
+    if record["n"] == 30 and os.path.exists(mark):
+        os.remove(mark)
+        os.kill(os.getpid(), signal.SIGKILL)
+    return {"draw": rng.random()}
+"""
+KEYS = {"steps": [{"map": {"function": "cleaning:clean"}}], "shuffle": True, "chunk": {"rows": 25}}
+
+
+@pytest.fixture(autouse=True)
+def _isolated():
+    assert_ray_may_start()
+
+
+@pytest.fixture
+def expected(tmp_path):
+    (tmp_path / "cleaning.py").write_text(CLEANING)
+    write_jsonl(tmp_path / "raw/a.jsonl", ({"n": n} for n in range(100)))
+    return tree(quick_build(tmp_path, **KEYS, output={"path": "local"}).path)
+
+
+def test_the_safeguards_hold_even_if_ray_was_imported_without_them(monkeypatch):
+    """No Ray starts here."""
+    from ray._private import ray_constants as constants
+
+    for name in RAY_SETTINGS:
+        monkeypatch.delenv(name)
+    monkeypatch.setattr(constants, "ENABLE_RAY_CLUSTER", True)
+    monkeypatch.setattr(constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", True)
+    with kept_private() as home:
+        assert RAY_SETTINGS.items() <= os.environ.items()
+        assert not (constants.ENABLE_RAY_CLUSTER or constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV)
+        assert Path(home, "ray_bootstrap_config.yaml").read_text() == "{}"
+    assert not RAY_SETTINGS.keys() & os.environ.keys()
+    assert constants.ENABLE_RAY_CLUSTER
+
+
+def test_a_private_ray_stays_on_loopback_and_leaves_nothing_changed():
+    home, on_terminate = os.environ["HOME"], signal.getsignal(signal.SIGTERM)
+    with open_executor(Run(executor="ray", workers=2)) as executor:
+        assert list(executor.run(lambda *_: os.environ["HOME"], None, [Task("a", 0)])) == [home]
+        started = psutil.Process().children(recursive=True)
+        [dashboard] = [each for each in started if any(word.endswith("dashboard.py") for word in each.cmdline())]
+        assert "--disable-frontend" in dashboard.cmdline()
+        assert dashboard.environ()["HOME"] != home
+        assert Path(dashboard.environ()["HOME"], "ray_bootstrap_config.yaml").exists()
+        listening = {each.laddr.ip for each in psutil.net_connections() if each.status == "LISTEN"}
+        assert {ip.removeprefix("::ffff:") for ip in listening} == {"127.0.0.1"}
+    assert (os.environ["HOME"], signal.getsignal(signal.SIGTERM)) == (home, on_terminate)
+    wait_until(lambda: not any(is_running(each.pid) for each in started))
+
+
+def test_the_command_builds_on_a_private_ray_past_a_killed_worker(tmp_path, expected):
+    (mark := Path.home() / "die-once").touch()
+    result = build_json(write_recipe(tmp_path, **KEYS, run={"executor": "ray", "workers": 2}))
+    assert not mark.exists()
+    assert tree(result["path"]) == expected
+
+
+def test_the_command_joins_a_cluster_by_address(tmp_path, expected):
+    with own_ray() as address:
+        import ray
+
+        result = build_json(write_recipe(tmp_path, **KEYS, run={"executor": "ray", "address": address}))
+        assert len(ray._private.state.jobs()) == 2
+    assert tree(result["path"]) == expected
+
+
+def test_an_unreachable_cluster_is_one_line(tmp_path, expected):
+    address = f"127.0.0.1:{free_ports(1)[0]}"
+    recipe = write_recipe(tmp_path, run={"executor": "ray", "address": address})
+    [line] = shardwright("build", recipe, status=1).stderr.splitlines()
+    assert f"cannot reach the Ray cluster at {address}" in line

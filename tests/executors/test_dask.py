@@ -1,0 +1,115 @@
+"""Dask's own matters, and whole builds on a cluster that shares nothing but S3."""
+
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+import shardwright as sw
+from shardwright.executors import Task, open_executor
+from shardwright.recipe.sections import Run
+from support.building import quick_build, shardwright, tree, write_jsonl, write_recipe
+from support.clusters import dask_cluster, is_running, wait_until
+from support.s3 import download, free_ports, upload
+
+pytestmark = pytest.mark.slow
+
+CLEANING = """
+import os, signal
+from wording import shout
+
+def clean(record, rng):
+    mark = os.environ.get("DIE_ONCE")
+    if mark and record["n"] == 70 and not os.path.exists(mark):
+        open(mark, "w").close()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return {"text": shout(record["text"]), "draw": rng.random()}
+"""
+KEYS = {"steps": [{"map": {"function": "cleaning:clean"}}], "shuffle": True, "chunk": {"rows": 25}}
+
+
+@pytest.fixture
+def expected(tmp_path):
+    """The files of a local build. The recipe's folder holds two modules of the user's."""
+    (tmp_path / "cleaning.py").write_text(CLEANING)
+    (tmp_path / "wording.py").write_text("def shout(text):\n    return text.upper()\n")
+    for file in range(3):
+        write_jsonl(tmp_path / f"raw/{file}.jsonl", ({"n": file * 40 + n, "text": f"a{n}"} for n in range(40)))
+    return tree(quick_build(tmp_path, **KEYS).path)
+
+
+def test_functions_travel_and_a_killed_worker_changes_no_byte(tmp_path, bucket, expected):
+    upload(tmp_path / "raw", f"{bucket}/raw")
+    with dask_cluster({"DIE_ONCE": str(tmp_path / "died")}) as (address, _):
+        places = {"inputs": f"{bucket}/raw", "output": {"path": f"{bucket}/out"}}
+        recipe = sw.Recipe.from_file(
+            write_recipe(tmp_path, **KEYS, **places, run={"executor": "dask", "address": address})
+        )
+        result = sw.build(recipe)
+    assert (tmp_path / "died").exists()
+    assert download(result.path) == expected
+
+
+def test_every_task_run_twice_at_once_changes_no_byte(tmp_path, bucket, expected):
+    from distributed import Client
+
+    class Twice(ThreadPoolExecutor):
+        def submit(self, function, errand):
+            copies = [client.submit(function, errand, pure=False, workers=[name]) for name in client.nthreads()]
+            return super().submit(lambda: client.gather(copies)[-1])
+
+    upload(tmp_path / "raw", f"{bucket}/raw")
+    with dask_cluster() as (address, _), Client(address, set_as_default=False) as client, Twice(1) as twice:
+        result = quick_build(
+            tmp_path, **KEYS, inputs=f"{bucket}/raw", output={"path": f"{bucket}/out"}, run={"executor": twice}
+        )
+    assert download(result.path) == expected
+
+
+def test_the_command_builds_on_a_private_cluster(tmp_path, expected, monkeypatch):
+    monkeypatch.setenv("DIE_ONCE", str(tmp_path / "died"))
+    recipe = write_recipe(tmp_path, **KEYS, output={"path": "other"}, run={"executor": "dask", "workers": 2})
+    assert tree(shardwright("build", recipe).stdout.strip()) == expected
+    assert (tmp_path / "died").exists()
+
+
+def test_a_private_cluster_needs_no_guard_stays_on_loopback_and_dies_with_us(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import time\n"
+        "from shardwright.executors import Task, open_executor\n"
+        "from shardwright.recipe.sections import Run\n"
+        "executor = open_executor(Run(executor='dask', workers=1))\n"
+        "print(*executor.run(lambda *_: 'ran', None, [Task('a', 0)]), flush=True)\n"
+        "time.sleep(600)\n"
+    )
+    with psutil.Popen([sys.executable, tmp_path / "script.py"], stdout=subprocess.PIPE) as script:
+        try:
+            assert script.stdout.readline() == b"ran\n"
+            [worker] = script.children(recursive=True)
+            sockets = script.net_connections() + worker.net_connections()
+            assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
+        finally:
+            script.kill()
+    wait_until(lambda: not is_running(worker.pid))
+
+
+def test_an_unreachable_scheduler_is_one_line(tmp_path):
+    write_jsonl(tmp_path / "raw/a.jsonl", [{"n": 1}])
+    [port] = free_ports(1)
+    recipe = write_recipe(tmp_path, run={"executor": "dask", "address": f"tcp://127.0.0.1:{port}"})
+    [line] = shardwright("build", recipe, status=1).stderr.splitlines()
+    assert f"cannot reach the Dask scheduler at 127.0.0.1:{port}: Connection refused" in line
+    with pytest.raises(sw.RecipeError, match="written like host:8786"):
+        open_executor(Run(executor="dask", address="127.0.0.1:port"))
+
+
+def test_losing_the_scheduler_ends_the_run(caplog):
+    with dask_cluster(workers=0) as (address, scheduler), ThreadPoolExecutor(1) as later:
+        with open_executor(Run(executor="dask", address=address)) as executor:
+            assert "no workers yet" in caplog.text
+            later.submit(lambda: time.sleep(0.5) or scheduler.kill())
+            with pytest.raises(sw.BuildError, match="connection to the Dask scheduler was lost"):
+                list(executor.run(lambda *_: None, None, [Task("a", 0)]))
