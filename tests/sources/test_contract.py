@@ -87,7 +87,7 @@ class Sample:
         return [(file, part) for file in self.files() for part in sources.scan(file).parts]
 
 
-@pytest.fixture(params=SOURCES.builtin)
+@pytest.fixture(params=sorted({SOURCES.get(name).name for name in SOURCES.builtin}))
 def sample(request, tmp_path, monkeypatch):
     shrink(monkeypatch)
     return Sample(request.param, tmp_path / "raw")

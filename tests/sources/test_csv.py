@@ -46,7 +46,8 @@ MESSY = {
     "empty cells below the header": written([HEADER, *([*row, ""] for row in ROWS)]),
     "empty cells in the header": written([[*HEADER, ""], *ROWS]),
     "empty first column": written([["", *row] for row in [HEADER, *ROWS]]),
-    "spaces in the header": CLEAN.replace("id,text,score", "id, text, score "),
+    "spaces in the header": CLEAN.replace("id,text,score", " id ,text,score "),
+    "spaces after commas": 'id, text, score\n1, "say ""hi"",\n\nthen; go", 0.1\n2, NA, \n3,  é\u2028,-2.5',
 }
 
 
@@ -116,6 +117,7 @@ def test_schema_casts_from_the_text_itself(tmp_path):
         ('size,what\n5" nail,a"b\n', [{"size": '5" nail', "what": 'a"b'}]),
         ('a,b\r\nx,"1\r\n2"\r\n', [{"a": "x", "b": "1\r\n2"}]),
         ("a,b\n\ufeffx,\0\n", [{"a": "\ufeffx", "b": "\0"}]),
+        ("a,b\nx, y\n", [{"a": "x", "b": " y"}]),
         ("a,b\n", []),
         ("", []),
     ],
@@ -132,6 +134,8 @@ def test_unusual_tables(tmp_path, text, expected):
         ("1,2\n3,4\n", "`header`", {"header": 1}, {"1": 3, "2": 4}),
         ("a,a\n1,2\n", "2 columns named 'a'", {"header": 1, "columns": ["a", "b"]}, {"a": 1, "b": 2}),
         ("from,me\na,b,c\n1,2,3\n", "`header`", {"header": 2}, {"a": 1, "b": 2, "c": 3}),
+        ("Who,,What,\na,b,c,d\n1,2,3,4\n", "groups.*`header`", {"header": 2}, {"a": 1, "b": 2, "c": 3, "d": 4}),
+        ("text\na;b\nc;d\n", "title or the header", {"delimiter": ","}, {"text": "a;b"}),
         ("text\nhi, you\nso, then\n", "title or the header", {"delimiter": "tab"}, {"text": "hi, you"}),
         ('a\tb\n"so\t1\nc\t2\n', "never closed.*`quote", {"quote": ""}, {"a": '"so', "b": 1}),
         ('a,b\n"so,1\n"c" d,2\n', "starts at line 2.*`quote", {"quote": ""}, {"a": '"so', "b": 1}),

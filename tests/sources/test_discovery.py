@@ -28,7 +28,7 @@ def test_files_are_in_natural_order(tmp_path):
 
 def test_leftovers_are_passed_over_silently_and_all_else_is_reported(tmp_path):
     leftovers = [".hidden.jsonl", ".git/x.jsonl", "a.jsonl~", "#a.jsonl#", "~$a.csv", "a.jsonl.swp", "_SUCCESS"]
-    unread = ["LICENSE", "README.txt", "b.jsonl.part", "logo.png", "notes.md", "sheet.xlsx"]
+    unread = ["LICENSE", "README.txt", "b.jsonl.part", "dataset_info.json", "logo.png", "notes.md", "sheet.xlsx"]
     tree(tmp_path, "a.jsonl", "B.JSONL", "__MACOSX/a.jsonl", "Thumbs.db", *leftovers, *unread)
     found = discover(tmp_path)
     assert [file.name for file in found.files] == ["B.JSONL", "a.jsonl"]
@@ -87,6 +87,7 @@ def test_a_path_that_exists_is_no_glob(tmp_path):
 def test_the_builds_own_output_is_never_an_input(tmp_path, pattern):
     raw = tree(tmp_path / "raw", "a.jsonl", "out/train/0.jsonl", "out.work/p.jsonl", "outer/b.jsonl")
     (tmp_path / "link").symlink_to(raw)
+    (raw / "shortcut").symlink_to(raw / "out")
     exclude = [locate(tmp_path / "link/out"), locate(raw / "out.work")]
     assert names(f"{raw}{pattern}", exclude=exclude) == ["a.jsonl", "outer/b.jsonl"]
     with pytest.raises(RecipeError, match="own output"):
@@ -127,6 +128,10 @@ def test_format_picks_its_own_suffix_or_else_takes_every_file(tmp_path):
 def test_each_format_in_a_folder_gets_the_options_that_it_knows(tmp_path):
     save(tree(tmp_path, "a.jsonl") / "b.csv", "a:b\n2:3\n")
     assert read(tmp_path, delimiter=":") == [{"a": 1}, {"a": 2, "b": 3}]
+
+
+def test_a_few_pictures_beside_the_data_are_not_read(tmp_path):
+    assert names(tree(tmp_path, "plots/a.jsonl", "plots/a.png") / "plots") == ["a.jsonl"]
 
 
 def test_media_beside_a_table_is_ambiguous(tmp_path):

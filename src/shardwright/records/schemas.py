@@ -21,6 +21,8 @@ def unify(schemas: Iterable[tuple[pa.Schema, str]]) -> pa.Schema:
     merged = pa.schema([])
     seen: list[tuple[pa.Schema, str]] = []
     for schema, place in schemas:
+        if seen and schema.equals(seen[-1][0], check_metadata=True):
+            continue
         try:
             merged = pa.schema(_merge_fields(merged, schema, ""))
         except _Clash as clash:
@@ -35,6 +37,8 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """The table under a wider schema. Raises `DataError` rather than change a value."""
     if table.schema.equals(schema, check_metadata=True):
         return table
+    if not schema.names:  # `from_arrays` would forget how many rows there are
+        return table
     columns = []
     for field in schema:
         if field.name not in table.column_names:
@@ -47,7 +51,8 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
 
 def concat(tables: list[pa.Table], place: str) -> pa.Table:
     schema = unify((table.schema, place) for table in tables)
-    return pa.concat_tables([conform(table, schema) for table in tables])
+    batches = [batch for table in tables for batch in conform(table, schema).to_batches()]
+    return pa.Table.from_batches(batches, schema)
 
 
 def widen(values: pa.Array, target: pa.DataType, field: str) -> pa.Array:

@@ -73,7 +73,7 @@ def without_attachments(listed: list[str], attach: Mapping[str, str]) -> list[st
 class _Finder:
     def __init__(self, file: InputFile) -> None:
         self._templates = templates(file.source.attach or {})
-        self._folders = {field: _below(file.location.parent, each.folder) for field, each in self._templates.items()}
+        self._folders = {field: below(file.location.parent, each.folder) for field, each in self._templates.items()}
         self.stamps: dict[str, str] = {}
         # The source may read only `fields`, and the templates need theirs too.
         needed = tuple(name for each in self._templates.values() for name in each.fields)
@@ -117,7 +117,8 @@ class _Finder:
         return location, stat
 
 
-def _below(folder: Location, path: str) -> Location:
+def below(folder: Location, path: str) -> Location:
+    """A relative path from a folder, with `..` resolved, which no object store does."""
     for segment in path.split("/"):
         folder = folder.parent if segment == ".." else folder if segment == "." else folder / segment
     return folder

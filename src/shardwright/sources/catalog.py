@@ -18,6 +18,7 @@ SOURCES: Registry[Source] = Registry(
         "arrow": "shardwright.sources.arrow:Arrow",
         "media": "shardwright.sources.media:Media",
         "tar": "shardwright.sources.tar:Tar",
+        "webdataset": "shardwright.sources.tar:Tar",
         "zip": "shardwright.sources.zip:Zip",
     },
 )

@@ -55,11 +55,9 @@ def _by_format(listed: list[str], kind: type[Source], picked: bool) -> Offers:
     if kind.name == "media":
         return {kind: listed}
     own = [name for name in listed if names.suffix(name) in kind.suffixes]
-    if own and not picked:
-        return {kind: own}
-    if kind.name == "text":
-        return {kind: listed}
-    return {kind: [name for name in listed if not names.is_documentation(name)] or listed}
+    offered = own if own and not picked else listed
+    data = [name for name in offered if kind.name == "text" or not names.is_documentation(name)]
+    return {kind: data or offered}
 
 
 def _by_suffix(root: Location, listed: list[str], picked: bool) -> Offers:
@@ -70,8 +68,15 @@ def _by_suffix(root: Location, listed: list[str], picked: bool) -> Offers:
     media = next((kind for kind in offers if kind.name == "media"), None)
     if media is None:
         return offers
-    stems = set(map(names.stem, offers.pop(media)))
-    others = {name: kind for kind, held in offers.items() for name in held if names.stem(name) not in stems}
+    shown = offers.pop(media)
+    stems = set(map(names.stem, shown))
+    owners = stems.union(shown)
+    others = {
+        name: kind
+        for kind, held in offers.items()
+        for name in held
+        if names.suffix(name) not in names.SIDECAR_SUFFIXES or names.stem(name) not in owners
+    }
     tables = [name for name, kind in others.items() if kind.name not in ("text", "json")]
     if len(others) >= len(stems) and (tables or len(others) > len(stems)):
         return offers  # a few pictures beside the data
@@ -101,7 +106,7 @@ def _configured(kinds: Collection[type[Source]], input: "Input") -> dict[type[So
         raise RecipeError(
             f"`split: {input.split}` needs a saved dataset, and these are plain files: name the split's files in `path`"
         )
-    known = {key for kind in kinds for key in kind.keys()} | set(input.keys())  # noqa: SIM118
+    known = {key for kind in kinds for key in kind.recipe_keys()} | set(input.recipe_keys())
     for key in input.format_options:
         if key not in known:
             formats = " or ".join(kind.name for kind in kinds)
@@ -109,6 +114,5 @@ def _configured(kinds: Collection[type[Source]], input: "Input") -> dict[type[So
     given = input.format_options | {"fields": input.fields, "schema": input.types, "attach": input.attach}
     with explained():
         return {
-            kind: kind.model_validate({key: given[key] for key in kind.keys() if key in given})  # noqa: SIM118
-            for kind in kinds
+            kind: kind.model_validate({key: given[key] for key in kind.recipe_keys() if key in given}) for kind in kinds
         }

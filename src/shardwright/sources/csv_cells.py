@@ -13,14 +13,24 @@ from shardwright.sources.base import BadRecord
 _QUOTE_ADVICE = 'if quotes are ordinary characters in this file, set `quote: ""`'
 
 
+def _any_number(pattern: str) -> str:
+    """`(?:pattern)*+`, which is unreliable before Python 3.11.5. The batches bound the matcher's memory."""
+    return f"(?>(?:(?>(?:{pattern}){{1,1000}}))*)"
+
+
 class Dialect:
-    """RFC 4180 with any delimiter and line ends. A quote is special only at the start of a cell."""
+    """RFC 4180 with any delimiter and line ends. A quote is special only at the start of a cell.
+
+    A delimiter such as `", "` takes any spaces after it along.
+    """
 
     def __init__(self, delimiter: str, quote: str, name: str) -> None:
         self.delimiter, self.quote, self._name = delimiter, quote, name
-        gap, mark = re.escape(delimiter), re.escape(quote)
-        quoted = f"{mark}[^{mark}]*+(?>(?:{mark}{mark}[^{mark}]*+)*){mark}" if quote else "(?!)"
-        bare = (f"(?!{mark})" if quote else "") + rf"[^{gap}\r\n]*+"
+        self._spaced = len(delimiter) > 1
+        stop, mark = re.escape(delimiter[0]), re.escape(quote)
+        gap = f"{stop} *+" if self._spaced else stop
+        quoted = f"{mark}[^{mark}]*+{_any_number(f'{mark}{mark}[^{mark}]*+')}{mark}" if quote else "(?!)"
+        bare = (f"(?!{mark})" if quote else "") + rf"[^{stop}\r\n]*+"
         leading = f"(?>(?:(?:{quoted}|{bare}){gap})*)"
         end = r"(?:\r\n?+|\n|\Z)"
         self._sound = re.compile(f"(?>(?:{leading}(?:{quoted}|{bare}){end})*)".encode())
@@ -94,16 +104,16 @@ class Dialect:
 
     def _cells(self, text: str) -> list[str]:
         quote = self.quote
-        if not quote or quote not in text:
+        if not self._spaced and (not quote or quote not in text):
             return text.split(self.delimiter)
         cells = self._cell.findall(text + self.delimiter)
-        return [cell[1:-1].replace(quote * 2, quote) if cell.startswith(quote) else cell for cell in cells]
+        return [cell[1:-1].replace(quote * 2, quote) if quote and cell[:1] == quote else cell for cell in cells]
 
     def _in_arrow(self, data: bytes, width: int) -> pa.Table | None:
         """The fast path, for rows that are all of the same width, valid and not blank."""
         from pyarrow import compute, csv
 
-        if data.startswith(codecs.BOM_UTF8):  # which pyarrow would drop from the cell
+        if self._spaced or data.startswith(codecs.BOM_UTF8):  # pyarrow would drop the mark from its cell
             return None
         names = list(map(str, range(width)))
         try:

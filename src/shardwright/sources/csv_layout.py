@@ -49,6 +49,12 @@ class _Reading(NamedTuple):
     """From the header on."""
 
     @property
+    def is_spaced(self) -> bool:
+        """Whether the header is written like `id, text`."""
+        later = self.rows[0].cells[1:] if self.rows else []
+        return bool(later) and self.delimiter != "\t" and all(cell.startswith(" ") for cell in later)
+
+    @property
     def score(self) -> int:
         """How many rows it makes a table of."""
         if not self.rows or len(self.rows[0].cells) < 2:
@@ -70,6 +76,8 @@ def find_layout(
     guessing = header is None and columns is None
     readings = [_read(head, line, Dialect(each, quote, name), guessing) for each in delimiters if each != quote]
     reading = _best(readings, name)
+    if len(delimiters) > 1 and reading.is_spaced:
+        reading = _read(head, line, Dialect(f"{reading.delimiter} ", quote, name), guessing)
     if columns is not None and header is None:
         return Layout(reading.delimiter, list(columns), line)
     if not reading.rows:
@@ -133,12 +141,17 @@ def _check_header(reading: _Reading, name: str) -> None:
         title = reading.title[-1]
         # `text` above `hello, world` is a table of one column whose writer did not quote.
         like_a_name = title.cells[0].isidentifier() and len(reading.title) == 1
-        like_data = any(cell.startswith(" ") or _NUMBER.fullmatch(cell) for cell in cells)
+        like_data = reading.delimiter.endswith(" ") or any(map(_NUMBER.fullmatch, cells))
         if title.last_line + 1 == header.line and like_a_name and (like_data or title.cells[0].islower()):
             raise Unsettled(f"{name}: line {title.line} may be a title or the header: {settle}")
     if cells and all(_NUMBER.fullmatch(cell.strip()) for cell in cells):
         guess = {"columns": [f"column_{number + 1}" for number in range(len(header.cells))]}
         raise Unsettled(f"{name}: line {header.line} holds only numbers, so it may be no header: {settle}", guess)
+    below = rows[0].cells if rows else []
+    unnamed = [cell for above, cell in zip(header.cells, below, strict=False) if cell and not above]
+    if len(unnamed) > 1 and all(cell and not _NUMBER.fullmatch(cell) for cell in below):
+        message = f"{name}: line {header.line} leaves columns unnamed, so it may only head groups of them: {settle}"
+        raise Unsettled(message, {"header": rows[0].line})
     if len(rows) > 1 and not any(row.fits(header) for row in rows):
         raise Unsettled(
             f"{name}: line {header.line} has {len(header.cells)} cells and line {rows[0].line} has "

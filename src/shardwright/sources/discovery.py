@@ -46,14 +46,14 @@ def discover(input: "Input", folder: str, exclude: Sequence[Location] = ()) -> D
 def _in_file(location: Location, stat: Stat, input: "Input") -> Discovery:
     name = _file_name(location)
     if _may_be_shard(name, input) and (shards := _dataset(location, input)) is not None:
-        return _shards(location, shards)
+        return _found(location, shards, [])
     source = choosing.for_file(name, input)
     return Discovery([InputFile(name, location, stat, source)], [])
 
 
 def _in_folder(root: Location, input: "Input", exclude: Sequence[Location]) -> Discovery:
     if (shards := _dataset(root, input, exclude)) is not None:
-        return _shards(root, shards)
+        return _found(root, shards, [])
     listing = _walk(root, names.is_clutter, exclude)
     if not listing:
         raise RecipeError(_nothing_at(root))
@@ -101,15 +101,9 @@ def _sidecars(root: Location, listing: dict[str, Stat]) -> dict[str, Stat]:
     return root.walk(lambda name: name not in wanted and names.stem(name) + names.suffix(name) not in wanted)
 
 
-def _shards(location: Location, shards: list[InputFile]) -> Discovery:
-    if not shards:
-        raise RecipeError(f"{location} holds no shards to read: check the path and `split`")
-    return Discovery(shards, [])
-
-
 def _found(root: Location, files: list[InputFile], passed_over: list[str]) -> Discovery:
-    if not passed_over:
-        _shards(root, files)
+    if not files and not passed_over:
+        raise RecipeError(f"{root} holds nothing to read for this input: check its `path` and `split`")
     if not files:
         raise RecipeError(
             f"no file in {root} has a suffix that tells its format (such as {passed_over[0]}): "
@@ -143,7 +137,13 @@ def _walk(root: Location, skip: Callable[[str], bool], exclude: Sequence[Locatio
         for outer, inner in ((root, each), (_real(root), _real(each)))
         if outer.contains(inner)
     }
-    return root.walk(lambda name: name in below or skip(name))
+    listing = root.walk(lambda name: name in below or skip(name))
+    real = list(map(_real, exclude))
+    folders = {name.rpartition("/")[0] for name in listing}
+    linked = {folder for folder in folders if any(each.contains(_real(root / folder)) for each in real)}
+    return (
+        {name: stat for name, stat in listing.items() if name.rpartition("/")[0] not in linked} if linked else listing
+    )
 
 
 def _real(location: Location) -> Location:

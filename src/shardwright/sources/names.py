@@ -15,7 +15,9 @@ _CLUTTER = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _DOCUMENTATION = re.compile(
-    r"(.*/)?(readme|licen[cs]e|copying|changelog)(\.txt)?|.*\.(md|markdown|rst)", re.IGNORECASE | re.DOTALL
+    r"(readme|licen[cs]e|copying|changelog)(\.txt)?|.*\.(md|markdown|rst)"
+    r"|(_.*|config|dataset_infos?|manifest|meta|metadata|state|stats|tokenizer\w*)\.json",
+    re.IGNORECASE | re.DOTALL,
 )
 
 
@@ -45,4 +47,5 @@ def is_clutter(name: str) -> bool:
 
 
 def is_documentation(name: str) -> bool:
-    return _DOCUMENTATION.fullmatch(name) is not None
+    """Whether a file is likely about the data beside it, and not part of it."""
+    return _DOCUMENTATION.fullmatch(name.rpartition("/")[2]) is not None
