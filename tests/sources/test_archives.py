@@ -7,6 +7,7 @@ import os
 import subprocess
 import tarfile
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from shardwright.sources import zip as zip_source
 from shardwright.sources.catalog import source_for
 from shardwright.sources.names import suffix
 from shardwright.storage import locate
+from support.building import jsonl_chunks, quick_build
 from support.exact import exactly, mutations
 
 KINDS = ["tar", "tar.gz", "tgz", "tar.xz", "zip"]
@@ -273,3 +275,31 @@ def test_damage_anywhere_gives_records_or_an_error_with_the_name(kind, tmp_path)
         else:
             assert all(isinstance(each, BadRecord) or "__key__" in each for each in found)
     assert refused > 30
+
+
+@pytest.mark.parametrize("kind", ["tar.gz", "zip"])
+def test_skip_lists_a_bad_sample_and_never_covers_a_cut_off_archive(kind, tmp_path):
+    (tmp_path / "raw").mkdir()
+    path = pack(tmp_path / "raw", kind, {"a.txt": b"a", "b.txt": b"\xff", "a.cls": b"1"})
+    result = quick_build(tmp_path, on_bad_record="skip", output={"format": "jsonl"})
+    assert jsonl_chunks(result.path) == {"train": [[{"__key__": "a", "txt": "a", "cls": 1}]]}
+    assert "b.txt" in Path(result.path, "rejected.jsonl").read_text()
+
+    path.write_bytes(path.read_bytes()[:-10])
+    with pytest.raises(DataError, match=f"{path.name}.*cut off"):
+        quick_build(tmp_path, on_bad_record="skip", output={"format": "jsonl"})
+
+
+def test_tars_without_an_index_are_resharded_with_the_very_same_members(tmp_path):
+    members = {
+        f"{n}.{each}": data for n in range(5) for each, data in [("json", b"{ }"), ("txt", b"\xff"), ("jpg", b"J")]
+    }
+    (tmp_path / "raw").mkdir()
+    pack(tmp_path / "raw", "tar", members)
+    inputs = {"path": "raw", "format": "webdataset", "decode": False}
+    result = quick_build(tmp_path, inputs=inputs, chunk={"rows": 2}, output={"format": "webdataset"})
+    found = {}
+    for path in Path(result.path).glob("*.tar"):
+        with tarfile.open(path) as packed:
+            found |= {each.name: packed.extractfile(each).read() for each in packed}
+    assert found == members

@@ -120,18 +120,11 @@ class LitData(Format):
 
     @classmethod
     def divide(cls, shard: Shard, size: int) -> list[Stretch]:
-        if shard.rows and shard.details.get("compression"):
-            return [Stretch(0, shard.rows, shard.details["bytes"])]
-        return super().divide(shard, size)
+        return rowfile.in_one_piece(shard) or super().divide(shard, size)
 
     @classmethod
     def read(cls, shard: Shard, start: int = 0, stop: int | None = None) -> Iterator[pa.Table]:
-        with (
-            blobs.parsing(shard.location, "LitData"),
-            codecs.decompressed(
-                shard.location, shard.details.get("compression"), shard.details.get("bytes", 0)
-            ) as file,
-        ):
+        with rowfile.opened(shard, "LitData") as file:
             for table in _tables(shard, file, start, stop):
                 yield blobs.as_stored(table, shard)
 

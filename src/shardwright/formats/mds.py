@@ -142,18 +142,11 @@ class Mds(Format):
     def divide(cls, shard: Shard, size: int) -> list[Stretch]:
         with blobs.parsing(shard.location, "MDS"):
             _check_hash(shard.location, shard.details.get("hashes", {}))
-        if shard.rows and shard.details.get("compression"):
-            return [Stretch(0, shard.rows, shard.details["bytes"])]
-        return super().divide(shard, size)
+        return rowfile.in_one_piece(shard) or super().divide(shard, size)
 
     @classmethod
     def read(cls, shard: Shard, start: int = 0, stop: int | None = None) -> Iterator[pa.Table]:
-        with (
-            blobs.parsing(shard.location, "MDS"),
-            codecs.decompressed(
-                shard.location, shard.details.get("compression"), shard.details.get("bytes", 0)
-            ) as file,
-        ):
+        with rowfile.opened(shard, "MDS") as file:
             for rows in rowfile.read(shard, file, start, stop):
                 yield blobs.as_stored(_table(rows, shard), shard)
 

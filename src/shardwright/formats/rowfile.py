@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.errors import DataError, RecipeError
-from shardwright.formats import cells
-from shardwright.formats.base import ChunkSpec, Shard
+from shardwright.formats import blobs, cells, codecs
+from shardwright.formats.base import ChunkSpec, Shard, Stretch
 from shardwright.formats.cells import Cells, Integers, Spans
 from shardwright.formats.shards import check_rows, read_range, size_of
 from shardwright.formats.spool import spooled
@@ -60,6 +60,19 @@ def measured(blocks: Iterable[Sequence[Cells]]) -> Iterator[tuple[Integers, Iter
     with spooled(tables()) as again:
         columns = ([arrays.single(column) for column in table.columns] for table in again)
         yield np.concatenate(sizes), (data for each in columns for data in cells.row_bytes(each))
+
+
+@contextmanager
+def opened(shard: Shard, kind: str) -> Iterator[Location]:
+    """The shard or, if its details name a `compression` of the whole file, a copy of the `bytes` within."""
+    compression, size = shard.details.get("compression"), shard.details.get("bytes", 0)
+    with blobs.parsing(shard.location, kind), codecs.decompressed(shard.location, compression, size) as file:
+        yield file
+
+
+def in_one_piece(shard: Shard) -> list[Stretch]:
+    """The one stretch of a shard that is compressed whole; none for any other."""
+    return [Stretch(0, shard.rows, shard.details["bytes"])] if shard.rows and "compression" in shard.details else []
 
 
 def row_range(shard: Shard, count: int, start: int, stop: int | None) -> tuple[int, int]:

@@ -18,6 +18,8 @@ from shardwright.records import arrays, values
 MAX_NAME_BYTES = 48
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]*(\.[a-z0-9_-]+)*")
 _DECODED = (*samples.TEXT_SUFFIXES, *samples.INTEGER_SUFFIXES)
+_MEMBER_NAMES = ("txt", "cls", "json", "npy", "npz")
+"""A field with such a suffix is surely meant as that member."""
 
 Path = tuple[str, ...]
 """A field, or one nested in it."""
@@ -163,7 +165,8 @@ def _default_members(schema: pa.Schema, key: Path) -> list[Member]:
     def add(wanted: str, encoding: Encoding, fields: dict[Path, pa.DataType], by_name: bool = False) -> None:
         words = re.findall(r"[a-z0-9_-]+", wanted.lower()[-(MAX_NAME_BYTES - 8) :])
         name = base = ".".join(words).lstrip("_-.") or "bin"
-        if encoding == "bytes" and _suffix(name) in _DECODED:  # readers would take the bytes for text
+        if encoding == "bytes" and _suffix(name) in _DECODED and _suffix(name) not in _MEMBER_NAMES:
+            # Such as an `id` of 16 bytes, which readers would try to parse.
             name = base = f"{name}.bin"
         for number in range(2, len(members) + 2):
             name = f"{number}.{base}" if name in members else name
@@ -171,7 +174,7 @@ def _default_members(schema: pa.Schema, key: Path) -> list[Member]:
 
     def place(field: pa.Field, path: Path) -> None:
         name, own = ".".join(path), {path: field.type}
-        suffix = _suffix(name) if _suffix(name) in ("txt", "cls", "json", "npy", "npz") else None
+        suffix = _suffix(name) if _suffix(name) in _MEMBER_NAMES else None
         is_array_feature = b'"Array' in (field.metadata or {}).get(arrays.FEATURE, b"")
         if plain.is_bytes(field.type):
             add(name, "bytes", own)
