@@ -168,7 +168,7 @@ def test_convert_rechunks_and_shuffles(tmp_path):
 def test_convert_asks_which_split(tmp_path):
     write_jsonl(tmp_path / "raw" / "a.jsonl", [{"n": n} for n in range(5)])
     built = sw.build(write_recipe(tmp_path, splits={"val": {"rows": 2}, "train": "rest"}), workers=1)
-    with pytest.raises(sw.RecipeError, match="val, train.*`split`"):
+    with pytest.raises(sw.RecipeError, match=r"val, train.*`split`"):
         sw.convert(built.path, tmp_path / "new", format="hf", workers=1)
     assert rows(sw.convert(built.path, tmp_path / "new", format="hf", split="val", workers=1).path) == [
         {"n": 0},

@@ -116,6 +116,19 @@ PROJECTS = {
                 return int(TABLE[1, 1])
         """
     },
+    "data frame": {
+        "mine": "import pandas as pd\nT = pd.DataFrame({'k': ['a'], 'n': [VALUE]}).set_index('k')\n"
+        "def f(_): return int(T.loc['a', 'n'])"
+    },
+    "singledispatch": {
+        "mine": """
+            import functools
+            @functools.singledispatch
+            def g(_): return 0
+            g.register(int, lambda _: VALUE)
+            def f(n): return g(n)
+        """
+    },
     "global that does not pickle": {
         "mine": "import sqlite3\nDB = sqlite3.connect('')\nDB.execute('create table t as select VALUE')\n"
         "def f(_): return DB.execute('select * from t').fetchone()[0]"
@@ -270,6 +283,12 @@ def test_a_notebook_function_counts_by_what_it_uses():
     assert len({each.fingerprint for each in [first, *changes]}) == 4
 
 
+def test_a_classs_docstring_counts():
+    prints = [cell(f"class P: '{text}'\ndef f(_): return P.__doc__", {"__name__": "__main__"}) for text in "ab"]
+    assert [result(each) for each in prints] == ["a", "b"]
+    assert prints[0].fingerprint != prints[1].fingerprint
+
+
 def test_running_a_step_leaves_the_users_own_objects_alone():
     notebook = {"__name__": "__main__"}
     first = cell("seen = []\nclass F:\n def __call__(self, x): return seen.append(x) or len(seen)\nf = F()", notebook)
@@ -372,8 +391,9 @@ def test_a_path_into_the_project_moves_with_it_but_still_renews_the_cache(tmp_pa
     assert one.environment != two.environment
 
 
-def test_a_library_counts_by_its_version_and_by_its_files_if_it_came_from_a_folder(tmp_path, monkeypatch):
-    site = write(tmp_path / "site-packages", {"shiny": "N = 1"})
+@pytest.mark.parametrize("folder", ["site-packages", "target"])
+def test_a_library_counts_by_its_version_and_by_its_files_if_it_came_from_a_folder(tmp_path, monkeypatch, folder):
+    site = write(tmp_path / folder, {"shiny": "N = 1"})
     monkeypatch.syspath_prepend(site)
     write(tmp_path, {"mine": "def f(_):\n import shiny"})
     info, operations = site / "shiny_things-1.0.dist-info", []

@@ -44,11 +44,10 @@ class _Table:
         # Arrow's own `take` would first join all the chunks of the whole table.
         wanted = self.shown[rows]
         order = np.argsort(wanted, kind="stable")
-        groups = np.split(wanted[order], np.searchsorted(wanted[order], self._starts[1:-1]))
+        numbers, firsts = np.unique(np.searchsorted(self._starts, wanted[order], "right") - 1, return_index=True)
         taken = [
-            batch.take(arrays.from_numpy(group - start))
-            for batch, group, start in zip(self._batches, groups, self._starts, strict=False)
-            if len(group)
+            self._batches[number].take(arrays.from_numpy(group - self._starts[number]))
+            for number, group in zip(numbers, np.split(wanted[order], firsts[1:]), strict=False)
         ]
         return pa.Table.from_batches(taken, self.table.schema).take(arrays.from_numpy(np.argsort(order)))
 
@@ -105,7 +104,7 @@ def scan(data: Any, multiple_of: int = 1) -> Scan:
             rows = rows.combine_chunks()
             digest, stamps = content.measure(rows)[0], named.in_table(rows)
         else:
-            digest, stamps = usercode.fingerprint(rows), named.in_items(rows)
+            digest, stamps = usercode.fingerprint(rows), named.in_items(rows if isinstance(rows, list) else [])
         contents.append(digest)
         parts.append(Part(digests.of_json(digest, stamps), (stop - start) * row_bytes, stop - start, [start, stop]))
     return Scan(digests.of_json(contents), parts)
@@ -126,7 +125,7 @@ def unpack(payload: bytes) -> Iterator[Block]:
     if payload.startswith(_TABLE):
         rows = pa.ipc.open_stream(pa.py_buffer(payload)[8:]).read_all()
     else:
-        rows = usercode.loads(memoryview(payload)[1:])
+        rows = list(usercode.loads(memoryview(payload)[1:]))
         if len(set(map(id, rows))) < len(rows):  # a function that changes one item must not change its repeats
             rows = [objects.detach(item) if type(item) in (dict, list, np.ndarray) else item for item in rows]
     if len(rows):
@@ -143,12 +142,14 @@ def _split(splits: Any, name: str | None) -> Any:
     return splits[name]
 
 
-def _rows(data: Any, start: int, stop: int) -> pa.Table | list[Any]:
-    if isinstance(data, _Table):
+def _rows(data: Any, start: int, stop: int) -> Any:
+    """A table, a list, or an array of numbers, which is hashed and sent in one piece."""
+    kind = arrays.kind_of_value(data)
+    if isinstance(data, _Table) or (kind and kind.supported):
         return data[start:stop]
-    sliceable = isinstance(data, list | tuple | range) or arrays.kind_of_value(data)
+    sliceable = isinstance(data, list | tuple | range) or kind
     return list(data[start:stop]) if sliceable else [data[row] for row in range(start, stop)]
 
 
-def _size(rows: pa.Table | list[Any]) -> int:
+def _size(rows: Any) -> int:
     return content.measure(rows)[1] if isinstance(rows, pa.Table) else objects.weigh(rows[0])

@@ -40,7 +40,7 @@ class NamedFiles:
 
     def _listed(self, texts: Iterable[str]) -> Iterator[str]:
         for text in texts:
-            if len(text) < _LONGEST_PATH:
+            if len(text) < _LONGEST_PATH and "://" not in text:
                 folder, slash, name = text.rpartition("/")
                 if _FOLDED(name) in self._listing(folder + slash):
                     yield text
@@ -70,7 +70,7 @@ def _texts(items: list[Any], depth: int = 0) -> Iterator[str]:
             yield from level if len(classes) == 1 else [each for each in level if type(each) is str]
         if classes <= objects.ATOMS | {dict, list, tuple} or depth > 2:
             continue
-        inner = []
+        inner: list[Any] = []
         for each in level:
             if type(each) in objects.ATOMS or type(each) in (dict, list, tuple) or isinstance(each, type):
                 continue

@@ -108,14 +108,14 @@ class FunctionStep(Step):
             signature = inspect.signature(function)
         except (TypeError, ValueError):  # some functions written in C have none
             return ()
-        first, *others = signature.parameters.values() or [None]
+        others = list(signature.parameters.values())[1:]
         named = [each.name for each in others if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
         given = {*self.kwargs, *(function.keywords if isinstance(function, partial) else ())}
         offered = ("index", "rng") if self.setup is None else ("index", "rng", "state")
         extras = tuple(name for name in offered if name in named and name not in given)
         if not any(each.kind is each.VAR_KEYWORD for each in others):
             for name in self.kwargs:
-                if first and name not in named:
+                if name not in named:
                     raise RecipeError(f"{label} takes no keyword argument {name!r}: {suggest(name, named)}")
         try:
             signature.bind(None, **self.kwargs, **dict.fromkeys(extras))

@@ -81,9 +81,8 @@ def _flat_map(call: Call, batch: Batch) -> Iterator[Batch]:
     for position, (record, extras) in enumerate(zip(batch.records(), call.arguments(batch), strict=False)):
         made = _made(call, batch, position, function, record, extras)
         if batch.scope.skips:
-            made = list(made)  # type: ignore[assignment]
-            if made and made[-1] is None:  # type: ignore[index]
-                continue
+            held = list(made)
+            made = () if held and held[-1] is None else held
         for ordinal, result in enumerate(made):
             if results.add(result, position, ordinal):
                 yield from results.flush()

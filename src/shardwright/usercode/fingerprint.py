@@ -5,7 +5,6 @@ It follows structure alone, so the hash seed, addresses and the process never re
 
 import marshal
 import os
-import pickle
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
@@ -26,7 +25,7 @@ from shardwright.usercode.targets import Target
 # Version 2 is the last that writes equal values as equal bytes, whether or not they are one object.
 _MARSHAL = 2
 _BULK = 64
-_NO_BEHAVIOUR = {"__dict__", "__weakref__", "__module__", "__doc__", "__signature__", "_abc_impl"}
+_NO_BEHAVIOUR = {"__dict__", "__weakref__", "__module__", "__signature__", "_abc_impl"}
 _SET_BY_PYTHON = {"__slotnames__", "__firstlineno__", "__static_attributes__", "_value2member_map_"}
 
 
@@ -164,6 +163,8 @@ class Walk:
             for name, member in vars(cls).items()
             if name not in _NO_BEHAVIOUR | _SET_BY_PYTHON
             and (name != "__annotations__" or member)
+            # A dataclass without a docstring gets one that prints its defaults, addresses and all.
+            and (name != "__doc__" or not str(member).startswith(f"{cls.__name__}("))
             # pydantic derives these from the fields and methods, and puts addresses in them.
             and (not name.startswith("__pydantic_") or name == "__pydantic_fields__")
         }
@@ -193,7 +194,7 @@ class Walk:
         except Exception:  # it cannot travel either: workers make it by running its module, whose source counts
             return self._join("opaque", [type(value), getattr(value, "__dict__", None)])
         if isinstance(parts, str):
-            module = pickle.whichmodule(value, parts)
+            module = getattr(value, "__module__", None) or type(value).__module__
             inner = None if libraries.library_name(value) else getattr(value, "__wrapped__", None)
             return _hash(self._library(module, parts), self._join("named", [type(value), inner]))
         return self._join("object", [*parts[:3], *(list(items or ()) for items in parts[3:5])])

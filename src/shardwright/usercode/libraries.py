@@ -28,7 +28,7 @@ def place_of(spec: ModuleSpec) -> str | None:
 
 def is_installed(top: str, place: str | None) -> bool:
     """Whether the top-level module in this file or folder is a library. A built-in one has no place."""
-    return place is None or top == "shardwright" or bool(_SITE.match(place)) or place.startswith(_stdlib())
+    return place is None or top == "shardwright" or place.startswith(_stdlib()) or _site(top, place) is not None
 
 
 def is_library(module: Any) -> bool:
@@ -41,7 +41,7 @@ def is_library(module: Any) -> bool:
     top = sys.modules.get(name.partition(".")[0])
     spec = own.get("__spec__") if own.get("__file__") else getattr(top, "__spec__", None)
     if spec is None:
-        return bool(own.get("__file__")) and is_installed(name, own["__file__"])
+        return bool(own.get("__file__")) and is_installed(name.partition(".")[0], own["__file__"])
     return is_installed(name.partition(".")[0], place_of(spec))
 
 
@@ -76,7 +76,7 @@ def versions(names: Iterable[str]) -> dict[str, str]:
             found[name] = digests.of_bytes(Path(file).read_bytes())
         elif top not in sys.stdlib_module_names and top != "shardwright" and top not in found:
             spec = spec_of(top)
-            found[top] = _version(top, spec and place_of(spec))
+            found[top] = _version(top, place_of(spec) if spec else None)
     return found
 
 
@@ -85,15 +85,26 @@ def _stdlib() -> tuple[str, ...]:
     return tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib")})
 
 
+@cache
+def _site(top: str, place: str) -> str | None:
+    """The folder that a module was installed into: site-packages, or one given to `pip install --target`."""
+    if site := _SITE.match(place):
+        return site[0]
+    folders = (str(each.parent) for each in (Path(place), *Path(place).parents) if each.name.partition(".")[0] == top)
+    return next((each for each in folders if any(_listed_files(info, top) for info in _infos(each))), None)
+
+
+def _infos(site: str) -> list[Path]:
+    return sorted(Path(site).glob("*.*-info"))
+
+
 def _version(top: str, place: str | None) -> str:
     """`importlib.metadata` would read the file list of every installed package to answer this."""
-    site = place and _SITE.match(place)
+    site = place and _site(top, place)
     if not place or not site:
         return "absent"
-    infos = sorted(name for name in os.listdir(site[0]) if name.endswith((".dist-info", ".egg-info")))
-    folders = [Path(site[0], name) for name in infos]
-    owners = [each for each in folders if each.name.lower().startswith(f"{top.lower()}-")]
-    owners = owners or [each for each in folders if _listed_files(each, top)]
+    owners = [each for each in _infos(site) if each.name.lower().startswith(f"{top.lower()}-")]
+    owners = owners or [each for each in _infos(site) if _listed_files(each, top)]
     if not owners:
         return digests.of_bytes(Path(place).read_bytes()) if os.path.isfile(place) else "unknown"
     # A package from a folder or from git is often reinstalled under the same version.

@@ -63,7 +63,8 @@ class Finder:
         spec = libraries.spec_of(name)
         if spec is None or (beside and not spec.origin):
             return beside  # as in Python, a plain folder such as datasets/ hides no real package
-        if libraries.is_installed(name, libraries.place_of(spec)) or not (spec.origin or ".py").endswith(".py"):
+        unreadable = spec.origin and not (spec.origin.endswith(".py") and os.path.isfile(spec.origin))
+        if unreadable or libraries.is_installed(name, libraries.place_of(spec)):
             return None
         return ModuleSource.read(spec.origin, list(spec.submodule_search_locations or ()))
 
