@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import threading
 
@@ -48,6 +49,17 @@ def test_fetching_ahead_spares_what_is_needed_sooner(cache):
     with pytest.raises(NoRoom):
         hold(shards, "d", spare={key("a"), key("c")})
     assert cached_files(cache) == ["a", "c"]
+
+
+def test_a_nearly_full_disk_is_a_limit_too(cache, monkeypatch):
+    shards = ShardCache(cache, 1000)
+    hold(shards, "a")
+    usage = shutil.disk_usage(cache)._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(NoRoom):
+        hold(shards, "b", spare=())
+    hold(shards, "c")
+    assert cached_files(cache) == ["c"]
 
 
 def test_an_entry_counts_with_the_size_it_really_has(cache):

@@ -7,6 +7,7 @@ import pytest
 
 import shardwright as sw
 from shardwright.loading import split
+from shardwright.storage import locate
 from support.loading import World, build_tokens, flat, plain_npy
 
 OLD, NEW = [range(1000)], [range(5000, 6000)]
@@ -42,6 +43,17 @@ def test_replaced_files_are_reported_and_never_read(tmp_path, out):
     for read in (lambda: rows[9], lambda: list(rows)):
         with pytest.raises(sw.DataError, match="is gone"):
             read()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["replace", "versions"])
+def test_chunks_whose_manifest_has_not_arrived_are_not_taken_for_a_dataset(tmp_path, bucket, mode):
+    folder = locate(build_tokens(tmp_path / "raw", f"{bucket}/out", [range(300)], mode=mode).path)
+    for last_to_arrive in (locate(f"{bucket}/out/latest"), folder / "manifest.json", folder / "shard_train_000002.npy"):
+        last_to_arrive.remove()
+    for read in (sw.open, lambda path: World(path, 2, 5)):
+        with pytest.raises(sw.DataError, match="has no manifest: a build is writing it"):
+            read(f"{bucket}/out")
 
 
 def test_a_replacement_with_the_same_bytes_is_read_on(tmp_path):

@@ -25,6 +25,8 @@ from shardwright.storage.local import sync
 FOLDER_VARIABLE = "SHARDWRIGHT_CACHE"
 SIZE_VARIABLE = "SHARDWRIGHT_CACHE_SIZE"
 _DEFAULT_SIZE = "50GB"
+# The disk is often the one that checkpoints go to.
+_LEFT_FREE_BYTES = 10**9
 # Nothing else in the folder is ever touched.
 _ENTRY = re.compile(r"shard-[0-9a-f]{32}")
 
@@ -102,7 +104,8 @@ class ShardCache:
         others = sorted(
             _claimed(each) for each in self.folder.iterdir() if _ENTRY.fullmatch(each.name) and each != entry
         )
-        excess = size + sum(other.size for other in others) - self.limit
+        over_limit = size + sum(other.size for other in others) - self.limit
+        excess = max(over_limit, size + _LEFT_FREE_BYTES - shutil.disk_usage(self.folder).free)
         victims = [other for other in others if other.entry.name.removeprefix("shard-") not in (spare or ())]
         if spare is not None and excess > sum(victim.size for victim in victims):
             raise NoRoom

@@ -50,7 +50,7 @@ class HubPath(RemotePath):
     def stat(self) -> Stat | None:
         repository, name = self._split()
         file = _listing(repository).get(name)
-        return file and Stat(file.size, file.blob_id, 0.0)
+        return None if file is None else Stat(file.size, file.blob_id, 0.0)
 
     def children(self) -> list[str]:
         repository, folder = self._split()

@@ -4,6 +4,7 @@ Saved states point into these orders, so they never change.
 """
 
 import math
+from functools import lru_cache
 from itertools import pairwise
 from typing import Protocol
 
@@ -92,5 +93,6 @@ class Shuffled:
         return range(first, first + int(self._lengths[number]))
 
 
+@lru_cache(maxsize=4)
 def epoch_order(size: int, window: int, seed: int | None, epoch: int) -> Order:
     return InOrder(size) if seed is None else Shuffled(size, window, seed, epoch)

@@ -19,21 +19,22 @@ class Prefetcher:
     def __reduce__(self) -> tuple[type["Prefetcher"], tuple[()]]:
         return Prefetcher, ()
 
-    def want(self, tasks: Iterable[Callable[[], object]]) -> None:
-        """Run these, in this order, in place of any that have not started."""
-        if self._process != os.getpid():  # threads do not survive a fork
-            self._start_over()
-        with self._lock:
-            self._waiting = deque(tasks)
-            for _ in range(min(len(self._waiting), _THREADS - self._running)):
-                self._running += 1
-                threading.Thread(target=self._work, name="shardwright-prefetch", daemon=True).start()
-
     def _start_over(self) -> None:
         self._process = os.getpid()
         self._lock = threading.Lock()
         self._waiting: deque[Callable[[], object]] = deque()
         self._running = 0
+
+    def want(self, tasks: Iterable[Callable[[], object]]) -> None:
+        """Run these, in this order, in place of any that have not started."""
+        if self._process != os.getpid():  # threads do not survive a fork
+            self._start_over()
+        with self._lock:
+            self._waiting.clear()
+            self._waiting.extend(tasks)
+            for _ in range(min(len(self._waiting), _THREADS - self._running)):
+                self._running += 1
+                threading.Thread(target=self._work, name="shardwright-prefetch", daemon=True).start()
 
     def _work(self) -> None:
         while task := self._take():

@@ -53,7 +53,7 @@ class RowSampler:
         sizes = rows._editions() if isinstance(rows, Rows) else {str(count): count}
         settings = {"seed": self._seed, "window": self._window, "evaluation": bool(evaluation)}
         self._start = Cursor(sizes, stride, settings, evaluation).at_batch(whole("start_step", start_step, 0))
-        self.reset()
+        self._cursor = self._pass_start = self._start
 
     @property
     def epoch(self) -> int:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import TypeVar
@@ -62,7 +63,10 @@ def open_split(path: str | os.PathLike[str] | Location, name: str, find: Finder)
     for _ in range(_ATTEMPTS):
         before = _manifest_stamps(place)
         try:
-            split = _pin(*find(place, name), name, cache)
+            dataset, shards = find(place, name)
+            if dataset.manifest is None:
+                _refuse_unfinished(place)
+            split = _pin(dataset, shards, name, cache)
         except (ShardwrightError, FileNotFoundError):
             if _manifest_stamps(place) == before:
                 raise
@@ -75,6 +79,17 @@ def open_split(path: str | os.PathLike[str] | Location, name: str, find: Finder)
 def _manifest_stamps(place: Location) -> list[Stat | None]:
     folders = [place, place.parent] if isinstance(place, LocalPath) else [place]
     return [(folder / manifests.NAME).stat() for folder in folders]
+
+
+def _refuse_unfinished(place: Location) -> None:
+    """On an object store our chunks arrive before their manifest, and would pass for another writer's whole set."""
+    if isinstance(place, LocalPath):
+        return
+    ours = {".work", "versions"} <= set(place.children())
+    with suppress(OSError):  # access to a folder is often granted without its siblings
+        ours = ours or (place.parent != place and bool(place.with_name(f"{place.name}.work").children()))
+    if ours:
+        raise DataError(f"{place} has no manifest: a build is writing it, or was interrupted. Let the build finish")
 
 
 def _pin(dataset: Dataset, shards: list[Shard], name: str, cache: ShardCache) -> Split:

@@ -140,13 +140,13 @@ class TokenLoader:
         firsts = self._sequences.first_tokens(self._order(cursor).items(places.ravel())).reshape(places.shape)
         if self._split.chunks[0].remote:
             if self._seed is None:
-                shard = self._stream.shard_at(firsts[0, 0])
+                shard = self._stream.shard_at(int(firsts[0, 0]))
                 self._stream.opened(shard)  # which lets go of the one before, and so makes room
                 firsts = firsts[firsts[:, 0] < self._stream.starts[shard + 1]]  # to fetch further from the next
             upcoming = [self._split.chunks[number] for number in self._upcoming_shards(cursor)]
             fetch_ahead(upcoming, self._split.cache, self._prefetcher)
         self._move_to(cursor)
-        self._planned = firsts.tolist()
+        self._planned = [batch.tolist() for batch in firsts]
 
     def _upcoming_shards(self, cursor: Cursor) -> list[int]:
         """In the order of their first use, on into the next epoch."""
