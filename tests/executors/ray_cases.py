@@ -1,12 +1,15 @@
 """Ray's own matters. `test_ray.py` runs these, in a network namespace."""
 
 import os
+import runpy
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
 
+import shardwright as sw
 from shardwright.executors import Task, open_executor
 from shardwright.executors.ray import kept_private
 from shardwright.recipe.sections import Run
@@ -85,6 +88,19 @@ def test_the_command_joins_a_cluster_by_address(tmp_path, expected):
         result = build_json(write_recipe(tmp_path, **KEYS, run={"executor": "ray", "address": address}))
         assert len(ray._private.state.jobs()) == 2
     assert tree(result["path"]) == expected
+
+
+def test_the_hugging_face_job_gives_a_local_builds_bytes(tmp_path, monkeypatch):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/process_hf_dataset.py"))
+    source, build = example["made_up"](), sw.build
+
+    def process_on(**run):
+        monkeypatch.setattr(sw, "build", lambda recipe: build(recipe.model_copy(update={"run": Run(**run)})))
+        output = tmp_path / str(len(os.listdir(tmp_path)))
+        return tree(example["process"](source, str(output), shuffle=True).path)
+
+    with ThreadPoolExecutor(1) as threads:
+        assert process_on(executor="ray", workers=2) == process_on(executor=threads)
 
 
 def test_an_unreachable_cluster_is_one_line(tmp_path, expected):

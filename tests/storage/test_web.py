@@ -6,12 +6,14 @@ import re
 import threading
 import time
 import traceback
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from functools import partial
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from shardwright.errors import RecipeError, StorageError
 from shardwright.storage import locate
+from support.building import quick_build, tree, write_jsonl
 from support.hub import running_hub
 from support.s3 import free_ports, s3_server
 
@@ -135,6 +137,19 @@ def test_credentials_reach_the_server_and_no_message(site):
         assert not re.search("ssword|sig=", "".join(traceback.format_exception(caught.value)))
 
 
+def test_a_build_reads_from_a_plain_file_server(tmp_path):
+    write_jsonl(tmp_path / "raw/a.jsonl", ({"n": n} for n in range(50)))
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            folder = f"http://127.0.0.1:{server.server_port}/raw"
+            assert locate(folder).stat() is None
+            remote = quick_build(tmp_path, inputs=f"{folder}/a.jsonl?sig=1", output={"path": "remote"})
+        finally:
+            server.shutdown()
+    assert tree(remote.path) == tree(quick_build(tmp_path, inputs="raw/a.jsonl").path)
+
+
 def test_the_web_is_read_only(site):
     with pytest.raises(RecipeError, match="read-only"):
         site.file.write(b"1")
@@ -174,6 +189,14 @@ def test_a_repository_is_a_folder_that_follows_its_commits(hub):
     assert [name for name, status in root.walk().items() if status != before[name]] == ["data/a b.bin"]
     assert b"".join((root / "data/a b.bin").blocks()) == CONTENT[::-1]
     assert locate(f"hf://datasets/owner/name@{first}/data/a b.bin").read() == CONTENT
+
+
+def test_a_build_reads_a_glob_from_the_hub(hub, tmp_path):
+    for number in range(4):
+        write_jsonl(tmp_path / f"raw/data/{number}.jsonl", [{"n": number}])
+    hub.commit("owner/name", tmp_path / "raw")
+    remote = quick_build(tmp_path, inputs="hf://datasets/owner/name/data/*.jsonl", output={"path": "remote"})
+    assert tree(remote.path) == tree(quick_build(tmp_path, inputs="raw/data/*.jsonl").path)
 
 
 def test_the_hubs_refusals_say_what_to_do(hub, monkeypatch):

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -43,9 +44,23 @@ def _quotas(root: Path) -> Iterator[float]:
                     yield quota / period
 
 
+def _thread_share(workers: int) -> int:
+    chosen = os.environ.get("OMP_NUM_THREADS", "")
+    return max(int(chosen) if chosen.isdecimal() else usable_cores() // workers, 1)
+
+
 def thread_settings(workers: int) -> dict[str, str]:
     """The variables that give each worker's libraries its share of the cores. The user's own win."""
-    share = os.environ.get("OMP_NUM_THREADS", "")
-    if not share.isdecimal() or not int(share):
-        share = str(max(usable_cores() // workers, 1))
+    share = str(_thread_share(workers))
     return {name: os.environ.get(name) or share for name in _THREAD_VARIABLES}
+
+
+def limit_loaded_libraries(workers: int) -> None:
+    """For forked workers: their libraries have read the variables already, and inherit this instead."""
+    from threadpoolctl import threadpool_limits
+
+    share = _thread_share(workers)
+    if not {"OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"} & os.environ.keys():
+        threadpool_limits(share)
+    if arrow := sys.modules.get("pyarrow"):
+        arrow.set_cpu_count(share)

@@ -13,7 +13,7 @@ from shardwright.executors.backlog import Backlog, Ticket, overdue
 from shardwright.executors.base import Executor, Result, Task
 from shardwright.executors.calls import pack, unpack
 from shardwright.executors.channel import Kind
-from shardwright.executors.cores import thread_settings, usable_cores
+from shardwright.executors.cores import limit_loaded_libraries, thread_settings, usable_cores
 from shardwright.executors.processes import WorkerProcess, import_path
 
 if TYPE_CHECKING:
@@ -46,10 +46,7 @@ class LocalPool(Executor):
         self._all: set[_Worker] = set()
         self._idle: list[_Worker] = []
         if fork:
-            from threadpoolctl import threadpool_limits
-
-            # BLAS is loaded and has read its variables. The copies inherit this instead.
-            threadpool_limits(int(self._settings["OMP_NUM_THREADS"]))
+            limit_loaded_libraries(self.workers)
             self._idle = [_Worker(self._settings, fork=True) for _ in range(self.workers)]
             self._all.update(self._idle)
 

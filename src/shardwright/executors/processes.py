@@ -129,8 +129,6 @@ def _become_worker(ends: tuple[int, int], settings: dict[str, str]) -> NoReturn:
                 if descriptor > 2 and stat.S_ISREG(os.fstat(descriptor).st_mode):
                     os.dup2(null, descriptor, inheritable=False)
         os.environ.update(settings)
-        if arrow := sys.modules.get("pyarrow"):
-            arrow.set_cpu_count(int(settings["OMP_NUM_THREADS"]))
         worker.serve(*ends)
     finally:
         os._exit(1)

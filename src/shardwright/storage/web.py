@@ -130,6 +130,8 @@ class Web(Store):
         # Not HEAD: a signed URL is good for one method.
         try:
             response = self.get(url, _FIRST_BYTE, _whole)
+            if response.url.path.endswith("/") and response.content_type == "text/html":
+                return None  # a folder's index page
             headers = response.headers
             if "Last-Modified" in headers and not (_strong_etag(headers) or _settled_date(headers)):
                 time.sleep(1)
