@@ -5,6 +5,9 @@ The trainers are in tokenizers 0.x, which scripts/setup/transformers.sh installs
     PYTHONPATH=.tools/transformers .venv/bin/python scripts/train_example_tokenizer.py
 """
 
+# The stubs in .venv are those of tokenizers 1.0.
+# mypy: disable-error-code="attr-defined"
+
 import json
 from pathlib import Path
 

@@ -4,10 +4,13 @@ gigatoken does not run a tokenizer's regular expression: it recognises it, and r
 So it gets only the shapes below, each of which the tests compare with the reference across Unicode.
 """
 
+import sys
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from shardwright.tokenizing.definition import SEAL
 
@@ -27,6 +30,7 @@ BYTE_NAMES = {byte: chr(byte) for byte in _PRINTABLE} | {byte: chr(256 + n) for 
 _PYTHON_IS_OLDER = int(unicodedata.unidata_version.partition(".")[0]) <= 16
 _category = unicodedata.category if _PYTHON_IS_OLDER else unicodedata.ucd_3_2_0.category
 _ASCII = bytes(range(128))
+_SAFE, _DOUBTFUL, _UNSEEN = range(3)
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,7 @@ class Screen:
         self._present = bytes(set(range(256)) - set(shape.missing)) if shape.missing else None
         # gigatoken splits off 0 to 9 as added tokens, but no other numeral.
         self._doubtful = {"Cn", "Nd", "Nl", "No"} if shape.digits else {"Cn"}
-        self._trusts_printable = _PYTHON_IS_OLDER and not shape.digits
+        self._verdicts = np.full(sys.maxunicode + 1, _UNSEEN, np.uint8)
 
     def passed(self, text: str) -> str | bytes | None:
         """The text in the form that is quickest to encode, or None if it is for the reference."""
@@ -105,8 +109,14 @@ class Screen:
             return None
         if len(data) == len(text):
             return data
-        others = data.translate(None, _ASCII).decode()
-        trusted = self._trusts_printable and others.isprintable()
-        if not trusted and not self._doubtful.isdisjoint(map(_category, set(others))):
+        if self._holds_doubtful(data.translate(None, _ASCII).decode()):
             return None
         return None if self._nfc and not unicodedata.is_normalized("NFC", text) else data
+
+    def _holds_doubtful(self, characters: str) -> bool:
+        """Each character is judged when it is first met, and looked up from then on."""
+        codes = np.frombuffer(characters.encode("utf-32-le"), "<u4")
+        while (worst := (verdicts := self._verdicts.take(codes)).max()) == _UNSEEN:
+            for code in set(codes[verdicts == _UNSEEN].tolist()):
+                self._verdicts[code] = _DOUBTFUL if _category(chr(code)) in self._doubtful else _SAFE
+        return bool(worst == _DOUBTFUL)
