@@ -129,6 +129,18 @@ PROJECTS = {
             def f(n): return g(n)
         """
     },
+    "generic class and thread pool": {
+        "mine": """
+            import concurrent.futures, typing
+            POOL = concurrent.futures.ThreadPoolExecutor(1)
+            class Box(typing.Generic[typing.TypeVar("T")]):
+                n = VALUE
+            def f(_): return POOL.submit(Box).result().n
+        """
+    },
+    "global that does not unpickle": {
+        "mine": "import jinja2\nT = jinja2.Template('{{ n + VALUE }}')\ndef f(_): return int(T.render(n=0))"
+    },
     "global that does not pickle": {
         "mine": "import sqlite3\nDB = sqlite3.connect('')\nDB.execute('create table t as select VALUE')\n"
         "def f(_): return DB.execute('select * from t').fetchone()[0]"

@@ -54,13 +54,19 @@ def dumps(value: Any, label: str) -> bytes:
 
 def _pickled(value: Any, survey: Survey, label: str) -> bytes:
     try:
-        return travel.Pickler(survey).pickled(value)
+        return _rehearsed(value, survey, set())
     except Exception:
         rerun = _unpicklable(survey, label)
     try:
-        return travel.Pickler(survey, rerun).pickled(value)
+        return _rehearsed(value, survey, rerun)
     except Exception as error:
         raise RecipeError(f"{label} cannot be sent to the workers ({error}): {_ADVICE}") from None
+
+
+def _rehearsed(value: Any, survey: Survey, rerun: set[tuple[Home, str]]) -> bytes:
+    payload = travel.Pickler(survey, rerun).pickled(value)
+    travel.Rehearsal(payload).load()
+    return payload
 
 
 def _unpicklable(survey: Survey, label: str) -> set[tuple[Home, str]]:
@@ -70,7 +76,7 @@ def _unpicklable(survey: Survey, label: str) -> set[tuple[Home, str]]:
     for home in list(survey.homes.values()):
         for name in sorted(home.used):
             try:
-                travel.Pickler(survey, everything).pickled(home.globals[name])
+                _rehearsed(home.globals[name], survey, everything)
             except Exception as error:
                 if home.source is None:
                     raise RecipeError(

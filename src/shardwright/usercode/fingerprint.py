@@ -7,11 +7,12 @@ import marshal
 import os
 import sys
 from collections.abc import Iterable
+from concurrent.futures import Executor
 from contextlib import suppress
 from itertools import chain
 from pathlib import PurePath
 from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
 import numpy as np
@@ -120,6 +121,8 @@ class Walk:
         if cls is Target:
             self.survey.names.update(value.name.split("."))
             return self._join("target", value)
+        if isinstance(value, TypeVar | Executor):  # pickle gives them serial numbers, and they decide no result
+            return self._join("kind", [cls])
         return self._array(value) or self._object(value)
 
     def _library(self, module: str, name: str) -> bytes:

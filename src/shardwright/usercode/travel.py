@@ -118,6 +118,17 @@ def loads(payload: bytes | memoryview) -> Any:
     return pickle.loads(payload)[-1]
 
 
+class Rehearsal(pickle.Unpickler):
+    """Loads a payload without running any module. Some values, such as templates, pickle but do not load."""
+
+    def __init__(self, payload: bytes) -> None:
+        super().__init__(io.BytesIO(payload))
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return (lambda sources, *_: Importer(sources)) if found is _start_importer else found
+
+
 def _submodules(package: ModuleType, names: set[str]) -> Iterator[str]:
     """What `import xml.dom.minidom` added to `xml`, as far as the code names it."""
     for name in sorted(vars(package).keys() & names):
