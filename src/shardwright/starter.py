@@ -2,7 +2,6 @@
 
 import os
 import re
-from functools import partial
 from itertools import count
 from typing import Any
 
@@ -107,9 +106,12 @@ def _relative(path: str, folder: str) -> str:
 
 def _flow(value: Any) -> str:
     """A value as YAML on one line, safe from the expansion of `${VAR}`."""
-    dump = partial(yaml.safe_dump, [_escaped(value)], default_flow_style=True, sort_keys=False, width=1 << 30)
-    readable = dump(allow_unicode=True)[1:-2]
-    return readable if readable.isprintable() else dump(default_style='"')[1:-2]
+    style: dict[str, Any] = {"default_flow_style": True, "sort_keys": False, "width": 1 << 30}
+    listed = [_escaped(value)]
+    text = yaml.safe_dump(listed, allow_unicode=True, **style).rstrip()
+    if not text.isprintable():
+        text = yaml.safe_dump(listed, default_style='"', **style).rstrip()
+    return text[1:-1]
 
 
 def _escaped(value: Any) -> Any:

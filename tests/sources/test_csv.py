@@ -118,6 +118,8 @@ def test_schema_casts_from_the_text_itself(tmp_path):
         ('a,b\r\nx,"1\r\n2"\r\n', [{"a": "x", "b": "1\r\n2"}]),
         ("a,b\n\ufeffx,\0\n", [{"a": "\ufeffx", "b": "\0"}]),
         ("a,b\nx, y\n", [{"a": "x", "b": " y"}]),
+        ("sep=\0\nx\n", [{"sep=\0": "x"}]),
+        ('sep=""\nx\n', [{'sep=""': "x"}]),
         ("a,b\n", []),
         ("", []),
     ],
@@ -131,6 +133,7 @@ def test_unusual_tables(tmp_path, text, expected):
     [
         ("a,b;c\n1,2;3\n", "`delimiter`", {"delimiter": ";"}, {"a,b": "1,2", "c": 3}),
         ("1,2\n3,4\n", "`columns`", {"columns": ["a", "b"]}, {"a": 1, "b": 2}),
+        ("111\r1\r,1", "`columns`", {"columns": ["a"]}, {"a": 111}),
         ("1,2\n3,4\n", "`header`", {"header": 1}, {"1": 3, "2": 4}),
         ("a,a\n1,2\n", "2 columns named 'a'", {"header": 1, "columns": ["a", "b"]}, {"a": 1, "b": 2}),
         ("from,me\na,b,c\n1,2,3\n", "`header`", {"header": 2}, {"a": 1, "b": 2, "c": 3}),

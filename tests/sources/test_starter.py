@@ -7,7 +7,7 @@ import shardwright as sw
 from shardwright.errors import DataError, RecipeError
 from shardwright.sources import survey
 from shardwright.starter import write_recipe
-from support.building import shardwright, write_jsonl
+from support.building import quick_build, shardwright, write_jsonl
 from support.inputs import save
 
 CASES = {
@@ -72,6 +72,12 @@ def test_a_recipe_for_the_current_folder_builds_again(tmp_path):
     write_jsonl(tmp_path / "a.jsonl", [{"a": 1}])
     recipe = write_recipe(".")
     assert built(recipe) == built(recipe) == [{"a": 1}]
+
+
+def test_a_dataset_with_splits_gets_one_named(tmp_path):
+    write_jsonl(tmp_path / "raw/a.jsonl", [{"a": 1}, {"a": 2}])
+    quick_build(tmp_path, splits={"val": {"rows": 1}, "train": "rest"})
+    assert built(write_recipe("out")) == [{"a": 2}]
 
 
 def test_nothing_is_overwritten(tmp_path):

@@ -85,6 +85,13 @@ def test_a_cut_anywhere_fails_by_name(tmp_path, form):
             read(path)
 
 
+def test_a_damaged_length_fails_by_name(tmp_path):
+    path = write(tmp_path, "stream", pa.table({"n": [0] * 1000}), 1000)
+    path.write_bytes(path.read_bytes().replace((8000).to_bytes(8, "little"), (2**60).to_bytes(8, "little")))
+    with pytest.raises(DataError, match=r"a\.arrow is corrupt"):
+        read(path)
+
+
 @forms
 def test_repeated_column_names_are_refused(tmp_path, form):
     with pytest.raises(DataError, match="more than one column named 'a'"):

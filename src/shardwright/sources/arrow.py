@@ -39,7 +39,8 @@ def _batches(stream: Any, file: InputFile, first: int = 0) -> Iterator[tuple[int
     options = pa.ipc.IpcReadOptions(use_threads=False)
     if is_file:
         reader = pa.ipc.open_file(stream, options=options)
-        yield from ((number, reader.get_batch(number)) for number in range(first, reader.num_record_batches))
+        for number in range(first, reader.num_record_batches):
+            yield number, _checked(reader.get_batch(number))
         return
     reader = pa.ipc.open_stream(stream, options=options)
     if first and not any(_has_dictionary(field.type) for field in reader.schema):
@@ -47,12 +48,18 @@ def _batches(stream: Any, file: InputFile, first: int = 0) -> Iterator[tuple[int
     at = stream.tell()
     for batch in reader:
         if at >= first:
-            yield at, batch
+            yield at, _checked(batch)
         at = stream.tell()
     # pyarrow takes a cut between two batches for the end, and stops at the first of two joined streams.
     stream.seek(at)
     if stream.read(len(_END_OF_STREAM) + 1) not in (_END_OF_STREAM, _END_OF_STREAM[4:]):
         raise DataError(f"{file.name} is cut off or corrupt: its Arrow stream does not end where the file does")
+
+
+def _checked(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Lengths and offsets come straight from the file, and pyarrow would follow wrong ones out of bounds."""
+    batch.validate(full=True)
+    return batch
 
 
 def _has_dictionary(arrow_type: pa.DataType) -> bool:

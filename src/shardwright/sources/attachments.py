@@ -167,7 +167,7 @@ def _attached(block: Block, finder: _Finder) -> Iterator[Block]:
     start = size = 0
     for row, found in enumerate(lines.then_none(finder.find(block))):
         if held and (not isinstance(found, dict) or size >= base.BLOCK_BYTES):
-            yield _joined(block[start:row], held)  # type: ignore[index]
+            yield _joined(block[start:row], held)
             held, size = [], 0
         if isinstance(found, BadRecord):
             yield found

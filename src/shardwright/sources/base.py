@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import pyarrow as pa
 from pydantic import Field
@@ -48,7 +48,7 @@ class BadRecord:
     reason: str
 
 
-Block = pa.Table | list[Any] | BadRecord
+Block: TypeAlias = pa.Table | list[Any] | BadRecord
 """Consecutive records. Python values are the better choice where a parser makes them anyway."""
 
 

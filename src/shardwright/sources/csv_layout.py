@@ -13,7 +13,7 @@ from shardwright.sources.csv_cells import Dialect
 
 DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 200
-_EXCEL_HINT = re.compile(rb'"?sep=([^\r\n])"?[\r\n]', re.IGNORECASE)
+_EXCEL_HINT = re.compile(rb'"?sep=([\t -!#-~])"?[\r\n]', re.IGNORECASE)
 _NUMBER = re.compile(r"[+-]?[0-9][0-9.,]*")
 
 
@@ -69,7 +69,7 @@ def find_layout(
     line = 1
     if hint := _EXCEL_HINT.match(head):
         line = 2
-        if len(delimiters) > 1 and hint[1].isascii():
+        if len(delimiters) > 1 and hint[1].decode() != quote:
             delimiters = hint[1].decode()
     line = header or line
     head = b"".join(head.splitlines(keepends=True)[line - 1 :])

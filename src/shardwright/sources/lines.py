@@ -111,9 +111,9 @@ class TextSource(Source):
         for mark, encoding in _MARKS.items():
             if head.startswith(mark):
                 return encoding, len(mark)
-        zeros = tuple(byte == 0 for byte in head[:4])
-        unmarked = {(False, True, False, True): "utf-16-le", (True, False, True, False): "utf-16-be"}
-        return self.encoding or unmarked.get(zeros, "utf-8"), 0
+        # Text that starts with two ASCII characters gives UTF-16 away even without a mark.
+        zeros = "".join("x" if byte else "0" for byte in head[:4])
+        return self.encoding or {"x0x0": "utf-16-le", "0x0x": "utf-16-be"}.get(zeros, "utf-8"), 0
 
 
 def divide(file: InputFile, start: int, counted: Iterable[tuple[bytes, int, int]], line: int = 1) -> Scan:

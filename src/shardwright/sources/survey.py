@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from shardwright import sources
 from shardwright.errors import DataError, RecipeError
+from shardwright.formats.finding import find_dataset
 from shardwright.formats.naming import in_natural_order
 from shardwright.recipe.inputs import Input
 from shardwright.records import schemas, values
@@ -55,7 +56,11 @@ class Survey:
 
 def survey(path: str) -> Survey:
     found = Survey({"path": path})
-    _settle_media(found)
+    dataset = find_dataset(locate(path)) if locate(path).children() else None
+    if dataset is None:
+        _settle_media(found)
+    elif len(splits := list(dataset.splits)) > 1:
+        found.settle("split", "train" if "train" in splits else splits[0], f"one of {', '.join(splits)}")
     while True:
         try:
             found.discover()
@@ -206,7 +211,7 @@ def _settle_media(found: Survey) -> None:
     table = Survey({"path": posixpath.join(path, tables[0])})
     try:
         table.discover()
-        block = next((block for block in _sample(table) if not isinstance(block, BadRecord)), [])
+        block: Any = next((block for block in _sample(table) if not isinstance(block, BadRecord)), [])
     except (DataError, RecipeError):
         return
     records = block if isinstance(block, list) else values.to_records(block[:10])

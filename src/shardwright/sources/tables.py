@@ -34,11 +34,11 @@ def opened(file: InputFile, kind: str, *, mapped: bool = False) -> Iterator[Any]
     with local(file.location.url) if isinstance(file.location, LocalPath) else file.location.open() as stream:
         try:
             yield stream
+        except pa.ArrowMemoryError as error:  # a damaged length asks for petabytes
+            raise DataError(f"{file.name} is corrupt, or has a batch too large for memory: {error}") from None
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
             # pyarrow reports bad content as a bare OSError too; a real one has a number or a class of its own.
-            if isinstance(error, MemoryError) or (
-                isinstance(error, OSError) and (error.errno or type(error) is not OSError)
-            ):
+            if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
                 raise
             cause = " ".join(str(error).split())
             raise DataError(f"{file.name} is cut off, corrupt or not {kind}: {cause}") from None
@@ -96,7 +96,7 @@ def record_schema(stored: pa.Schema, file: InputFile) -> pa.Schema:
 
 
 def blocks(batch: pa.RecordBatch, schema: pa.Schema) -> Iterator[pa.Table]:
-    batch.validate(full=True)  # offsets and text come straight from the file
+    batch.validate(full=True)  # no reader checks that text is UTF-8
     step = rows_in(base.BLOCK_BYTES, batch.num_rows, batch.nbytes)
     wanted = pa.schema([schema.field(name) for name in batch.schema.names])
     for start in range(0, batch.num_rows, step):
