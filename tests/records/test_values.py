@@ -119,7 +119,7 @@ def test_a_mapped_array_beside_a_plain_one_is_one_kind(tmp_path):
         ([1, True], "both number and boolean"),
         ([0.5, 2**53 + 1], "9007199254740993, which is not exact"),
         ([1, 2**64], "row 1: field 'a' holds integers that no 64-bit type"),
-        ([-1, 2**63], "no 64-bit type"),
+        ([0, -1, None, 2**63], "row 1 and data.jsonl, row 3: .*no 64-bit type"),
         ([["a"], [], ["b", "\ud800"]], r"row 2: field 'a\[\]' holds a lone surrogate"),
         ([{1: 2}], "names must be strings"),
         ([(1,), (1, 2)], "both 1-tuple and 2-tuple"),

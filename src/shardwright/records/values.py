@@ -212,8 +212,11 @@ def _numbers(values: Sequence[Any], classes: set[type], field: str) -> npt.NDArr
     for dtype in (np.int64, np.uint64):
         with suppress(OverflowError):
             return np.fromiter(values, dtype, len(values))
-    message = f"field {field!r} holds integers that no 64-bit type holds"
-    raise _refusal(values, message, lambda value: not -(2**63) <= value < 2**63)
+    too_wide = [row for row, value in enumerate(values) if not -(2**63) <= value < 2**64]
+    negative = [row for row, value in enumerate(values) if value < 0]
+    unsigned = [row for row, value in enumerate(values) if value >= 2**63]
+    rows = too_wide[:1] or [negative[0], unsigned[0]]
+    raise Unstorable(f"field {field!r} holds integers that no 64-bit type holds", rows)
 
 
 def _columns(records: Sequence[Any], prefix: str, depth: int) -> tuple[list[str], list[pa.Array]]:
