@@ -6,6 +6,7 @@ from itertools import count
 from typing import Any
 
 import yaml
+from rich import filesize
 
 from shardwright.errors import RecipeError
 from shardwright.records import arrays, schemas
@@ -74,7 +75,7 @@ def _summary(found: Survey) -> list[str]:
     size = sum(file.stat.size + sum(stat.size for stat in file.companions.values()) for file in found.files)
     seen = "all" if found.whole else "a sample of"
     lines = [
-        f"Files: {len(found.files):,} ({formats}, {size / 1e6:,.1f} MB). Fields in {seen} {found.rows:,} records:",
+        f"Files: {len(found.files):,} ({formats}, {filesize.decimal(size)}). Fields in {seen} {found.rows:,} records:",
         *(f"  {field.name}: {schemas.describe(field.type)}"[:100] for field in list(found.schema)[:40]),
     ]
     if found.passed_over:

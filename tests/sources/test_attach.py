@@ -54,6 +54,11 @@ def test_an_attachment_is_fingerprinted_like_any_input(raw, monkeypatch):
     assert after.depends_on[str(raw / "images/late.jpg")] == ""
 
 
+def test_a_line_that_is_bad_already_keeps_its_row(raw):
+    records = read(save(raw / "meta.jsonl", b"broken\n" + lines(ROWS[1:2])), attach=ATTACH)
+    assert with_bad_as_none(records) == [None, ROWS[1] | {"jpg": picture(1)}]
+
+
 def test_the_recipe_may_name_a_neighbouring_folder_and_format_numbers(raw):
     save(raw / "images/0003.png", b"three")
     path = save(raw / "notes/meta.jsonl", '{"id": 3}')

@@ -32,7 +32,7 @@ def built(folder, **keys):
     return pq.read_table(Path(quick_build(folder, **keys).path) / "train").to_pylist()
 
 
-@pytest.mark.parametrize("order", permutations(range(3)), ids=str)
+@pytest.mark.parametrize("order", list(permutations(range(3))), ids=str)
 @pytest.mark.parametrize("files", [1, 3])
 def test_schemas_unify_without_loss_in_any_order(tmp_path, monkeypatch, order, files):
     shrink(monkeypatch, run=16, part=16)

@@ -156,13 +156,13 @@ def read(file: InputFile, part: Part) -> Iterator[Block]:
     for block in finder.blocks(Part(*part.where["part"])):
         length = 1 if isinstance(block, BadRecord) else len(block)
         if start < length and stop > 0:
-            yield from _attached(block if isinstance(block, BadRecord) else block[max(start, 0) : stop], finder)
+            yield from [block] if isinstance(block, BadRecord) else _attached(block[max(start, 0) : stop], finder)
         start, stop = start - length, stop - length
         if stop <= 0:
             return
 
 
-def _attached(block: Block, finder: _Finder) -> Iterator[Block]:
+def _attached(block: pa.Table | list[Any], finder: _Finder) -> Iterator[Block]:
     held: list[dict[str, bytes]] = []
     start = size = 0
     for row, found in enumerate(lines.then_none(finder.find(block))):
