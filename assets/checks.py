@@ -36,8 +36,8 @@ def dataset_checks(entry: Entry, max_rejected: float) -> dg.AssetChecksDefinitio
             wrong = {each.file: "is missing or has another size" for each in wrong_sizes(folder, found.entries)}
             yield _verdict("complete", wrong, len(found.entries), found)
         if "checksums" in wanted:
-            selection = context.run.asset_selection
-            after_build = selection is None or index in selection
+            built = context.instance.get_latest_materialization_event(index)
+            after_build = built is not None and built.run_id == context.run.run_id
             entries = _spot_check(found.entries, context.run.run_id) if after_build else found.entries
             yield _verdict(
                 "checksums", faults(builder.executor, builder.progress, folder, entries), len(entries), found

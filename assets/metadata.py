@@ -17,6 +17,7 @@ from shardwright.progress import in_bytes, listed
 from shardwright.snapshots.model import Snapshot
 from shardwright.stages.results import Published
 from shardwright.stages.tally import Tally
+from shardwright.storage.urls import without_credentials
 
 Facts = dict[str, Any]
 
@@ -43,7 +44,9 @@ def of_plan(plan: Plan) -> Facts:
         facts["record lengths"] = dg.MetadataValue.md(pictures.record_lengths(**plan.lengths))
     facts["rejected"] = len(plan.rejected)
     if plan.rejected:
-        facts["rejected records"] = table(plan.rejected[:_REJECTED])
+        facts["rejected records"] = table(
+            [line | {"reason": without_credentials(line["reason"])} for line in plan.rejected[:_REJECTED]]
+        )
     return facts | ({"warnings": "\n".join(plan.warnings)} if plan.warnings else {})
 
 

@@ -64,13 +64,19 @@ def index(context: Context, builder: Builder) -> Result:
 
 def stage_assets(entry: Entry, prepared: Job | dg.Failure, deps: Iterable[Any]) -> list[dg.AssetsDefinition]:
     """`prepared` gives only code versions and descriptions: each run reads the recipe for itself."""
-    assets: list[dg.AssetsDefinition] = []
+    upstream: dict[Callable[[Context, Builder], Result], list[Any]] = {
+        raw_inputs: list(deps),
+        pieces: [entry.key("raw_inputs")],
+        chunk_plan: [entry.key("pieces")],
+        # A chunk may draw on any piece. Without this edge the UI's backfills would leave `chunks` out:
+        # they follow partitions only from one partitioned asset to the next.
+        chunks: [entry.key("chunk_plan"), dg.AssetDep(entry.key("pieces"), partition_mapping=dg.AllPartitionMapping())],
+        index: [entry.key("chunks")],
+    }
     with warnings.catch_warnings():
         # Our choice, which the pinned Dagster supports: nothing that a user could act on.
         warnings.filterwarnings("ignore", ".*`backfill_policy`", dg.BetaWarning)
-        for stage in (raw_inputs, pieces, chunk_plan, chunks, index):
-            assets.append(_asset(entry, prepared, stage, assets[-1:] or list(deps)))
-    return assets
+        return [_asset(entry, prepared, stage, above) for stage, above in upstream.items()]
 
 
 def _asset(
