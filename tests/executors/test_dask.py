@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-import time
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -107,9 +107,11 @@ def test_an_unreachable_scheduler_is_one_line(tmp_path):
 
 
 def test_losing_the_scheduler_ends_the_run(caplog):
-    with dask_cluster(workers=0) as (address, scheduler), ThreadPoolExecutor(1) as later:
-        with open_executor(Run(executor="dask", address=address)) as executor:
-            assert "no workers yet" in caplog.text
-            later.submit(lambda: time.sleep(0.5) or scheduler.kill())
-            with pytest.raises(sw.BuildError, match="connection to the Dask scheduler was lost"):
-                list(executor.run(lambda *_: None, None, [Task("a", 0)]))
+    with (
+        dask_cluster(workers=0) as (address, scheduler),
+        open_executor(Run(executor="dask", address=address)) as executor,
+    ):
+        assert "no workers yet" in caplog.text
+        threading.Timer(0.5, scheduler.kill).start()
+        with pytest.raises(sw.BuildError, match="connection to the Dask scheduler was lost"):
+            list(executor.run(lambda *_: None, None, [Task("a", 0)]))

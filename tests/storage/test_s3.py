@@ -215,7 +215,7 @@ def test_a_silent_endpoint_is_asked_only_once(bucket, monkeypatch):
 def test_an_unknown_certificate_is_refused(secure_bucket, monkeypatch):
     monkeypatch.delenv("AWS_CA_BUNDLE")
     monkeypatch.delenv("SSL_CERT_FILE")
-    with pytest.raises(StorageError, match="no secure connection.*AWS_CA_BUNDLE"):
+    with pytest.raises(StorageError, match=r"no secure connection.*AWS_CA_BUNDLE"):
         (locate(secure_bucket) / "file").stat()
 
 

@@ -99,9 +99,9 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def handle(self):
-        with closing(http.client.HTTPConnection("127.0.0.1", self.server.upstream_port)) as self.upstream:
-            with suppress(ConnectionError):  # tests kill clients
-                super().handle()
+        self.upstream = http.client.HTTPConnection("127.0.0.1", self.server.upstream_port)
+        with closing(self.upstream), suppress(ConnectionError):  # tests kill clients
+            super().handle()
 
     def describe(self):
         url = urlsplit(self.path)

@@ -49,7 +49,7 @@ class _Dask(FuturesExecutor):
 
     def explain_loss(self, error: BaseException) -> str | None:
         if isinstance(error, _distributed().KilledWorker):
-            return self._explain_death(error.last_worker)  # type: ignore[attr-defined]
+            return self._explain_death(error.last_worker)
         if self._client.status != "running":
             raise self._scheduler_lost()
         return None

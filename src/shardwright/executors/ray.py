@@ -46,7 +46,8 @@ def _environment(settings: dict[str, str]) -> Iterator[None]:
 
 
 def _reread_settings() -> None:
-    """Ray reads these on import, which the caller may have done before us, or may rely on after us."""
+    """Ray keeps what it first read, and the caller may have used it before us, or may do so after us."""
+    _ray()._raylet.AuthenticationTokenLoader.instance().reset_cache()  # its token is a file in HOME
     constants = _ray()._private.ray_constants
     clusters = not constants.IS_WINDOWS_OR_OSX
     constants.ENABLE_RAY_CLUSTER = constants.env_bool("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", clusters)
@@ -89,8 +90,8 @@ class RayExecutor(FuturesExecutor):
         on_terminate = signal.getsignal(signal.SIGTERM)
         try:
             _ray().init(**options)
-        except ConnectionError as error:
-            raise BuildError(f"cannot use the Ray cluster: {error}") from None
+        except (ConnectionError, RuntimeError, _ray().exceptions.RayError) as error:
+            raise BuildError(f"cannot {'start' if self._private else 'join'} Ray: {error}") from None
         finally:  # Ray puts its own handler in the caller's place
             if on_terminate is not None and threading.current_thread() is threading.main_thread():
                 signal.signal(signal.SIGTERM, on_terminate)

@@ -82,7 +82,8 @@ class Hub(Web):
 
     def _tree(self, url: Url, *, recursive: bool) -> Iterator[tuple[str, dict[str, Any]]]:
         async def take(response: Response) -> tuple[bytes, Any]:
-            return await response.read(), response.links.get("next", {}).get("url")
+            following = response.links.get("next")
+            return await response.read(), following and following["url"]
 
         with suppress(FileNotFoundError):
             place = _parse(url)
