@@ -95,7 +95,7 @@ def _replay_appends(builder: Builder, snapshot: Snapshot, pieces: Tally, chunks:
     """Put back into the cache whatever the published appends have lost, by going through each again."""
     assert snapshot.base is not None
     published, base = snapshot.base, None
-    for count in accumulate(append.inputs for append in published.history or []):
+    for count in accumulate([append.inputs for append in published.history or []] or [len(published.inputs)]):
         names = {(entry.input, entry.file) for entry in published.inputs[:count]}
         files = [each for each in snapshot.files if (each.input, each.name) in names]
         if len(files) < count:  # data in memory, which is gone

@@ -40,10 +40,16 @@ class Job:
         destination = destination_of(locate(recipe.output.path, recipe.folder), recipe.output.mode)
         work = locate(recipe.run.work, recipe.folder) if recipe.run.work else destination.control
         destination.check_cache(work)
-        return cls(recipe, pipeline, writer, destination, Cache(work))
+        owner = "" if work == destination.control else f"-{digests.of_json(destination.path.url)}"
+        return cls(recipe, pipeline, writer, destination, Cache(work, owner))
 
     def operations(self, input_number: int) -> list[Operation]:
         return [stage.operation for stage in self.pipeline.steps[input_number]]
+
+    def batch_multiple(self, input_number: int) -> int:
+        """Rows that we divide ourselves are divided so that no batch of a batch function comes up short."""
+        sizes = (operation.batch_size for operation in self.operations(input_number))
+        return next(filter(None, sizes), 1)
 
     @cached_property
     def description(self) -> dict[str, Any]:

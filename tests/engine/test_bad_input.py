@@ -95,7 +95,7 @@ def test_skip_lists_each_record_with_its_file_row_and_reason(tmp_path):
     ]
     assert "ZeroDivisionError" in lines[0]["reason"]
     assert (result.rows, result.rejected) == (2, 2)
-    with pytest.raises(sw.DataError, match="row 2|row 3"):  # what `skip` cached is not for `fail` to use
+    with pytest.raises(sw.DataError, match=r"row 2|row 3"):  # what `skip` cached is not for `fail` to use
         quick_build(tmp_path, steps=steps)
 
 

@@ -197,7 +197,7 @@ def test_an_append_that_another_overtook_is_not_published(tmp_path):
     with paused_before_index(tmp_path, **keys) as (builder, snapshot):
         add(tmp_path, "a", range(3))
         quick_build(tmp_path, **keys)
-        with pytest.raises(sw.BuildError, match="appended .* in the meantime"):
+        with pytest.raises(sw.BuildError, match=r"appended .* in the meantime"):
             stages.index(builder, snapshot)
 
 

@@ -4,7 +4,7 @@ import random
 
 from support.building import TOKENIZER, write_jsonl, write_recipe
 
-WORDS = ["river", "stone", "light", "bread", "winter", "engine", "garden", "letter", "naïve", "日本語", "window", "harbour", "thread", "copper"]
+WORDS = ["river", "stone", "light", "bread", "winter", "engine", "garden", "naïve", "日本語", "harbour", "copper"]
 
 CLEANING = """
 import os, signal

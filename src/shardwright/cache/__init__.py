@@ -20,11 +20,13 @@ class DamagedCache(BuildError):
 @dataclass(frozen=True)
 class Cache:
     root: Location
+    owner: str = ""
+    """Tells apart the outputs that share one `run.work`."""
 
     @property
     def newest(self) -> Location:
-        """Points to the newest snapshot."""
-        return self.root / "newest"
+        """Points to the output's newest snapshot."""
+        return self.root / f"newest{self.owner}"
 
     @property
     def pins(self) -> Location:

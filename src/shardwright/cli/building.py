@@ -54,9 +54,13 @@ def plan(recipe: str, workers: int | None, settings: tuple[str, ...], as_json: b
 @click.option(
     "--format", required=True, metavar="F", help="parquet, jsonl, hf, litdata, webdataset, mds, npy, llmc or megatron."
 )
-@click.option("--rows", type=click.IntRange(min=1), metavar="N", help="Rows in each chunk. Default: chunks of 256MB.")
+@click.option("--rows", metavar="N", help="Rows in each chunk. Default: chunks of 256MB.")
+@click.option("--tokens", metavar="N", help="Tokens in each chunk, instead of --rows.")
 @click.option("--shuffle", is_flag=True, help="Shuffle all records.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, metavar="S", help="The shuffle's seed. Default: 0.")
+@click.option("--split", metavar="NAME", help="Which split to read, where IN has several.")
+@click.option("--compression", metavar="CODEC", help="One of the format's own codecs.")
+@click.option("--allow-pickle", is_flag=True, help="Unpickle values in IN. That runs code, so trust its maker.")
 @workers_option
 @json_option
 def convert(source: str, destination: str, workers: int | None, as_json: bool, **options: Any) -> None:

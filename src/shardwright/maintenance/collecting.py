@@ -1,5 +1,6 @@
 """Freeing space. Only this ever deletes a version."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -12,9 +13,13 @@ from shardwright.manifest import Manifest
 from shardwright.planning.plan import Plan
 from shardwright.progress import counted, in_bytes
 from shardwright.publishing import Destination, destination_of
+from shardwright.publishing.base import is_version
 from shardwright.snapshots import store
 from shardwright.storage import LocalPath, Location, lease, locate
+from shardwright.storage.local import SCRATCH_PREFIX
 
+_OURS = re.compile(rf"[0-9a-f]{{32,64}}(\.blocks|\.ledger)?|{re.escape(SCRATCH_PREFIX)}[0-9a-f]+")
+"""`run.work` may be a folder that holds other things too."""
 _PIN_SECONDS = 7 * 24 * 3600
 """A Dagster run or backfill that has not reached `index` by then is taken to be abandoned."""
 
@@ -30,7 +35,8 @@ def collect(path: Location, keep: int, dry_run: bool) -> list[str]:
         pins = [
             cache.pins / name for name, stat in cache.pins.walk().items() if time.time() - stat.modified < _PIN_SECONDS
         ]
-        live = [stored for pointer in (cache.newest, *pins) if (stored := store.read(cache, pointer))]
+        newest = [cache.root / name for name in cache.root.children() if name.startswith(cache.newest.name)]
+        live = [stored for pointer in (*newest, *pins) if (stored := store.read(cache, pointer))]
         kept, old = _versions(destination, cache, live, keep)
         leftovers = [destination.control / "staging", destination.control / "running"]
         leases = [destination.lease(name) for name in destination.lease("").children() if name != "gc"]
@@ -44,7 +50,7 @@ def collect(path: Location, keep: int, dry_run: bool) -> list[str]:
 
 
 def _destination(path: Location) -> Destination:
-    if path.name == "latest" or path.parent.name == "versions":
+    if path.name == "latest" or is_version(path):
         path = path.parent if path.name == "latest" else path.parent.parent
     for mode in ("replace",) if manifest.read(path) else ("versions", "replace"):
         destination = destination_of(path, mode)
@@ -66,17 +72,13 @@ def _versions(
         raise DataError(
             f"{destination.path / 'latest'} names no whole version: build first, so that gc knows what to keep"
         )
-    folders = [destination.folder_of(name) for name in destination.folder_of("").children() if _is_version_id(name)]
+    folders = list(filter(is_version, map(destination.folder_of, destination.folder_of("").children())))
     written = {folder: stat.modified for folder in folders if (stat := (folder / manifest.NAME).stat())}
     ranked = sorted(written, key=lambda folder: (newest is None or folder != newest[0], -written[folder]))
     awaited = {sealed.read_value(cache.results / stored.id) for stored in live}
     staying = ranked[:keep] + [folder for folder in ranked[keep:] if folder.name in awaited]
     manifests = [found for folder in staying if (found := manifest.read(folder))]
     return manifests, [folder for folder in folders if folder not in staying]
-
-
-def _is_version_id(name: str) -> bool:
-    return len(name) == 20 and set(name) <= set("0123456789abcdef")
 
 
 def _unneeded(
@@ -107,7 +109,7 @@ def _unneeded(
         cache.chunks: chunks,
     }
     for folder, names in needed.items():
-        yield from (folder / name for name in folder.children() if name not in names)
+        yield from (folder / name for name in folder.children() if name not in names and _OURS.fullmatch(name))
 
 
 def _size(place: Location) -> int:

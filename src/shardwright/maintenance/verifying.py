@@ -4,7 +4,7 @@ from shardwright import manifest
 from shardwright.errors import DataError
 from shardwright.executors import open_executor
 from shardwright.progress import counted, for_standard_error, in_bytes
-from shardwright.publishing.base import name_of
+from shardwright.publishing.base import is_version, name_of
 from shardwright.recipe.sections import Run
 from shardwright.stages.checking import faults
 from shardwright.storage import LocalPath, Location
@@ -17,8 +17,7 @@ def verify(path: Location, workers: int | None = None) -> str:
     with open_executor(Run.model_validate({"workers": workers}), fork=isinstance(folder, LocalPath)) as executor:
         problems = faults(executor, progress, folder, found.entries)
     name = name_of((folder / manifest.NAME).read())
-    is_version = folder.parent.name == "versions" and len(folder.name) == len(name)
-    if manifest.digest_of(found.chunks, found.files) != found.digest or (is_version and folder.name != name):
+    if manifest.digest_of(found.chunks, found.files) != found.digest or (is_version(folder) and folder.name != name):
         problems[manifest.NAME] = "has been changed since it was written"
     if problems:
         lines = "".join(f"\n  {file} {what}" for file, what in problems.items())

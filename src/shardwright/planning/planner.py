@@ -129,6 +129,10 @@ class _Planner:
                 weights = [each.weight or 0 for each in recipe.inputs]
                 mixed = mixing.mix(self.catalog, records, weights, recipe.mix, total, recipe.seed)
                 records, record_ids, report[name] = mixed.records, mixed.ids, mixed.report
+                for absent in sorted(set(range(len(weights))) - {each["input"] for each in mixed.report}):
+                    self.warnings.append(
+                        f"split {name} has nothing of inputs[{absent}], so the others share its weight"
+                    )
                 if mixed.short:
                     self.warnings.append(f"an input ran out before {name} reached its part of mix.total")
             if recipe.shuffle:

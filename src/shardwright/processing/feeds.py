@@ -140,7 +140,8 @@ def row_count(block: base.Block) -> int:
 
 
 def stamps_hold(stamps: Mapping[str, str]) -> bool:
-    return all((stat := locate(url).stat()) and stat.stamp == stamp for url, stamp in stamps.items())
+    """Whether each file still has its stamp. That of a missing file is empty."""
+    return all((stat.stamp if (stat := locate(url).stat()) else "") == stamp for url, stamp in stamps.items())
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from shardwright.errors import DataError, suggest
 from shardwright.executors.base import report_progress
 from shardwright.processing.feeds import Feed, FileFeed, FileLabel, LastPart, WholeFile
 from shardwright.records import measures
+from shardwright.records.arrays import TOKENS
 from shardwright.records.batch import Batch, Scope
 from shardwright.sources.base import InputFile
 from shardwright.steps import Operation
@@ -82,6 +83,7 @@ def _hash_keys(fields: tuple[str, ...], batches: Iterator[Batch]) -> Iterator[Ba
             batch = replace(batch, origins=replace(batch.origins, keys={**batch.origins.keys, name: hashes}))
             if not (found := hashes.any(axis=1)).all():
                 hint = "" if name in present else f": {suggest(name, present)}"
+                hint = ": a batch function after `tokenize` needs `keep: true`" if TOKENS in present and hint else hint
                 for position in np.flatnonzero(~found).tolist():
                     batch.reject(position, f"`dedup` or a split needs the field {name!r}, which is missing{hint}")
                 batch = batch.take(np.flatnonzero(found))

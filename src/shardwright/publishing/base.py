@@ -1,6 +1,7 @@
 """What every output mode shares: the order of builds, and knowing which are running."""
 
 import os
+import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -45,6 +46,10 @@ def name_of(manifest_bytes: bytes) -> str:
     return digests.sha256([manifest_bytes])[:20]
 
 
+def is_version(folder: Location) -> bool:
+    return folder.parent.name == "versions" and bool(re.fullmatch("[0-9a-f]{20}", folder.name))
+
+
 @dataclass(frozen=True)
 class Destination(ABC):
     path: Location
@@ -72,8 +77,8 @@ class Destination(ABC):
         """Put the release in its folder, which is returned, and make it the newest unless a later one is."""
 
     @abstractmethod
-    def confirm(self, name: str, ticket: int) -> None:
-        """Make a dataset that is already whole in its folder the newest, unless a later one is."""
+    def confirm(self, name: str, ticket: int) -> bool:
+        """Make a dataset that was whole in its folder the newest, unless a later one is. False if it has gone."""
 
     def published(self) -> tuple[Location, Manifest] | None:
         """The newest dataset, if it can be read."""

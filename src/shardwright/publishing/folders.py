@@ -3,8 +3,10 @@
 import ctypes
 import errno
 import os
+import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from shardwright import manifest
 from shardwright.manifest import ChunkEntry, FileEntry
@@ -24,8 +26,8 @@ def swap_in(
     """Whatever else the folder holds, a user's own files included, is carried over."""
     new = staging / os.urandom(8).hex()
     try:
-        for name in folder.walk().keys() - {manifest.NAME, *outdated, *(entry.file for entry in fresh)}:
-            (new / name).copy_from(folder / name)
+        if os.path.isdir(folder.url):
+            _carry_over(folder, new, {manifest.NAME, *outdated, *(entry.file for entry in fresh)})
         for entry in fresh:
             (new / entry.file).copy_from(release.store / entry.sha256)
         (new / manifest.NAME).write(release.manifest_bytes)
@@ -54,6 +56,22 @@ def upload(folder: Location, release: Release, fresh: Sequence[FileEntry], outda
         list(threads.map(lambda name: (folder / name).remove(), outdated))
         list(threads.map(copy, [entry for entry in fresh if not isinstance(entry, ChunkEntry)]))
     (folder / manifest.NAME).write(release.manifest_bytes)
+
+
+def _carry_over(old: Location, new: Location, left_behind: set[str]) -> None:
+    """Links, empty folders and permissions stay as they are."""
+
+    def ignored(folder: str, names: list[str]) -> list[str]:
+        return [name for name in names if os.path.relpath(os.path.join(folder, name), old.url) in left_behind]
+
+    def link(source: str, target: str) -> None:
+        LocalPath(target).copy_from(LocalPath(source))
+
+    shutil.copytree(old.url, new.url, symlinks=True, ignore=ignored, copy_function=link)
+    LocalPath(new.url).make_writable()
+    for name in {os.path.dirname(name) for name in left_behind} - {""}:
+        with suppress(OSError):  # unless it still holds something
+            os.rmdir((new / name).url)
 
 
 def _take_write_permission(path: str) -> None:

@@ -8,7 +8,7 @@ from shardwright.errors import BuildError, DataError, RecipeError
 from shardwright.manifest import Manifest
 from shardwright.progress import listed
 from shardwright.publishing import folders
-from shardwright.publishing.base import Destination, Release
+from shardwright.publishing.base import Destination, Release, is_version, name_of
 from shardwright.storage import LocalPath, Location, lease
 
 
@@ -32,8 +32,12 @@ class InPlace(Destination):
     def check_ours(self) -> None:
         if self.path.is_file():
             raise RecipeError(f"output.path: {self.path} is a file")
+        if is_version(self.path) or (self.path.name == "latest" and (self.path.parent / "versions").children()):
+            raise RecipeError(f"output.path: {self.path} is a version, and versions never change: choose another path")
         if self._current() is not None or not (names := self.path.children()):
             return
+        if self.append and (spare := self.control / manifest.NAME).is_file():
+            raise DataError(f"{self.path} has lost its {manifest.NAME}: copy {spare} there, and build again")
         # With no manifest, it is ours only if all it holds is what one of our builds set out to write.
         if (journal := self._journal()) and set(self.path.walk()) <= journal:
             return
@@ -58,8 +62,13 @@ class InPlace(Destination):
                 self._write(release, fresh, current, withdraw=not (present or self.append))
         return self.path
 
-    def confirm(self, name: str, ticket: int) -> None:
-        self._claim(ticket)
+    def confirm(self, name: str, ticket: int) -> bool:
+        with lease.hold(self.lease("publish")):
+            place = self.path / manifest.NAME
+            if not (place.is_file() and name_of(place.read()) == name):
+                return False
+            self._claim(ticket)
+            return True
 
     def _write(
         self, release: Release, fresh: list[manifest.FileEntry], current: Manifest | None, withdraw: bool
@@ -78,6 +87,8 @@ class InPlace(Destination):
                 (self.path / name).remove()
             folders.upload(self.path, release, fresh, outdated)
         sealed.write(self.control / "journal", sorted(names))
+        # An append's manifest is the only record of what went before, so it cannot be built again.
+        (self.control / manifest.NAME).write(release.manifest_bytes)
 
     def _journal(self) -> set[str]:
         return set(sealed.read_value(self.control / "journal") or [])

@@ -45,7 +45,7 @@ class Versions(Destination):
         self.confirm(release.name, ticket)
         return folder
 
-    def confirm(self, name: str, ticket: int) -> None:
+    def confirm(self, name: str, ticket: int) -> bool:
         latest = self.path / "latest"
         if isinstance(latest, LocalPath):
             with lease.hold(self.lease("publish")), (self.control / "latest").scratch() as link:
@@ -57,3 +57,4 @@ class Versions(Destination):
             # With the ticket in it, a later build always changes the pointer, so an earlier one's swap fails.
             pointer = orjson.dumps({"version": name, "ticket": ticket})
             latest.update(lambda _: pointer if self._claim(ticket) else None)
+        return True

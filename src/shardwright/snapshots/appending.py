@@ -1,5 +1,6 @@
 """What mode `append` asks of a new snapshot."""
 
+from shardwright.digests import of_json
 from shardwright.errors import DataError, RecipeError
 from shardwright.job import Job
 from shardwright.manifest import Manifest
@@ -12,7 +13,7 @@ _WAY_OUT = "or build into a new output path"
 def check_recipe(job: Job, base: Manifest) -> None:
     # What mode `replace` wrote can be appended to, unless its dedup keys are needed: it keeps none.
     before = base.recipe if job.recipe.dedup else base.recipe | {"output": base.recipe["output"] | {"mode": "append"}}
-    changed = [key for key in before | job.description if before.get(key) != job.description.get(key)]
+    changed = [key for key in before | job.description if of_json(before.get(key)) != of_json(job.description.get(key))]
     if not changed and base.history and base.history[-1].steps != job.code:
         changed = ["the steps' code, files or tokenizer"]
     if changed:

@@ -8,8 +8,7 @@ import numpy as np
 from shardwright import cache, digests, ids
 from shardwright.job import Job
 from shardwright.manifest import Manifest
-from shardwright.snapshots.model import Piece, Sample, ScannedFile, Snapshot, Unit
-from shardwright.snapshots.scanning import batch_multiple, source_key
+from shardwright.snapshots.model import Piece, Sample, ScannedFile, Snapshot, Unit, source_key
 from shardwright.sources.base import PART_BYTES
 
 _ENOUGH_PIECES, _MOST_UNITS = 256, 1024
@@ -82,7 +81,7 @@ def _sample(job: Job, number: int, files: list[ScannedFile], whole: list[Unit]) 
             raw.append(replace(unit, key=key, rows=len(places), size=size, chosen=row[places]))
 
     size = sum(unit.size for unit in raw)
-    length = part_rows(len(order), size, batch_multiple(job, number))
+    length = part_rows(len(order), size, job.batch_multiple(number))
     key = digests.of_json(job.step_keys[number], job.recipe.seed, [unit.key for unit in raw], length)
     stretches = []
     for start in range(0, len(order), length):
@@ -111,10 +110,11 @@ def _fits_one_pass(job: Job, units: list[Unit]) -> bool:
     """Whether the plan needs only row counts that are known, and each chunk can read its own rows cheaply."""
     recipe = job.recipe
     rearranged = recipe.shuffle or recipe.mix or recipe.pack or any(each.sample for each in recipe.inputs)
+    fractions = any(split.fraction for split in (recipe.splits or {}).values())
     operations = [operation for number in range(len(recipe.inputs)) for operation in job.operations(number)]
     return (
         bool(recipe.chunk.rows or recipe.chunk.count)
-        and not (rearranged or recipe.on_bad_record == "skip" or job.format.tokens_only)
+        and not (rearranged or fractions or recipe.on_bad_record == "skip" or job.format.tokens_only)
         and all(operation.one_to_one and operation.largest_token is None for operation in operations)
         and all(unit.rows is not None and unit.size <= _ONE_PASS_PART_BYTES for unit in units)
     )

@@ -8,7 +8,11 @@ import numpy.typing as npt
 
 from shardwright import digests
 from shardwright.manifest import InputEntry, Manifest
-from shardwright.sources.base import InputFile, Scan
+from shardwright.sources.base import InputFile, Scan, Source
+
+
+def source_key(source: Source) -> str:
+    return digests.of_json(type(source).__qualname__, source.model_dump(mode="json"))
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ import pyarrow as pa
 from shardwright import digests
 from shardwright.builder import Builder
 from shardwright.cache.receipts import Receipt
+from shardwright.chunking.reusing import fault
 from shardwright.errors import BuildError, DataError
 from shardwright.manifest import FileEntry, Manifest
 from shardwright.planning.plan import Plan, PlannedChunk
@@ -28,8 +29,7 @@ from shardwright.storage import Location
 def index(builder: Builder, snapshot: Snapshot, chunk_tally: Tally | None = None) -> Published:
     """Refuses, naming them, while any chunks are missing."""
     job = builder.job
-    if done := results.finished(builder, snapshot):
-        job.destination.confirm(done.name, snapshot.ticket)
+    if (done := results.finished(builder, snapshot)) and job.destination.confirm(done.name, snapshot.ticket):
         return done
     manifest = assemble(builder, snapshot, chunk_tally or Tally())
     release = Release(manifest, job.cache.chunks, lambda folder, entries: _damaged(builder, folder, entries))
@@ -82,7 +82,7 @@ def _settle_schema(
 ) -> tuple[pa.Schema, list[Receipt]]:
     """Unify what the chunks of a one-pass build found, and write again those that found something else."""
     places: dict[str, str] = {}
-    for chunk, receipt in zip(plan.chunks, receipts, strict=True):
+    for chunk, receipt in sorted(zip(plan.chunks, receipts, strict=True), key=lambda pair: pair[0].start):
         unit = snapshot.units[plan.rows.block[chunk.start]]
         first = f"{snapshot.files[unit.file or 0].shown}, row {unit.first_row + plan.rows.row[chunk.start] + 1}"
         places.setdefault(receipt.schema or "", f"the chunk that starts at {first}")
@@ -103,7 +103,11 @@ def _damaged(builder: Builder, folder: Location, entries: list[FileEntry]) -> li
     """Which published files must be put back. Each append would otherwise read all earlier ones."""
     if builder.job.recipe.output.mode != "append" or builder.repair:
         broken = faults(builder.executor, builder.progress, folder, entries)
-        return [entry for entry in entries if entry.file in broken]
+        damaged = [entry for entry in entries if entry.file in broken]
+        store = builder.job.cache.chunks
+        if lost := [entry.file for entry in damaged if fault(store / entry.sha256, entry.file_bytes, entry.sha256)]:
+            raise DataError(f"{folder}: {listed(lost)} damaged, and the inputs given do not make the same bytes again")
+        return damaged
     if wrong := results.wrong_sizes(folder, entries):
         raise DataError(f"{folder}: {listed([entry.file for entry in wrong])} missing or cut: build with --repair")
     return []

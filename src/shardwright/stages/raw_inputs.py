@@ -8,7 +8,7 @@ from shardwright.progress import counted, listed
 from shardwright.snapshots import appending, store
 from shardwright.snapshots.dividing import divide
 from shardwright.snapshots.model import Snapshot
-from shardwright.snapshots.scanning import scan_inputs
+from shardwright.stages.scanning import scan_inputs
 
 
 def raw_inputs(builder: Builder, pin: str | None = None) -> Snapshot:

@@ -90,7 +90,7 @@ def _scatter_group(shared: tuple[Cache, str, str], task: tuple[int, Selection, I
     )
     reader = BlockReader(cache.root, 0)
     done = sealed.read(cache.root / f"{name}.ledger")
-    if done is None or not (cache.root / f"{name}.blocks").is_file():
+    if done is None or not all(reader.is_whole(Block(*fields)) for _, *fields in done.value):
         distinct, place = selection.distinct()
         table = fetch(reader, distinct, schemas.from_text(schema))
         # A document that is packed into many rows of one bucket is written there once.

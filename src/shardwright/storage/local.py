@@ -132,7 +132,7 @@ class LocalPath(Location):
     def make_writable(self) -> None:
         """Let this folder's entries be deleted: published folders are read-only."""
         for folder, _, _ in os.walk(self.url):
-            os.chmod(folder, 0o755)
+            os.chmod(folder, os.stat(folder).st_mode | 0o700)
 
     def remove(self) -> None:
         with suppress(FileNotFoundError):

@@ -3,53 +3,39 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from math import lcm
 
-from shardwright import digests, sources
+from shardwright import sources
 from shardwright.builder import Builder
 from shardwright.executors import Task
 from shardwright.job import Job
 from shardwright.processing.feeds import row_count, stamps_hold, unchanged
-from shardwright.recipe.inputs import Input
-from shardwright.snapshots.model import ScannedFile
-from shardwright.sources.base import InputFile, Scan, Source
+from shardwright.snapshots.model import ScannedFile, source_key
+from shardwright.sources.base import InputFile, Scan
 from shardwright.storage import LocalPath
 
 _TASK_BYTES, _TASK_FILES = 16 << 20, 500
 
 
-def discover(job: Job, given: Input) -> "sources.Discovery":
-    return sources.discover(given, job.recipe.folder, [*job.destination.own_places, job.cache.root])
-
-
 def scan_inputs(builder: Builder, earlier: Sequence[ScannedFile]) -> tuple[list[ScannedFile], list[str]]:
     """Every input's files in order, and the names of those passed over."""
     known = {(each.input, each.file.location.url): each for each in earlier if each.file}
+    job = builder.job
     files: list[ScannedFile] = []
     passed_over: list[str] = []
-    for number, given in enumerate(builder.job.recipe.inputs):
+    for number, given in enumerate(job.recipe.inputs):
         if given.in_memory:
-            files.append(_scan_memory(builder.job, number))
+            files.append(_scan_memory(job, number))
             continue
-        found = discover(builder.job, given)
+        found = sources.discover(given, job.recipe.folder, [*job.destination.own_places, job.cache.root])
         passed_over += found.passed_over
         files += _scan_files(builder, number, found.files, known)
     return files, passed_over
 
 
-def batch_multiple(job: Job, number: int) -> int:
-    """Rows that we divide ourselves are divided so that no batch of a batch function comes up short."""
-    return lcm(*(operation.batch_size or 1 for operation in job.operations(number)[:1]))
-
-
-def source_key(source: Source) -> str:
-    return digests.of_json(type(source).__qualname__, source.model_dump(mode="json"))
-
-
 def _scan_memory(job: Job, number: int) -> ScannedFile:
     from shardwright.sources import memory
 
-    scan = memory.scan(memory.select(job.recipe.inputs[number]), batch_multiple(job, number))
+    scan = memory.scan(memory.select(job.recipe.inputs[number]), job.batch_multiple(number))
     # Data in memory has no name, so each append of some counts as a new file.
     return ScannedFile(number, scan.digest if job.recipe.output.mode == "append" else "", None, scan)
 

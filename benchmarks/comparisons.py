@@ -1,0 +1,206 @@
+"""Each job beside its peer. Every function yields rows of the table, after checking that the records agree."""
+
+import io
+import os
+import sys
+import tarfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import xxhash
+from inputs import GPT2, SMOLLM2, tokenizer_file
+from measuring import Side, alternate, ours, program
+
+import shardwright as sw
+from shardwright.storage import locate
+
+TOOLS = Path(__file__).parents[1] / ".tools"
+END_OF_TEXT = 50256
+
+
+def token_keys(corpus, tokenizer=GPT2, **more):
+    steps = [{"tokenize": tokenizer | {"bos": "<|endoftext|>"}}]
+    return {"inputs": str(corpus), "steps": steps, "chunk": {"tokens": "100M"}, "output": {"format": "npy"}} | more
+
+
+def row(job, against, mine, theirs):
+    return {"job": job, "against": against, "ours": mine, "theirs": theirs}
+
+
+def require_equal(what, digests):
+    if any(each != digests[0] for each in digests):
+        raise SystemExit(f"{what}: the two sides gave different records")
+
+
+def shards_of(out):
+    return sorted((out / "latest" if (out / "latest").exists() else out).glob("*.npy"))
+
+
+def stream_digest(out):
+    digest = xxhash.xxh3_128()
+    for path in shards_of(out):
+        digest.update(np.load(path))
+    return digest.hexdigest()
+
+
+def documents_of(tokens):
+    """The documents between marks, in any order."""
+    edges = np.flatnonzero(tokens == END_OF_TEXT)
+    runs = (tokens[start + 1 : stop] for start, stop in zip([-1, *edges], [*edges, len(tokens)], strict=True))
+    return Counter(xxhash.xxh3_64_intdigest(run) for run in runs if len(run))
+
+
+def joined(out):
+    return np.concatenate([np.load(path) for path in shards_of(out)])
+
+
+def bare_io_seconds(source, out, work):
+    """Reading the input, and writing and syncing as many bytes as the output has."""
+    size = sum(stat.size for name, stat in locate(out).walk(lambda name: name in (".work", "latest")).items())
+    block, started = bytearray(1 << 20), time.perf_counter()
+    for path in sorted(source.rglob("*.*")) if source else []:
+        with open(path, "rb", buffering=0) as stream:
+            while stream.readinto(block):
+                pass
+    with open(work / "bare-io", "wb") as stream:
+        stream.writelines(block for _ in range(size >> 20))
+        stream.flush()
+        os.fsync(stream.fileno())
+    seconds = time.perf_counter() - started
+    (work / "bare-io").unlink()
+    return seconds
+
+
+def _tokens(inputs, runs, times, label):
+    corpus, work, gpt2 = inputs.repeated(times), inputs.work, tokenizer_file(GPT2)
+    old_line = {"PYTHONPATH": str(TOOLS / "transformers")}
+    sides = {
+        "ours": ours(work / "ours", **token_keys(corpus)),
+        "pool": Side(program("tokens_pool", corpus, work / "pool", inputs.tiktoken_encoding()), work / "pool"),
+        "shuffled": ours(work / "shuffled", **token_keys(corpus, shuffle=True)),
+        "tokenizers": Side(program("tokens_bare", corpus, work / "bare", gpt2, "tokenizers"), work / "bare"),
+        "gigatoken": Side(program("tokens_bare", corpus, work / "giga", gpt2, "gigatoken"), work / "giga"),
+        "0.x": ours(work / "old-line", environment=old_line, **token_keys(corpus)),
+    }
+    same_stream = list(sides.keys() - {"shuffled"})
+    if times == 1:
+        environment = {"PYTHONPATH": os.pathsep.join(str(TOOLS / name) for name in ("transformers", "datatrove"))}
+        sides["datatrove"] = Side(
+            program("tokens_datatrove", corpus, work / "trove", gpt2), work / "trove", environment
+        )
+    else:
+        sides["one worker"] = ours(work / "one", workers=1, **token_keys(corpus))
+        sides["smollm2"] = ours(work / "smollm2", **token_keys(corpus, SMOLLM2))
+        recipe = ours(work / "dagster", **token_keys(corpus)).command[-1]
+        command = [Path(sys.executable).with_name("dagster"), "asset", "materialize", "--select", "*"]
+        command += ["-m", "shardwright.pipelines.definitions", "--partition-range", "00...15"]
+        sides["dagster"] = Side(command, work / "dagster", {"SHARDWRIGHT_RECIPES": str(recipe)})
+        same_stream += ["one worker", "dagster"]
+    found = alternate(sides, runs)
+
+    require_equal(label, [stream_digest(sides[name].out) for name in same_stream])
+    documents = [documents_of(joined(sides[name].out)) for name in ("ours", "shuffled")]
+    if times == 1:
+        documents.append(
+            documents_of(np.concatenate([np.fromfile(p, np.uint16) for p in (work / "trove").glob("*.ds")]))
+        )
+    require_equal(label, documents)
+
+    job, mine = f"{label} of text to GPT-2 shards", found["ours"]
+    yield row(job, "a pool with tiktoken", mine, found["pool"]) | {"io": bare_io_seconds(corpus, work / "ours", work)}
+    yield row(f"{job}, shuffled", "the pool, unshuffled", found["shuffled"], found["pool"])
+    yield row(f"{job}, tokenizers 0.x installed", "the pool", found["0.x"], found["pool"])
+    yield row(job, "a bare script, tokenizers 1.0", mine, found["tokenizers"])
+    yield row(job, "a bare script, gigatoken", mine, found["gigatoken"])
+    if times == 1:
+        yield row(job, "datatrove", mine, found["datatrove"])
+    else:
+        yield row(job, "ours on one worker", mine, found["one worker"])
+        yield row(job, "ours through Dagster", mine, found["dagster"])
+        yield row(job, "ours with SmolLM2's tokenizer", mine, found["smollm2"])
+    for side in sides.values():
+        side.clear()
+
+
+def tokens_100mb(inputs, runs):
+    return _tokens(inputs, runs, 1, "100 MB")
+
+
+def tokens_1gb(inputs, runs):
+    return _tokens(inputs, runs, 10, "1 GB")
+
+
+def _compare(inputs, runs, job, against, mine, theirs, records, source=None):
+    found = alternate({"ours": mine, "theirs": theirs}, runs)
+    require_equal(job, [records(side.out) for side in (mine, theirs)])
+    io_seconds = bare_io_seconds(source, mine.out, inputs.work)
+    mine.clear()
+    theirs.clear()
+    yield row(job, against, found["ours"], found["theirs"]) | {"io": io_seconds}
+
+
+def _optimize(inputs, runs, name, job, key):
+    def records(out):
+        import litdata
+
+        return Counter(map(key, litdata.StreamingDataset(str(out))))
+
+    sides = [Side(program(name, who, inputs.work / who), inputs.work / who) for who in ("shardwright", "litdata")]
+    return _compare(inputs, runs, job, "litdata.optimize", *sides, records)
+
+
+def tensors(inputs, runs):
+    return _optimize(
+        inputs, runs, "tensors", "448 tensors to LitData", lambda each: xxhash.xxh3_64_intdigest(each.numpy())
+    )
+
+
+def small_records(inputs, runs):
+    return _optimize(
+        inputs, runs, "small_records", "200,000 small records to LitData", lambda each: tuple(each.items())
+    )
+
+
+def log_mels(inputs, runs):
+    def records(out):
+        found = Counter()
+        for path in (out / "latest" if (out / "latest").exists() else out).glob("*.tar"):
+            with tarfile.open(path) as tar:
+                arrays = [next(iter(np.load(io.BytesIO(tar.extractfile(each).read())).values())) for each in tar]
+            described = [(each.dtype.name, each.shape, xxhash.xxh3_64_intdigest(each.copy())) for each in arrays]
+            found.update(zip(described[::2], described[1::2], strict=True))
+        return found
+
+    source, out = inputs.log_mels(), inputs.work / "tarwriter"
+    members = {"input.npz": ["input_features"], "labels.npz": ["labels"]}
+    keys = {"steps": [{"drop_nonfinite": {"fields": ["input_features"]}}], "shuffle": True, "chunk": {"rows": 50}}
+    mine = ours(inputs.work / "ours", inputs=str(source), output={"format": "webdataset", "members": members}, **keys)
+    theirs = Side(program("log_mels_tarwriter", source, out), out)
+    return _compare(inputs, runs, "500 log-mels to WebDataset", "a pool with TarWriter", mine, theirs, records, source)
+
+
+def shuffle_map_save(inputs, runs):
+    def records(out):
+        return Counter((hash(each["text"]), each["length"]) for each in sw.open(out))
+
+    source = inputs.saved_dataset(10)
+    outs = {who: inputs.work / who for who in ("shardwright", "datasets")}
+    sides = [Side(program("shuffle_map_save", who, source, out), out) for who, out in outs.items()]
+    return _compare(inputs, runs, "1 GB shuffled, mapped and saved", "datasets", *sides, records, source)
+
+
+def few_shot(inputs, runs):
+    def records(out):
+        return [hash((each["prompt"], *each["input_ids"], *each["continuation_span"])) for each in sw.open(out)]
+
+    folder, out = inputs.questions(), inputs.work / "datasets"
+    questions = folder / "questions.jsonl"
+    steps = [{"few_shot": GPT2 | {"task": "language_modeling", "shots": 5}}]
+    mine = ours(inputs.work / "ours", inputs=str(questions), steps=steps, chunk={"count": 2}, output={"format": "hf"})
+    theirs = Side(program("few_shot_datasets", questions, folder / "shots.npy", tokenizer_file(GPT2), out), out)
+    return _compare(inputs, runs, "100,000 five-shot prompts", "datasets.map", mine, theirs, records, folder)
+
+
+JOBS = [tokens_100mb, tokens_1gb, tensors, small_records, log_mels, shuffle_map_save, few_shot]

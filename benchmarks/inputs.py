@@ -1,0 +1,141 @@
+"""The benchmarks' inputs, each made once from the corpus or from a seed."""
+
+import json
+import os
+import pickle
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+GPT2 = {"tokenizer": "openai-community/gpt2", "revision": "607a30d783dfa663caf39e06633721c8d4cfcd7e"}
+SMOLLM2 = {"tokenizer": "HuggingFaceTB/SmolLM2-135M-Instruct", "revision": "12fd25f77366fa6b3b4b768ec3050bf629380bac"}
+
+
+def tokenizer_file(which):
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(which["tokenizer"], "tokenizer.json", revision=which["revision"]))
+
+
+@dataclass(frozen=True)
+class Inputs:
+    corpus: Path
+    work: Path
+
+    def _once(self, name, make):
+        path = self.work / "inputs" / name
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            make(unfinished := path.with_name(f"unfinished-{os.getpid()}-{name}"))
+            unfinished.rename(path)
+        return path
+
+    def texts(self):
+        for path in sorted(self.corpus.glob("*.jsonl")):
+            with open(path, "rb") as stream:
+                yield from (json.loads(line)["text"] for line in stream)
+
+    def repeated(self, times):
+        """Real copies, so that the file cache does not hold them all as one."""
+
+        def make(folder):
+            folder.mkdir()
+            for copy in range(times):
+                for path in self.corpus.glob("*.jsonl"):
+                    shutil.copyfile(path, folder / f"{copy:03d}-{path.name}")
+
+        return self._once(f"corpus-{times}", make)
+
+    def numbered(self, times):
+        """The corpus repeated, in two folders, with each copy's texts made distinct except in the last."""
+
+        def make(folder):
+            for copy in range(times):
+                mark = copy % max(times - 1, 1)
+                path = folder / "ab"[copy % 2] / f"{copy:03d}.jsonl"
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_text("".join(json.dumps({"text": f"{mark} {text}"}) + "\n" for text in self.texts()))
+            (folder / "b").mkdir(exist_ok=True)
+
+        return self._once(f"numbered-{times}", make)
+
+    def tiktoken_encoding(self):
+        def make(path):
+            printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
+            others = [byte for byte in range(256) if byte not in printable]
+            byte_of = {chr(byte): byte for byte in printable} | {chr(256 + n): byte for n, byte in enumerate(others)}
+            vocabulary = json.loads(tokenizer_file(GPT2).read_text())["model"]["vocab"]
+            ranks = {bytes(map(byte_of.get, token)): rank for token, rank in vocabulary.items() if rank < 50256}
+            from tiktoken_ext.openai_public import r50k_pat_str
+
+            special = {"<|endoftext|>": 50256}
+            path.write_bytes(
+                pickle.dumps(
+                    {"name": "gpt2", "pat_str": r50k_pat_str, "mergeable_ranks": ranks, "special_tokens": special}
+                )
+            )
+
+        return self._once("gpt2.pickle", make)
+
+    def saved_dataset(self, times):
+        import datasets
+
+        def make(folder):
+            datasets.concatenate_datasets(
+                [datasets.Dataset.from_dict({"text": list(self.texts())})] * times
+            ).save_to_disk(folder)
+
+        return self._once(f"saved-{times}", make)
+
+    def log_mels(self):
+        """500 made-up spectrograms shaped like Whisper's: 80 x 3000, noisy for 5 to 30 seconds, then padded."""
+        import datasets
+
+        def make(folder):
+            features = datasets.Features(
+                input_features=datasets.Array2D((80, 3000), "float32"), labels=datasets.List(datasets.Value("int64"))
+            )
+            for part in range(5):
+                chance = np.random.default_rng(part)
+                mels = chance.normal(0, 0.4, (100, 80, 3000)).astype(np.float32).clip(-0.6)
+                for mel in mels:
+                    mel[:, chance.integers(500, 3001) :] = -0.6
+                mels[3, 0, 0] = np.nan
+                labels = [chance.integers(0, 50_000, chance.integers(5, 80)) for _ in mels]
+                columns = {"input_features": mels, "labels": labels}
+                datasets.Dataset.from_dict(columns, features).save_to_disk(folder / f"part-{part}")
+
+        return self._once("log-mels", make)
+
+    def questions(self):
+        """100,000 distinct passages of 30 words with the next word to predict, and each one's five shots."""
+
+        def make(folder):
+            from shardwright import ids
+            from shardwright.tokenizing.shots import Pool
+
+            passages = {}
+            for words in map(str.split, self.texts()):
+                passages |= {
+                    " ".join(words[n : n + 30]): words[n + 30] for n in range(0, min(len(words) - 30, 200), 31)
+                }
+            chosen = list(passages.items())[:100_000]
+            folder.mkdir()
+            lines = (json.dumps({"context": context, "continuation": word}) + "\n" for context, word in chosen)
+            (folder / "questions.jsonl").write_text("".join(lines))
+            rows = [str(row) for row in range(len(chosen))]
+            record_ids = ids.child(ids.of_file(0, "questions.jsonl"), np.arange(len(rows)))
+            np.save(folder / "shots.npy", np.array(Pool(rows).draw(rows, record_ids, 5, 0)).astype(np.int64))
+
+        return self._once("questions", make)
+
+    def small_files(self):
+        def make(folder):
+            for number in range(100_000):
+                path = folder / f"{number // 1000:03d}" / f"{number}.jsonl"
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_text("".join(json.dumps({"n": number, "text": f"line {n}"}) + "\n" for n in range(3)))
+
+        return self._once("small-files", make)

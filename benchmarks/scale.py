@@ -1,0 +1,100 @@
+"""Rebuilds, memory and growth: ours against ours. Every function yields (what, figure) pairs."""
+
+import json
+import subprocess
+import sys
+from itertools import islice
+from pathlib import Path
+
+from comparisons import token_keys
+from measuring import Side, median, ours, program
+
+
+def rebuilds(inputs, runs):
+    corpus = inputs.repeated(100)
+    side = ours(inputs.work / "ours", **token_keys(corpus))
+    extra = corpus / "zzz-more.jsonl"
+    more = b"".join(path.read_bytes() for path in sorted(inputs.corpus.glob("*.jsonl")))
+    rounds = []
+    for _ in range(runs):
+        extra.unlink(missing_ok=True)
+        cold, unchanged = side.cold(), side.run()
+        extra.write_bytes(more)
+        rounds.append((cold, unchanged, side.run()))
+    extra.unlink()
+    side.clear()
+    cold, unchanged, grown = map(median, zip(*rounds, strict=True))
+    yield "10 GB to token shards, cold", str(cold)
+    yield "The same with nothing changed", f"{unchanged}: {unchanged.seconds / cold.seconds:.1%} of cold"
+    yield "The same after 1% more input", f"{grown}: {grown.seconds / cold.seconds:.1%} of cold"
+
+
+def _once(side):
+    found = side.cold()
+    side.clear()
+    return str(found)
+
+
+def large_shuffle(inputs, runs):
+    keys = token_keys(inputs.repeated(100), shuffle=True)
+    yield "10 GB to token shards, shuffled", _once(ours(inputs.work / "ours", **keys))
+
+
+def budgeted_shuffle(inputs, runs):
+    keys = {"inputs": str(inputs.repeated(100) / "0[0-3]*"), "shuffle": True, "output": {"format": "hf"}}
+    yield (
+        "4 GB of text shuffled with `memory: 512MB`",
+        _once(ours(inputs.work / "ours", **keys, run={"memory": "512MB"})),
+    )
+
+
+def dedup_mix_pack(inputs, runs):
+    for times, label in [(3, "300 MB"), (10, "1 GB")]:
+        weighted = [{"path": str(inputs.numbered(times) / name), "weight": w} for name, w in [("a", 1), ("b", 1)]]
+        keys = token_keys("", shuffle=True, dedup={"field": "text"}, mix={"by": "tokens"}) | {"inputs": weighted}
+        keys["pack"] = {"length": 2048, "strategy": "best_fit", "overlong": "split", "pad_id": 50256}
+        yield f"{label} deduplicated, mixed, shuffled and packed", _once(ours(inputs.work / "ours", **keys))
+
+
+def many_files(inputs, runs):
+    side = ours(inputs.work / "ours", inputs=str(inputs.small_files()), shuffle=True, chunk={"rows": 30})
+    cold = side.cold()
+    unchanged = median([side.run() for _ in range(runs)])
+    side.clear()
+    yield "100,000 files to 10,000 chunks, shuffled", str(cold)
+    yield "The same with nothing changed", f"{unchanged}: {unchanged.seconds / cold.seconds:.1%} of cold"
+
+
+def dagster_overhead(inputs, runs):
+    """What Dagster adds must not grow with the number of chunks."""
+    path = inputs.work / "overhead.jsonl"
+    path.write_text("".join(json.dumps({"text": text}) + "\n" for text in islice(inputs.texts(), 5000)))
+    for count in (10, 5000):
+        side = ours(inputs.work / "ours", inputs=str(path), shuffle=True, chunk={"count": count})
+        command = [Path(sys.executable).with_name("dagster"), "asset", "materialize", "--select", "*"]
+        command += ["-m", "shardwright.pipelines.definitions", "--partition-range", "00...15"]
+        dagster = Side(command, side.out, {"SHARDWRIGHT_RECIPES": str(side.command[-1])})
+        plain, through = map(median, zip(*[(side.cold(), dagster.cold()) for _ in range(runs)], strict=True))
+        yield f"What Dagster adds with {count:,} chunks", f"{through.seconds - plain.seconds:.1f} s"
+    side.clear()
+
+
+def large_plan(inputs, runs):
+    found = json.loads(subprocess.check_output(program("large_plan", str(10**8))))
+    yield "Planning 100 million shuffled records", f"{found['seconds']:.1f} s, {found['megabytes']:,.0f} MB"
+
+
+def loader(inputs, runs):
+    found = json.loads(subprocess.check_output([sys.executable, Path(__file__).with_name("loader.py"), inputs.work]))
+    mine, theirs = found["ours"], found["peer"]
+    for what, name, scale, unit in [
+        ("tokens per second", "tokens_per_second", 1e-6, "million"),
+        ("first batch at a late step", "first_batch_ms", 1, "ms"),
+        ("own memory", "own_memory_mb", 1, "MB"),
+        ("longest wait at a shard's end", "longest_wait_at_shard_end_ms", 1, "ms"),
+    ]:
+        figures = f"{mine[name] * scale:,.1f} {unit}; loading whole shards: {theirs[name] * scale:,.1f} {unit}"
+        yield f"`TokenLoader`, {what}", figures
+
+
+JOBS = [rebuilds, large_shuffle, budgeted_shuffle, dedup_mix_pack, many_files, dagster_overhead, large_plan, loader]

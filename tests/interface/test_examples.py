@@ -1,0 +1,34 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow.feather
+import pytest
+
+from support.building import build_json, write_recipe
+
+TOP = Path(__file__).parents[2]
+pytestmark = pytest.mark.slow
+
+
+def test_the_pretraining_mix(tmp_path):
+    printed = subprocess.check_output([sys.executable, TOP / "examples" / "pretraining_mix.py"], cwd=tmp_path, text=True)
+    assert all(part in printed for part in ("duplicates dropped: 220", "input 0: 75%", "input 1: 25%", "padding: 0."))
+
+
+@pytest.fixture(scope="module")
+def with_plugin(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plugin")
+    shutil.copytree(TOP / "examples" / "plugin", folder / "source")
+    install = ["install", "--quiet", "--no-build-isolation", "--target", folder / "installed", folder / "source"]
+    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
+    return os.environ | {"PYTHONPATH": str(folder / "installed")}
+
+
+def test_an_installed_plugin_adds_a_source_a_step_and_a_format(tmp_path, with_plugin):
+    (tmp_path / "quotes.fortune").write_text("Mend the net.\n%\nTides wait for nobody.\n%\n")
+    recipe = write_recipe(tmp_path, inputs="quotes.fortune", steps=["count_words"], output={"format": "arrow_file"})
+    table = pyarrow.feather.read_table(Path(build_json(recipe, env=with_plugin)["path"], "part-00000.feather"))
+    assert table.to_pydict() == {"text": ["Mend the net.", "Tides wait for nobody."], "words": [3, 4]}
