@@ -152,7 +152,7 @@ def test_workers_hold_none_of_the_parents_locks(tmp_path, start):
 
 @either_start
 @pytest.mark.parametrize(("environment", "expected"), [({}, 1), ({"OMP_NUM_THREADS": "2"}, 2)])
-def test_libraries_share_the_cores_unless_the_user_says_otherwise(tmp_path, start, environment, expected):
+def test_libraries_get_one_thread_on_any_number_of_workers_unless_the_user_says_otherwise(tmp_path, start, environment, expected):
     body = """
         import numpy, pyarrow
         from shardwright.executors.cores import usable_cores
@@ -161,8 +161,8 @@ def test_libraries_share_the_cores_unless_the_user_says_otherwise(tmp_path, star
             numpy.ones(1)
             [blas] = [pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"]
             return pyarrow.cpu_count(), blas["num_threads"], int(os.environ["RAYON_NUM_THREADS"])
-        with open_executor(Run(), fork=FORK) as pool:
-            assert pool.workers == usable_cores()
+        assert open_executor(Run()).workers == usable_cores()
+        with open_executor(Run(workers=1), fork=FORK) as pool:
             print(*next(pool.run(threads, None, TASKS[:1])))
     """
     assert output_of(tmp_path, start, body, **environment)[0].split() == [str(expected)] * 3

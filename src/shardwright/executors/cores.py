@@ -1,4 +1,4 @@
-"""How many cores this process may use, and how workers share them."""
+"""How many cores this process may use, and how many threads a worker's libraries get."""
 
 import math
 import os
@@ -44,23 +44,24 @@ def _quotas(root: Path) -> Iterator[float]:
                     yield quota / period
 
 
-def _thread_share(workers: int) -> int:
-    chosen = os.environ.get("OMP_NUM_THREADS", "")
-    return max(int(chosen) if chosen.isdecimal() else usable_cores() // workers, 1)
+def thread_settings() -> dict[str, str]:
+    """One thread for each worker's libraries, unless the user says otherwise.
+
+    A share of the cores would let `workers` change bytes: a large sum rounds differently on more threads.
+    """
+    return {name: os.environ.get(name) or str(_threads()) for name in _THREAD_VARIABLES}
 
 
-def thread_settings(workers: int) -> dict[str, str]:
-    """The variables that give each worker's libraries its share of the cores. The user's own win."""
-    share = str(_thread_share(workers))
-    return {name: os.environ.get(name) or share for name in _THREAD_VARIABLES}
-
-
-def limit_loaded_libraries(workers: int) -> None:
+def limit_loaded_libraries() -> None:
     """For forked workers: their libraries have read the variables already, and inherit this instead."""
     from threadpoolctl import threadpool_limits
 
-    share = _thread_share(workers)
     if not {"OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"} & os.environ.keys():
-        threadpool_limits(share)
+        threadpool_limits(_threads())
     if arrow := sys.modules.get("pyarrow"):
-        arrow.set_cpu_count(share)
+        arrow.set_cpu_count(_threads())
+
+
+def _threads() -> int:
+    chosen = os.environ.get("OMP_NUM_THREADS", "")
+    return max(int(chosen), 1) if chosen.isdecimal() else 1

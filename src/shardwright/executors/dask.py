@@ -132,7 +132,7 @@ class PrivateDaskExecutor(_Dask):
                     raise BuildError(f"Dask's workers keep ending before they run a task: the last {ending}")
         while len(self._processes) < self.workers:
             name = os.urandom(8).hex()
-            process = self._processes[name] = WorkerProcess(thread_settings(self.workers))
+            process = self._processes[name] = WorkerProcess(thread_settings())
             process.channel.send(Kind.SHARED, pack((self._client.scheduler.address, self._folder)))
             process.channel.send(Kind.FUNCTION, pack(_serve))
             process.channel.send(Kind.TASK, pack(name))

@@ -42,11 +42,11 @@ class LocalPool(Executor):
     def __init__(self, run: "Run", *, fork: bool = False) -> None:
         self.workers = run.workers or usable_cores()
         self._run = run
-        self._settings = thread_settings(self.workers)
+        self._settings = thread_settings()
         self._all: set[_Worker] = set()
         self._idle: list[_Worker] = []
         if fork:
-            limit_loaded_libraries(self.workers)
+            limit_loaded_libraries()
             self._idle = [_Worker(self._settings, fork=True) for _ in range(self.workers)]
             self._all.update(self._idle)
 

@@ -102,7 +102,7 @@ class RayExecutor(FuturesExecutor):
         # Tasks get the real one back: it holds the user's AWS settings and caches.
         self.environment = {"HOME": os.path.expanduser("~")}
         inherited = {"HOME": home, "PYTHONPATH": os.pathsep.join(import_path())}
-        with _environment(inherited | thread_settings(self.workers)):
+        with _environment(inherited | thread_settings()):
             # Counting accelerators would ask a metadata service too.
             self._init(
                 address="local", include_dashboard=False, num_cpus=self.workers, num_gpus=0, resources={"TPU": 0}

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from shardwright import manifest as manifests
@@ -11,7 +12,7 @@ from shardwright.formats.base import Format, Shard
 from shardwright.formats.tokens import TokenFormat
 from shardwright.manifest import Manifest
 from shardwright.records import schemas
-from shardwright.storage import Location
+from shardwright.storage import LocalPath, Location
 
 _DATASET_DICT = "dataset_dict.json"
 _TOKEN_SUFFIXES = (".npy", ".bin")
@@ -57,6 +58,7 @@ def find_dataset(path: Location, format: str | None = None, skip: Sequence[Locat
             return split
         if not names and path.with_name(f"{path.name}.idx").is_file():  # Megatron names a pair by its prefix
             return search.one_file(path.with_name(f"{path.name}.bin"))
+    _refuse_unpublished(folder)
     return search.foreign(folder, names, _DEPTH)
 
 
@@ -187,6 +189,17 @@ class _Search:
         if strangers:
             return None
         return _joined(folder, found, as_splits=any(name in naming.SPLITS for name in found))
+
+
+def _refuse_unpublished(place: Location) -> None:
+    """On an object store our chunks arrive before their manifest, and would pass for another writer's whole set."""
+    if isinstance(place, LocalPath):
+        return
+    ours = {".work", "versions"} <= set(place.children())
+    with suppress(OSError):  # access to a folder is often granted without its siblings
+        ours = ours or (place.parent != place and bool(place.with_name(f"{place.name}.work").children()))
+    if ours:
+        raise DataError(f"{place} has no manifest: a build is writing it, or was interrupted. Let the build finish")
 
 
 def _refuse_unfinished(folder: Location, sibling: Dataset) -> None:

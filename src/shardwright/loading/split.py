@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import TypeVar
@@ -64,8 +63,6 @@ def open_split(path: str | os.PathLike[str] | Location, name: str, find: Finder)
         before = _manifest_stamps(place)
         try:
             dataset, shards = find(place, name)
-            if dataset.manifest is None:
-                _refuse_unfinished(place)
             split = _pin(dataset, shards, name, cache)
         except (ShardwrightError, FileNotFoundError):
             if _manifest_stamps(place) == before:
@@ -79,17 +76,6 @@ def open_split(path: str | os.PathLike[str] | Location, name: str, find: Finder)
 def _manifest_stamps(place: Location) -> list[Stat | None]:
     folders = [place, place.parent] if isinstance(place, LocalPath) else [place]
     return [(folder / manifests.NAME).stat() for folder in folders]
-
-
-def _refuse_unfinished(place: Location) -> None:
-    """On an object store our chunks arrive before their manifest, and would pass for another writer's whole set."""
-    if isinstance(place, LocalPath):
-        return
-    ours = {".work", "versions"} <= set(place.children())
-    with suppress(OSError):  # access to a folder is often granted without its siblings
-        ours = ours or (place.parent != place and bool(place.with_name(f"{place.name}.work").children()))
-    if ours:
-        raise DataError(f"{place} has no manifest: a build is writing it, or was interrupted. Let the build finish")
 
 
 def _pin(dataset: Dataset, shards: list[Shard], name: str, cache: ShardCache) -> Split:

@@ -70,6 +70,9 @@ class Origins:
     def children(self, parents: npt.ArrayLike, ordinals: npt.ArrayLike) -> "Origins":
         """The origins of results that each have a parent's position and an ordinal under it."""
         taken = self.take(np.asarray(parents, np.int64))
+        # Half of each key, which splits use, stays the parent's. The other keeps siblings from being duplicates.
+        for hashes in taken.keys.values():
+            hashes[:, 1] = np.where(hashes.any(axis=1), ids.child(hashes[:, 1], ordinals), 0)
         return replace(taken, id=ids.child(taken.id, ordinals))
 
     @staticmethod
