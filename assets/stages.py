@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import dagster as dg
@@ -16,7 +16,6 @@ from shardwright.job import Job
 from shardwright.snapshots import store
 from shardwright.snapshots.model import Snapshot
 from shardwright.stages.tally import Partitions, Tally
-from shardwright.storage import lease
 
 Context = dg.AssetExecutionContext
 Result = dg.MaterializeResult[Any]
@@ -42,7 +41,7 @@ def pieces(context: Context, builder: Builder) -> Result:
 def chunk_plan(context: Context, builder: Builder) -> Result:
     """Which records go in which chunk."""
     snapshot = store.resume(builder.job, _pin(context))
-    with _turn(builder, snapshot):
+    with builder.turn(snapshot):
         return _result(snapshot.id, metadata.of_plan(stages.chunk_plan(builder, snapshot)))
 
 
@@ -55,7 +54,7 @@ def chunks(context: Context, builder: Builder) -> Result:
 def index(context: Context, builder: Builder) -> Result:
     """The published dataset, with its manifest."""
     snapshot = store.resume(builder.job, _pin(context))
-    with _turn(builder, snapshot):
+    with builder.turn(snapshot):
         published = stages.index(builder, snapshot)
     store.unpin(builder.job.cache, _pin(context))
     builder.progress.note(f"published {published.folder} (digest {published.manifest.digest})")
@@ -116,7 +115,7 @@ def _by_partition(
     tally = Tally()
     try:
         # Runs of different partitions are meant to work side by side.
-        with _turn(builder, snapshot) if len(keys) == PARTITIONS else nullcontext():
+        with builder.turn(snapshot) if len(keys) == PARTITIONS else nullcontext():
             stage(builder, snapshot, keys, tally)
     except BaseException:
         # Dagster would mark the whole range as failed.
@@ -134,13 +133,6 @@ def _pin(context: Context) -> str:
     """What the runs of one backfill, or a run and its retries, have in common."""
     run = context.run
     return run.tags.get("dagster/backfill") or run.root_run_id or run.run_id
-
-
-def _turn(builder: Builder, snapshot: Snapshot) -> AbstractContextManager[None]:
-    """The lease that `shardwright build` holds too, so that equal builds do the work once."""
-    name = "append" if builder.job.recipe.output.mode == "append" else snapshot.id
-    waiting = "another process is building this output: waiting for it"
-    return lease.hold(builder.job.destination.lease(name), lambda: builder.progress.note(waiting))
 
 
 def _result(version: str, facts: metadata.Facts) -> Result:

@@ -7,7 +7,7 @@ from shardwright import digests, sources
 from shardwright.publishing import Destination, destination_of
 from shardwright.recipe import Recipe
 from shardwright.recipe.inputs import Input
-from shardwright.sources.attachments import Template, _below
+from shardwright.sources.attachments import Template, below
 from shardwright.sources.names import is_clutter
 from shardwright.storage import LocalPath, Location, Stat, locate
 
@@ -39,7 +39,7 @@ def _files(given: Input, folder: str, own: Sequence[Location]) -> Iterator[tuple
     # Only the records can tell which files they attach, so all count that lie where those would.
     for template in map(Template, (given.attach or {}).values()):
         for parent in {file.location.parent for file in files}:
-            yield from _everything_in(_below(parent, template.folder), own)
+            yield from _everything_in(below(parent, template.folder), own)
 
 
 def _everything_in(root: Location, own: Sequence[Location]) -> Iterator[tuple[str, Stat]]:
