@@ -41,14 +41,16 @@ def sharding(tokens):
     return {"chunk": {"tokens": tokens}, "output": {"format": "npy"}}
 
 
-def webdataset(start_index):
-    return {"output": {"format": "webdataset", "start_index": start_index}}
+def webdataset(**options):
+    return {"output": {"format": "webdataset"} | options}
 
 
 CHANGES = {
     "an input's own steps": (selecting("n"), selecting("group")),
     "an input's fields": (reading(fields=["n"]), reading(fields=["group"])),
     "an input's schema": ({}, reading(schema={"n": "string"})),
+    "the schema of data in memory": (reading(path=[{"n": 1}]), reading(path=[{"n": 1}], schema={"n": "string"})),
+    "the fields of data in memory": (reading(path=[{"n": 1, "m": 2}]), reading(path=[{"n": 1, "m": 2}], fields=["n"])),
     "a limit within one part": (reading(limit=3), reading(limit=5)),
     "the seed of a whole sample": (reading(sample="all"), reading(sample="all") | {"seed": 1}),
     "the seed of a partial sample": (reading(sample=4), reading(sample=4) | {"seed": 1}),
@@ -56,7 +58,8 @@ CHANGES = {
     "a split's field": ({}, {"splits": {"val": {"fraction": 0.5, "by": "group"}, "train": "rest"}}),
     "the pad": (packing(pad_id=0), packing(pad_id=1)),
     "the compression": ({"output": {"compression": "zstd"}}, {"output": {"compression": "snappy"}}),
-    "the number in a sample's key": (webdataset(0), webdataset(1)),
+    "the number in a sample's key": (webdataset(), webdataset(start_index=1)),
+    "the members of a sample": (webdataset(members={"a.json": ["n"]}), webdataset(members={"b.json": ["n"]})),
     "the size of a token shard": (sharding(2), sharding(1)),
 }
 
@@ -85,8 +88,8 @@ def test_a_record_that_was_skipped_fails_the_build_once_skipping_is_off(tmp_path
 
 def test_a_sources_options_are_in_the_key(tmp_path):
     (tmp_path / "raw").mkdir()
-    (tmp_path / "raw" / "a.csv").write_text("a,b\nx,y\n")
-    assert_rebuild_is_fresh(tmp_path, reading(columns=["c", "d"]), reading(columns=["e", "f"]))
+    (tmp_path / "raw" / "a.txt").write_text("one\ntwo\n\nthree\n")
+    assert_rebuild_is_fresh(tmp_path, reading(by="line"), reading(by="paragraph"))
 
 
 def test_a_stream_that_was_never_counted_is_counted_for_a_limit(tmp_path):
