@@ -48,7 +48,7 @@ class Entry:
 
 
 def _name_in(file: Path) -> str:
-    with suppress(RecipeError):
+    with suppress(Exception):  # `load` meets it again, and reports it
         if isinstance(name := read_keys(file, {})["name"], str) and name:
             return name
     return file.stem or "_"

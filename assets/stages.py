@@ -61,8 +61,8 @@ def index(context: Context, builder: Builder) -> Result:
     return _result(published.manifest.digest, metadata.of_dataset(builder.job, published))
 
 
-def stage_assets(entry: Entry, prepared: Job | dg.Failure, deps: Iterable[Any]) -> list[dg.AssetsDefinition]:
-    """`prepared` gives only code versions and descriptions: each run reads the recipe for itself."""
+def stage_assets(entry: Entry, prepared: Job | str, deps: Iterable[Any]) -> list[dg.AssetsDefinition]:
+    """`prepared` is the job, or why there is none. It only describes the assets: each run reads the recipe anew."""
     upstream: dict[Callable[[Context, Builder], Result], list[Any]] = {
         raw_inputs: list(deps),
         pieces: [entry.key("raw_inputs")],
@@ -79,10 +79,10 @@ def stage_assets(entry: Entry, prepared: Job | dg.Failure, deps: Iterable[Any]) 
 
 
 def _asset(
-    entry: Entry, prepared: Job | dg.Failure, stage: Callable[[Context, Builder], Result], deps: list[Any]
+    entry: Entry, prepared: Job | str, stage: Callable[[Context, Builder], Result], deps: list[Any]
 ) -> dg.AssetsDefinition:
-    if isinstance(prepared, dg.Failure):
-        version, description = None, f"Broken recipe:\n\n{metadata.verbatim(prepared.description or '')}"
+    if isinstance(prepared, str):
+        version, description = None, f"Broken recipe:\n\n{metadata.verbatim(prepared)}"
     else:
         version = digests.of_json(prepared.step_keys) if stage is pieces else prepared.fingerprint
         description = stage.__doc__ or ""

@@ -11,13 +11,14 @@ import dagster as dg
 from shardwright.assets.checks import dataset_checks
 from shardwright.assets.entries import Entry
 from shardwright.assets.stages import stage_assets
-from shardwright.assets.steps import COMPUTE, STORAGE, attempt
+from shardwright.assets.steps import COMPUTE, STORAGE
 from shardwright.errors import RecipeError
 from shardwright.job import Job
 from shardwright.pipelines.jobs import build_job, build_schedule
 from shardwright.pipelines.sensors import inputs_sensor
 from shardwright.recipe import Recipe
 from shardwright.resources import Compute, Storage
+from shardwright.storage.urls import without_credentials
 
 # Definitions merge only if a resource's key names the very same object in each.
 _STORAGE, _COMPUTE = Storage(), Compute()
@@ -77,14 +78,17 @@ def _only(namesakes: list[Entry]) -> Entry:
 def _definitions(
     entry: Entry, deps: Iterable[Any], storage: Storage, compute: Compute, max_rejected: float, quiet_seconds: int
 ) -> dg.Definitions:
-    recipe = attempt(entry.load)
-    prepared = recipe if isinstance(recipe, dg.Failure) else attempt(lambda: Job.prepare(recipe))
-    if isinstance(prepared, dg.Failure):
-        dg.get_dagster_logger("shardwright").warning("recipe %s is broken: %s", entry.name, prepared.description)
+    cron = None
+    prepared: Job | str
+    try:
+        recipe = entry.load()
+        cron = recipe.run.schedule  # first: a tokenizer that cannot be fetched just now must not take it away
+        prepared = Job.prepare(recipe)
+    except Exception as error:  # of any kind, or one recipe would hide all the others
+        prepared = without_credentials(str(error))
+        dg.get_dagster_logger("shardwright").warning("recipe %s is broken: %s", entry.name, prepared)
     assets = stage_assets(entry, prepared, deps)
     job = build_job(entry, assets)
-    # A tokenizer that cannot be fetched just now must not take the schedule away.
-    cron = None if isinstance(recipe, dg.Failure) else recipe.run.schedule
     return dg.Definitions(
         assets=assets,
         asset_checks=[dataset_checks(entry, max_rejected)],

@@ -75,7 +75,8 @@ def test_a_failed_range_leaves_its_finished_partitions_green(tmp_path, instance)
     defs = recipe_definitions(small_recipe(tmp_path, steps=[{"map": {"function": "steps:fragile"}}]))
     result = materialize(defs, instance=instance)
     assert "19.jsonl" in failure(result) and "not yet" in failure(result)
-    assert instance.get_materialized_partitions(dg.AssetKey(["docs", "pieces"])) == set(PARTITION_KEYS) - {"03"}
+    failed = set(PARTITION_KEYS) - instance.get_materialized_partitions(dg.AssetKey(["docs", "pieces"]))
+    assert failed in ({"03"}, {"02", "03"})  # the piece before the failing one may still have been in flight
 
     (tmp_path / "mended").touch()
     retried = facts(materialize(defs, "docs/pieces", partition="03"), "docs/pieces")

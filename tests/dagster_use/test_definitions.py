@@ -76,6 +76,14 @@ def test_broken_recipes_are_reported_and_hide_no_other(tmp_path):
         assert problem in description(defs, name) and problem in failures[f"{name}__raw_inputs"].description
 
 
+def test_an_error_of_any_kind_hides_no_other_recipe(tmp_path):
+    small_recipe(tmp_path)
+    (tmp_path / "endless.yaml").write_text("inputs: &self [*self]")
+    defs = folder_definitions(tmp_path)
+    assert description(defs, "endless").startswith("Broken recipe")
+    assert description(defs, "docs").startswith("The published dataset")
+
+
 def test_a_recipe_that_breaks_or_is_mended_is_taken_as_it_is_now(tmp_path):
     defs = recipe_definitions(small_recipe(tmp_path, shufle=True))
     small_recipe(tmp_path)

@@ -4,6 +4,7 @@ import dagster as dg
 import pytest
 
 import shardwright as sw
+from shardwright.assets.stages import PARTITION_KEYS
 from support.browser import chromium, click, text_of
 from support.building import tree, write_jsonl
 from support.orchestration import FRAGILE, TOP, environment, eventually, facts_of, serving, small_recipe, unused_port
@@ -76,7 +77,7 @@ def test_a_person_builds_inspects_and_retries_in_the_browser(site):
     site.click("Skip")  # Dagster's greeting
     assert not site.has_planted_markup()
 
-    assert site.materialize_all("notes", "All", "16 partitions") == "COMPLETED_SUCCESS"
+    assert site.materialize_all("notes", "All", "16 partitions selected") == "COMPLETED_SUCCESS"
     site.visit("/assets/notes/index?view=events", "digest", "samples", MARKUP)
     assert not site.has_planted_markup()
     site.visit("/assets/notes/chunk_plan?view=events", "rejected records", "**torn**.jsonl")
@@ -85,13 +86,15 @@ def test_a_person_builds_inspects_and_retries_in_the_browser(site):
     eventually(lambda: site.browser.execute_script(drawn), 180)
 
     pieces = dg.AssetKey(["docs", "pieces"])
-    assert site.materialize_all("docs", "All", "16 partitions") == "COMPLETED_FAILED"
-    assert len(site.instance.get_materialized_partitions(pieces)) == 15
+    assert site.materialize_all("docs", "All", "16 partitions selected") == "COMPLETED_FAILED"
+    failed = set(PARTITION_KEYS) - site.instance.get_materialized_partitions(pieces)
+    assert failed in ({"03"}, {"02", "03"})  # the piece before the failing one may still have been in flight
     (site.folder / "mended").touch()
-    assert site.materialize_all("docs", "Failed", "1 partition") == "COMPLETED_SUCCESS"
+    assert site.materialize_all("docs", "Failed", f"{len(failed)} partition") == "COMPLETED_SUCCESS"
     records = site.instance.fetch_materializations(pieces, limit=100).records
     assert len(records) == 16
-    assert (records[0].partition_key, facts_of(records[0].asset_materialization)["built"]) == ("03", 1)
+    retried = {each.partition_key: facts_of(each.asset_materialization) for each in records[: len(failed)]}
+    assert retried.keys() == failed and retried["03"]["built in the run"] == 1
 
     direct = sw.build(sw.Recipe.from_file(site.folder / "docs.yaml", {"output.path": "direct"}))
     assert tree(site.folder / "out/latest") == tree(direct.path)
