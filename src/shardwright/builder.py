@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from shardwright.errors import ShardwrightError, StorageError
+from shardwright.errors import storage_errors
 from shardwright.executors import Executor, Task, open_executor
 from shardwright.job import Job
 from shardwright.progress import Progress, for_standard_error
@@ -75,15 +75,3 @@ def open_builder(
         if not read_only:
             stack.enter_context(job.destination.building())
         yield Builder(job, executor, progress, repair)
-
-
-@contextmanager
-def storage_errors() -> Iterator[None]:
-    """Give the operating system's errors one clear line."""
-    try:
-        yield
-    except OSError as error:
-        if isinstance(error, ShardwrightError):
-            raise
-        cause = f"{error.filename}: {error.strerror}" if error.filename and error.strerror else str(error)
-        raise StorageError(cause) from error

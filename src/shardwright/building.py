@@ -58,8 +58,7 @@ def run_stages(builder: Builder) -> BuildResult:
     pieces, chunks = Tally(), Tally()
     with ExitStack() as turn:
         snapshot = _snapshot_in_turn(builder, turn)
-        if builder.repair and snapshot.base:
-            _replay_appends(builder, snapshot, pieces, chunks)
+        mended_pieces, mended_chunks = _replay_appends(builder, snapshot) if builder.repair else (0, 0)
         if results.finished(builder, snapshot):
             pieces.reuse(range(len(snapshot.pieces)))
         else:
@@ -73,11 +72,13 @@ def run_stages(builder: Builder) -> BuildResult:
         digest=manifest.digest,
         rows=manifest.rows,
         rejected=manifest.rejected,
-        pieces_built=len(pieces.built),
+        pieces_built=len(pieces.built) + mended_pieces,
         pieces_reused=len(pieces.reused),
-        chunks_built=len(chunks.built),
-        chunks_reused=len(manifest.chunks) - len(chunks.built),
+        chunks_built=len(chunks.built) + mended_chunks,
+        chunks_reused=len(manifest.chunks) - len(chunks.built) - mended_chunks,
     )
+    if snapshot.base and not snapshot.new_files:
+        builder.progress.note("nothing new to append")
     builder.progress.note(_totals(result, manifest))
     return result
 
@@ -91,23 +92,26 @@ def _snapshot_in_turn(builder: Builder, turn: ExitStack) -> Snapshot:
     return snapshot
 
 
-def _replay_appends(builder: Builder, snapshot: Snapshot, pieces: Tally, chunks: Tally) -> None:
-    """Put back into the cache whatever the published appends have lost, by going through each again."""
-    assert snapshot.base is not None
-    published, base = snapshot.base, None
+def _replay_appends(builder: Builder, snapshot: Snapshot) -> tuple[int, int]:
+    """Go through each published append again, to put what it has lost back in the cache.
+
+    Returns how many pieces and chunks that took.
+    """
+    if (published := snapshot.base) is None:
+        return 0, 0
+    base, pieces_built, chunks_built = None, 0, 0
     for count in accumulate([append.inputs for append in published.history or []] or [len(published.inputs)]):
         names = {(entry.input, entry.file) for entry in published.inputs[:count]}
         files = [each for each in snapshot.files if (each.input, each.name) in names]
         if len(files) < count:  # data in memory, which is gone
-            return
+            break
         earlier = divide(builder.job, snapshot.ticket, files, [], base)
-        own_pieces, own_chunks = stages.pieces(builder, earlier), Tally()
-        stages.chunk_plan(builder, earlier, own_pieces)
-        stages.chunks(builder, earlier, None, own_chunks, own_pieces)
-        base = assemble(builder, earlier, own_chunks)
-        # Negative numbers keep these apart from the pieces and chunks of the new append.
-        for total, own in ((pieces, own_pieces), (chunks, own_chunks)):
-            total.build([-1 - len(total.built) - place for place in range(len(own.built))])
+        pieces, chunks = stages.pieces(builder, earlier), Tally()
+        stages.chunk_plan(builder, earlier, pieces)
+        stages.chunks(builder, earlier, None, chunks, pieces)
+        base = assemble(builder, earlier, chunks)
+        pieces_built, chunks_built = pieces_built + len(pieces.built), chunks_built + len(chunks.built)
+    return pieces_built, chunks_built
 
 
 def _totals(result: BuildResult, manifest: Manifest) -> str:

@@ -2,7 +2,8 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 
@@ -28,6 +29,18 @@ class BuildError(ShardwrightError):
 
 class StorageError(ShardwrightError, OSError):
     """A disk or an object store that failed or refused."""
+
+
+@contextmanager
+def storage_errors() -> Iterator[None]:
+    """Give the operating system's errors one clear line."""
+    try:
+        yield
+    except (ShardwrightError, BrokenPipeError):
+        raise
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename and error.strerror else str(error)
+        raise StorageError(cause) from error
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -79,17 +79,22 @@ class Job:
     @cached_property
     def step_keys(self) -> list[str]:
         """For each input, a digest of all but its content that decides what its records become."""
-        return [
-            digests.of_json(
-                cache.VERSION,
-                number,
-                _describe_steps((*each.steps, *self.recipe.steps)),
-                [(operation.fingerprint, dict(operation.environment)) for operation in self.operations(number)],
-                any(operation.uses_seed for operation in self.operations(number)) and self.recipe.seed,
-                [each.fields, each.types, self.recipe.on_bad_record, self.pipeline.key_fields],
-            )
-            for number, each in enumerate(self.recipe.inputs)
-        ]
+        return [digests.of_json(self._step_key(number, each)) for number, each in enumerate(self.recipe.inputs)]
+
+    def _step_key(self, number: int, given: Input) -> dict[str, Any]:
+        operations = self.operations(number)
+        return {
+            "reading": self.reading_key(number),
+            "options": _describe_steps((*given.steps, *self.recipe.steps)),
+            "code": [(operation.fingerprint, dict(operation.environment)) for operation in operations],
+            "seed": self.recipe.seed if any(operation.uses_seed for operation in operations) else None,
+            "key_fields": self.pipeline.key_fields,
+        }
+
+    def reading_key(self, number: int) -> str:
+        """The part of a step key that decides an input's records before any step."""
+        given = self.recipe.inputs[number]
+        return digests.of_json(cache.VERSION, number, given.fields, given.types, self.recipe.on_bad_record)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -141,6 +146,8 @@ def _check_filename(template: str | None) -> None:
         used = {name for _, name, _, _ in string.Formatter().parse(template) if name is not None}
         if unknown := used - {"index", "split", "digest"}:
             raise ValueError(f"{{{min(unknown)}}} is none of {{index}}, {{split}} and {{digest}}")
+        if any("{" in (spec or "") for _, _, spec, _ in string.Formatter().parse(template)):
+            raise ValueError("write a width as a number, as in {index:05d}")
         example = template.format(index=0, split="train", digest="0")
         if not used & {"index", "digest"}:
             raise ValueError("every chunk would get the same name: add {index}")

@@ -14,7 +14,9 @@ pytestmark = pytest.mark.slow
 
 
 def test_the_pretraining_mix(tmp_path):
-    printed = subprocess.check_output([sys.executable, TOP / "examples" / "pretraining_mix.py"], cwd=tmp_path, text=True)
+    printed = subprocess.check_output(
+        [sys.executable, TOP / "examples" / "pretraining_mix.py"], cwd=tmp_path, text=True
+    )
     assert all(part in printed for part in ("duplicates dropped: 220", "input 0: 75%", "input 1: 25%", "padding: 0."))
 
 

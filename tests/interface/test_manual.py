@@ -46,9 +46,13 @@ def test_links_lead_somewhere(page):
 def test_the_json_schema_is_current_and_judges_recipes_as_the_model_does():
     schema = json.loads((TOP / "docs" / "recipe.schema.json").read_text())
     assert schema == recipe_schema()
-    texts = [text for page in PAGES for _, language, name, text in BLOCK.findall(page.read_text()) if language == "yaml"]
+    texts = [
+        text for page in PAGES for _, language, name, text in BLOCK.findall(page.read_text()) if language == "yaml"
+    ]
     texts.append((TOP / "pipelines" / "example" / "example.yaml").read_text())
-    recipes = [keys for keys in map(yaml.safe_load, texts) if isinstance(keys, dict) and {"inputs", "output"} <= set(keys)]
+    recipes = [
+        keys for keys in map(yaml.safe_load, texts) if isinstance(keys, dict) and {"inputs", "output"} <= set(keys)
+    ]
     assert len(recipes) > 3
     for recipe in recipes:
         jsonschema.validate(recipe, schema)
@@ -74,7 +78,9 @@ def test_every_recipe_key_is_documented():
 
 
 def test_every_command_is_documented_with_exactly_its_flags():
-    usages = dict(re.findall(r"^\| `shardwright (\w+)([^`]*)`", (TOP / "docs" / "commands.md").read_text(), re.MULTILINE))
+    usages = dict(
+        re.findall(r"^\| `shardwright (\w+)([^`]*)`", (TOP / "docs" / "commands.md").read_text(), re.MULTILINE)
+    )
     documented = {name: set(re.findall(r"--[\w-]+", usage)) for name, usage in usages.items()}
     assert documented == {
         name: {flag for each in command.params for flag in each.opts if flag.startswith("--")}

@@ -17,7 +17,6 @@ from shardwright.chunking.packed_rows import packed_rows
 from shardwright.errors import BuildError, DataError
 from shardwright.executors import report_progress
 from shardwright.formats import Format
-from shardwright.formats.base import ChunkSpec
 from shardwright.planning.plan import PlannedChunk, Rows
 from shardwright.planning.shapes import Shapes
 from shardwright.processing.feeds import Feed, LastPart
@@ -137,7 +136,7 @@ class FromInputs:
 
     def _encode(self, chunk: OnePassChunk, tables: Iterable[pa.Table], schema: pa.Schema) -> Receipt:
         stored = Shapes.of(schema, self.format, None, [], self.published).stored
-        self.format.check(_spec(chunk.planned), stored)
+        self.format.check(chunk.planned.spec, stored)
         return _write(self.cache, self.format, chunk.planned, tables, stored)
 
 
@@ -183,8 +182,8 @@ def _write(
     with (cache.chunks / planned.key).scratch() as scratch:
         sink = Sink(scratch)
         try:
-            encoded = writer.write(sink, ready, stored, _spec(planned))
-            if next(ready, None) is not None or rows != planned.stop - planned.start:
+            encoded = writer.write(sink, ready, stored, planned.spec)
+            if next(ready, None) is not None or rows != planned.spec.rows:
                 raise BuildError(f"chunk {planned.index} of {planned.split} did not get exactly its planned rows")
             _, checksum = sink.finish()
         finally:
@@ -193,10 +192,6 @@ def _write(
     sidecars = {suffix: store(cache, data) for suffix, data in encoded.sidecars.items()}
     files = {"": _stored(cache.chunks / checksum)} | sidecars
     return Receipt(files, sum(tokens) if min(tokens) >= 0 else None, dict(encoded.details))
-
-
-def _spec(planned: PlannedChunk) -> ChunkSpec:
-    return ChunkSpec(planned.split, planned.index, planned.stop - planned.start, planned.tokens, planned.size)
 
 
 def _stored(place: Location) -> StoredFile:

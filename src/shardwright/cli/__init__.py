@@ -8,7 +8,7 @@ import click
 
 from shardwright import __version__
 from shardwright.cli import building, outputs
-from shardwright.errors import ShardwrightError
+from shardwright.errors import ShardwrightError, storage_errors
 
 
 @click.group(
@@ -24,7 +24,8 @@ def command_line() -> None:
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        sys.exit(command_line.main(prog_name="shardwright", standalone_mode=False))
+        with storage_errors():
+            sys.exit(command_line.main(prog_name="shardwright", standalone_mode=False))
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)
@@ -36,7 +37,4 @@ def main() -> None:
         sys.exit(error.exit_status)
     except BrokenPipeError:  # `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
-    except OSError as error:
-        click.echo(f"error: {f'{error.filename}: {error.strerror}' if error.filename else error}", err=True)
         sys.exit(1)

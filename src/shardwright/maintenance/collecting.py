@@ -15,7 +15,7 @@ from shardwright.progress import counted, in_bytes
 from shardwright.publishing import Destination, destination_of
 from shardwright.publishing.base import is_version
 from shardwright.snapshots import store
-from shardwright.storage import LocalPath, Location, lease, locate
+from shardwright.storage import LocalPath, Location, lease
 from shardwright.storage.local import SCRATCH_PREFIX
 
 _OURS = re.compile(rf"[0-9a-f]{{32,64}}(\.blocks|\.ledger)?|{re.escape(SCRATCH_PREFIX)}[0-9a-f]+")
@@ -30,22 +30,19 @@ def collect(path: Location, keep: int, dry_run: bool) -> list[str]:
     with nullcontext() if dry_run else lease.hold(destination.lease("gc")):
         if destination.is_building():
             return [f"a build of {destination.path} is running and may need any of it: nothing was removed"]
-        elsewhere = destination.head()["cache"]
-        cache = Cache(locate(elsewhere) if elsewhere else destination.control)
+        cache = Cache(destination.last_cache())
         pins = [
             cache.pins / name for name, stat in cache.pins.walk().items() if time.time() - stat.modified < _PIN_SECONDS
         ]
         newest = [cache.root / name for name in cache.root.children() if name.startswith(cache.newest.name)]
         live = [stored for pointer in (*newest, *pins) if (stored := store.read(cache, pointer))]
         kept, old = _versions(destination, cache, live, keep)
-        leftovers = [destination.control / "staging", destination.control / "running"]
-        leases = [destination.lease(name) for name in destination.lease("").children() if name != "gc"]
-        cached = [*_unneeded(cache, live, pins, kept, destination), *leftovers, *leases]
+        cached = [*_unneeded(cache, live, pins, kept, destination), *destination.leftovers()]
         size = sum(map(_size, cached))
         verb = "would remove" if dry_run else "removed"
         lines = [f"{verb} {folder} ({in_bytes(_size(folder))})" for folder in old]
         for place in [] if dry_run else [*old, *cached]:
-            _remove(place, destination)
+            _remove(place)
     return [*lines, f"{verb} {counted(len(old), 'version')} and {in_bytes(size)} of cached work"]
 
 
@@ -65,16 +62,15 @@ def _versions(
     destination: Destination, cache: Cache, live: list[store.Stored], keep: int
 ) -> tuple[list[Manifest], list[Location]]:
     """The manifests that stay, and the folders that go."""
-    newest = destination.published()
-    if destination.folder_of("any") == destination.path:
+    newest, folders = destination.published(), destination.versions()
+    if not folders:
         return [newest[1]] if newest else [], []
-    if newest is None and destination.folder_of("").children():
+    if newest is None:
         raise DataError(
             f"{destination.path / 'latest'} names no whole version: build first, so that gc knows what to keep"
         )
-    folders = list(filter(is_version, map(destination.folder_of, destination.folder_of("").children())))
     written = {folder: stat.modified for folder in folders if (stat := (folder / manifest.NAME).stat())}
-    ranked = sorted(written, key=lambda folder: (newest is None or folder != newest[0], -written[folder]))
+    ranked = sorted(written, key=lambda folder: (folder != newest[0], -written[folder]))
     awaited = {sealed.read_value(cache.results / stored.id) for stored in live}
     staying = ranked[:keep] + [folder for folder in ranked[keep:] if folder.name in awaited]
     manifests = [found for folder in staying if (found := manifest.read(folder))]
@@ -117,8 +113,8 @@ def _size(place: Location) -> int:
     return stat.size if stat else sum(each.size for each in place.walk().values())
 
 
-def _remove(place: Location, destination: Destination) -> None:
-    if place.parent == destination.folder_of(""):  # a version must never look whole while it is half gone
+def _remove(place: Location) -> None:
+    if is_version(place):  # a version must never look whole while it is half gone
         if isinstance(place, LocalPath):
             place.make_writable()
         (place / manifest.NAME).remove()

@@ -3,15 +3,18 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
+import pyarrow as pa
 
 from shardwright import ids
 from shardwright.cache.blocks import Block
 from shardwright.cache.ledger import Ledger, StepTally
 from shardwright.records.arrays import offsets_of
+from shardwright.records.schemas import from_text
 from shardwright.snapshots.model import ScannedFile, Unit
 
 Numbers = npt.NDArray[np.int64]
@@ -80,6 +83,15 @@ class Catalog:
 
     def __len__(self) -> int:
         return int(self.unit_starts[-1])
+
+    @cached_property
+    def has_tokens(self) -> bool:
+        """Whether every record has."""
+        return "tokens" in self.columns and bool(self.columns["tokens"].min() >= 0)
+
+    def placed_schemas(self) -> list[tuple[pa.Schema, str]]:
+        """Each schema with the first place that has it, for `schemas.unify`."""
+        return [(from_text(text), self.unit_place(unit)) for text, unit in self.schemas.items()]
 
     def column(self, name: str) -> npt.NDArray[Any]:
         if len(self) == 0:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from shardwright.manifest import Count
-from shardwright.planning.catalog import Catalog, Numbers
+from shardwright.planning.catalog import Catalog
 from shardwright.processing.pipeline import READ, Pipeline
 
 
@@ -69,8 +69,10 @@ def add_figures(one: dict[str, int], other: dict[str, int]) -> dict[str, int]:
     return {name: one.get(name, 0) + other.get(name, 0) for name in one | other}
 
 
-def histogram(lengths: Numbers, unit: str) -> dict[str, Any]:
-    """Counts in bins that double, since lengths span orders of magnitude."""
+def histogram(catalog: Catalog) -> dict[str, Any]:
+    """The records' lengths, in bins that double, since they span orders of magnitude."""
+    unit = "tokens" if catalog.has_tokens else "bytes"
+    lengths = catalog.columns.get("tokens" if catalog.has_tokens else "size", np.empty(0, np.int64))
     counts = np.bincount(np.frexp(lengths.astype(np.float32))[1])
     first = int(np.argmax(counts > 0)) if len(counts) else 0
     edges = [(1 << power) >> 1 for power in range(first, len(counts) + 1)]

@@ -8,6 +8,7 @@ import numpy.typing as npt
 
 from shardwright.cache import Cache, sealed
 from shardwright.cache.blocks import Block
+from shardwright.formats.base import ChunkSpec
 from shardwright.planning.catalog import Numbers
 
 
@@ -24,6 +25,10 @@ class PlannedChunk:
     skip: int
     tokens: int | None
     size: int | None
+
+    @property
+    def spec(self) -> ChunkSpec:
+        return ChunkSpec(self.split, self.index, self.stop - self.start, self.tokens, self.size)
 
 
 @dataclass(frozen=True)

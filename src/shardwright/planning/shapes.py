@@ -48,14 +48,6 @@ def published_schema(base: Manifest | None) -> pa.Schema | None:
     return schemas.from_text(base.arrow_schema) if base else None
 
 
-def packable(staged: pa.Schema, all_schemas: list[pa.Schema], uneven: set[str]) -> list[str]:
-    """The fields that hold one value for each token in every record."""
-    everywhere = set.intersection(*(set(schema.names) for schema in all_schemas)) - uneven - {POSITIONS, SEQ_LENGTHS}
-    if LABELS in staged.names and LABELS not in everywhere and measures.token_type(staged.field(LABELS).type):
-        raise DataError(f"`pack` needs {LABELS!r} to be as long as {TOKENS!r} in every record, and in some it is not")
-    return [name for name in staged.names if name in everywhere]
-
-
 def _list_type(field: pa.Field, pack: Pack | None) -> pa.DataType:
     lists = measures.token_type(field.type)
     assert lists is not None
@@ -77,7 +69,7 @@ def _appendable(new: pa.Schema, published: pa.Schema) -> pa.Schema:
     for field in both:
         if field.name not in published.names or published.field(field.name).type != field.type:
             raise DataError(
-                f"the new records need field {field.name!r} to be {schemas.describe(field.type)}, which the published "
-                "chunks do not have. Mode `append` keeps one schema: fix the new input, or build into a new output path"
+                f"the new records have field {field.name!r} as {schemas.describe(field.type)}, and the published "
+                "chunks do not. Mode `append` keeps one schema: fix the new input, or build into a new output path"
             )
     return published

@@ -43,7 +43,9 @@ class Pipeline:
     seed: int
     skip_bad_records: bool
     key_fields: tuple[str, ...] = ()
-    _pools: dict[Any, Any] = field(default_factory=dict, compare=False)
+    named_pools: dict[tuple[int, int, str], Any] = field(default_factory=dict)
+    own_pools: dict[tuple[int, int, str], Any] = field(default_factory=dict)
+    """What `Scope.pool` has made in this worker, by input, step and file."""
 
     def run(
         self, feed: Feed, last_part: LastPart | None = None, depth: int | None = None
@@ -120,20 +122,25 @@ class _StepScope(Scope):
         self.tally.figures[label] = self.tally.figures.get(label, 0) + int(amount)
 
     def pool(self, file: Any, digest: Callable[[Iterable[Batch]], T]) -> T:
-        given = isinstance(file, InputFile)
-        identity = file.location.url if given else (self._feed.labels[file].name, self._feed.whole_files[file].digest)
-        key, pools = (self._feed.input, self._position, identity), self._pipeline._pools
-        if key not in pools:
-            whole = _whole(file, self._feed.input) if given else self._feed.whole_files[file]
-            feeds = (replace(feed, whole_files={} if given else {file: whole}) for feed in whole.feeds)
-            kept = digest(batch for feed in feeds for batch in self._pipeline.run(feed, depth=self._position)[0])
-            # A worker meets an input's files one after another, so only those in use need to stay.
-            in_use = {(self._feed.labels[n].name, each.digest) for n, each in self._feed.whole_files.items()}
-            for old in [old for old in pools if isinstance(old[2], tuple) and old[2] not in in_use]:
-                pools.pop(old, None)
-            pools[key] = kept
-            return kept
-        return pools[key]
+        feed, pipeline = self._feed, self._pipeline
+
+        def read(whole: WholeFile, whole_files: dict[int, WholeFile]) -> T:
+            feeds = (replace(each, whole_files=whole_files) for each in whole.feeds)
+            return digest(batch for each in feeds for batch in pipeline.run(each, depth=self._position)[0])
+
+        if isinstance(file, InputFile):
+            key = (feed.input, self._position, file.location.url)
+            if key not in pipeline.named_pools:
+                pipeline.named_pools[key] = read(_whole(file, feed.input), {})
+            return pipeline.named_pools[key]
+        # A worker meets an input's files one after another, so only the pools of this feed's need to stay.
+        names = {number: f"{each.digest} {feed.labels[number].name}" for number, each in feed.whole_files.items()}
+        key = (feed.input, self._position, names[file])
+        if key not in pipeline.own_pools:
+            for old in [old for old in pipeline.own_pools if old[2] not in names.values()]:
+                del pipeline.own_pools[old]
+            pipeline.own_pools[key] = read(feed.whole_files[file], {file: feed.whole_files[file]})
+        return pipeline.own_pools[key]
 
 
 def _whole(file: InputFile, input_number: int) -> WholeFile:

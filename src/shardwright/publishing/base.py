@@ -15,7 +15,7 @@ import orjson
 from shardwright import digests, manifest
 from shardwright.errors import DataError, RecipeError
 from shardwright.manifest import FileEntry, Manifest
-from shardwright.storage import Location, lease
+from shardwright.storage import Location, lease, locate
 
 
 @dataclass(frozen=True)
@@ -98,15 +98,20 @@ class Destination(ABC):
         def advance(head: dict[str, Any]) -> dict[str, Any]:
             nonlocal mine
             mine = head["issued"] + 1
-            return head | {"issued": mine, "cache": None if cache == self.control else cache.url}
+            return head | {"issued": mine, "cache": [self.path.url, cache.url]}
 
         self._update_head(advance)
         return mine
 
-    def last_ticket(self) -> int:
-        return self.head()["issued"]
+    def last_cache(self) -> Location:
+        """The cache of the last build, unless the output has been moved or copied since."""
+        built_at, cache = self._head()["cache"] or (None, None)
+        return locate(cache) if built_at == self.path.url else self.control
 
-    def head(self) -> dict[str, Any]:
+    def last_ticket(self) -> int:
+        return self._head()["issued"]
+
+    def _head(self) -> dict[str, Any]:
         place = self.control / "head"
         return _parse_head(place.read() if place.is_file() else None)
 
@@ -129,6 +134,15 @@ class Destination(ABC):
 
     def lease(self, name: str) -> Location:
         return self.control / "leases" / name
+
+    def leftovers(self) -> list[Location]:
+        """What builds that are over may have left. Only for `gc`, which holds its own lease."""
+        leases = [self.lease(name) for name in (self.control / "leases").children() if name != "gc"]
+        return [self.control / "staging", self.control / "running", *leases]
+
+    def versions(self) -> list[Location]:
+        """The folders of all versions, whole or not, where the mode keeps any."""
+        return []
 
     def _claim(self, ticket: int) -> bool:
         """Take the right to publish, unless a later snapshot has had it."""

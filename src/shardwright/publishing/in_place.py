@@ -75,16 +75,17 @@ class InPlace(Destination):
     ) -> None:
         names = {manifest.NAME, *(entry.file for entry in release.manifest.entries)}
         earlier = self._journal() | {entry.file for entry in (current.entries if current else [])}
+        if theirs := sorted(self.path.walk().keys() & names - earlier - {manifest.NAME}):
+            raise BuildError(f"{self.path} holds {listed(theirs)}, which Shardwright did not write: move it away")
         sealed.write(self.control / "journal", sorted(names | earlier))
         outdated = sorted(earlier - names)
         if isinstance(self.path, LocalPath):
             folders.swap_in(self.path, release, fresh, outdated, self.control / "staging", read_only=False)
         else:
             # No reader may find an index beside chunks that are half old and half new.
-            for name in (
-                [manifest.NAME, *(entry.file for entry in (current.files if current else []))] if withdraw else []
-            ):
-                (self.path / name).remove()
+            if withdraw:
+                for name in [manifest.NAME, *(entry.file for entry in (current.files if current else []))]:
+                    (self.path / name).remove()
             folders.upload(self.path, release, fresh, outdated)
         sealed.write(self.control / "journal", sorted(names))
         # An append's manifest is the only record of what went before, so it cannot be built again.
@@ -97,8 +98,10 @@ class InPlace(Destination):
         try:
             return manifest.read(self.path)
         except DataError as error:
-            if self.append or isinstance(error, manifest.NewerFormat):
+            if isinstance(error, manifest.NewerFormat):
                 raise
+            if self.append:
+                raise DataError(f"{error}; the last build left a copy at {self.control / manifest.NAME}") from None
             return None
 
 

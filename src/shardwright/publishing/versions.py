@@ -7,7 +7,7 @@ import orjson
 from shardwright import manifest
 from shardwright.errors import RecipeError
 from shardwright.publishing import folders
-from shardwright.publishing.base import Destination, Release
+from shardwright.publishing.base import Destination, Release, is_version
 from shardwright.storage import LocalPath, Location, lease
 from shardwright.storage.local import sync
 
@@ -23,6 +23,9 @@ class Versions(Destination):
 
     def folder_of(self, name: str) -> Location:
         return self.path / "versions" / name
+
+    def versions(self) -> list[Location]:
+        return list(filter(is_version, map(self.folder_of, (self.path / "versions").children())))
 
     def check_ours(self) -> None:
         if self.path.is_file():

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from shardwright import cache, digests, ids
+from shardwright import digests, ids
 from shardwright.job import Job
 from shardwright.manifest import Manifest
 from shardwright.snapshots.model import Piece, Sample, ScannedFile, Snapshot, Unit, source_key
@@ -25,8 +25,9 @@ def divide(
     for number, given in enumerate(job.recipe.inputs):
         new = [n for n, each in enumerate(files) if each.input == number and (number, each.name) not in published]
         if given.sample:
-            raw_key = digests.of_json(cache.VERSION, number, given.fields, given.types, job.recipe.on_bad_record)
-            samples[number], stretches = _sample(job, number, files, list(_units(job, files, new, raw_key)))
+            samples[number], stretches = _sample(
+                job, number, files, list(_units(job, files, new, job.reading_key(number)))
+            )
             units += stretches
         else:
             units += _units(job, files, new, job.step_keys[number])
@@ -44,14 +45,15 @@ def _units(job: Job, files: list[ScannedFile], numbers: list[int], steps_key: st
         if each.file and id(each.file.source) not in source_keys:
             source_keys[id(each.file.source)] = source_key(each.file.source)
         source = source_keys[id(each.file.source)] if each.file else None
-        whole = any(operation.reads_whole_file for operation in job.operations(each.input)) and each.scan.digest
+        reads_whole = any(operation.reads_whole_file for operation in job.operations(each.input))
+        file_key = {"steps": steps_key, "name": each.name, "source": source, "whole": reads_whole and each.scan.digest}
         first_row = 0
         for place, part in enumerate(each.scan.parts):
             rows = min(part.rows or 0, limit - total) if limit else part.rows
             chosen = None if rows == part.rows else np.arange(first_row, first_row + (rows or 0))
             if rows != 0:
-                cut = None if chosen is None else rows
-                key = digests.of_json(steps_key, each.name, source, whole, part.digest, part.where, first_row, cut)
+                rows_key = {"first": first_row, "limit": None if chosen is None else rows}
+                key = digests.of_json(file_key, part.digest, part.where, rows_key)
                 yield Unit(key, each.input, number, place, first_row, rows, part.size, chosen)
             first_row += part.rows or 0
             total += rows or 0
@@ -93,14 +95,15 @@ def _sample(job: Job, number: int, files: list[ScannedFile], whole: list[Unit]) 
 def _pieces(units: list[Unit], runs: Sequence[Sequence[str]]) -> list[Piece]:
     """Each unit is a piece until there are very many; then runs of small ones share one."""
     loose = {unit.key: unit for unit in units}
-    groups = [[loose.pop(key) for key in run] for run in runs if all(key in loose for key in run)]
+    groups = [[loose.pop(key) for key in keys] for keys in runs if all(key in loose for key in keys)]
     longest = min(max(len(loose) // _ENOUGH_PIECES, 1), _MOST_UNITS)
-    size = PART_BYTES
+    run: list[Unit] = []
+    size = 0
     for unit in loose.values():
-        if size + unit.size > PART_BYTES or size == PART_BYTES or len(groups[-1]) == longest:
-            groups.append([])
+        if not run or size + unit.size > PART_BYTES or len(run) == longest:
+            groups.append(run := [])
             size = 0
-        groups[-1].append(unit)
+        run.append(unit)
         size += unit.size
     place = {unit.key: number for number, unit in enumerate(units)}
     return [Piece(tuple(group)) for group in sorted(groups, key=lambda group: place[group[0].key])]

@@ -1,6 +1,7 @@
 """Stage 4: write each chunk that the cache lacks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -15,7 +16,6 @@ from shardwright.chunking.writing import FromInputs, FromStaged, Misfit, OnePass
 from shardwright.executors import Task
 from shardwright.planning.plan import Plan, PlannedChunk
 from shardwright.planning.shapes import published_schema
-from shardwright.records import schemas
 from shardwright.snapshots.feeding import Feeder
 from shardwright.snapshots.model import Snapshot
 from shardwright.stages import results
@@ -76,14 +76,18 @@ def ensure_chunks(
         keep_bytes = max(direct_bytes(builder) * bool(gathers_widely and best is plan), 2 * builder.window_bytes)
         writer = FromStaged(job.cache, job.format, shapes_of(builder, snapshot, plan), job.recipe.pack, keep_bytes)
         sizes = [wanted[number].size or 0 for number in numbers]
-        make = (_staged_chunk(best, windows, wanted[number]) for number in numbers)
+        make = partial(_staged_chunk, best, windows)
 
     def tasks() -> Iterator[Task]:
         for group in in_groups(numbers, sizes, builder.window_bytes, builder.executor.workers):
             name = name_chunk(wanted[group[0]]) + (f" and {len(group) - 1} more" if len(group) > 1 else "")
-            yield Task(name, (group, [next(make) for _ in group]), sum(_rows(wanted[number]) for number in group))
+            yield Task(
+                name,
+                (group, [make(wanted[number]) for number in group]),
+                sum(wanted[number].spec.rows for number in group),
+            )
 
-    total = sum(_rows(wanted[number]) for number in numbers)
+    total = sum(wanted[number].spec.rows for number in numbers)
     for done in builder.run("chunks", _write_chunks, writer, tasks(), total, "records"):
         tally.build(done)
 
@@ -110,10 +114,6 @@ def name_chunk(chunk: PlannedChunk) -> str:
     return f"chunk {chunk.index} of {chunk.split}"
 
 
-def _rows(chunk: PlannedChunk) -> int:
-    return chunk.stop - chunk.start
-
-
 def _staged_chunk(plan: Plan, windows: Any, chunk: PlannedChunk) -> StagedChunk:
     rows = plan.rows.between(chunk.start, chunk.stop)
     inner = windows[np.searchsorted(windows, chunk.start, side="right") : np.searchsorted(windows, chunk.stop)]
@@ -123,8 +123,8 @@ def _staged_chunk(plan: Plan, windows: Any, chunk: PlannedChunk) -> StagedChunk:
 
 def _one_pass_chunks(
     builder: Builder, snapshot: Snapshot, plan: Plan, planned: list[PlannedChunk]
-) -> tuple[list[int], Iterator[Any]]:
-    """How much each chunk reads, and, made only as they are needed, the chunks with their feeds."""
+) -> tuple[list[int], Callable[[PlannedChunk], Any]]:
+    """How much each chunk reads, and how to give one its feeds, which may hold data, when its turn comes."""
     feeder = Feeder(builder.job, snapshot)
     row_bytes = np.array([unit.size / (unit.rows or 1) for unit in snapshot.units])
 
@@ -137,7 +137,7 @@ def _one_pass_chunks(
         return OnePassChunk(chunk, feeds)
 
     sizes = [int(row_bytes[plan.rows.block[chunk.start : chunk.stop]].sum()) for chunk in planned]
-    return sizes, map(with_feeds, planned)
+    return sizes, with_feeds
 
 
 def _write_chunks(writer: FromInputs | FromStaged, task: tuple[list[int], list[Any]]) -> list[int]:
@@ -150,7 +150,7 @@ def _name_the_misfit(builder: Builder, snapshot: Snapshot) -> None:
     """Search the staged records for the value that did not fit, and raise with its file and the other one."""
     catalog = read_catalog(builder, snapshot, snapshot.pieces, snapshot.units)
     reader = BlockReader(builder.job.cache.root, 0)
-    found = [(schemas.from_text(text), catalog.unit_place(unit)) for text, unit in catalog.schemas.items()]
+    found = catalog.placed_schemas()
     schema = shapes_of(builder, snapshot, stored_plan(builder, snapshot)).gathered
     for unit, (start, stop) in enumerate(pairwise(catalog.unit_starts.tolist())):
         blocks, rows = catalog.addresses(np.arange(start, stop))

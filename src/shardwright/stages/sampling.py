@@ -21,9 +21,7 @@ def sample_feeds(
 ) -> Callable[[Unit], Feed]:
     """The maker of each stretch's feed. `catalog` has the chosen records of input `number`, staged raw."""
     job, sample = builder.job, snapshot.samples[number]
-    schema = schemas.unify(
-        (schemas.from_text(text), catalog.unit_place(unit)) for text, unit in catalog.schemas.items()
-    )
+    schema = schemas.unify(catalog.placed_schemas())
     parsed, records = _find_records(catalog, sample)
     sizes = catalog.column("size")[records]
     blocks, (block, row) = catalog.blocks, catalog.addresses(records)

@@ -75,15 +75,16 @@ class FunctionStep(Step):
             counted=None if self.cache_key is None else [self.cache_key, self.kwargs],
         )
         call = Call(code, label, extras)
-        fingerprint = digests.of_json(code.fingerprint, usercode.digest_files(self.depends_on, folder))
         size = self.batch and (self.batch_size or DEFAULT_BATCH_SIZE)
+        apply = (
+            partial(per_batch.apply, call, self.verb, self.batch, size)
+            if self.batch and size
+            else partial(per_record.apply, call, self.verb)
+        )
+        files = usercode.digest_files(self.depends_on, folder)
         return Operation(
-            apply=(
-                partial(per_batch.apply, call, self.verb, self.batch, size)
-                if self.batch and size
-                else partial(per_record.apply, call, self.verb)
-            ),
-            fingerprint=fingerprint,
+            apply=usercode.Watched(apply, self.depends_on, folder, files) if files else apply,
+            fingerprint=digests.of_json(code.fingerprint, files),
             environment=code.environment | (usercode.versions([self.batch]) if self.batch else {}),
             one_to_one=self.verb == "map" and not self.batch,
             batch_size=size,

@@ -6,7 +6,7 @@ of what is sent, so the code that runs is the code that was fingerprinted.
 
 from shardwright.usercode.captured import Captured, capture, dumps
 from shardwright.usercode.code import used_by
-from shardwright.usercode.files import digest_files
+from shardwright.usercode.files import Watched, digest_files
 from shardwright.usercode.fingerprint import fingerprint
 from shardwright.usercode.libraries import versions
 from shardwright.usercode.targets import callable_of, name_of, report, resolve
@@ -14,6 +14,7 @@ from shardwright.usercode.travel import loads
 
 __all__ = [
     "Captured",
+    "Watched",
     "callable_of",
     "capture",
     "digest_files",

@@ -1,0 +1,81 @@
+"""Prints the public surface, one fact to a line."""
+
+import dataclasses
+import inspect
+
+from pydantic import BaseModel
+
+import shardwright
+from shardwright import pipelines, plugins, resources
+from shardwright.cli import command_line
+from shardwright.formats import FORMATS
+from shardwright.maintenance.forecasting import Forecast
+from shardwright.recipe import Recipe, sections
+from shardwright.recipe.inputs import Input
+from shardwright.sources import SOURCES
+from shardwright.steps import STEPS
+
+
+def parameters(name, function):
+    yield name
+    for place, each in enumerate(inspect.signature(function).parameters.values()):
+        where = "by name" if each.kind is each.KEYWORD_ONLY else f"at {place}"
+        default = "" if each.default is each.empty else f" = {each.default!r}"
+        yield f"{name}({each.name}{default}) {where}"
+
+
+def keys(name, model):
+    for key, field in model.model_fields.items():
+        default = "required" if field.is_required() else "optional" if field.default_factory else repr(field.default)
+        yield f"{name}.{field.alias or key}: {default}"
+
+
+def members(name, value):
+    if inspect.isfunction(value):
+        yield from parameters(name, value)
+        return
+    yield name
+    if issubclass(value, BaseException):
+        yield from (f"{name} is {base.__name__}" for base in value.__mro__[1:-3])
+        return
+    if issubclass(value, BaseModel):
+        yield from keys(name, value)
+    else:
+        yield from parameters(name, value)
+    for attribute, member in vars(value).items():
+        member = getattr(member, "__func__", member)
+        if attribute.startswith(("_", "model_")):
+            continue
+        if inspect.isfunction(member):
+            yield from parameters(f"{name}.{attribute}", member)
+        elif isinstance(member, property):
+            yield f"{name}.{attribute}"
+
+
+def surface():
+    for module in (shardwright, plugins, pipelines, resources):
+        for name in module.__all__:
+            yield from members(f"{module.__name__}.{name}", getattr(module, name))
+    for name, command in command_line.commands.items():
+        yield f"command {name}"
+        yield from (f"command {name} {option}" for each in command.params for option in each.opts)
+    for name, result in [("build", shardwright.BuildResult), ("plan", Forecast)]:
+        yield from (f"json {name}.{field.name}" for field in dataclasses.fields(result))
+    parts = [sections.Dedup, sections.Split, sections.Mix, sections.Pack, sections.Chunk, sections.Output, sections.Run]
+    for model in (Recipe, Input, *parts):
+        yield from keys(f"recipe {model.__name__.lower()}", model)
+    for registry in (STEPS, SOURCES):
+        for name in registry.builtin:
+            yield from keys(f"{registry.kind} {name}", registry.get(name))
+    for name in FORMATS.builtin:
+        yield from (f"format {name} {option}" for option in ("filename", *FORMATS.get(name).options))
+    from shardwright.pipelines.definitions import defs
+
+    graph = defs.resolve_asset_graph()
+    yield from (f"asset {key.to_user_string()}" for key in graph.get_all_asset_keys())
+    yield from (f"check {key.to_user_string()}" for key in graph.asset_check_keys)
+    yield from (f"dagster {each.name}" for each in (*defs.jobs, *defs.sensors))
+
+
+if __name__ == "__main__":
+    print(*sorted(set(surface())), sep="\n")
