@@ -1,5 +1,7 @@
 """`dagster dev` with the project's workspace.yaml, in a real browser."""
 
+import os
+
 import dagster as dg
 import pytest
 
@@ -37,15 +39,19 @@ class Site:
         for label in labels:
             eventually(lambda label=label: click(self.browser, label), 180)
 
-    def materialize_all(self, group, partitions, how_many):
-        """Launch a backfill as a person would, and return how it ended."""
-        earlier = len(self.instance.get_backfills())
-        self.visit(f"/locations/shardwright/asset-groups/{group}", "chunk_plan")
-        self.click("Materialize all…")
+    def launch(self, path, partitions, how_many):
+        """Materialize what a page shows, as a person would."""
+        earlier = self.instance.get_runs_count()
+        self.visit(path)
+        self.click("Materialize( all)?…")
         eventually(lambda: click(self.browser, partitions) and how_many in text_of(self.browser), 180)
-        self.click("Launch backfill")
-        eventually(lambda: len(self.instance.get_backfills()) > earlier, 180)
+        self.click("Launch .*")
+        eventually(lambda: self.instance.get_runs_count() > earlier)
         self.browser.get("about:blank")  # an open page keeps the server busy
+
+    def materialize_all(self, group, partitions="All"):
+        """How the backfill ended."""
+        self.launch(f"/locations/shardwright/asset-groups/{group}", partitions, "16 partitions selected")
         eventually(lambda: self.instance.get_backfills()[0].status.name.startswith(("COMPLETED", "FAILED")))
         return self.instance.get_backfills()[0].status.name
 
@@ -64,7 +70,8 @@ def site(tmp_path):
     small_recipe(recipes, "broken.yaml", **{MARKUP: 1})
     (tmp_path / "startup").mkdir()
     (tmp_path / "startup/sitecustomize.py").write_text(IMPATIENT_DAEMON)
-    env, port = environment(tmp_path, SHARDWRIGHT_RECIPES=recipes, PYTHONPATH=tmp_path / "startup"), unused_port()
+    python_path = os.pathsep.join(filter(None, [str(tmp_path / "startup"), os.environ.get("PYTHONPATH")]))
+    env, port = environment(tmp_path, SHARDWRIGHT_RECIPES=recipes, PYTHONPATH=python_path), unused_port()
     command = ["dagster", "dev", "-w", TOP / "workspace.yaml", "-h", "127.0.0.1", "-p", port]
     with serving(*command, cwd=tmp_path, env=env), chromium(tmp_path / "profile") as browser:
         eventually(lambda: "Serving dagster-webserver" in (tmp_path / "dagster.log").read_text())
@@ -77,24 +84,26 @@ def test_a_person_builds_inspects_and_retries_in_the_browser(site):
     site.click("Skip")  # Dagster's greeting
     assert not site.has_planted_markup()
 
-    assert site.materialize_all("notes", "All", "16 partitions selected") == "COMPLETED_SUCCESS"
+    assert site.materialize_all("notes") == "COMPLETED_SUCCESS"
     site.visit("/assets/notes/index?view=events", "digest", "samples", MARKUP)
     assert not site.has_planted_markup()
     site.visit("/assets/notes/chunk_plan?view=events", "rejected records", "**torn**.jsonl")
-    site.click("[Show Markdown]")
+    site.click(".Show Markdown.")
     drawn = """return document.querySelector('img[alt^="Records by length"]')?.naturalWidth"""
     eventually(lambda: site.browser.execute_script(drawn), 180)
 
     pieces = dg.AssetKey(["docs", "pieces"])
-    assert site.materialize_all("docs", "All", "16 partitions selected") == "COMPLETED_FAILED"
+    assert site.materialize_all("docs") == "COMPLETED_FAILED"
     failed = set(PARTITION_KEYS) - site.instance.get_materialized_partitions(pieces)
     assert failed in ({"03"}, {"02", "03"})  # the piece before the failing one may still have been in flight
     (site.folder / "mended").touch()
-    assert site.materialize_all("docs", "Failed", f"{len(failed)} partition") == "COMPLETED_SUCCESS"
+    site.launch("/assets/docs/pieces", "Failed", f"{len(failed)} partition")
+    eventually(lambda: site.instance.get_runs(limit=1)[0].is_finished)
     records = site.instance.fetch_materializations(pieces, limit=100).records
     assert len(records) == 16
     retried = {each.partition_key: facts_of(each.asset_materialization) for each in records[: len(failed)]}
     assert retried.keys() == failed and retried["03"]["built in the run"] == 1
 
+    assert site.materialize_all("docs", "Failed and missing") == "COMPLETED_SUCCESS"
     direct = sw.build(sw.Recipe.from_file(site.folder / "docs.yaml", {"output.path": "direct"}))
     assert tree(site.folder / "out/latest") == tree(direct.path)

@@ -40,11 +40,11 @@ def text_of(session):
 
 
 def click(session, label):
-    """Click the last button or link with this label, if there is one that can be clicked yet."""
+    """Click the last button or link whose label matches this pattern, if there is one that can be clicked yet."""
     return session.execute_script(
         """
         const found = [...document.querySelectorAll("button, a")]
-            .findLast((each) => each.innerText.trim() === arguments[0] && !each.disabled);
+            .findLast((each) => new RegExp(`^${arguments[0]}$`).test(each.innerText.trim()) && !each.disabled);
         found?.click();
         return Boolean(found);
         """,
