@@ -7,8 +7,8 @@ from shardwright import digests, sources
 from shardwright.publishing import Destination, destination_of
 from shardwright.recipe import Recipe
 from shardwright.recipe.inputs import Input
-from shardwright.sources.attachments import Template, below
-from shardwright.sources.names import is_clutter
+from shardwright.sources.shared.attachments import Template, below
+from shardwright.sources.shared.names import is_clutter
 from shardwright.storage import LocalPath, Location, Stat, locate
 
 

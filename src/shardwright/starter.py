@@ -10,8 +10,9 @@ from rich import filesize
 
 from shardwright.errors import RecipeError
 from shardwright.records import arrays, schemas
-from shardwright.sources import globs, names
-from shardwright.sources.survey import Survey, survey
+from shardwright.sources.discovery import globs
+from shardwright.sources.discovery.survey import Survey, survey
+from shardwright.sources.shared import names
 
 _TEXT_FIELDS = ("text", "content", "document", "body", "txt")
 _CHAT_FIELDS = ("messages", "conversations", "conversation")

@@ -16,8 +16,8 @@ from litdata.streaming import Cache, TokensLoader
 from PIL import Image
 
 from shardwright.errors import DataError, RecipeError
-from shardwright.formats import spool
 from shardwright.formats.base import ChunkSpec
+from shardwright.formats.shared import spool
 from shardwright.records import values
 from support.building import tree
 from support.exact import exactly, mutations

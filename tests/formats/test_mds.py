@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 
 from shardwright.errors import DataError
-from shardwright.formats import spool
+from shardwright.formats.shared import spool
 from shardwright.records import values
 from support import mosaic
 from support.building import tree

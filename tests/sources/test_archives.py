@@ -15,10 +15,11 @@ import pytest
 from shardwright import sources
 from shardwright.errors import DataError, RecipeError
 from shardwright.records import values
-from shardwright.sources import BadRecord, InputFile, archive, compression, tar
+from shardwright.sources import BadRecord, InputFile, tar
 from shardwright.sources import zip as zip_source
 from shardwright.sources.catalog import source_for
-from shardwright.sources.names import suffix
+from shardwright.sources.shared import archive, compression
+from shardwright.sources.shared.names import suffix
 from shardwright.storage import locate
 from support.building import jsonl_chunks, quick_build
 from support.exact import exactly, mutations

@@ -7,7 +7,8 @@ import pytest
 import zstandard
 
 from shardwright.errors import DataError
-from shardwright.sources import base, compression
+from shardwright.sources import base
+from shardwright.sources.shared import compression
 from support.inputs import discover, read, save
 
 CODECS = {

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from shardwright.errors import DataError, RecipeError
 from shardwright.sources import BadRecord
-from shardwright.sources.csv_cells import Dialect
+from shardwright.sources.csv.cells import Dialect
 from support.inputs import read, records_of, save, scan, shrink, with_bad_as_none
 
 HEADER = ["id", "text", "score"]

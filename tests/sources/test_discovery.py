@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from shardwright.errors import DataError, RecipeError
-from shardwright.sources import globs
+from shardwright.sources.discovery import globs
 from shardwright.storage import locate
 from support.inputs import discover, read, save
 

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from shardwright.errors import DataError
 from shardwright.records import values
-from shardwright.sources import BadRecord, json_arrays
+from shardwright.sources import BadRecord
+from shardwright.sources.shared import json_arrays
 from support.inputs import read, save, scan, shrink, with_bad_as_none
 
 RECORDS = [{"n": number, "text": f"é\u2028\u2029\x85 {number}\r\n"} for number in range(30)]

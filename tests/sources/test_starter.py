@@ -5,7 +5,7 @@ import pytest
 
 import shardwright as sw
 from shardwright.errors import DataError, RecipeError
-from shardwright.sources import survey
+from shardwright.sources.discovery import survey
 from shardwright.starter import write_recipe
 from support.building import quick_build, shardwright, write_jsonl
 from support.inputs import save

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from shardwright import manifest as manifests
 from shardwright.errors import DataError, RecipeError, suggest
-from shardwright.formats import FORMATS, naming
+from shardwright.formats import FORMATS
 from shardwright.formats.base import Format, Shard
-from shardwright.formats.tokens import TokenFormat
+from shardwright.formats.shared import naming
+from shardwright.formats.shared.tokens import TokenFormat
 from shardwright.manifest import Manifest
 from shardwright.records import schemas
 from shardwright.storage import LocalPath, Location

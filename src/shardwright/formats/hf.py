@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from shardwright import digests
 from shardwright.errors import DataError
-from shardwright.formats import fields, naming, nested
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
-from shardwright.formats.shards import check_rows, merged, naming_damage, opened, overlap
+from shardwright.formats.shared import fields, naming, nested
+from shardwright.formats.shared.shards import check_rows, merged, naming_damage, opened, overlap
 from shardwright.manifest import ChunkEntry
 from shardwright.records import features
 from shardwright.storage import Location

@@ -12,9 +12,9 @@ import orjson
 import pyarrow as pa
 
 from shardwright.errors import DataError, RecipeError
-from shardwright.formats import fields
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
-from shardwright.formats.shards import check_rows, merged, naming_damage, opened, overlap
+from shardwright.formats.shared import fields
+from shardwright.formats.shared.shards import check_rows, merged, naming_damage, opened, overlap
 from shardwright.records import arrays, values
 from shardwright.storage.sink import Sink
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardwright.errors import RecipeError
 from shardwright.formats.base import ChunkSpec
-from shardwright.formats.tokens import TokenSpan, TokenStream
+from shardwright.formats.shared.tokens import TokenSpan, TokenStream
 from shardwright.storage import Location
 
 _HEADER = struct.Struct("<3i1012x")

@@ -11,10 +11,10 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright.errors import DataError, RecipeError
-from shardwright.formats import naming
 from shardwright.formats.base import ChunkSpec, Encoded, Shard, Stretch
-from shardwright.formats.shards import check_rows, naming_damage, read_range, size_of
-from shardwright.formats.tokens import TokenFormat, TokenSpan, stored_dtype, write_tokens
+from shardwright.formats.shared import naming
+from shardwright.formats.shared.shards import check_rows, naming_damage, read_range, size_of
+from shardwright.formats.shared.tokens import TokenFormat, TokenSpan, stored_dtype, write_tokens
 from shardwright.manifest import sidecar_name
 from shardwright.records import arrays
 from shardwright.storage import Location

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from shardwright.formats.tokens import TokenSpan, TokenStream
+from shardwright.formats.shared.tokens import TokenSpan, TokenStream
 from shardwright.storage import Location
 
 _LONGEST_HEADER = 4096

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from shardwright.formats import fields
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
-from shardwright.formats.shards import check_rows, merged, naming_damage, opened, overlap
+from shardwright.formats.shared import fields
+from shardwright.formats.shared.shards import check_rows, merged, naming_damage, opened, overlap
 from shardwright.records import arrays, features
 from shardwright.storage.sink import Sink
 

@@ -12,7 +12,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright.errors import DataError
-from shardwright.formats.tokens import TokenFormat, TokenSpan, stored_dtype
+from shardwright.formats.shared.tokens import TokenFormat, TokenSpan, stored_dtype
 from shardwright.loading.chunks import Chunk, LocalShard
 from shardwright.loading.descriptors import Descriptor
 from shardwright.loading.split import Split

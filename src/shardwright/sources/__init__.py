@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from shardwright.sources import attachments
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan, Source
 from shardwright.sources.catalog import SOURCES
 from shardwright.sources.discovery import Discovery, discover
-from shardwright.sources.shaping import shape
+from shardwright.sources.shared import attachments
+from shardwright.sources.shared.shaping import shape
 
 __all__ = [
     "SOURCES",

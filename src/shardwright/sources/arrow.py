@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from shardwright import digests
 from shardwright.errors import DataError
-from shardwright.sources import tables
 from shardwright.sources.base import Block, InputFile, Part, Scan, Source
+from shardwright.sources.shared import tables
 
 _FILE_MAGIC = b"ARROW1"
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from shardwright.sources import base, json_records, lines
 from shardwright.sources.base import Block, InputFile, Part, Scan
-from shardwright.sources.json_arrays import Document
+from shardwright.sources.shared.json_arrays import Document
 
 _TWO_LINES = re.compile(rb"\s*+(\{[^\r\n]*+)\s++\S")
 

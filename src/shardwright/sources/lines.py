@@ -12,8 +12,9 @@ from pydantic import Field, field_validator
 
 from shardwright import digests
 from shardwright.errors import DataError
-from shardwright.sources import base, compression
+from shardwright.sources import base
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan, Source
+from shardwright.sources.shared import compression
 
 T = TypeVar("T")
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardwright import digests
-from shardwright.sources import base, tables
+from shardwright.sources import base
 from shardwright.sources.base import Block, InputFile, Part, Scan, Source
+from shardwright.sources.shared import tables
 
 _MOST_ROWS = 4096
 """The footer's sizes are of encoded values, which say little where a dictionary holds long ones."""

@@ -8,11 +8,11 @@ from functools import partial
 from itertools import filterfalse, islice
 from typing import Any
 
-from shardwright.formats import tars
-from shardwright.formats.samples import Sample
-from shardwright.sources import archive
+from shardwright.formats.shared import tars
+from shardwright.formats.shared.samples import Sample
 from shardwright.sources.base import PART_BYTES, InputFile, Part
-from shardwright.sources.compression import MAGIC_BYTES, codec_of, open_decompressed
+from shardwright.sources.shared import archive
+from shardwright.sources.shared.compression import MAGIC_BYTES, codec_of, open_decompressed
 
 
 class Tar(archive.Archive):

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from shardwright.errors import DataError
-from shardwright.formats.tars import Member
-from shardwright.sources.archive import Archive
+from shardwright.formats.shared.tars import Member
 from shardwright.sources.base import InputFile
-from shardwright.sources.compression import FREE_BYTES, MAX_EXPANSION
+from shardwright.sources.shared.archive import Archive
+from shardwright.sources.shared.compression import FREE_BYTES, MAX_EXPANSION
 
 _STEP_BYTES = 1 << 20
 _ENCRYPTED = 0x1

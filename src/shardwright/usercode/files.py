@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from shardwright import digests
 from shardwright.errors import DataError, RecipeError
 from shardwright.records.batch import Batch
-from shardwright.sources import globs
+from shardwright.sources.discovery import globs
 from shardwright.storage import Location, locate
 
 Digests = list[list[tuple[str, str]]]

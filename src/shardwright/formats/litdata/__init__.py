@@ -1,0 +1,211 @@
+"""LitData: chunks of rows behind a table of offsets, listed in `index.json`."""
+
+import json
+import posixpath
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import orjson
+import pyarrow as pa
+
+from shardwright import digests
+from shardwright.errors import DataError, RecipeError
+from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
+from shardwright.formats.litdata import layouts
+from shardwright.formats.litdata.rows import DTYPES, Tree, headerless_kind
+from shardwright.formats.shared import blobs, codecs, plain, rowfile
+from shardwright.formats.shared.cells import Cells, Spans
+from shardwright.formats.shared.ndarrays import Flat
+from shardwright.manifest import ChunkEntry
+from shardwright.records import arrays
+from shardwright.records.arrays import BARE, TOKENS
+from shardwright.storage import Location
+from shardwright.storage.sink import Sink
+
+if TYPE_CHECKING:
+    from shardwright.recipe.sections import Output
+
+INDEX = "index.json"
+_ROWS, _TOKENS = "PyTreeLoader", "TokensLoader"
+
+
+class LitData(Format):
+    name = "litdata"
+    options = ("compression", "dtype")
+
+    def __init__(self, output: "Output", largest_token: int | None = None) -> None:
+        super().__init__(output, largest_token)
+        self.codec = codecs.Codec.parse(output.compression, ["zstd"])
+        self.dtype = plain.token_dtype(output.dtype, largest_token)
+        if self.codec and self.dtype:
+            raise RecipeError(
+                "output.compression cannot go with output.dtype: litdata's TokensLoader reads compressed "
+                "chunks only by replacing them with their content"
+            )
+
+    @property
+    def filename(self) -> str:
+        return "chunk-{index:05d}.bin"
+
+    def encoders(self) -> dict[str, str]:
+        return {"orjson": orjson.__version__, "pyarrow": pa.__version__} | (self.codec.encoders() if self.codec else {})
+
+    def stored_schema(self, schema: pa.Schema) -> pa.Schema:
+        if self.dtype:
+            return pa.schema([plain.token_field(schema, self.dtype)])
+        plain.refuse_empty(self.name, schema)
+        _tree(schema)
+        return schema
+
+    def check(self, chunk: ChunkSpec, schema: pa.Schema) -> None:
+        if self.dtype:
+            chunk = replace(chunk, size=(chunk.tokens or 0) * schema[0].type.value_type.byte_width)
+        rowfile.check_plan(chunk)
+
+    def write(self, sink: Sink, tables: Iterator[pa.Table], schema: pa.Schema, chunk: ChunkSpec) -> Encoded:
+        if self.dtype:
+            size = _write_rows(sink, (self._token_rows(arrays.single(table[TOKENS])) for table in tables))
+            return Encoded({"dim": size // schema[0].type.value_type.byte_width})
+        tree = _tree(schema)
+        if tree is None:
+            layouts.write_footer(sink, tables, schema, chunk.rows, self.codec)
+        elif self.codec:
+            layouts.write_frames(sink, map(tree.encode, tables), self.codec)
+        else:
+            _write_rows(sink, map(tree.encode, tables))
+        return Encoded()
+
+    def _token_rows(self, lists: pa.Array) -> list[Cells]:
+        plain.refuse_nulls(self.name, TOKENS, lists)
+        return [Flat.of_column(lists, TOKENS).data_cells()]
+
+    def index(self, folders: Mapping[str, Sequence[ChunkEntry]], schema: pa.Schema) -> dict[str, bytes]:
+        files = {}
+        for folder, chunks in folders.items():
+            index: dict[str, Any] = {"chunks": [_listing(chunk, folder) for chunk in chunks]}
+            index["config"] = self._config(schema) | {"chunk_size": max((chunk.rows for chunk in chunks), default=0)}
+            # Readers cache a remote dataset under this value, so it follows the content and not the clock.
+            index["updated_at"] = digests.of_json(index, [chunk.sha256 for chunk in chunks])
+            files[posixpath.join(folder, INDEX)] = json.dumps(index, sort_keys=True).encode()
+        return files
+
+    def _config(self, schema: pa.Schema) -> dict[str, Any]:
+        config: dict[str, Any] = {"chunk_bytes": None, "compression": None, "encryption": None, "item_loader": _ROWS}
+        tree = Tree(f"no_header_numpy:{DTYPES['numpy'].index(self.dtype)}") if self.dtype else _tree(schema)
+        if self.dtype:
+            config["item_loader"] = _TOKENS
+        elif self.codec and tree is None:
+            config["ipc_compression"] = self.codec.name
+        elif self.codec:
+            config |= {"compression": self.codec.name, "compression_level": "batch"}
+        # The reader takes a footer's rows as they are, and only needs some tree to set itself up.
+        tree = tree or Tree.of_schema(pa.schema((name, pa.null()) for name in schema.names))
+        return config | {"data_format": tree.data_format(), "data_spec": tree.data_spec()}
+
+    @classmethod
+    def find(cls, folder: Location, names: Sequence[str]) -> list[Shard] | None:
+        index = blobs.read_index(folder / INDEX, "chunks") if INDEX in names else None
+        if index is None or not isinstance(index["chunks"], list) or "config" not in index:
+            return None
+        with blobs.parsing(folder / INDEX, "LitData index"):
+            if not index["chunks"]:
+                return []
+            config = index["config"]
+            if config.get("item_loader") == "ParquetLoader":  # an index of plain Parquet files
+                return None
+            if config.get("encryption") or config.get("item_loader", _ROWS) not in (_ROWS, _TOKENS):
+                cause = "is encrypted" if config.get("encryption") else f"needs litdata's {config['item_loader']}"
+                raise DataError(f"the dataset {cause}, and cannot be read")
+            return [_foreign_shard(folder, names, chunk, config) for chunk in index["chunks"]]
+
+    @classmethod
+    def divide(cls, shard: Shard, size: int) -> list[Stretch]:
+        return rowfile.in_one_piece(shard) or super().divide(shard, size)
+
+    @classmethod
+    def read(cls, shard: Shard, start: int = 0, stop: int | None = None) -> Iterator[pa.Table]:
+        with rowfile.opened(shard, "LitData") as file:
+            for table in _tables(shard, file, start, stop):
+                yield blobs.as_stored(table, shard)
+
+
+def _tree(schema: pa.Schema) -> Tree | None:
+    """The tree of a row, or None for records that need an Arrow footer.
+
+    Rows come first, because litdata misses a footer when it fetches one remote row, or rows are large.
+    """
+    try:
+        return Tree.of_schema(schema)
+    except DataError:
+        types = [each for field in schema for each in plain.types_within(field.type)]
+        if schema.names == [BARE] or any(arrays.array_kind(each) or arrays.is_tuple(each) for each in types):
+            raise
+        return None
+
+
+def _write_rows(sink: Sink, blocks: Iterable[Sequence[Cells]]) -> int:
+    with rowfile.measured(blocks) as (sizes, pieces):
+        sink.write(rowfile.header(sizes))
+        sink.writelines(pieces)
+    return int(sizes.sum())
+
+
+def _listing(chunk: ChunkEntry, folder: str) -> dict[str, Any]:
+    return {
+        "filename": posixpath.relpath(chunk.file, folder or "."),
+        "chunk_size": chunk.rows,
+        "chunk_bytes": chunk.file_bytes,
+        "dim": (chunk.details or {}).get("dim"),
+    }
+
+
+def _foreign_shard(folder: Location, names: Sequence[str], chunk: dict[str, Any], config: dict[str, Any]) -> Shard:
+    name, compression = chunk["filename"], config.get("compression")
+    details = {"data_format": config["data_format"], "data_spec": config["data_spec"]}
+    # Indexes from before `item_loader` existed tell tokens by their one leaf and their `dim`.
+    if config.get("item_loader", _TOKENS if chunk.get("dim") and len(config["data_format"]) == 1 else _ROWS) == _TOKENS:
+        details["dim"] = chunk["dim"]
+    granularity = config.get("compression_level") or "chunk"
+    if compression and granularity == "sample":
+        details["compressed_rows"] = True
+    elif compression and granularity == "chunk":
+        # litdata's own reader replaces such a chunk with its content, under this name.
+        inflated = name.replace(f".{compression}", "")
+        if name not in names and inflated in names:
+            name = inflated
+        elif name != inflated:
+            details |= {"compression": compression, "bytes": rowfile.checked_size(chunk["chunk_bytes"])}
+    return Shard(blobs.listed_file(folder, name), int(chunk["chunk_size"]), details)
+
+
+def _tables(shard: Shard, file: Location, start: int, stop: int | None) -> Iterator[pa.Table]:
+    if "dim" in shard.details:
+        yield from (_tokens(shard, rows) for rows in rowfile.read(shard, file, start, stop))
+        return
+    tree: Tree | None
+    if shard.schema is None:
+        tree = Tree.of_config(shard.details["data_spec"], shard.details["data_format"])
+    else:
+        tree = _tree(shard.schema)
+    if (tree is None or shard.schema is None) and (footer := layouts.footer_range(file)):
+        yield from layouts.read_footer(shard, file, footer, start, stop)
+        return
+    if tree is None:
+        raise ValueError("it does not end with its Arrow footer")
+    if layouts.has_frames(file):
+        blocks = layouts.read_frames(shard, start, stop)
+    else:
+        blocks = rowfile.read(shard, file, start, stop)
+    if shard.details.get("compressed_rows"):
+        blocks = map(layouts.inflate_each, blocks)
+    yield from (tree.decode(rows, shard.allow_pickle) for rows in blocks)
+
+
+def _tokens(shard: Shard, rows: Spans) -> pa.Table:
+    if shard.schema is None:
+        dtype = headerless_kind(shard.details["data_format"][0]).dtype
+    else:
+        dtype = str(shard.schema[0].type.value_type)
+    tokens, lengths = rows.runs(dtype)
+    return pa.Table.from_arrays([arrays.list_array(arrays.from_numpy(tokens), lengths)], [TOKENS])

@@ -1,0 +1,97 @@
+"""Other writers' bytes, read with suspicion: indexes, pickles and images, and faults that name the file."""
+
+import json
+import pickle
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardwright.errors import DataError
+from shardwright.formats.base import Shard
+from shardwright.formats.shared import naming
+from shardwright.formats.shared.shards import naming_damage
+from shardwright.records import schemas
+from shardwright.storage import Location
+
+FAULTS = (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError, struct.error, zlib.error)
+"""What, beside `ValueError`, a parser written in Python raises on bytes that are not what they should be."""
+
+_PIXELS = {"I": "<i4", "F": "<f4", "I;16": "<u2"} | dict.fromkeys(
+    ("L", "LA", "RGB", "RGBA", "CMYK", "YCbCr", "LAB", "HSV"), "u1"
+)
+
+
+@contextmanager
+def parsing(file: Location, kind: str) -> Iterator[None]:
+    """Whatever is wrong with the file's content becomes a `DataError` that names it."""
+    with naming_damage(file, kind):
+        try:
+            yield
+        except DataError as error:
+            if str(file) in str(error):
+                raise
+            raise DataError(f"{file}: {error}") from None
+        except FAULTS as error:
+            raise ValueError(f"{type(error).__name__}: {error}") from None
+
+
+def read_index(file: Location, key: str) -> dict[str, Any] | None:
+    """A JSON index, if it is one that has this key. One that has it and does not parse is damaged."""
+    data = file.read()
+    try:
+        index = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        if f'"{key}"'.encode() in data:
+            raise DataError(f"{file} is cut off or damaged: {error}") from None
+        return None
+    return index if isinstance(index, dict) and key in index else None
+
+
+def listed_file(folder: Location, name: str) -> Location:
+    """A file that an index in `folder` lists."""
+    inner = name.removeprefix("./")
+    if not naming.stays_inside(inner):
+        raise DataError(f"it lists {name!r}, which is not a path inside its folder")
+    return folder / inner
+
+
+def unpickled(blobs: Sequence[bytes], field: str, allowed: bool) -> list[Any]:
+    if not allowed:
+        raise DataError(
+            f"field {field!r} is pickled, and unpickling can run any code: "
+            "if you trust this dataset, give the input `allow_pickle: true`"
+        )
+    try:
+        return [pickle.loads(blob) for blob in blobs]
+    except Exception as error:
+        raise DataError(f"field {field!r} cannot be unpickled: {type(error).__name__}: {error}") from None
+
+
+def pixels(blob: bytes) -> Any:
+    """A Pillow image as LitData and MDS both store it, raw, as the array that `numpy.asarray` gives."""
+    width, height, mode_size = struct.unpack_from("<3I", blob)
+    mode = blob[12 : 12 + mode_size].decode()
+    if mode not in _PIXELS:
+        raise DataError(f"it holds a raw image in Pillow's mode {mode[:8]!r}, which no array stands for")
+    image = np.frombuffer(blob, _PIXELS[mode], offset=12 + mode_size).reshape(height, width, -1)
+    return image[..., 0] if image.shape[2] == 1 else image
+
+
+def blob_list(blob: bytes) -> list[bytes]:
+    """A count, as many sizes, and then that many files, as LitData and MDS both store several images."""
+    (count,) = struct.unpack_from("<I", blob)
+    offsets = np.cumsum([4 + 4 * count, *struct.unpack_from(f"<{count}I", blob, 4)]).tolist()
+    if offsets[-1] != len(blob):
+        raise ValueError("a list of images has the wrong size")
+    return [blob[start:stop] for start, stop in pairwise(offsets)]
+
+
+def as_stored(table: pa.Table, shard: Shard) -> pa.Table:
+    """The table in the types that our manifest states, if there is one."""
+    return table if shard.schema is None else schemas.conform(table, shard.schema)

@@ -1,0 +1,94 @@
+"""What formats with few types of their own ask of a field, and how they refuse one."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+
+from shardwright.errors import DataError, RecipeError, suggest
+from shardwright.formats.shared.ndarrays import is_number
+from shardwright.records import arrays, schemas
+
+TOKEN_DTYPES = ("uint8", "uint16", "uint32", "int16", "int32", "int64")
+
+
+def is_text(arrow_type: pa.DataType) -> bool:
+    return pa.types.is_string(arrow_type) or pa.types.is_large_string(arrow_type)
+
+
+def is_bytes(arrow_type: pa.DataType) -> bool:
+    kinds = (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary)
+    return any(is_kind(arrow_type) for is_kind in kinds)
+
+
+def is_record(arrow_type: pa.DataType) -> bool:
+    """A nested mapping or a tuple."""
+    return pa.types.is_struct(arrow_type) and not arrays.array_kind(arrow_type)
+
+
+def types_within(arrow_type: pa.DataType) -> Iterator[pa.DataType]:
+    """The type, and every type that it is made of."""
+    yield arrow_type
+    if arrays.is_list(arrow_type):
+        yield from types_within(arrow_type.value_type)
+    elif is_record(arrow_type):
+        for child in arrow_type:
+            yield from types_within(child.type)
+
+
+def is_json(arrow_type: pa.DataType) -> bool:
+    """Whether JSON gives its values back as they were."""
+    kinds = (is_text, is_number, pa.types.is_boolean, pa.types.is_null, arrays.is_list, is_record)
+    return all(
+        any(is_kind(each) for is_kind in kinds) and not arrays.is_tuple(each) for each in types_within(arrow_type)
+    )
+
+
+def json_writer(arrow_type: pa.DataType) -> Callable[[Any], bytes]:
+    """Compact JSON. Only Python's own encoder writes NaN and Infinity, as its decoder reads them."""
+    if not any(map(pa.types.is_floating, types_within(arrow_type))):
+        return orjson.dumps
+    encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+    return lambda value: encode(value).encode()
+
+
+def refusal(format_name: str, field: str, arrow_type: pa.DataType, advice: str = "") -> DataError:
+    return DataError(
+        f"field {field!r} is {schemas.describe(arrow_type)}, which {format_name} cannot store{advice}: "
+        "convert it in a step, or leave it out with `select`"
+    )
+
+
+def refuse_empty(format_name: str, schema: pa.Schema) -> None:
+    if not schema.names:
+        raise DataError(f"the records have no fields, so {format_name} has nothing to store")
+
+
+def refuse_nulls(format_name: str, field: str, column: pa.Array) -> None:
+    if column.null_count:
+        raise DataError(
+            f"field {field!r} is null in some records, and {format_name} has no null for "
+            f"{schemas.describe(column.type)}: fill it in or filter them out in a step"
+        )
+
+
+def token_dtype(option: str | None, largest_token: int | None) -> str | None:
+    """`output.dtype`, checked."""
+    if option is not None and option not in TOKEN_DTYPES:
+        raise RecipeError(f"output.dtype: {option!r} is no type for tokens: {suggest(option, TOKEN_DTYPES)}")
+    if option is not None and (largest_token or 0) > np.iinfo(option).max:
+        raise RecipeError(f"output.dtype: {option} does not hold the tokenizer's largest id, {largest_token}")
+    return option
+
+
+def token_field(schema: pa.Schema, dtype: str) -> pa.Field:
+    """`input_ids` as lists of `dtype`."""
+    found = schema.field(arrays.TOKENS).type if arrays.TOKENS in schema.names else None
+    lists = found[0].type if found is not None and arrays.array_kind(found) else found
+    if lists is None or not arrays.is_list(lists) or not pa.types.is_integer(lists.value_type):
+        what = "there is no such field" if found is None else f"it is {schemas.describe(found)}"
+        raise DataError(f"output.dtype needs lists of integers in the field {arrays.TOKENS!r}, and {what}")
+    return pa.field(arrays.TOKENS, pa.list_(pa.from_numpy_dtype(np.dtype(dtype))))

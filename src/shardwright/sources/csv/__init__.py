@@ -1,0 +1,136 @@
+"""CSV and TSV. The scan reads every cell, so that a column has one type throughout its file."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import pyarrow as pa
+from pydantic import Field, field_validator
+
+from shardwright import digests
+from shardwright.errors import DataError
+from shardwright.options import Names
+from shardwright.records import type_names
+from shardwright.sources import lines
+from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan
+from shardwright.sources.csv.cells import Dialect
+from shardwright.sources.csv.layout import DELIMITERS, Layout, find_layout
+
+_HEAD_BYTES = 1 << 18
+
+
+class Csv(lines.TextSource):
+    name = "csv"
+    suffixes: ClassVar[tuple[str, ...]] = (".csv",)
+    _usual_delimiter: ClassVar[str] = ","
+
+    delimiter: str | None = Field(None, description="Default: comma, semicolon, tab or bar, by the first rows.")
+    quote: str = Field('"', validate_default=True, description="The character around cells; empty if there is none.")
+    header: int | None = Field(None, ge=1, description="The header's line, from 1. Default: after any title.")
+    columns: Names | None = Field(
+        None, min_length=1, description="Names for a file with no header; with `header`, they replace its names."
+    )
+
+    @field_validator("delimiter", "quote")
+    @classmethod
+    def _one_character(cls, given: str | None, about: Any) -> str | None:
+        given = "\t" if given in ("tab", r"\t") else given
+        if given is None or (given == "" and about.field_name == "quote"):
+            return given
+        if len(given) != 1 or not given.isascii() or given in "\0\r\n" or given == about.data.get("delimiter"):
+            raise ValueError("expected one ASCII character that is no line end, different for delimiter and quote")
+        return given
+
+    def scan(self, file: InputFile) -> Scan:
+        from shardwright.sources.csv.column_types import Evidence
+
+        head = _head(self.chunks(file))
+        delimiters = self.delimiter or "".join(dict.fromkeys(self._usual_delimiter + DELIMITERS))
+        layout = find_layout(head, file.name, delimiters, self.quote, self.header, self.columns)
+        evidence = [Evidence() for _ in layout.names]
+
+        def counted() -> Iterator[tuple[bytes, int, int]]:
+            for data, blocks in self._cells(file, layout, None):
+                rows = 0
+                for block in blocks:
+                    rows += 1 if isinstance(block, BadRecord) else block.num_rows
+                    for column, cells in zip(evidence, getattr(block, "columns", ()), strict=False):
+                        column.see(cells)
+                yield data, lines.count_lines(data)[0], rows
+
+        if (start := self.plain_start(file)) is None:
+            scan = self.scan_whole(file, rows=sum(rows for _, _, rows in counted()))
+        else:
+            above = sum(map(len, head.splitlines(keepends=True)[: layout.line - 1]))
+            scan = lines.divide(file, start + above, counted(), layout.line)
+        columns = self._columns(layout, [column.type_name() for column in evidence], file)
+        table = {"layout": list(layout), "columns": columns}
+        parts = [
+            replace(part, digest=digests.of_json(part.digest, table), where=table | {"span": part.where})
+            for part in scan.parts
+        ]
+        return replace(scan, parts=parts)
+
+    def read(self, file: InputFile, part: Part) -> Iterator[Block]:
+        from shardwright.sources.csv.column_types import typed
+
+        columns = part.where["columns"]
+        for _, blocks in self._cells(file, Layout(*part.where["layout"]), part.where["span"]):
+            for block in blocks:
+                if isinstance(block, BadRecord):
+                    yield block
+                else:
+                    cast = [typed(block.column(number), type_name) for number, _, type_name in columns]
+                    yield pa.Table.from_arrays(cast, [name for _, name, _ in columns])
+
+    def _cells(
+        self, file: InputFile, layout: Layout, span: list[int] | None
+    ) -> Iterator[tuple[bytes, Iterator[pa.Table | BadRecord]]]:
+        """Runs of whole records below the header, each with its cells."""
+        dialect = Dialect(layout.delimiter, self.quote, file.name)
+        width = len(layout.names)
+        named = max((number for number, name in enumerate(layout.names, 1) if name), default=1)
+        chunks = self.chunks(file, span) if span else _from_line(self.chunks(file), layout.line)
+        for data, line, sound in dialect.whole_records(chunks, span[2] if span else layout.line):
+            yield data, dialect.tables(data, line, sound, width, named)
+
+    def _columns(self, layout: Layout, found: list[str], file: InputFile) -> list[list[Any]]:
+        """The position, name and type of each column, less those with neither a name nor a value."""
+        columns: list[list[Any]] = []
+        for number, (name, type_name) in enumerate(zip(layout.names, found, strict=True)):
+            if name or type_name != "null" or len(found) == 1:
+                name = name or f"column_{number + 1}"
+                if name in (self.types or {}):  # cast from the text itself, which has lost nothing yet
+                    declared = type_names.parse_type((self.types or {})[name])
+                    type_name = "string" if declared == pa.string() else "declared"
+                columns.append([number, name, type_name])
+        for name, count in Counter(name for _, name, _ in columns).items():
+            if count > 1:
+                raise DataError(
+                    f"{file.name} has {count} columns named {name!r}: give all their names in `columns`, "
+                    f"with `header: {layout.line - 1}`"
+                )
+        return columns
+
+
+class Tsv(Csv):
+    name = "tsv"
+    suffixes = (".tsv", ".tab")
+    _usual_delimiter = "\t"
+
+
+def _head(chunks: Iterator[bytes]) -> bytes:
+    head = b""
+    while len(head) < _HEAD_BYTES and (data := next(chunks, None)):
+        head += data
+    return head
+
+
+def _from_line(chunks: Iterator[bytes], line: int) -> Iterator[bytes]:
+    for data in chunks:
+        if line > 1:
+            found = data.splitlines(keepends=True)
+            data, line = b"".join(found[line - 1 :]), line - len(found)
+        if data:
+            yield data

@@ -1,0 +1,168 @@
+"""From an input's path to its files, each with the source that reads it."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
+
+from shardwright.errors import RecipeError, suggest
+from shardwright.formats.shared.naming import in_natural_order
+from shardwright.records import type_names
+from shardwright.sources.base import InputFile
+from shardwright.sources.catalog import SOURCES
+from shardwright.sources.discovery import choosing, globs
+from shardwright.sources.shared import attachments, names
+from shardwright.storage import LocalPath, Location, Stat, locate
+
+if TYPE_CHECKING:
+    from shardwright.recipe.inputs import Input
+
+_SHARD_SUFFIXES = (".npy", ".bin", ".idx", ".mds")
+
+
+@dataclass(frozen=True)
+class Discovery:
+    files: list[InputFile]
+    """In the order in which they are read."""
+    passed_over: list[str]
+    """The names of files that are there and are not read, hidden files and leftovers aside."""
+
+
+def discover(input: "Input", folder: str, exclude: Sequence[Location] = ()) -> Discovery:
+    """The files of an input given by path. Nothing under `exclude` is ever among them."""
+    type_names.parse_schema(input.types or {})  # mistakes in these are told before any work
+    attachments.templates(input.attach or {})
+    location = locate(input.path, folder)
+    if any(each.contains(_real(location)) for each in map(_real, exclude)):
+        raise RecipeError(f"{location} is inside the build's own output or cache: choose another output")
+    if stat := location.stat():
+        return _in_file(location, stat, input)
+    if glob := globs.split(input.path, lambda path: bool(locate(path, folder).children())):
+        return _in_glob(locate(glob[0], folder), glob[1], input, exclude)
+    return _in_folder(location, input, exclude)
+
+
+def _in_file(location: Location, stat: Stat, input: "Input") -> Discovery:
+    name = _file_name(location)
+    if _may_be_shard(name, input) and (shards := _dataset(location, input)) is not None:
+        return _found(location, shards, [])
+    source = choosing.for_file(name, input)
+    return Discovery([InputFile(name, location, stat, source)], [])
+
+
+def _in_folder(root: Location, input: "Input", exclude: Sequence[Location]) -> Discovery:
+    if (shards := _dataset(root, input, exclude)) is not None:
+        return _found(root, shards, [])
+    listing = _walk(root, names.is_clutter, exclude)
+    if not listing:
+        raise RecipeError(_nothing_at(root))
+    return _found(root, *choosing.for_listing(root, listing, input, picked=False))
+
+
+def _in_glob(root: Location, glob: globs.Glob, input: "Input", exclude: Sequence[Location]) -> Discovery:
+    matches: dict[str, dict[str, Stat]] = {}
+    for name, stat in _walk(root, glob.skips, exclude).items():
+        if match := glob.match(name):
+            matches.setdefault(match, {})[name] = stat
+    if not matches:
+        raise RecipeError(f"no file matches {root / glob.text}")
+    groups: dict[str, list[InputFile]] = {}
+    listing: dict[str, Stat] = {}
+    for match, held in matches.items():
+        is_file = match in held
+        shards = _dataset(root / match, input, exclude) if not is_file or _may_be_shard(match, input) else None
+        if shards is None:
+            listing |= held
+            continue
+        prefix = match[: match.rfind("/") + 1] if is_file else f"{match}/"
+        groups[match] = [replace(shard, name=prefix + shard.name) for shard in shards]
+    listing |= _sidecars(root, listing)
+    files, passed_over = choosing.for_listing(root, listing, input, picked=True) if listing else ([], [])
+    if groups:
+        groups |= {file.name: [file] for file in files}
+        # Both halves of a .bin and .idx pair may match.
+        files = list({file.name: file for name in in_natural_order(groups) for file in groups[name]}.values())
+    return _found(root, files, passed_over)
+
+
+def _sidecars(root: Location, listing: dict[str, Stat]) -> dict[str, Stat]:
+    """A glob such as `*.jpg` picks records, and each brings the rest of itself."""
+    media = [name for name in listing if names.suffix(name) in names.MEDIA_SUFFIXES]
+    if not media:
+        return {}
+    wanted = {
+        owner + suffix for name in media for owner in (name, names.stem(name)) for suffix in names.SIDECAR_SUFFIXES
+    }
+    for folder in {name.rpartition("/")[0] for name in media}:
+        while folder:
+            wanted.add(folder)
+            folder = folder.rpartition("/")[0]
+    return root.walk(lambda name: name not in wanted and names.stem(name) + names.suffix(name) not in wanted)
+
+
+def _found(root: Location, files: list[InputFile], passed_over: list[str]) -> Discovery:
+    if not files and not passed_over:
+        raise RecipeError(f"{root} holds nothing to read for this input: check its `path` and `split`")
+    if not files:
+        raise RecipeError(
+            f"no file in {root} has a suffix that tells its format (such as {passed_over[0]}): "
+            f"set the input's `format` to one of {', '.join(SOURCES.names())}"
+        )
+    for file in files:
+        if not file.name.isascii() and re.search("[\ud800-\udfff]", file.name):
+            raise RecipeError(f"the name of {file.name!a} in {root} is not valid UTF-8: rename the file")
+    return Discovery(files, passed_over)
+
+
+def _may_be_shard(name: str, input: "Input") -> bool:
+    if input.format:
+        return input.format not in SOURCES.builtin
+    return names.suffix(name) in _SHARD_SUFFIXES
+
+
+def _dataset(location: Location, input: "Input", exclude: Sequence[Location] = ()) -> list[InputFile] | None:
+    from shardwright.sources.dataset import dataset_files
+
+    shards = dataset_files(location, input, exclude)
+    if shards is None or not input.attach:
+        return shards
+    return [replace(each, source=each.source.model_copy(update={"attach": input.attach})) for each in shards]
+
+
+def _walk(root: Location, skip: Callable[[str], bool], exclude: Sequence[Location]) -> dict[str, Stat]:
+    below = {
+        inner.url[len(outer.url) :].lstrip("/")
+        for each in exclude
+        for outer, inner in ((root, each), (_real(root), _real(each)))
+        if outer.contains(inner)
+    }
+    listing = root.walk(lambda name: name in below or skip(name))
+    real = list(map(_real, exclude))
+    folders = {name.rpartition("/")[0] for name in listing}
+    linked = {folder for folder in folders if any(each.contains(_real(root / folder)) for each in real)}
+    return (
+        {name: stat for name, stat in listing.items() if name.rpartition("/")[0] not in linked} if linked else listing
+    )
+
+
+def _real(location: Location) -> Location:
+    return location.real() if isinstance(location, LocalPath) else location
+
+
+def _file_name(location: Location) -> str:
+    if location.url.startswith(("http://", "https://")):
+        return unquote(urlsplit(location.url).path.rpartition("/")[2]) or "index"
+    return location.name
+
+
+def _nothing_at(location: Location) -> str:
+    if not isinstance(location, LocalPath):
+        return f"there is no file or folder at {location}"
+    if os.path.isdir(location.url):
+        return f"the folder {location} holds no files to read"
+    if os.path.exists(location.url):
+        return f"{location} is a pipe or a device, which can be read only once: save it to a file"
+    hint = suggest(location.name, location.parent.children())
+    return f"there is no file or folder at {location}" + (f": {hint}" if hint.endswith("?") else "")

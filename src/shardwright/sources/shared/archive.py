@@ -1,0 +1,246 @@
+"""What tar and zip archives share: members are samples grouped by key, or files of records."""
+
+import logging
+import tempfile
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from fnmatch import fnmatchcase
+from typing import Any, Literal, Protocol
+
+from pydantic import Field, field_validator
+
+from shardwright import digests
+from shardwright.errors import DataError, RecipeError
+from shardwright.formats.shared import blobs, samples
+from shardwright.formats.shared.samples import Sample
+from shardwright.formats.shared.tars import Member
+from shardwright.options import explained
+from shardwright.sources import json_records
+from shardwright.sources.base import (
+    BLOCK_BYTES,
+    BLOCK_ROWS,
+    MAX_FILE_BYTES,
+    PART_BYTES,
+    BadRecord,
+    Block,
+    InputFile,
+    Part,
+    Scan,
+    Source,
+)
+from shardwright.sources.catalog import SOURCES, source_for
+from shardwright.sources.shared import names
+from shardwright.storage import LocalPath, Stat
+
+MAX_SUFFIXES = 256
+"""Each suffix is a field. More than this means that dots in the names were taken for suffixes."""
+
+_SAMPLES = "samples"
+# A file in one of these formats is one value of a sample, unless `contents` says otherwise.
+_VALUE_SOURCES = ("text", "json", "media", "tar", "zip")
+# Where each part has to list the whole archive again, there are only so many parts.
+_LISTING_PARTS = 16
+
+_log = logging.getLogger(__name__)
+
+
+class Reader(Protocol):
+    def members(self) -> Iterable[Member]: ...
+
+    def pieces(self, member: Member) -> Iterator[bytes]: ...
+
+
+class Archive(Source):
+    contents: str | None = Field(
+        None, description="`samples`, or the format in which to read each member. Default: by the members' suffixes."
+    )
+    options: dict[str, Any] = Field({}, description="The options of the members' own format.")
+    include: str | None = Field(None, description="A pattern for the members to read; `*` also matches `/`.")
+    key_ends: Literal["first_dot", "last_dot"] = Field("first_dot", description="Where a sample's key ends in a name.")
+    decode: bool = Field(
+        True, description="Turn text, JSON, class and numpy members into values; otherwise keep bytes."
+    )
+    allow_pickle: bool = Field(False, description="Unpickle members, which runs whatever code they hold.")
+
+    @field_validator("contents")
+    @classmethod
+    def _known_contents(cls, contents: str | None) -> str | None:
+        if contents not in (None, _SAMPLES) and issubclass(SOURCES.get(str(contents)), Archive):
+            raise ValueError("archives within archives cannot be read: unpack the outer one")
+        return contents
+
+    @abstractmethod
+    def open(self, file: InputFile, *, any_order: bool) -> AbstractContextManager[Reader]:
+        """Unless `any_order`, the reader may give each member's data only before it lists the next."""
+
+    def parts(self, file: InputFile, whole: list[Sample], apart: bool) -> Iterator[tuple[range, Any]]:
+        """The rows of each part, and what `part_samples` needs to find them."""
+        size = max(PART_BYTES, sum(sample.size for sample in whole) // _LISTING_PARTS)
+        return ((rows, {"row": rows.start}) for rows in cut(whole, size))
+
+    def part_samples(self, file: InputFile, part: Part) -> Iterator[Sample]:
+        with self.open(file, any_order=True) as reader:
+            whole, _ = samples.regrouped(self.runs(reader.members()))
+            for sample in kept(whole)[part.where["row"] :][: part.rows]:
+                data = {suffix: load(reader, each) for suffix, each in sample.members.items() if not each.fault}
+                yield Sample(sample.key, sample.members, data)
+
+    def runs(self, members: Iterable[Member], load: Callable[[Member], bytes] | None = None) -> Iterator[Sample]:
+        return samples.runs(map(_limited, self._chosen(members)), load, last_dot=self.key_ends == "last_dot")
+
+    def scan(self, file: InputFile) -> Scan:
+        digest = digests.of_stream(file.location.blocks())
+        with blobs.parsing(file.location, self.name):
+            members, starts_with_array = self._listing(file)
+            whole, apart = samples.regrouped(self.runs(members)) if self.contents in (None, _SAMPLES) else ([], False)
+            if self._holds_records(file, kept(whole), starts_with_array):
+                _report(file, [member for member in members if _is_aside(member.name)])
+                return Scan(digest, [Part(digest, sum(member.size for member in members))])
+            if self.options:
+                raise RecipeError(
+                    f"{file.name} is read as samples, which take no `options`: set `contents` to a format"
+                )
+            _report(file, [sample.first for sample in whole if is_aside(sample)])
+            whole = kept(whole)
+            suffixes = {suffix for sample in whole for suffix in sample.members}
+            if len(suffixes) > MAX_SUFFIXES:
+                raise DataError(
+                    f"its members have {len(suffixes):,} suffixes, such as {max(suffixes)!r}, and the limit is "
+                    f"{MAX_SUFFIXES}: if their names hold dots, set `key_ends: last_dot`"
+                )
+        parts = [
+            Part(digests.of_json(digest, rows.start, rows.stop), sum(whole[row].size for row in rows), len(rows), where)
+            for rows, where in self.parts(file, whole, apart)
+        ]
+        return Scan(digest, parts)
+
+    def read(self, file: InputFile, part: Part) -> Iterator[Block]:
+        with blobs.parsing(file.location, self.name):
+            yield from self._records(file) if part.where is None else self._sample_records(file, part)
+
+    def _chosen(self, members: Iterable[Member]) -> Iterator[Member]:
+        return (each for each in samples.visible(members) if not self.include or fnmatchcase(each.name, self.include))
+
+    def _listing(self, file: InputFile) -> tuple[list[Member], bool]:
+        """The members, and whether the first JSON one holds an array."""
+        members, head = [], None
+        with self.open(file, any_order=False) as reader:
+            for member in self._chosen(reader.members()):
+                members.append(member)
+                if head is None and member.name.lower().endswith(".json") and not member.fault:
+                    head = next(reader.pieces(member), b"")
+        return members, (head or b"").lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"[")
+
+    def _holds_records(self, file: InputFile, whole: list[Sample], starts_with_array: bool) -> bool:
+        if self.contents is not None:
+            return self.contents != _SAMPLES
+        members = [member.name for sample in whole for member in sample.members.values()]
+        tables = set(filter(_is_table, members))
+        if len(tables) == len(members) or (starts_with_array and {names.suffix(each) for each in members} == {".json"}):
+            return bool(members)
+        if alone := [each.first.name for each in whole if all(one.name in tables for one in each.members.values())]:
+            raise RecipeError(
+                f"{file.name} holds records in {alone[0]}, and other files such as {min(set(members) - tables)}: "
+                f'pick members with `include`, such as "*{names.suffix(alone[0])}", or set `contents: samples`'
+            )
+        return False
+
+    def _sample_records(self, file: InputFile, part: Part) -> Iterator[Block]:
+        decoders = samples.decoders(self.allow_pickle) | dict.fromkeys(samples.JSON_SUFFIXES, _json)
+        block: list[Any] = []
+        size = 0
+        for sample in self.part_samples(file, part):
+            try:
+                block.append(samples.record(sample, decoders if self.decode else {}))
+                size += _memory(block[-1], sample)
+            except DataError as error:
+                yield from [block, BadRecord(str(error))] if block else [BadRecord(str(error))]
+                block, size = [], 0
+            if size >= BLOCK_BYTES or len(block) == BLOCK_ROWS:
+                yield block
+                block, size = [], 0
+        if block:
+            yield block
+
+    def _records(self, file: InputFile) -> Iterator[Block]:
+        with self.open(file, any_order=False) as reader:
+            for member in self._chosen(reader.members()):
+                if member.fault:  # nobody can count the records that it stands for
+                    raise DataError(f"member {member.name!r} {member.fault}")
+                if not _is_aside(member.name):
+                    yield from self._member_records(file, reader, member)
+
+    def _member_records(self, file: InputFile, reader: Reader, member: Member) -> Iterator[Block]:
+        kind = SOURCES.get(self.contents) if self.contents else source_for(names.suffix(member.name))
+        assert kind is not None
+        with explained("options"):
+            source = kind.model_validate(self.options | {"fields": self.fields, "schema": self.types})
+        # Under a name of our own: a member's name never reaches the file system.
+        with tempfile.NamedTemporaryFile(prefix="shardwright-") as copy:
+            copy.writelines(reader.pieces(member))
+            copy.flush()
+            inner = InputFile(member.name, LocalPath(copy.name), Stat(member.size, "", 0), source)
+            try:
+                for part in source.scan(inner).parts:
+                    for block in source.read(inner, part):
+                        yield BadRecord(f"{member.name}: {block.reason}") if isinstance(block, BadRecord) else block
+            except DataError as error:
+                raise DataError(str(error).replace(copy.name, member.name)) from None
+
+
+def load(reader: Reader, member: Member) -> bytes:
+    return b"".join(reader.pieces(member))
+
+
+def cut(whole: list[Sample], size: int) -> Iterator[range]:
+    """Runs of samples that hold about `size` bytes."""
+    start = filled = 0
+    for row, sample in enumerate(whole, 1):
+        filled += sample.size
+        if filled >= size or row == len(whole):
+            yield range(start, row)
+            start, filled = row, 0
+
+
+def is_aside(sample: Sample) -> bool:
+    return len(sample.members) == 1 and not sample.first.fault and _is_aside(sample.first.name)
+
+
+def kept(whole: list[Sample]) -> list[Sample]:
+    return [sample for sample in whole if not is_aside(sample)]
+
+
+def _is_aside(name: str) -> bool:
+    """A README, a licence or an editor's leftover."""
+    document = names.suffix(name) in ("", ".txt", ".md", ".rst") and names.is_documentation(names.stem(name))
+    return document or names.is_clutter(name)
+
+
+def _is_table(name: str) -> bool:
+    kind = source_for(names.suffix(name))
+    return kind is not None and kind.name not in _VALUE_SOURCES
+
+
+def _limited(member: Member) -> Member:
+    if member.size <= MAX_FILE_BYTES:
+        return member
+    return member._replace(fault=f"takes {member.size:,} bytes, and the limit for one field is {MAX_FILE_BYTES:,}")
+
+
+def _memory(record: dict[str, Any], sample: Sample) -> int:
+    """A compressed member takes what its arrays do."""
+    mappings = (value for value in record.values() if isinstance(value, dict))
+    return sample.size + sum(getattr(each, "nbytes", 0) for mapping in mappings for each in mapping.values())
+
+
+def _json(data: bytes) -> Any:
+    if isinstance(value := json_records.parse_value(data), BadRecord):
+        raise ValueError(value.reason)
+    return value
+
+
+def _report(file: InputFile, members: list[Member]) -> None:
+    if members:
+        more = f" and {len(members) - 1} more" if len(members) > 1 else ""
+        _log.warning("%s: not read: %r%s", file.name, members[0].name, more)

@@ -1,0 +1,110 @@
+"""What the sources of files that hold Arrow tables share."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from shardwright import digests
+from shardwright.errors import DataError
+from shardwright.records import schemas
+from shardwright.sources import base
+from shardwright.sources.base import InputFile, Part
+from shardwright.sources.shared import names
+from shardwright.storage import LocalPath
+
+_MOST_SLICES = 8
+"""A slice may have to decode the rows before it too, so a huge row group is cut in only a few."""
+
+
+class Extent(NamedTuple):
+    """A row group or a batch."""
+
+    address: int
+    rows: int
+    size: int
+
+
+@contextmanager
+def opened(file: InputFile, kind: str, *, mapped: bool = False) -> Iterator[Any]:
+    """The file for pyarrow, whose complaints about the content become a `DataError` with its name."""
+    if codec := names.compression(file.name):
+        raise DataError(f"{file.name}: {kind} cannot be read through {codec}: decompress the file first")
+    local = pa.memory_map if mapped else pa.OSFile
+    with local(file.location.url) if isinstance(file.location, LocalPath) else file.location.open() as stream:
+        try:
+            yield stream
+        except pa.ArrowMemoryError as error:  # a damaged length asks for petabytes
+            raise DataError(f"{file.name} is corrupt, or has a batch too large for memory: {error}") from None
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+            # pyarrow reports bad content as a bare OSError too; a real one has a number or a class of its own.
+            if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
+                raise
+            cause = " ".join(str(error).split())
+            raise DataError(f"{file.name} is cut off, corrupt or not {kind}: {cause}") from None
+
+
+def parts(digest: str, extents: Sequence[Extent]) -> list[Part]:
+    """Small extents joined, and huge ones sliced."""
+    runs: list[list[Extent]] = []
+    size = 0
+    for extent in extents:
+        if not runs or size + extent.size > base.PART_BYTES:
+            runs.append([])
+            size = 0
+        runs[-1].append(extent)
+        size += extent.size
+    found = []
+    for run in runs:
+        rows, size = sum(extent.rows for extent in run), sum(extent.size for extent in run)
+        slices = min(max(size // (2 * base.PART_BYTES), 1), _MOST_SLICES, rows)
+        for number in range(slices):
+            start, stop = rows * number // slices, rows * (number + 1) // slices
+            where = {"first": run[0].address, "last": run[-1].address, "start": start}
+            found.append(Part(digests.of_json(digest, where, stop), size // slices, stop - start, where))
+    return found or [Part(digest, 0, 0, {"first": 0, "last": -1, "start": 0})]
+
+
+def rows_of(part: Part, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """A part's own rows, out of the batches from its first extent on."""
+    if not part.rows:
+        return
+    start, stop = part.where["start"], part.where["start"] + part.rows
+    for batch in batches:
+        if max(start, 0) < batch.num_rows:
+            yield batch[max(start, 0) : stop]
+        start, stop = start - batch.num_rows, stop - batch.num_rows
+        if stop <= 0:
+            return
+    raise pa.ArrowInvalid("it holds fewer rows than it says")
+
+
+def rows_in(budget: int, rows: int, size: int) -> int:
+    """How many of these rows come to about `budget` bytes."""
+    return max(rows * budget // max(size, 1), 1)
+
+
+def record_schema(stored: pa.Schema, file: InputFile) -> pa.Schema:
+    """The schema that records get: plain types, with their Hugging Face features."""
+    if repeated := [name for name in stored.names if len(stored.get_all_field_indices(name)) > 1]:
+        raise DataError(f"{file.name} has more than one column named {repeated[0]!r}")
+    if b"huggingface" in (stored.metadata or {}):
+        from shardwright.records.features import with_features
+
+        stored = with_features(stored)
+    return schemas.plain(stored)
+
+
+def blocks(batch: pa.RecordBatch, schema: pa.Schema) -> Iterator[pa.Table]:
+    batch.validate(full=True)  # no reader checks that text is UTF-8
+    step = rows_in(base.BLOCK_BYTES, batch.num_rows, batch.nbytes)
+    wanted = pa.schema([schema.field(name) for name in batch.schema.names])
+    for start in range(0, batch.num_rows, step):
+        table = pa.Table.from_batches([batch.slice(start, step)])
+        yield table.cast(wanted).replace_schema_metadata() if len(wanted) else table
+
+
+def wanted_columns(schema: pa.Schema, fields: Sequence[str] | None) -> list[str]:
+    """Only the fields asked for; all if it has none of them, so that the message can list them."""
+    return [name for name in schema.names if name in (fields or ())] or schema.names
