@@ -167,7 +167,7 @@ def _rows(table: pa.Table, encodings: Mapping[str, str]) -> list[Cells]:
 def _table(rows: Spans, shard: Shard) -> pa.Table:
     encodings, types = shard.details["encodings"], {field.name: field.type for field in shard.schema or ()}
     names = shard.details.get("names") or sorted(types)
-    fixed = shard.details.get("sizes") or map(encoding.fixed_size, encodings)
+    fixed = shard.details.get("sizes") or map(column_encodings.fixed_size, encodings)
     sizes = [size or rows.take_sizes() for size in fixed]
     columns = [
         column_encodings.decode(rows.take(size), encoding, name, types.get(name), shard.allow_pickle)
