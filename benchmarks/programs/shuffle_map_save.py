@@ -3,8 +3,8 @@
 import sys
 
 
-def with_length(record):
-    return {"text": record["text"], "length": len(record["text"])}
+def with_length(table):
+    return table.append_column("length", [[len(text) for text in table["text"].to_pylist()]])
 
 
 def with_lengths(batch):
@@ -16,7 +16,7 @@ if __name__ == "__main__":
     if who == "shardwright":
         import shardwright as sw
 
-        steps = [{"map": {"function": with_length}}]
+        steps = [{"map": {"function": with_length, "batch": "arrow"}}]
         sw.build(sw.Recipe(inputs=source, steps=steps, shuffle=True, output={"path": out, "format": "hf"}), workers=2)
     else:
         import datasets

@@ -68,9 +68,10 @@ def open_builder(
     """Prepare a recipe for running stages. Unless `read_only`, `gc` keeps away until the block ends."""
     recipe = recipe if isinstance(recipe, Recipe) else Recipe.from_file(recipe)
     with storage_errors(), ExitStack() as stack:
+        # First, since a recipe's modules and an object store's client may start threads, which rule out a fork.
+        executor = executor or stack.enter_context(open_executor(recipe.run))
         job = Job.prepare(recipe)
         job.destination.check_ours()
-        executor = executor or stack.enter_context(open_executor(recipe.run))
         progress = progress or for_standard_error()
         if not read_only:
             stack.enter_context(job.destination.building())

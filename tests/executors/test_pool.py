@@ -48,9 +48,9 @@ def output_of(*arguments, **environment):
     return out, err
 
 
-def test_workers_start_only_for_tasks_and_end_with_the_pool():
+def test_spawned_workers_start_only_for_tasks_and_end_with_the_pool():
     before = set(psutil.Process().children())
-    with open_executor(Run(workers=7)) as pool:
+    with open_executor(Run(workers=7), fork=False) as pool:
         assert set(psutil.Process().children()) == before
         pids = set(pool.run(lambda *_: os.getpid(), None, [Task("a", 0), Task("b", 0)]))
         assert {child.pid for child in set(psutil.Process().children()) - before} == pids
@@ -152,7 +152,7 @@ def test_workers_hold_none_of_the_parents_locks(tmp_path, start):
 
 @either_start
 @pytest.mark.parametrize(("environment", "expected"), [({}, 1), ({"OMP_NUM_THREADS": "2"}, 2)])
-def test_libraries_get_one_thread_on_any_number_of_workers_unless_the_user_says_otherwise(tmp_path, start, environment, expected):
+def test_libraries_get_one_thread_unless_the_user_says_otherwise(tmp_path, start, environment, expected):
     body = """
         import numpy, pyarrow
         from shardwright.executors.cores import usable_cores

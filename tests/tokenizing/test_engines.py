@@ -114,7 +114,7 @@ def test_each_shape_is_cut_alike_by_all_engines_across_unicode(shape, tmp_path):
     reference, quick = engines(tokenizer)
     expected = [each.tolist() for each in reference.encode(texts)]
     assert not differences(texts, quick.encode(texts), expected)
-    assert sum(shapes.Screen(tokenizer.shape).passed(text) is not None for text in texts) > len(texts) / 2
+    assert sum(form is not None for form in shapes.Screen(tokenizer.shape).passed(texts)) > len(texts) / 2
 
     # The two lines may differ in characters newer than Python's tables, where the cache is told so.
     known = [not tokenizer.environment or "Cn" not in map(unicodedata.category, text) for text in texts]
@@ -146,7 +146,7 @@ def test_gpt2_equals_tiktoken():
 
 def test_the_probe_notices_text_that_the_screen_should_have_kept_back(monkeypatch):
     tokenizer = load(SMALL)
-    monkeypatch.setattr(shapes.Screen, "passed", lambda self, text: text)
+    monkeypatch.setattr(shapes.Screen, "passed", lambda self, texts: texts)
     assert not passes_probe(tokenizer.definition, tokenizer.shape)
 
 

@@ -108,15 +108,8 @@ def _build(recipe: "Recipe", workers: int | None, repair: bool, as_json: bool) -
 def _builder(recipe: "Recipe", workers: int | None, **options: Any) -> Iterator["Builder"]:
     from shardwright.builder import open_builder
     from shardwright.building import with_workers
-    from shardwright.executors import open_executor
 
-    recipe = with_workers(recipe, workers)
-    # Workers are forked before any of the user's code is imported, while this process has no threads.
-    with (
-        _output_kept_clean(),
-        open_executor(recipe.run, fork=True) as executor,
-        open_builder(recipe, executor=executor, **options) as builder,
-    ):
+    with _output_kept_clean(), open_builder(with_workers(recipe, workers), **options) as builder:
         yield builder
 
 

@@ -10,16 +10,16 @@ if TYPE_CHECKING:
 __all__ = ["Executor", "Task", "open_executor", "report_progress"]
 
 
-def open_executor(run: "Run", *, fork: bool = False) -> Executor:
+def open_executor(run: "Run", *, fork: bool | None = None) -> Executor:
     """The executor that `run` asks for.
 
-    `fork` starts local workers at once, as copies of this process, which saves their imports. It is
-    safe only while this process has no threads.
+    With `fork`, local workers start at once as copies of this process. By default they do if that is safe.
     """
     if run.executor == "local":
+        from shardwright.executors.forking import can_fork
         from shardwright.executors.pool import LocalPool
 
-        return LocalPool(run, fork=fork)
+        return LocalPool(run, fork=can_fork() if fork is None else fork)
     if run.executor == "dask":
         from shardwright.executors.dask import DaskExecutor, PrivateDaskExecutor
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -49,19 +48,9 @@ def thread_settings() -> dict[str, str]:
 
     A share of the cores would let `workers` change bytes: a large sum rounds differently on more threads.
     """
-    return {name: os.environ.get(name) or str(_threads()) for name in _THREAD_VARIABLES}
+    return {name: os.environ.get(name) or str(worker_threads()) for name in _THREAD_VARIABLES}
 
 
-def limit_loaded_libraries() -> None:
-    """For forked workers: their libraries have read the variables already, and inherit this instead."""
-    from threadpoolctl import threadpool_limits
-
-    if not {"OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"} & os.environ.keys():
-        threadpool_limits(_threads())
-    if arrow := sys.modules.get("pyarrow"):
-        arrow.set_cpu_count(_threads())
-
-
-def _threads() -> int:
+def worker_threads() -> int:
     chosen = os.environ.get("OMP_NUM_THREADS", "")
     return max(int(chosen), 1) if chosen.isdecimal() else 1

@@ -13,7 +13,8 @@ from shardwright.executors.backlog import Backlog, Ticket, overdue
 from shardwright.executors.base import Executor, Result, Task
 from shardwright.executors.calls import pack, unpack
 from shardwright.executors.channel import Kind
-from shardwright.executors.cores import limit_loaded_libraries, thread_settings, usable_cores
+from shardwright.executors.cores import thread_settings, usable_cores
+from shardwright.executors.forking import blas_limited
 from shardwright.executors.processes import WorkerProcess, import_path
 
 if TYPE_CHECKING:
@@ -46,8 +47,8 @@ class LocalPool(Executor):
         self._all: set[_Worker] = set()
         self._idle: list[_Worker] = []
         if fork:
-            limit_loaded_libraries()
-            self._idle = [_Worker(self._settings, fork=True) for _ in range(self.workers)]
+            with blas_limited():
+                self._idle = [_Worker(self._settings, fork=True) for _ in range(self.workers)]
             self._all.update(self._idle)
 
     def run(
@@ -69,8 +70,13 @@ class LocalPool(Executor):
         try:
             shift.hand_out()
             while any(worker.tickets for worker in shift.crew):
-                results = shift.collect()
-                shift.hand_out()  # first, so that the workers are busy while the caller is
+                results: list[Any] = []
+                try:
+                    shift.collect(results)
+                    shift.hand_out()  # first, so that the workers are busy while the caller is
+                except Exception:
+                    yield from results  # what finished before the failure still counts
+                    raise
                 yield from results
         finally:
             self.dismiss([worker for worker in shift.crew if worker.tickets])
@@ -129,14 +135,13 @@ class _Shift:
                 worker.holds[kind] = digest
         worker.channel.send(Kind.TASK, argument)
 
-    def collect(self) -> list[Any]:
-        """Wait a moment, and return the results that came. Dead and overdue workers leave the crew."""
+    def collect(self, results: list[Any]) -> None:
+        """Wait a moment, and add the results that came. Dead and overdue workers leave the crew."""
         poller = select.poll()
         for worker in self.crew:
             writing = select.POLLOUT if worker.channel.unsent else 0
             poller.register(worker.channel.connection, select.POLLIN | writing)
         ready = dict(poller.poll(_TICK_MILLISECONDS))
-        results: list[Any] = []
         for worker in list(self.crew):
             alive = worker.is_alive()  # asked first, so that its last words are read
             heard = worker.channel.connection.fileno() in ready
@@ -148,7 +153,6 @@ class _Shift:
                 self._lose(worker)
             elif self._is_overdue(worker) and not delivering:
                 self._lose(worker, overdue(self._timeout))
-        return results
 
     def _listen(self, worker: _Worker) -> Iterator[Any]:
         for kind, body in worker.channel.receive():

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from shardwright.executors import worker
 from shardwright.executors.channel import Channel
+from shardwright.executors.forking import reset_libraries
 
 # Not multiprocessing: it runs the caller's `__main__` again, and refuses to start from a daemon.
 _BOOTSTRAP = (
@@ -129,6 +130,7 @@ def _become_worker(ends: tuple[int, int], settings: dict[str, str]) -> NoReturn:
                 if descriptor > 2 and stat.S_ISREG(os.fstat(descriptor).st_mode):
                     os.dup2(null, descriptor, inheritable=False)
         os.environ.update(settings)
+        reset_libraries()
         worker.serve(*ends)
     finally:
         os._exit(1)

@@ -7,14 +7,14 @@ from shardwright.progress import counted, for_standard_error, in_bytes
 from shardwright.publishing.base import is_version, name_of
 from shardwright.recipe.sections import Run
 from shardwright.stages.checking import faults
-from shardwright.storage import LocalPath, Location
+from shardwright.storage import Location
 
 
 def verify(path: Location, workers: int | None = None) -> str:
     """A line that says all is well, or else a `DataError` that names every fault."""
     folder, found = manifest.find(path)
     progress = for_standard_error()
-    with open_executor(Run.model_validate({"workers": workers}), fork=isinstance(folder, LocalPath)) as executor:
+    with open_executor(Run.model_validate({"workers": workers})) as executor:
         problems = faults(executor, progress, folder, found.entries)
     name = name_of((folder / manifest.NAME).read())
     if manifest.digest_of(found.chunks, found.files) != found.digest or (is_version(folder) and folder.name != name):

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -108,12 +109,16 @@ class Batch:
     def column(self, name: str) -> list[Any]:
         """One field as Python values; None where a record lacks it."""
         if isinstance(self.data, list):
-            return [record.get(name) if isinstance(record, dict | Mapping) else None for record in self.data]
+            return [
+                record.get(name) if type(record) is dict or isinstance(record, Mapping) else None
+                for record in self.data
+            ]
         return values.to_values(self.data[name]) if name in self.data.column_names else [None] * len(self)
 
     def field_names(self) -> list[str]:
         if isinstance(self.data, list):
-            return list({name: 0 for record in self.data if isinstance(record, Mapping) for name in record})
+            mappings = (record for record in self.data if type(record) is dict or isinstance(record, Mapping))
+            return list(dict.fromkeys(chain.from_iterable(mappings)))
         return self.data.column_names
 
     def table(self, without: Sequence[str] = ()) -> pa.Table:

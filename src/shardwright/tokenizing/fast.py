@@ -53,7 +53,7 @@ class FastEngine:
             encode = self._tokenizer.encode
             return [
                 self._reference().encode([text])[0] if passed is None else encode(passed)
-                for text, passed in zip(texts, map(self._screen.passed, texts), strict=True)
+                for text, passed in zip(texts, self._screen.passed(texts), strict=True)
             ]
 
 

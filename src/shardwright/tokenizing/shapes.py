@@ -6,7 +6,7 @@ So it gets only the shapes below, each of which the tests compare with the refer
 
 import sys
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -100,18 +100,24 @@ class Screen:
         self._doubtful = {"Cn", "Nd", "Nl", "No"} if shape.digits else {"Cn"}
         self._verdicts = np.full(sys.maxunicode + 1, _UNSEEN, np.uint8)
 
-    def passed(self, text: str) -> str | bytes | None:
-        """The text in the form that is quickest to encode, or None if it is for the reference."""
-        if self._present is None and text.isascii():
-            return text
-        data = text.encode()
+    def passed(self, texts: Sequence[str]) -> list[str | bytes | None]:
+        """Each text in the form that is quickest to encode, or None if it is for the reference."""
+        ascii_is_safe = self._present is None
+        forms: list[str | bytes | None] = [
+            text if ascii_is_safe and text.isascii() else text.encode() for text in texts
+        ]
+        encoded = {place: form for place, form in enumerate(forms) if type(form) is bytes}
+        # Nearly every batch is safe as a whole, which is several times cheaper to find out.
+        if self._nfc or not self._is_safe(b"".join(encoded.values())):
+            for place, data in encoded.items():
+                if not self._is_safe(data) or (self._nfc and not unicodedata.is_normalized("NFC", texts[place])):
+                    forms[place] = None
+        return forms
+
+    def _is_safe(self, data: bytes) -> bool:
         if self._present is not None and data.translate(None, self._present):
-            return None
-        if len(data) == len(text):
-            return data
-        if self._holds_doubtful(data.translate(None, _ASCII).decode()):
-            return None
-        return None if self._nfc and not unicodedata.is_normalized("NFC", text) else data
+            return False
+        return data.isascii() or not self._holds_doubtful(data.translate(None, _ASCII).decode())
 
     def _holds_doubtful(self, characters: str) -> bool:
         """Each character is judged when it is first met, and looked up from then on."""

@@ -1,5 +1,6 @@
 """Installed libraries, which count by their version. Everything else, editable installs too, is the user's."""
 
+import builtins
 import os
 import re
 import sys
@@ -36,6 +37,8 @@ def is_library(module: Any) -> bool:
     if not isinstance(module, ModuleType) or name is None or name == "__main__":
         return False
     own = vars(module)
+    if isinstance(names := own.get("__builtins__"), dict) and names is not vars(builtins):
+        return False  # made by our Importer, wherever its file lies
     if own.get("__file__") and not own["__file__"].endswith(".py"):
         return True  # compiled, so it can only be imported
     top = sys.modules.get(name.partition(".")[0])

@@ -1,0 +1,56 @@
+"""Workers that are copies of this process need no imports, which with torch takes seconds off a build."""
+
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+
+from shardwright.executors.cores import worker_threads
+
+_TASKS = Path("/proc/self/task")
+
+
+def can_fork() -> bool:
+    """Whether no other thread could be holding a lock, or be waited for, in a copy of this process."""
+    if threading.active_count() > 1 or not _TASKS.exists():
+        return False
+    if _native_threads() > 1:
+        # numpy's BLAS ends its threads at a fork. One that does nothing shows whether they were the only ones.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            if (pid := os.fork()) == 0:
+                os._exit(0)
+        with suppress(ChildProcessError):
+            os.waitpid(pid, 0)
+    return _native_threads() == 1
+
+
+@contextmanager
+def blas_limited() -> Iterator[None]:
+    """Around the forks: libraries that are loaded have read their variables already, and inherit this instead."""
+    from threadpoolctl import threadpool_limits
+
+    chosen = {"OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"} & os.environ.keys()
+    with nullcontext() if chosen else threadpool_limits(worker_threads()):
+        yield
+
+
+def reset_libraries() -> None:
+    """In the copy: as in a fresh worker, few threads, and random numbers that no other worker also draws."""
+    if arrow := sys.modules.get("pyarrow"):
+        arrow.set_cpu_count(worker_threads())
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(worker_threads())
+        torch.default_generator.seed()
+
+
+def _native_threads() -> int:
+    """Less that of Arrow's allocator, which is made for forks."""
+    try:
+        return sum((task / "comm").read_text() != "jemalloc_bg_thd\n" for task in _TASKS.iterdir())
+    except OSError:  # one ended as we looked
+        return _native_threads()
