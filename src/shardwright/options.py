@@ -15,7 +15,7 @@ _QUANTITY = re.compile(r"([\d_]+\.?\d*(?:e\d+)?)\s*(?:([kmgt])(i?))?(b?)", re.IG
 _PLAINER = {
     "missing": "this key is required",
     "tuple_type": "expected a list",
-    "model_type": "expected a mapping of keys and values",
+    "dict_type": "expected a mapping of keys and values",
 }
 
 
@@ -56,12 +56,28 @@ class Options(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _suggest_keys(cls, given: Any) -> Any:
-        if isinstance(given, Mapping) and cls.model_config["extra"] == "forbid":
-            known = cls.recipe_keys()
+        if isinstance(given, cls):
+            return given
+        known = cls.recipe_keys()
+        if not isinstance(given, Mapping):
+            raise ValueError(cls._expected_mapping(known))
+        if cls.model_config["extra"] == "forbid":
             for key in given:
                 if key not in known:
-                    raise ValueError(f"unknown key {key!r}: {suggest(str(key), known)}")
+                    raise ValueError(f"unknown key {key!r}: {cls._advice_for(str(key))}")
         return given
+
+    @classmethod
+    def _expected_mapping(cls, known: list[str]) -> str:
+        if not known:
+            return "it takes no options"
+        needed = [field.alias or name for name, field in cls.model_fields.items() if field.is_required()] or known[:1]
+        example = ", ".join(f"{key}: ..." for key in needed)
+        return f"expected a mapping, such as {{{example}}}" + f"; its keys are {', '.join(known)}" * (known != needed)
+
+    @classmethod
+    def _advice_for(cls, unknown: str) -> str:
+        return suggest(unknown, cls.recipe_keys())
 
 
 @contextmanager
@@ -75,5 +91,6 @@ def explained(where: str = "") -> Iterator[None]:
             steps = (f"[{key}]" if isinstance(key, int) else f".{key}" for key in problem["loc"])
             place = (where + "".join(steps)).lstrip(".")
             cause = _PLAINER.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
+            cause = cause.replace("Input should", "it should")  # in a recipe, an input is something else
             problems.append(f"{place}: {cause}" if place else cause)
         raise RecipeError("\n".join(problems)) from None

@@ -31,7 +31,8 @@ _UNSUPPORTED = {
     "num_downloaders": _OWN_TRANSFERS,
     "num_uploaders": _OWN_TRANSFERS,
     "reader": "name the files as the `inputs` of a Recipe, which divides them itself",
-    "item_loader": "for a stream of tokens, use a Recipe with the format npy and read it with TokenLoader",
+    "item_loader": "for TokensLoader, build a Recipe whose records have `input_ids`, with `chunk={'tokens': n}` and "
+    "an `output` with the format litdata and a `dtype`",
     "start_method": "workers are started safely for any caller",
     "optimize_dns": "the machine's settings are left alone",
     "storage_options": "S3 is reached with the usual AWS settings, such as AWS_PROFILE and AWS_ENDPOINT_URL",
@@ -150,6 +151,8 @@ def convert_recipe(
     workers: int | None = None,
 ) -> Recipe:
     """The recipe that `convert` builds."""
+    if rows is not None and tokens is not None:
+        raise RecipeError("give either `rows` or `tokens`, not both")
     sizes = {name: size for name, size in (("rows", rows), ("tokens", tokens)) if size is not None}
     options = {"split": split} | ({"allow_pickle": True} if allow_pickle else {})
     paths = isinstance(source, list | tuple) and source and all(isinstance(each, str | os.PathLike) for each in source)

@@ -9,6 +9,7 @@ import yaml
 from rich import filesize
 
 from shardwright.errors import RecipeError
+from shardwright.progress import Progress
 from shardwright.records import arrays, schemas
 from shardwright.sources.discovery import globs
 from shardwright.sources.discovery.survey import Survey, survey
@@ -21,10 +22,11 @@ _CHAT_FIELDS = ("messages", "conversations", "conversation")
 def write_recipe(path: str, recipe_file: str | None = None) -> str:
     """Look at the data at `path` and write a recipe that builds as it stands. Returns the recipe's file name."""
     recipe_file = recipe_file or f"{_name_for(path)}.yaml"
-    taken = RecipeError(f"{recipe_file} exists already, and is left as it is: name another file")
+    taken = RecipeError(f"{recipe_file} exists already, and is left as it is: name another file with --recipe")
     if os.path.lexists(recipe_file):
         raise taken
-    text = _recipe(survey(path), recipe_file)
+    found = survey(path)
+    text = _recipe(found, recipe_file)
     try:
         with open(recipe_file, "x", encoding="utf-8") as stream:
             stream.write(text)
@@ -32,6 +34,9 @@ def write_recipe(path: str, recipe_file: str | None = None) -> str:
         raise taken from None
     except OSError as error:
         raise RecipeError(f"cannot write {recipe_file}: {error.strerror}") from None
+    if found.first_bad:
+        unread = f"{found.bad_rows:,} of the {found.rows + found.bad_rows:,} records looked at cannot be read"
+        Progress().warn(_printable(f"{unread}, and the recipe skips them. The first is in {found.first_bad}"))
     return recipe_file
 
 
@@ -129,5 +134,9 @@ def _line(setting: str, remark: str | None) -> str:
 
 
 def _comment(text: str) -> str:
-    """Names in the data cannot break out of it."""
-    return "# " + "".join(letter if letter.isprintable() else "?" for letter in text)
+    return f"# {_printable(text)}"
+
+
+def _printable(text: str) -> str:
+    """Names in the data cannot break out of a comment, or steer the terminal."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text)

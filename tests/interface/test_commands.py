@@ -7,6 +7,7 @@ import sys
 import pytest
 from click.testing import CliRunner
 
+import shardwright as sw
 from shardwright.cli import command_line
 from support.building import COMMAND, quick_build, shardwright, tree, write_jsonl, write_recipe
 from support.corpus import documents, token_job, token_keys
@@ -104,6 +105,35 @@ def test_path_inspect_and_diff(tmp_path):
     )
 
 
+@pytest.mark.parametrize("command", [["path"], ["inspect"], ["verify"], ["gc"], ["diff", "."]])
+def test_a_recipe_in_place_of_an_output_is_a_wrong_call(tmp_path, command):
+    result = CliRunner().invoke(command_line, [*command, str(write_recipe(tmp_path))])
+    assert result.exit_code == 2
+    assert "is a recipe: give the folder that its output.path names" in result.stderr
+
+
+def test_the_list_of_commands_cuts_no_line_short():
+    assert "..." not in run("--help").partition("Commands:")[2]
+
+
+def test_init_says_what_its_recipe_skips_and_what_comes_next(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.jsonl").write_text('{"n": 1}\n{broken\n')
+    result = CliRunner().invoke(command_line, ["init", "a.jsonl", "--recipe", "my data.yaml"])
+    assert result.stdout == "my data.yaml\n"
+    assert "warning: 1 of the 2 records looked at cannot be read, and the recipe skips them" in result.stderr
+    assert "shardwright build 'my data.yaml'" in result.stderr
+
+
+def test_splits_converted_into_folders_of_their_names_open_as_one_dataset(tmp_path):
+    write_jsonl(tmp_path / "raw" / "a.jsonl", [{"n": n} for n in range(3)])
+    built = quick_build(tmp_path, splits={"val": {"rows": 1}, "train": "rest"})
+    for split in ("train", "val"):
+        sw.convert(built.path, tmp_path / "new" / split, format="litdata", split=split, workers=1)
+    assert list(sw.open(tmp_path / "new", split="val")) == [{"n": 0}]
+    assert list(sw.open(tmp_path / "new", split="train")) == [{"n": 1}, {"n": 2}]
+
+
 def test_inspect_keeps_control_characters_off_the_terminal(tmp_path):
     write_jsonl(tmp_path / "raw" / "a.jsonl", [{"\x1b[2J": "\x1b[31m\x9b red"}])
     assert not {"\x1b", "\x9b"} & set(run("inspect", quick_build(tmp_path).path))
@@ -115,6 +145,8 @@ def test_inspect_keeps_control_characters_off_the_terminal(tmp_path):
     [
         (["build", "absent.yaml"], 2, "absent.yaml: cannot read the recipe"),
         (["build", "r.yaml", "--set", "seed"], 2, "not KEY=VALUE"),
+        (["build", "."], 2, "a folder, not a recipe; `shardwright init`"),
+        (["convert", "a", "b", "--format", "npy", "--rows", "1", "--tokens", "1"], 2, "either `rows` or `tokens`"),
         (["biuld"], 2, "No such command"),
         (["verify", "."], 1, "holds no finished dataset"),
     ],

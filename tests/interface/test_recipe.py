@@ -49,8 +49,8 @@ def test_overrides_reach_into_sections_and_lists(tmp_path):
         ("", "a recipe is a mapping"),
         ("inputs: raw", "output: this key is required"),
         ("inputs: []\noutput: {path: o}", "nothing to read"),
-        ("inputs: {paht: raw}\noutput: {path: o}", "path: this key is required"),
-        ("inputs: [a, {paht: raw}]\noutput: {path: o}", "inputs[1].path: this key is required"),
+        ("inputs: {paht: raw}\noutput: {path: o}", "an input needs a `path`, and this has only 'paht'"),
+        ("inputs: [a, {paht: raw}]\noutput: {path: o}", "inputs[1]: an input needs a `path`"),
         ("inputs: ${NOT_SET_ANYWHERE}\noutput: {path: o}", "NOT_SET_ANYWHERE is not set"),
         ("inputs: raw\noutput: {path: ${HOME}}", "put quotes around"),
         ("inputs: raw\noutput: {path: o, fromat: npy}", "output: unknown key 'fromat': did you mean 'format'?"),
@@ -58,8 +58,16 @@ def test_overrides_reach_into_sections_and_lists(tmp_path):
         (MINIMAL + "steps: [{tokenise: {}}]", "steps[0]: unknown step 'tokenise': did you mean 'tokenize'?"),
         (MINIMAL + "steps: [{select: {feilds: a}}]", "did you mean 'fields'?"),
         (MINIMAL + "steps: {select: {fields: a}}", "steps: expected a list"),
-        (MINIMAL + "chunk: 64", "chunk: expected a mapping"),
-        (MINIMAL + "chunk: {rows: 0}", "chunk.rows: Input should be greater than 0"),
+        (MINIMAL + "chunk: 64", "chunk: expected a mapping, such as {rows: ...}; its keys are rows, tokens, bytes"),
+        ("inputs: raw\noutput: out", "output: expected a mapping, such as {path: ...}"),
+        (MINIMAL + "splits: {val: 0.1, train: rest}", "splits.val: expected a mapping, such as {fraction: ...}"),
+        (MINIMAL + "steps: [{tokenize: gpt2}]", "tokenize: expected a mapping, such as {tokenizer: ...}"),
+        (MINIMAL + "steps: [{pack: {length: 8}}]", "it is a top-level key"),
+        (MINIMAL + "workers: 2", "unknown key 'workers': it goes under `run`"),
+        (MINIMAL + "format: npy", "it goes under `output`"),
+        (MINIMAL + "tokenize: {}", "it goes under `steps`"),
+        (MINIMAL + "shufle: true", "did you mean 'shuffle'?"),
+        (MINIMAL + "chunk: {rows: 0}", "chunk.rows: it should be greater than 0"),
         (MINIMAL + "chunk: {tokens: 1B}", "not a quantity"),
         (MINIMAL + "chunk: {rows: 1, bytes: 2}", "exactly one of"),
         (MINIMAL + "splits: {val: {fraction: 0.1}}", "would belong to none"),
@@ -81,6 +89,21 @@ def test_a_wrong_filename_fails_before_anything_is_written(tmp_path, filename):
     with pytest.raises(sw.RecipeError, match=r"output\.filename"):
         quick_build(tmp_path, output={"filename": filename})
     assert not (tmp_path / "out").exists()
+
+
+def test_an_override_into_a_list_asks_for_a_number(tmp_path):
+    with pytest.raises(sw.RecipeError, match=r"by a number below 1, as in steps\.0"):
+        load(tmp_path, MINIMAL + "steps: [{select: {fields: a}}]", **{"steps.select.fields": "b"})
+
+
+def test_a_bare_function_is_asked_what_it_is_for():
+    with pytest.raises(sw.RecipeError, match=r'steps\[0\]: .*\{"map": \{"function": f\}\}'):
+        sw.Recipe(inputs="raw", steps=[lambda record: record], output={"path": "out"})
+
+
+def test_building_a_dict_points_to_recipe():
+    with pytest.raises(sw.RecipeError, match=r"Recipe\(\*\*keys\)"):
+        sw.build({"inputs": "raw", "output": {"path": "out"}})
 
 
 def test_a_recipe_is_frozen():

@@ -18,7 +18,11 @@ from shardwright.errors import ShardwrightError, storage_errors
 )
 @click.version_option(__version__, prog_name="shardwright")
 def command_line() -> None:
-    """Turn raw training data into exact, reproducible shards."""
+    """Turn raw training data into exact, reproducible shards.
+
+    Start with `shardwright init PATH`, then build the recipe that it writes. OUT is a recipe's
+    output.path, or one version in it.
+    """
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,7 +31,7 @@ _set_option = click.option(
 @click.option("--repair", is_flag=True, help="Check every kept file by content, and rebuild what is damaged.")
 @json_option
 def build(recipe: str, workers: int | None, settings: tuple[str, ...], repair: bool, as_json: bool) -> None:
-    """Build RECIPE, redoing only what changed. Prints the folder of the result."""
+    """Build RECIPE, a YAML file, redoing only what changed. Prints the folder of the result."""
     _build(_read_recipe(recipe, settings), workers, repair, as_json)
 
 
@@ -48,7 +49,7 @@ def plan(recipe: str, workers: int | None, settings: tuple[str, ...], as_json: b
     click.echo(json.dumps(dataclasses.asdict(expected)) if as_json else str(expected))
 
 
-@click.command()
+@click.command(short_help="Convert or re-chunk IN into OUT, with no recipe.")
 @click.argument("source", metavar="IN")
 @click.argument("destination", metavar="OUT")
 @click.option(
@@ -64,7 +65,15 @@ def plan(recipe: str, workers: int | None, settings: tuple[str, ...], as_json: b
 @workers_option
 @json_option
 def convert(source: str, destination: str, workers: int | None, as_json: bool, **options: Any) -> None:
-    """Convert or re-chunk IN, raw files or a dataset, into the folder OUT."""
+    """Convert or re-chunk IN, raw files or a dataset, into the folder OUT.
+
+    An earlier result in OUT is replaced, and the cache goes in OUT.work. To keep a dataset's splits,
+    convert each into a folder of its name:
+
+    \b
+      shardwright convert IN OUT/train --split train --format F
+      shardwright convert IN OUT/val --split val --format F
+    """
     from shardwright.shortcuts import convert_recipe
 
     _build(convert_recipe(source, destination, **options), workers, False, as_json)
@@ -74,10 +83,15 @@ def convert(source: str, destination: str, workers: int | None, as_json: bool, *
 @click.argument("path")
 @click.option("--recipe", metavar="FILE", help="Where to write it. Default: named after the data, in this folder.")
 def init(path: str, recipe: str | None) -> None:
-    """Look at the raw data in PATH and write a commented recipe for it."""
+    """Look at the raw data in PATH and write a commented recipe for it.
+
+    PATH is a file, a folder, a URL, or a glob in quotes. Prints the recipe's file name.
+    """
     from shardwright.starter import write_recipe
 
-    click.echo(write_recipe(path, recipe))
+    written = write_recipe(path, recipe)
+    click.echo(written)
+    click.echo(f"edit it to taste, then run: shardwright build {shlex.quote(written)}", err=True)
 
 
 COMMANDS = [build, plan, convert, init]

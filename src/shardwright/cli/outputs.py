@@ -1,12 +1,20 @@
 """The commands that look after a built dataset. OUT is an output path or one version."""
 
+import os
+
 import click
 
 from shardwright.cli.building import json_option, workers_option
 
 
+def _no_recipe(context: click.Context, parameter: click.Parameter, out: str) -> str:
+    if out.endswith((".yaml", ".yml")) and os.path.isfile(out):
+        raise click.BadParameter(f"{out} is a recipe: give the folder that its output.path names")
+    return out
+
+
 @click.command()
-@click.argument("out")
+@click.argument("out", callback=_no_recipe)
 def path(out: str) -> None:
     """Print the real folder of OUT's newest version."""
     from shardwright import manifest
@@ -16,7 +24,7 @@ def path(out: str) -> None:
 
 
 @click.command()
-@click.argument("out")
+@click.argument("out", callback=_no_recipe)
 @click.option("--samples", type=click.IntRange(min=0), default=3, metavar="N", help="Rows to show. Default: 3.")
 @click.option("--tokenizer", metavar="NAME", help="A Hub name or tokenizer.json, to show tokens as text.")
 @json_option
@@ -31,7 +39,7 @@ def inspect(out: str, samples: int, tokenizer: str | None, as_json: bool) -> Non
 
 
 @click.command()
-@click.argument("out")
+@click.argument("out", callback=_no_recipe)
 @workers_option
 def verify(out: str, workers: int | None) -> None:
     """Check every file of OUT against its checksum."""
@@ -42,8 +50,8 @@ def verify(out: str, workers: int | None) -> None:
 
 
 @click.command()
-@click.argument("a")
-@click.argument("b")
+@click.argument("a", callback=_no_recipe)
+@click.argument("b", callback=_no_recipe)
 def diff(a: str, b: str) -> None:
     """Explain why the datasets A and B differ."""
     from shardwright import manifest
@@ -53,8 +61,8 @@ def diff(a: str, b: str) -> None:
     click.echo("\n".join(explain(manifest.find(locate(a))[1], manifest.find(locate(b))[1])))
 
 
-@click.command()
-@click.argument("out")
+@click.command(short_help="Remove OUT's old versions and unneeded cache.")
+@click.argument("out", callback=_no_recipe)
 @click.option(
     "--keep",
     type=click.IntRange(min=1),

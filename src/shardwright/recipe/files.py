@@ -60,6 +60,8 @@ def parse_yaml(text: str) -> Any:
 def _text(path: Path) -> str:
     try:
         data = path.read_bytes()
+    except IsADirectoryError:
+        raise RecipeError("this is a folder, not a recipe; `shardwright init` writes one for raw data") from None
     except OSError as error:
         raise RecipeError(f"cannot read the recipe: {error.strerror}") from None
     try:
@@ -81,7 +83,10 @@ def _override(keys: dict[str, Any], dotted: str, value: Any) -> None:
             section = section[int(name)] if isinstance(section, list) else section.setdefault(name, {})
         section[int(names[-1]) if isinstance(section, list) else names[-1]] = value
     except (AttributeError, IndexError, TypeError, ValueError):
-        raise RecipeError(f"cannot set {dotted}: the recipe has no such section") from None
+        cause = "the recipe has no such section"
+        if isinstance(section, list):
+            cause = f"pick from the list by a number below {len(section)}, as in {names[0]}.0"
+        raise RecipeError(f"cannot set {dotted}: {cause}") from None
 
 
 def _expanded(value: Any) -> Any:

@@ -6,19 +6,25 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from shardwright.errors import RecipeError
 from shardwright.options import Names, Options, Quantity, explained, parse_quantity
+from shardwright.progress import listed
 from shardwright.steps import STEPS, Step
+
+_AFTER_STEPS = ("dedup", "splits", "mix", "shuffle", "pack", "chunk")
 
 
 def _step(given: Any) -> Step:
     if isinstance(given, Step):
         return given
+    if callable(given):
+        raise ValueError('say what the function is for: {"map": {"function": f}}, or "flat_map" or "filter"')
     if isinstance(given, str):
         given = {given: {}}
     if not isinstance(given, Mapping) or len(given) != 1:
         raise ValueError("a step is one name with its options, such as `- tokenize: {tokenizer: ...}`")
     ((name, options),) = given.items()
+    if name in _AFTER_STEPS:
+        raise ValueError(f"`{name}` is no step, since it sees all records: it is a top-level key, beside `steps`")
     with explained(name):
         return STEPS.get(name).model_validate({} if options is None else options)
 
@@ -60,8 +66,9 @@ class Input(Options):
         given = given if isinstance(given, dict) and not _is_dataset_dict(given) else {"path": given}
         if isinstance(given.get("path"), os.PathLike):
             return given | {"path": os.fspath(given["path"])}
-        if given.get("path", "given") is None:
-            raise RecipeError("an input needs a path")
+        if given.get("path") is None:
+            keys = listed([repr(key) for key in given if key != "path"])
+            raise ValueError("an input needs a `path`" + f", and this has only {keys}" * bool(keys))
         return given
 
     @property

@@ -6,9 +6,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
+from shardwright.errors import RecipeError
 from shardwright.options import Options, explained
 from shardwright.recipe.inputs import Input, Steps, listed_inputs
 from shardwright.recipe.sections import Chunk, Dedup, Mix, Output, Pack, Run, Split
+from shardwright.steps import STEPS
 
 _SPLIT_NAME = re.compile(r"\w[\w-]*", re.ASCII)
 
@@ -47,6 +49,8 @@ class Recipe(Options):
         """Read a YAML recipe. `overrides` replaces values by dotted key: `{"chunk.rows": 64}`."""
         from shardwright.recipe.files import naming_file, read_keys
 
+        if not isinstance(path, str | os.PathLike):
+            raise RecipeError(f"expected a YAML file's path, not a {type(path).__name__}: give keys as Recipe(**keys)")
         with naming_file(path):
             recipe = cls(**read_keys(path, overrides or {}))
         recipe._folder = os.path.dirname(os.path.abspath(path))
@@ -56,6 +60,12 @@ class Recipe(Options):
     def folder(self) -> str:
         """The folder that relative paths resolve against."""
         return self._folder
+
+    @classmethod
+    def _advice_for(cls, unknown: str) -> str:
+        homes = {"steps": STEPS.names(), "output": Output.recipe_keys(), "run": Run.recipe_keys()}
+        home = next((section for section, keys in homes.items() if unknown in keys), None)
+        return f"it goes under `{home}`" if home else super()._advice_for(unknown)
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
