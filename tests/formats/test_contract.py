@@ -12,15 +12,17 @@ import pyarrow as pa
 import pytest
 
 from shardwright.errors import DataError, RecipeError, StorageError
-from shardwright.formats import FORMATS
+from shardwright.formats import FORMATS, Format
 from shardwright.formats.finding import find_dataset
 from shardwright.records import arrays, values
 from shardwright.storage import LocalPath, Location, locate
 from support.building import tree
+from support.exact import exactly
 from support.shards import documents, input_tables, read_back, records_in, save, writer
 
 ALL = FORMATS.names()
 FOR_RECORDS = [name for name in ALL if not FORMATS.get(name).tokens_only]
+WITH_OWN_INDEX = [name for name in ALL if FORMATS.get(name).find.__func__ is not Format.find.__func__]
 COMPRESSIONS = [
     ("parquet", "snappy"),
     ("parquet", "gzip"),
@@ -131,7 +133,7 @@ def test_one_changed_bit_keeps_a_shard_from_being_an_input(name, tmp_path):
         input_tables(tmp_path)
 
 
-@pytest.mark.parametrize("name", [name for name in ALL if FORMATS.get(name).layout != "always_folders"])
+@pytest.mark.parametrize("name", WITH_OWN_INDEX)
 def test_the_formats_own_index_suffices_without_our_manifest(name, tmp_path):
     chunks = {"val": [sample(name)], "train": [sample(name, 100), sample(name, 200)]}
     save(tmp_path, name, chunks)
@@ -274,17 +276,6 @@ VALUES = {
 # Refusing is allowed, but a format that refused everything would be of no use.
 NEVER_REFUSED = {"text", "booleans", "large integers", "floats", "lists", "nested lists", "lists of mappings"}
 ONLY_REFUSED = {"parquet": {"empty mappings"}, "hf": {"maps", "arrays of many ranks"}}
-
-
-def exactly(value):
-    """A form that compares equal only if types, shapes and bits do."""
-    if kind := arrays.kind_of_value(value):
-        return str(kind), tuple(value.shape), repr(value.tolist())
-    if isinstance(value, dict):
-        return {key: exactly(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(map(exactly, value))
-    return repr(value)
 
 
 @pytest.mark.parametrize("name", FOR_RECORDS)

@@ -5,7 +5,6 @@ import decimal
 import io
 import json
 import pickle
-from pathlib import Path
 
 import litdata
 import numpy as np
@@ -20,7 +19,7 @@ from shardwright.formats.base import ChunkSpec
 from shardwright.formats.shared import spool
 from shardwright.records import values
 from support.building import tree
-from support.exact import exactly, mutations
+from support.exact import exactly, refused_mutations
 from support.shards import documents, input_tables, read_back, records_in, save, writer
 
 pytestmark = pytest.mark.filterwarnings("ignore:The given buffer is not writable")
@@ -248,16 +247,7 @@ def test_an_index_that_cannot_be_followed_fails_by_name(change, message, tmp_pat
 )
 def test_damage_anywhere_gives_records_or_an_error_with_the_name(kind, compression, tmp_path):
     dataset = save(tmp_path, "litdata", [table_of(kind, range(4))], compression=compression)
-    (shard,), refused = dataset.shards(None), 0
-    path = Path(shard.location.url)
-    for data in mutations(path.read_bytes(), 150):
-        path.write_bytes(data)
-        try:
-            assert sum(map(len, dataset.format.read(shard))) == 4
-        except DataError as error:
-            assert path.name in str(error)
-            refused += 1
-    assert refused > 30
+    assert refused_mutations(dataset, 4, 150) > 30
 
 
 @pytest.mark.slow

@@ -5,7 +5,6 @@ import decimal
 import io
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +16,7 @@ from shardwright.formats.shared import spool
 from shardwright.records import values
 from support import mosaic
 from support.building import tree
-from support.exact import exactly, mutations
+from support.exact import exactly, refused_mutations
 from support.shards import documents, input_tables, read_back, records_in, save
 
 
@@ -151,13 +150,4 @@ def test_a_damaged_or_missing_shard_of_mosaics_fails_by_name(compression, hashed
 
 def test_damage_anywhere_gives_records_or_an_error_with_the_name(tmp_path):
     dataset = save(tmp_path, "mds", [TABLE[5:]])
-    (shard,), refused = dataset.shards(None), 0
-    path = Path(shard.location.url)
-    for data in mutations(path.read_bytes(), 300):
-        path.write_bytes(data)
-        try:
-            assert sum(map(len, dataset.format.read(shard))) == 7
-        except DataError as error:
-            assert path.name in str(error)
-            refused += 1
-    assert refused > 60
+    assert refused_mutations(dataset, 7, 300) > 60

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from shardwright.errors import DataError, RecipeError
 from shardwright.records import arrays, values
 from support.building import tree
-from support.exact import exactly, mutations
+from support.exact import exactly, refused_mutations
 from support.shards import input_tables, read_back, records_in, save, writer
 
 
@@ -259,13 +259,4 @@ def test_pickles_stay_bytes_unless_the_input_allows_them(tmp_path):
 
 def test_damage_anywhere_gives_records_or_an_error_with_the_name(tmp_path):
     dataset = saved(tmp_path, [each | {"__key__": "a.b"} for each in THEIRS[:2]])
-    (shard,), refused = dataset.shards(None), 0
-    path = Path(shard.location.url)
-    for data in mutations(path.read_bytes(), 400):
-        path.write_bytes(data)
-        try:
-            assert sum(map(len, dataset.format.read(shard))) == 2
-        except DataError as error:
-            assert path.name in str(error)
-            refused += 1
-    assert refused > 200
+    assert refused_mutations(dataset, 2, 400) > 200

@@ -1,7 +1,9 @@
 """Comparing records exactly, and damaging files."""
 
 import random
+from pathlib import Path
 
+from shardwright.errors import DataError
 from shardwright.records import arrays
 
 
@@ -26,3 +28,17 @@ def mutations(data, count, seed=0):
             place = rng.choice(places)
             changed[place] = rng.choice([0, 1, 0x7F, 0x80, 0xFF, rng.randrange(256), changed[place] ^ 1])
         yield bytes(changed)
+
+
+def refused_mutations(dataset, rows, count):
+    """How many of `count` damaged copies of the one shard fail, by name. The others must give all `rows`."""
+    (shard,), refused = dataset.shards(None), 0
+    path = Path(shard.location.url)
+    for data in mutations(path.read_bytes(), count):
+        path.write_bytes(data)
+        try:
+            assert sum(map(len, dataset.format.read(shard))) == rows
+        except DataError as error:
+            assert path.name in str(error)
+            refused += 1
+    return refused

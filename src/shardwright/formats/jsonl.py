@@ -14,6 +14,7 @@ import pyarrow as pa
 from shardwright.errors import DataError, RecipeError
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
 from shardwright.formats.shared import fields
+from shardwright.formats.shared.codecs import Codec, Pieces
 from shardwright.formats.shared.shards import check_rows, merged, naming_damage, opened, overlap
 from shardwright.records import arrays, values
 from shardwright.storage.sink import Sink
@@ -59,9 +60,12 @@ class JsonLines(Format):
 
     def write(self, sink: Sink, tables: Iterator[pa.Table], schema: pa.Schema, chunk: ChunkSpec) -> Encoded:
         text = map(_lines, tables)
-        compress = {"gzip": _gzip, "zstd": _zstd}.get(self.compression)
-        for block in compress(text) if compress else text:
-            sink.write(block)
+        if self.compression == "gzip":
+            sink.writelines(_gzip(text))
+        elif self.compression == "zstd":  # as one frame: some readers stop in silence after the first
+            sink.writelines(Codec("zstd", 3).compress(text))
+        else:
+            sink.writelines(text)
         return Encoded()
 
     @classmethod
@@ -134,32 +138,11 @@ def _refuse_nonfinite(column: pa.Array, path: str) -> None:
             )
 
 
-def _even_blocks(text: Iterable[bytearray]) -> Iterator[bytes]:
-    """The text in blocks of one size, so that a compressor never sees where batches ended."""
-    pending = b""
-    for more in text:
-        pending += more
-        whole = len(pending) - len(pending) % _BLOCK_BYTES
-        yield from (pending[start : start + _BLOCK_BYTES] for start in range(0, whole, _BLOCK_BYTES))
-        pending = pending[whole:]
-    if pending:
-        yield pending
-
-
 def _gzip(text: Iterable[bytearray]) -> Iterator[bytes]:
     """One gzip member for each block. libdeflate, unlike the system's zlib, is the same everywhere."""
     import deflate
 
-    return (bytes(deflate.gzip_compress(block, 3)) for block in _even_blocks(text))
-
-
-def _zstd(text: Iterable[bytearray]) -> Iterator[bytes]:
-    """One frame: some readers stop in silence after the first."""
-    import zstandard
-
-    compressor = zstandard.ZstdCompressor(level=3, write_checksum=True).compressobj()
-    yield from map(compressor.compress, _even_blocks(text))
-    yield compressor.flush()
+    return (bytes(deflate.gzip_compress(block, 3)) for block in Pieces(text).blocks(_BLOCK_BYTES))
 
 
 @contextmanager

@@ -16,7 +16,9 @@ from shardwright.formats.litdata import layouts
 from shardwright.formats.litdata.rows import DTYPES, Tree, headerless_kind
 from shardwright.formats.shared import blobs, codecs, plain, rowfile
 from shardwright.formats.shared.cells import Cells, Spans
+from shardwright.formats.shared.fields import refuse_no_fields
 from shardwright.formats.shared.ndarrays import Flat
+from shardwright.formats.shared.shards import naming_damage
 from shardwright.manifest import ChunkEntry
 from shardwright.records import arrays
 from shardwright.records.arrays import BARE, TOKENS
@@ -54,7 +56,7 @@ class LitData(Format):
     def stored_schema(self, schema: pa.Schema) -> pa.Schema:
         if self.dtype:
             return pa.schema([plain.token_field(schema, self.dtype)])
-        plain.refuse_empty(self.name, schema)
+        refuse_no_fields(schema, self.name)
         _tree(schema)
         return schema
 
@@ -108,7 +110,7 @@ class LitData(Format):
         index = blobs.read_index(folder / INDEX, "chunks") if INDEX in names else None
         if index is None or not isinstance(index["chunks"], list) or "config" not in index:
             return None
-        with blobs.parsing(folder / INDEX, "LitData index"):
+        with naming_damage(folder / INDEX, "LitData index"):
             if not index["chunks"]:
                 return []
             config = index["config"]

@@ -16,6 +16,8 @@ from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
 from shardwright.formats.mds import column_encodings
 from shardwright.formats.shared import blobs, cells, codecs, plain, rowfile
 from shardwright.formats.shared.cells import Cells, Spans
+from shardwright.formats.shared.fields import refuse_no_fields
+from shardwright.formats.shared.shards import naming_damage
 from shardwright.formats.shared.spool import spooled
 from shardwright.manifest import ChunkEntry
 from shardwright.records import arrays
@@ -49,7 +51,7 @@ class Mds(Format):
         return {"orjson": orjson.__version__} | (self.codec.encoders() if self.codec else {})
 
     def stored_schema(self, schema: pa.Schema) -> pa.Schema:
-        plain.refuse_empty(self.name, schema)
+        refuse_no_fields(schema, self.name)
         if self.dtype:
             tokens = plain.token_field(schema, self.dtype)
             schema = schema.set(schema.get_field_index(tokens.name), tokens)
@@ -134,14 +136,14 @@ class Mds(Format):
         index = blobs.read_index(folder / INDEX, "shards") if INDEX in names else None
         if index is None or index.get("version") != _VERSION:
             return None
-        with blobs.parsing(folder / INDEX, "MDS index"):
+        with naming_damage(folder / INDEX, "MDS index"):
             if any(listing["format"] != cls.name for listing in index["shards"]):
                 return None  # the library's JSON and CSV shards, which are ordinary files
             return [_foreign_shard(folder, listing) for listing in index["shards"]]
 
     @classmethod
     def divide(cls, shard: Shard, size: int) -> list[Stretch]:
-        with blobs.parsing(shard.location, "MDS"):
+        with naming_damage(shard.location, "MDS"):
             _check_hash(shard.location, shard.details.get("hashes", {}))
         return rowfile.in_one_piece(shard) or super().divide(shard, size)
 

@@ -1,11 +1,9 @@
-"""Other writers' bytes, read with suspicion: indexes, pickles and images, and faults that name the file."""
+"""Other writers' bytes, read with suspicion: indexes, pickles and images."""
 
 import json
 import pickle
 import struct
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -15,30 +13,12 @@ import pyarrow as pa
 from shardwright.errors import DataError
 from shardwright.formats.base import Shard
 from shardwright.formats.shared import naming
-from shardwright.formats.shared.shards import naming_damage
 from shardwright.records import schemas
 from shardwright.storage import Location
-
-FAULTS = (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError, struct.error, zlib.error)
-"""What, beside `ValueError`, a parser written in Python raises on bytes that are not what they should be."""
 
 _PIXELS = {"I": "<i4", "F": "<f4", "I;16": "<u2"} | dict.fromkeys(
     ("L", "LA", "RGB", "RGBA", "CMYK", "YCbCr", "LAB", "HSV"), "u1"
 )
-
-
-@contextmanager
-def parsing(file: Location, kind: str) -> Iterator[None]:
-    """Whatever is wrong with the file's content becomes a `DataError` that names it."""
-    with naming_damage(file, kind):
-        try:
-            yield
-        except DataError as error:
-            if str(file) in str(error):
-                raise
-            raise DataError(f"{file}: {error}") from None
-        except FAULTS as error:
-            raise ValueError(f"{type(error).__name__}: {error}") from None
 
 
 def read_index(file: Location, key: str) -> dict[str, Any] | None:

@@ -23,6 +23,12 @@ def walk(schema: pa.Schema) -> Iterator[tuple[str, pa.DataType]]:
         yield from visit(field.name, field.type)
 
 
+def item_type(arrow_type: pa.DataType) -> pa.DataType | None:
+    """The type of a list's items or of an array's numbers; None for anything else."""
+    lists = arrow_type[0].type if arrays.array_kind(arrow_type) else arrow_type
+    return lists.value_type if arrays.is_list(lists) else None
+
+
 def refuse_no_fields(schema: pa.Schema, format: str) -> None:
     if not schema.names:
         raise DataError(f"the records have no fields, so {format} has nothing to store")

@@ -9,6 +9,7 @@ import orjson
 import pyarrow as pa
 
 from shardwright.errors import DataError, RecipeError, suggest
+from shardwright.formats.shared.fields import item_type
 from shardwright.formats.shared.ndarrays import is_number
 from shardwright.records import arrays, schemas
 
@@ -62,11 +63,6 @@ def refusal(format_name: str, field: str, arrow_type: pa.DataType, advice: str =
     )
 
 
-def refuse_empty(format_name: str, schema: pa.Schema) -> None:
-    if not schema.names:
-        raise DataError(f"the records have no fields, so {format_name} has nothing to store")
-
-
 def refuse_nulls(format_name: str, field: str, column: pa.Array) -> None:
     if column.null_count:
         raise DataError(
@@ -87,8 +83,8 @@ def token_dtype(option: str | None, largest_token: int | None) -> str | None:
 def token_field(schema: pa.Schema, dtype: str) -> pa.Field:
     """`input_ids` as lists of `dtype`."""
     found = schema.field(arrays.TOKENS).type if arrays.TOKENS in schema.names else None
-    lists = found[0].type if found is not None and arrays.array_kind(found) else found
-    if lists is None or not arrays.is_list(lists) or not pa.types.is_integer(lists.value_type):
+    ids = None if found is None else item_type(found)
+    if ids is None or not pa.types.is_integer(ids):
         what = "there is no such field" if found is None else f"it is {schemas.describe(found)}"
         raise DataError(f"output.dtype needs lists of integers in the field {arrays.TOKENS!r}, and {what}")
     return pa.field(arrays.TOKENS, pa.list_(pa.from_numpy_dtype(np.dtype(dtype))))

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from shardwright.errors import DataError, RecipeError
 from shardwright.formats.base import ChunkSpec, Shard, Stretch
-from shardwright.formats.shared import blobs, cells, codecs
+from shardwright.formats.shared import cells, codecs
 from shardwright.formats.shared.cells import Cells, Integers, Spans
-from shardwright.formats.shared.shards import check_rows, read_range, size_of
+from shardwright.formats.shared.shards import check_rows, naming_damage, read_range, size_of
 from shardwright.formats.shared.spool import spooled
 from shardwright.records import arrays
 from shardwright.storage import Location
@@ -66,7 +66,7 @@ def measured(blocks: Iterable[Sequence[Cells]]) -> Iterator[tuple[Integers, Iter
 def opened(shard: Shard, kind: str) -> Iterator[Location]:
     """The shard or, if its details name a `compression` of the whole file, a copy of the `bytes` within."""
     compression, size = shard.details.get("compression"), shard.details.get("bytes", 0)
-    with blobs.parsing(shard.location, kind), codecs.decompressed(shard.location, compression, size) as file:
+    with naming_damage(shard.location, kind), codecs.decompressed(shard.location, compression, size) as file:
         yield file
 
 

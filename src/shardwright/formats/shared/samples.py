@@ -9,6 +9,7 @@ from typing import Any
 
 from shardwright.errors import DataError
 from shardwright.formats.shared import blobs, npz
+from shardwright.formats.shared.shards import FAULTS
 from shardwright.formats.shared.tars import Member
 
 KEY = "__key__"
@@ -121,6 +122,6 @@ def record(sample: Sample, decoders: Decoders) -> dict[str, Any]:
             raise DataError(f"member {member.name!r} {member.fault}")
         try:
             fields[suffix] = decoders.get(suffix.rpartition(".")[2], bytes)(sample.data[suffix])
-        except (ValueError, *blobs.FAULTS) as error:
+        except (ValueError, *FAULTS) as error:
             raise DataError(f"member {member.name!r} cannot be decoded: {str(error)[:200]}") from None
     return fields

@@ -1,5 +1,7 @@
 """What the readers of stored shards share: opening, row ranges, and errors that name the file."""
 
+import struct
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -9,21 +11,33 @@ from shardwright.errors import DataError, ShardwrightError
 from shardwright.formats.base import Shard, Stretch
 from shardwright.storage import LocalPath, Location
 
+FAULTS = (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError, struct.error, zlib.error)
+"""What, beside `ValueError`, a parser written in Python raises on bytes that are not what they should be."""
+
+
+def is_system_error(error: Exception) -> bool:
+    """Arrow reports bad bytes as a bare `OSError`. The system's own have a number or a subclass."""
+    return isinstance(error, OSError) and (bool(error.errno) or type(error) is not OSError)
+
 
 @contextmanager
 def naming_damage(location: Location, kind: str) -> Iterator[None]:
-    """Turn a parser's complaint into a `DataError`. A failing disk or store stays what it is."""
+    """Whatever is wrong with the content becomes a `DataError` that names the file. A failing store stays that."""
     try:
         yield
+    except DataError as error:
+        if str(location) in str(error):
+            raise
+        raise DataError(f"{location}: {error}") from None
     except (ShardwrightError, MemoryError):
         raise
     except FileNotFoundError:
         raise DataError(f"{location} is missing") from None
-    except (OSError, ValueError, KeyError, EOFError, pa.ArrowException) as error:
-        # Arrow reports bad bytes as a bare OSError; the system's own have a number or a subclass.
-        if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
+    except (OSError, ValueError, EOFError, pa.ArrowException, *FAULTS) as error:
+        if is_system_error(error):
             raise
-        raise DataError(f"{location} is damaged, or is no {kind} file: {str(error).strip()}") from None
+        cause = f"{type(error).__name__}: {error}" if isinstance(error, FAULTS) else str(error)
+        raise DataError(f"{location} is damaged, or is no {kind} file: {cause.strip()}") from None
 
 
 def size_of(location: Location) -> int:

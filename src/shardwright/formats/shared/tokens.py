@@ -11,6 +11,7 @@ import pyarrow as pa
 from shardwright.errors import BuildError, DataError, RecipeError
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard
 from shardwright.formats.shared import naming
+from shardwright.formats.shared.fields import item_type
 from shardwright.formats.shared.shards import naming_damage, read_range, size_of
 from shardwright.records import arrays, schemas
 from shardwright.records.arrays import TOKENS
@@ -57,8 +58,7 @@ class TokenFormat(Format):
                 f"{', '.join(map(repr, schema.names)) or 'no fields'}: add a `tokenize` or `rename` step"
             )
         given = schema.field(TOKENS).type
-        lists = given[0].type if arrays.array_kind(given) else given
-        ids = lists.value_type if arrays.is_list(lists) else None
+        ids = item_type(given)
         if ids is None or not (pa.types.is_integer(ids) or pa.types.is_null(ids)):
             raise DataError(f"field {TOKENS!r} is {schemas.describe(given)}, and {self.name} stores lists of integers")
         return pa.schema([(TOKENS, pa.list_(pa.type_for_alias(self.dtype or self._dtype_for(ids))))])

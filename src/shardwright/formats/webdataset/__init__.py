@@ -18,8 +18,9 @@ from shardwright.errors import DataError, RecipeError
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
 from shardwright.formats.shared import blobs, cells, codecs, plain, samples, tars
 from shardwright.formats.shared.cells import Cells
+from shardwright.formats.shared.fields import refuse_no_fields
 from shardwright.formats.shared.samples import KEY, Sample
-from shardwright.formats.shared.shards import check_rows, merged
+from shardwright.formats.shared.shards import check_rows, merged, naming_damage
 from shardwright.formats.webdataset import packing
 from shardwright.formats.webdataset.keys import Stems
 from shardwright.formats.webdataset.packing import Member, Path, column_at, locate
@@ -65,7 +66,7 @@ class WebDataset(Format):
         return versions | (self.codec.encoders() if self.codec else {})
 
     def stored_schema(self, schema: pa.Schema) -> pa.Schema:
-        plain.refuse_empty(self.name, schema)
+        refuse_no_fields(schema, self.name)
         members, key = _layout(self.output.members, self.output.key, schema)
         return pa.schema(_pruned(schema, {key, *(path for member in members for path in member.fields)}))
 
@@ -96,7 +97,7 @@ class WebDataset(Format):
             candidates = [INDEX] if INDEX in names else []
         for name in candidates:
             if index := blobs.read_index(folder / name, "wids_version"):
-                with blobs.parsing(folder / name, "wids index"):
+                with naming_damage(folder / name, "wids index"):
                     if index.get("datasets") or index.get("base"):
                         raise DataError("it points to shards elsewhere: name the tars themselves as the input")
                     return [
@@ -198,7 +199,7 @@ def _member_cells(table: pa.Table, members: list[Member], names: list[bytes]) ->
 
 @contextmanager
 def _opened(shard: Shard, offset: int) -> Iterator[tars.Reader]:
-    with blobs.parsing(shard.location, "WebDataset"), shard.location.open() as stream:
+    with naming_damage(shard.location, "WebDataset"), shard.location.open() as stream:
         compression = shard.details.get("compression")
         yield tars.Reader(codecs.decompressing(stream, compression) if compression else stream, offset)
 

@@ -12,8 +12,9 @@ from pydantic import Field, field_validator
 
 from shardwright import digests
 from shardwright.errors import DataError, RecipeError
-from shardwright.formats.shared import blobs, samples
+from shardwright.formats.shared import samples
 from shardwright.formats.shared.samples import Sample
+from shardwright.formats.shared.shards import naming_damage
 from shardwright.formats.shared.tars import Member
 from shardwright.options import explained
 from shardwright.sources import json_records
@@ -91,7 +92,7 @@ class Archive(Source):
 
     def scan(self, file: InputFile) -> Scan:
         digest = digests.of_stream(file.location.blocks())
-        with blobs.parsing(file.location, self.name):
+        with naming_damage(file.location, self.name):
             members, starts_with_array = self._listing(file)
             whole, apart = samples.regrouped(self.runs(members)) if self.contents in (None, _SAMPLES) else ([], False)
             if self._holds_records(file, kept(whole), starts_with_array):
@@ -116,7 +117,7 @@ class Archive(Source):
         return Scan(digest, parts)
 
     def read(self, file: InputFile, part: Part) -> Iterator[Block]:
-        with blobs.parsing(file.location, self.name):
+        with naming_damage(file.location, self.name):
             yield from self._records(file) if part.where is None else self._sample_records(file, part)
 
     def _chosen(self, members: Iterable[Member]) -> Iterator[Member]:

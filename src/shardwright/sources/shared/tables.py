@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from shardwright import digests
 from shardwright.errors import DataError
+from shardwright.formats.shared.shards import is_system_error
 from shardwright.records import schemas
 from shardwright.sources import base
 from shardwright.sources.base import InputFile, Part
@@ -38,8 +39,7 @@ def opened(file: InputFile, kind: str, *, mapped: bool = False) -> Iterator[Any]
         except pa.ArrowMemoryError as error:  # a damaged length asks for petabytes
             raise DataError(f"{file.name} is corrupt, or has a batch too large for memory: {error}") from None
         except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-            # pyarrow reports bad content as a bare OSError too; a real one has a number or a class of its own.
-            if isinstance(error, OSError) and (error.errno or type(error) is not OSError):
+            if is_system_error(error):
                 raise
             cause = " ".join(str(error).split())
             raise DataError(f"{file.name} is cut off, corrupt or not {kind}: {cause}") from None
