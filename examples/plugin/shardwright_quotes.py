@@ -60,7 +60,11 @@ class CountWords(Step):
 
     def _count(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         for batch in batches:
-            yield batch.with_data([each | {"words": len(each[self.field].split())} for each in batch.records()])
+            bad = [position for position, text in enumerate(batch.column(self.field)) if not isinstance(text, str)]
+            for position in bad:
+                batch.reject(position, f"count_words: the record has no text in {self.field!r}")
+            if good := batch.without(bad):
+                yield good.with_data([each | {"words": len(each[self.field].split())} for each in good.records()])
 
 
 class ArrowFile(Format):

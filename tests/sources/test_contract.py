@@ -1,4 +1,7 @@
-"""What every registered source promises. A new one needs only a line in `WRITERS`."""
+"""What every registered source promises. A new one needs only a line in `WRITERS`.
+
+A plug-in brings its writer as the fixture `<name>_writer`, whose files give each text in the field `text`.
+"""
 
 import io
 import json
@@ -71,14 +74,15 @@ WRITERS = {
 
 
 class Sample:
-    def __init__(self, name, folder):
-        self.source, self.folder = SOURCES.get(name), folder
-        self.field, self.options = ("text", {"by": "line"}) if name == "text" else ("txt", {})
+    def __init__(self, name, folder, writer):
+        self.source, self.folder, self.writer = SOURCES.get(name), folder, writer
+        self.options = {"by": "line"} if name == "text" else {}
         folder.mkdir()
         self.write(TEXTS)
+        self.field = "text" if name == "text" or name not in WRITERS else "txt"
 
     def write(self, texts):
-        WRITERS[self.source.name](self.folder / f"data{self.source.suffixes[0].upper()}", texts)
+        self.writer(self.folder / f"data{self.source.suffixes[0].upper()}", texts)
 
     def files(self, folder=None):
         return discover(folder or self.folder, **self.options).files
@@ -87,16 +91,22 @@ class Sample:
         return [(file, part) for file in self.files() for part in sources.scan(file).parts]
 
 
-@pytest.fixture(params=sorted({SOURCES.get(name).name for name in SOURCES.builtin}))
+@pytest.fixture(params=sorted({SOURCES.get(name).name for name in SOURCES.names()}))
 def sample(request, tmp_path, monkeypatch):
     shrink(monkeypatch)
-    return Sample(request.param, tmp_path / "raw")
+    name = request.param
+    return Sample(name, tmp_path / "raw", WRITERS.get(name) or request.getfixturevalue(f"{name}_writer"))
 
 
 def test_it_is_found_by_its_name_and_by_each_of_its_suffixes(sample):
     assert SOURCES.get(sample.source.name) is sample.source
     assert {source_for(suffix) for suffix in sample.source.suffixes} == {sample.source}
     assert {type(file.source) for file in sample.files()} == {sample.source}
+
+
+def test_format_names_it_for_a_folder_and_for_a_file(sample):
+    for path in (sample.folder, sample.files()[0].location.url):
+        assert {type(file.source) for file in discover(path, format=sample.source.name).files} == {sample.source}
 
 
 def test_its_own_options_are_described_and_are_json(sample):

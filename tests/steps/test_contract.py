@@ -1,4 +1,7 @@
-"""What every registered step owes the engine. A new step needs one line in `EXAMPLES`."""
+"""What every registered step owes the engine. A new step needs one line in `EXAMPLES`.
+
+A plug-in brings its example as the fixture `<name>_options`.
+"""
 
 import json
 import shutil
@@ -54,14 +57,14 @@ def project(folder):
     return folder
 
 
-@pytest.fixture(params=STEPS.builtin)
+@pytest.fixture(params=STEPS.names())
 def name(request):
     return request.param
 
 
 @pytest.fixture
-def given(name):
-    return {name: EXAMPLES[name]}
+def given(name, request):
+    return {name: EXAMPLES[name] if name in EXAMPLES else request.getfixturevalue(f"{name}_options")}
 
 
 @pytest.fixture
@@ -75,14 +78,31 @@ def test_it_knows_its_name_and_describes_its_options(name):
     assert all(each.get("description") for each in step.model_json_schema()["properties"].values())
 
 
-def test_it_refuses_an_unknown_option(name):
+def test_it_refuses_an_unknown_option(name, given):
     with pytest.raises(RecipeError, match="unknown key 'colour'"):
-        make_step({name: EXAMPLES[name] | {"colour": 1}})
+        make_step({name: given[name] | {"colour": 1}})
 
 
 def test_its_identity_does_not_depend_on_the_folder(given, operation, tmp_path):
     assert prepare(given, project(tmp_path / "two")).fingerprint == operation.fingerprint
     assert str(tmp_path) not in json.dumps([make_step(given).describe(), dict(operation.environment)])
+
+
+@pytest.mark.parametrize(
+    "url", ["https://me:hush@host.test", "https://me:hush?x@host.test/a.json", "https://host.test/a.json#key=hush"]
+)
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda url: {"tokenize": {"tokenizer": url}},
+        lambda url: {"chat": {"tokenizer": "tokenizer.json", "template": url}},
+        lambda url: {"few_shot": {"task": "schema", "pool": url}},
+        lambda url: {"map": {"function": "mine:shout", "kwargs": {"place": url}, "depends_on": url}},
+    ],
+    ids=["tokenize", "chat", "few_shot", "map"],
+)
+def test_a_description_shows_no_credential_of_a_url(step, url):
+    assert "hush" not in json.dumps(make_step(step(url)).describe())
 
 
 def test_its_results_depend_on_neither_the_batches_nor_their_form(operation):

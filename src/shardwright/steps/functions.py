@@ -15,6 +15,7 @@ from shardwright.options import Quantity
 from shardwright.steps import per_batch, per_record
 from shardwright.steps.base import Operation, Step
 from shardwright.steps.calls import Call, Verb
+from shardwright.storage.urls import without_credentials
 
 DEFAULT_BATCH_SIZE = 1000
 """It decides published bytes, so it never changes."""
@@ -150,7 +151,7 @@ def _shown(value: Any) -> Any:
         value = os.fspath(value)
     if isinstance(value, str):
         if os.path.isabs(value) or "://" in value:
-            return f".../{value.partition('?')[0].rpartition('/')[2].rpartition('@')[2]}"
+            return f".../{without_credentials(value).partition('?')[0].rpartition('/')[2].rpartition('@')[2]}"
         return value[:1000].encode(errors="replace").decode()
     if value is None or type(value) is bool or (type(value) in (int, float) and abs(value) < 2**63):
         return value

@@ -9,6 +9,7 @@ import orjson
 
 from shardwright.errors import RecipeError, StorageError
 from shardwright.storage import locate
+from shardwright.storage.urls import without_credentials
 
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(?<!\.json)", re.ASCII)
@@ -17,7 +18,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(?<!\.json)", re.ASCII)
 def portable(path: str) -> str:
     """A path as the manifest may show it: of an absolute one or a URL, only the last name."""
     if "://" in path:
-        path = "/" + path.partition("?")[0]
+        path = "/" + without_credentials(path).partition("?")[0]
     return os.path.basename(path.rstrip("/")) if os.path.isabs(path) else path
 
 
