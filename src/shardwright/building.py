@@ -59,13 +59,13 @@ def run_stages(builder: Builder) -> BuildResult:
     with ExitStack() as turn:
         snapshot = _snapshot_in_turn(builder, turn)
         mended_pieces, mended_chunks = _replay_appends(builder, snapshot) if builder.repair else (0, 0)
-        if results.finished(builder, snapshot):
+        if published := results.confirmed(builder, snapshot):
             pieces.reuse(range(len(snapshot.pieces)))
         else:
             stages.pieces(builder, snapshot, None, pieces)
             stages.chunk_plan(builder, snapshot, pieces)
             stages.chunks(builder, snapshot, None, chunks, pieces)
-        published = stages.index(builder, snapshot, chunks)
+            published = stages.index(builder, snapshot, chunks)
     manifest = published.manifest
     result = BuildResult(
         path=str(published.folder),

@@ -1,6 +1,7 @@
 """Publishing and appending where little or nothing is there to write."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -154,3 +155,19 @@ def test_a_mix_warns_of_a_split_that_lacks_an_input(tmp_path, capsys):
     inputs = [{"path": [{"n": 0}], "weight": 1}, {"path": [{"n": n} for n in range(100)], "weight": 1}]
     quick_build(tmp_path, inputs=inputs, mix={}, splits={"val": {"fraction": 0.5}, "train": "rest"})
     assert "has nothing of inputs[0]" in capsys.readouterr().err
+
+
+def test_the_input_folder_cannot_be_the_output_too(tmp_path):
+    write_jsonl(tmp_path / "raw" / "a.jsonl", [{"n": 1}])
+    with pytest.raises(sw.RecipeError, match="is also the output"):
+        quick_build(tmp_path, output={"path": "raw"})
+
+
+def test_a_namesake_of_a_depends_on_file_in_the_current_folder_is_not_served_stale(tmp_path, monkeypatch):
+    write_jsonl(tmp_path / "project" / "raw" / "a.jsonl", [{"n": 1}])
+    step = {"map": {"function": lambda record: {"word": Path("word.txt").read_text()}, "depends_on": "word.txt"}}
+    for folder in (tmp_path, tmp_path / "project"):
+        (folder / "word.txt").write_text(folder.name)
+    for folder in (tmp_path, tmp_path / "project"):
+        monkeypatch.chdir(folder)
+        assert list(sw.open(quick_build(tmp_path / "project", steps=[step]).path)) == [{"word": folder.name}]

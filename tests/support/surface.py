@@ -42,7 +42,7 @@ def members(name, value):
         yield from keys(name, value)
     else:
         yield from parameters(name, value)
-    for attribute, member in vars(value).items():
+    for attribute, member in list(vars(value).items()):
         member = getattr(member, "__func__", member)
         if attribute.startswith(("_", "model_")):
             continue

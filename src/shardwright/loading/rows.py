@@ -61,6 +61,8 @@ class Rows(Sequence[Any]):
         """One record, or for a slice a list of them."""
         if isinstance(index, slice):
             return self.__getitems__(range(len(self))[index])
+        if isinstance(index, str):
+            raise TypeError(f"rows are picked by number or slice; for a field, use [row[{index!r}] for row in rows]")
         row = operator.index(index)
         if not -len(self) <= row < len(self):
             raise IndexError(f"row {row} is out of range: {self._split} has {len(self)} rows")

@@ -36,6 +36,10 @@ class InPlace(Destination):
             raise RecipeError(f"output.path: {self.path} is a version, and versions never change: choose another path")
         if self._current() is not None or not (names := self.path.children()):
             return
+        if {".work", "versions"} <= set(names):
+            raise RecipeError(
+                f"{self.path} was built in mode `versions`: keep that mode, or choose another output path"
+            )
         if self.append and (spare := self.control / manifest.NAME).is_file():
             raise DataError(f"{self.path} has lost its {manifest.NAME}: copy {spare} there, and build again")
         # With no manifest, it is ours only if all it holds is what one of our builds set out to write.

@@ -35,8 +35,23 @@ class Stored:
     name: str = ""
 
 
-def save(job: Job, snapshot: Snapshot, pin: str | None = None) -> None:
+def save(job: Job, snapshot: Snapshot, earlier: Stored, pin: str | None = None) -> None:
     """Store it, and make it the newest unless a later one is."""
+    same = (snapshot.id, snapshot.passed_over) == (earlier.id, earlier.passed_over)
+    # A scan is carried over only while its file's place and stamp are the same.
+    if same and all(new.scan is old.scan for new, old in zip(snapshot.files, earlier.files, strict=True)):
+        name = earlier.name
+    else:
+        name = _write(job, snapshot)
+    pointer = orjson.dumps({"ticket": snapshot.ticket, "snapshot": name})
+    if pin:
+        _pin(job.cache, pin).write(pointer, durable=False)
+    # A ticket from the future was issued beside an output that has been deleted since.
+    later = range(snapshot.ticket + 1, job.destination.last_ticket() + 1)
+    job.cache.newest.update(lambda current: None if _pointer(current).get("ticket") in later else pointer)
+
+
+def _write(job: Job, snapshot: Snapshot) -> str:
     sources: dict[int, tuple[int, Source]] = {}
     files = [_encode_file(each, sources) for each in snapshot.files]
     staged = [*snapshot.pieces, *(piece for sample in snapshot.samples.values() for piece in sample.pieces)]
@@ -56,12 +71,7 @@ def save(job: Job, snapshot: Snapshot, pin: str | None = None) -> None:
     encoded = orjson.dumps(value)
     name = digests.of_bytes(encoded)
     sealed.write(job.cache.snapshots / name, orjson.Fragment(encoded))
-    pointer = orjson.dumps({"ticket": snapshot.ticket, "snapshot": name})
-    if pin:
-        _pin(job.cache, pin).write(pointer, durable=False)
-    # A ticket from the future was issued beside another output, or one that has been deleted since.
-    later = range(snapshot.ticket + 1, job.destination.last_ticket() + 1)
-    job.cache.newest.update(lambda current: None if _pointer(current).get("ticket") in later else pointer)
+    return name
 
 
 def read(cache: Cache, pointer: Location) -> Stored | None:

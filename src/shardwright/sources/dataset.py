@@ -78,7 +78,7 @@ def dataset_files(path: Location, input: "Input", skip: Sequence[Location] = ())
         return None
     if input.split and input.split not in dataset.splits and path.is_file():
         return []
-    with explained(f"input {path}"):
+    with explained(f"input {path}, a dataset in the format {dataset.format.name}"):
         options = DatasetOptions.model_validate(input.format_options)
     return [_input_file(dataset, shard, input, options) for shard in dataset.shards(input.split)]
 

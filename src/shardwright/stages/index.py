@@ -29,7 +29,7 @@ from shardwright.storage import Location
 def index(builder: Builder, snapshot: Snapshot, chunk_tally: Tally | None = None) -> Published:
     """Refuses, naming them, while any chunks are missing."""
     job = builder.job
-    if (done := results.finished(builder, snapshot)) and job.destination.confirm(done.name, snapshot.ticket):
+    if done := results.confirmed(builder, snapshot):
         return done
     manifest = assemble(builder, snapshot, chunk_tally or Tally())
     release = Release(manifest, job.cache.chunks, lambda folder, entries: _damaged(builder, folder, entries))

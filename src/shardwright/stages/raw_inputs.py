@@ -1,5 +1,8 @@
 """Stage 1: take a snapshot of the inputs."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from shardwright import manifest
@@ -16,8 +19,10 @@ def raw_inputs(builder: Builder, pin: str | None = None) -> Snapshot:
     job = builder.job
     # Before listing, so that a build that saw older files always has the lower ticket.
     ticket = job.destination.issue_ticket(job.cache.root)
-    snapshot = look(builder, store.read(job.cache, job.cache.newest) or store.Stored(), ticket)
-    store.save(job, snapshot, pin)
+    with _collector_paused():
+        earlier = store.read(job.cache, job.cache.newest) or store.Stored()
+        snapshot = look(builder, earlier, ticket)
+        store.save(job, snapshot, earlier, pin)
     if snapshot.passed_over:
         builder.progress.warn(f"{counted(len(snapshot.passed_over), 'file')} not read: {listed(snapshot.passed_over)}")
     return snapshot
@@ -33,3 +38,15 @@ def look(builder: Builder, earlier: store.Stored, ticket: int = 0) -> Snapshot:
     if base:
         appending.check_inputs(job, base, files)
     return replace(divide(job, ticket, files, earlier.runs, base), passed_over=passed_over)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """With many files, Python's cycle collector would spend a quarter of this stage finding nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

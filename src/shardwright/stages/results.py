@@ -42,6 +42,12 @@ def finished(builder: Builder, snapshot: Snapshot) -> Published | None:
     return None if wrong_sizes(folder, found.entries) else Published(folder, found, name_of(data))
 
 
+def confirmed(builder: Builder, snapshot: Snapshot) -> Published | None:
+    """`finished`, and made the newest if it is."""
+    done = finished(builder, snapshot)
+    return done if done and builder.job.destination.confirm(done.name, snapshot.ticket) else None
+
+
 def wrong_sizes(folder: Location, entries: list[FileEntry]) -> list[FileEntry]:
     sizes = {name: stat.size for name, stat in folder.walk().items()}
     return [entry for entry in entries if sizes.get(entry.file) != entry.file_bytes]

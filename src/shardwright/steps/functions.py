@@ -83,10 +83,11 @@ class FunctionStep(Step):
             else partial(per_record.apply, call, self.verb)
         )
         files = usercode.digest_files(self.depends_on, folder)
+        libraries = usercode.versions([self.batch]) if self.batch else {}
         return Operation(
             apply=usercode.Watched(apply, self.depends_on, folder, files) if files else apply,
             fingerprint=digests.of_json(code.fingerprint, files),
-            environment=code.environment | (usercode.versions([self.batch]) if self.batch else {}),
+            environment=code.environment | libraries | usercode.namesakes(self.depends_on, folder),
             one_to_one=self.verb == "map" and not self.batch,
             batch_size=size,
             uses_seed="rng" in extras,

@@ -6,7 +6,7 @@ of what is sent, so the code that runs is the code that was fingerprinted.
 
 from shardwright.usercode.captured import Captured, capture, dumps
 from shardwright.usercode.code import used_by
-from shardwright.usercode.files import Watched, digest_files
+from shardwright.usercode.files import Watched, digest_files, namesakes
 from shardwright.usercode.fingerprint import fingerprint
 from shardwright.usercode.libraries import versions
 from shardwright.usercode.targets import callable_of, name_of, report, resolve
@@ -22,6 +22,7 @@ __all__ = [
     "fingerprint",
     "loads",
     "name_of",
+    "namesakes",
     "report",
     "resolve",
     "used_by",

@@ -23,6 +23,12 @@ def digest_files(patterns: Sequence[str], folder: str) -> Digests:
     return found
 
 
+def namesakes(patterns: Sequence[str], folder: str) -> dict[str, str]:
+    """The digests of other files that have these names from the current folder, which is where functions run."""
+    elsewhere = [each for each in patterns if locate(each) != locate(each, folder) and _matching(each, ".")]
+    return {each: digests.of_json(digest_files([each], ".")) for each in elsewhere}
+
+
 @dataclass
 class Watched:
     """A step that fails if its files are not those that were fingerprinted, so that nothing stale is cached."""

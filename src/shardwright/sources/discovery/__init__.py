@@ -37,6 +37,10 @@ def discover(input: "Input", folder: str, exclude: Sequence[Location] = ()) -> D
     location = locate(input.path, folder)
     if any(each.contains(_real(location)) for each in map(_real, exclude)):
         raise RecipeError(f"{location} is inside the build's own output or cache: choose another output")
+    if any(_real(each.parent) == _real(location) for each in exclude if each.name == "latest"):
+        raise RecipeError(
+            f"{location} is also the output, so the next build would read this one: choose another output"
+        )
     if stat := location.stat():
         return _in_file(location, stat, input)
     if glob := globs.split(input.path, lambda path: bool(locate(path, folder).children())):
@@ -165,4 +169,6 @@ def _nothing_at(location: Location) -> str:
     if os.path.exists(location.url):
         return f"{location} is a pipe or a device, which can be read only once: save it to a file"
     hint = suggest(location.name, location.parent.children())
-    return f"there is no file or folder at {location}" + (f": {hint}" if hint.endswith("?") else "")
+    if not hint.endswith("?"):
+        hint = "" if location.parent.children() else "for a dataset on the Hub, write hf://datasets/owner/name"
+    return f"there is no file or folder at {location}" + (f": {hint}" if hint else "")
