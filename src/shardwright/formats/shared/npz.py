@@ -5,7 +5,6 @@ import math
 import struct
 import zipfile
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Any
 
 import deflate
@@ -13,7 +12,7 @@ import numpy as np
 import numpy.typing as npt
 
 from shardwright.errors import DataError
-from shardwright.formats.shared import cells
+from shardwright.formats.shared import cells, npy_header
 from shardwright.formats.shared.cells import Cells
 from shardwright.formats.shared.ndarrays import Flat
 
@@ -22,20 +21,12 @@ MAX_BYTES = 2_000_000_000
 
 # libdeflate's output depends on its version alone. On floats its fastest level compresses as well as zlib's default.
 _LEVEL = 1
-_NPY_MAGIC = b"\x93NUMPY\x01\x00"
 _ZIP_VERSION, _UTF8_NAMES, _DEFLATE, _JANUARY_1980 = 20, 0x800, 8, 0x21
 
 
 def npy_cells(flat: Flat) -> list[Cells]:
     """Each array's header, and its data."""
-    return [cells.of_values([_npy_header(flat.kind.dtype, shape) for shape in flat.shapes()]), flat.data_cells()]
-
-
-@lru_cache(1024)
-def _npy_header(dtype: str, shape: tuple[int, ...]) -> bytes:
-    text = f"{{'descr': {np.dtype(dtype).str!r}, 'fortran_order': False, 'shape': {shape}, }}".encode()
-    text += b" " * (-(len(_NPY_MAGIC) + 3 + len(text)) % 64) + b"\n"
-    return _NPY_MAGIC + struct.pack("<H", len(text)) + text
+    return [cells.of_values([npy_header.encode(flat.kind.dtype, shape) for shape in flat.shapes()]), flat.data_cells()]
 
 
 def npz(files: Iterable[tuple[str, bytes]]) -> bytes:
@@ -58,12 +49,7 @@ def npz(files: Iterable[tuple[str, bytes]]) -> bytes:
 def load_npy(data: bytes, allow_pickle: bool = False) -> npt.NDArray[Any]:
     """Unlike `numpy.load`, this allocates nothing on a header's word alone. Raises `ValueError`."""
     stream = io.BytesIO(data)
-    old = np.lib.format.read_magic(stream) == (1, 0)
-    try:
-        header = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(stream)
-    except Exception as error:  # the header is Python source, and its parsers raise what they like
-        raise ValueError(f"its .npy header cannot be parsed ({type(error).__name__})") from None
-    shape, fortran_order, dtype = header
+    shape, fortran_order, dtype = npy_header.read(stream)
     if dtype.hasobject and not allow_pickle:
         raise ValueError("it holds a pickled array: if you trust it, give the input `allow_pickle: true`")
     if dtype.hasobject:
