@@ -31,4 +31,4 @@ def test_what_is_shared_is_sent_about_once_to_each_worker():
     with Weighing(4) as threads, open_executor(Run(executor=threads)) as executor:
         tasks = [Task("a", 0)] * 200
         assert set(executor.run(lambda shared, _: len(shared), bytes(10**6), tasks)) == {10**6}
-        assert threads.copies < 40
+        assert threads.copies == 4

@@ -9,6 +9,7 @@ import threading
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakValueDictionary
 
 from shardwright.executors.calls import perform
 
@@ -16,6 +17,15 @@ from shardwright.executors.calls import perform
 _KEPT_PER_WORKER = 3
 # Each thread is a worker of its own: what `shared` holds need not be thread-safe.
 _worker = threading.local()
+
+
+@dataclass
+class _Pickled:
+    data: bytes
+
+
+# For as long as one thread keeps what is shared, the others of its process can load their own from it.
+_in_process: WeakValueDictionary[str, _Pickled] = WeakValueDictionary()
 
 
 class Setback(enum.Enum):
@@ -37,16 +47,22 @@ class Errand:
 
 
 def run_errand(errand: Errand) -> bytes | Setback:
-    kept: dict[str, Any] = vars(_worker).setdefault("kept", {})
-    if errand.shared is None and errand.shared_key not in kept:
+    key = errand.shared_key
+    kept: dict[str, tuple[Any, _Pickled]] = vars(_worker).setdefault("kept", {})
+    if key in kept:
+        pickled = kept[key][1]
+    elif errand.shared is not None:
+        pickled = _in_process.setdefault(key, _Pickled(errand.shared))
+    elif (found := _in_process.get(key)) is not None:
+        pickled = found
+    else:
         return Setback.NEEDS_SHARED
     os.environ.update(errand.environment)
     loaded = threading.Event()
 
     def call() -> Any:
         try:
-            key = errand.shared_key
-            kept[key] = kept.pop(key) if key in kept else pickle.loads(errand.shared or b"")
+            kept[key] = kept.pop(key) if key in kept else (pickle.loads(pickled.data), pickled)
             if len(kept) > _KEPT_PER_WORKER:
                 del kept[next(iter(kept))]
             function, argument = pickle.loads(errand.function), pickle.loads(errand.argument)
@@ -55,7 +71,7 @@ def run_errand(errand: Errand) -> bytes | Setback:
         if errand.owns_process and errand.timeout:
             # This watchdog needs no GIL, and prints where the task hung.
             faulthandler.dump_traceback_later(errand.timeout, exit=True, file=2)
-        return function(kept[key], argument)
+        return function(kept[key][0], argument)
 
     if errand.owns_process:
         try:

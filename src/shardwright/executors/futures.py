@@ -129,6 +129,8 @@ class _Flight:
             self._lose(ticket, error, time.monotonic() - sent)
             return []
         if outcome is Setback.NEEDS_SHARED:
+            # No copy can be addressed to that worker. Alone, one may go to the others time after time.
+            self._copies_owed = self._executor.workers
             self._send(ticket, with_shared=True)
         elif outcome is Setback.OVERDUE:
             self._backlog.retry(ticket, overdue(self._executor.options.timeout))
