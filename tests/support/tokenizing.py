@@ -46,7 +46,11 @@ def library_encoder(path):
     """Text to ids with the installed library alone."""
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(str(path)).compile()
+    tokenizer = Tokenizer.from_file(str(path))
+    if not hasattr(tokenizer, "compile"):  # 0.x, as at the floor
+        tokenizer.encode_special_tokens = True
+        return lambda text: tokenizer.encode(text, add_special_tokens=False).ids
+    tokenizer = tokenizer.compile()
     return lambda text: tokenizer.encode(text, add_special_tokens=False, encode_special_tokens=True).ids
 
 
