@@ -17,10 +17,12 @@ from shardwright.recipe.sections import Run
 class Compute(dg.ConfigurableResource["Compute"]):
     """Overrides the recipes' `run` settings, and keeps their workers for the length of a run."""
 
-    workers: int | None = Field(None, description="Worker processes. Default: the recipe's, or one for each core.")
-    executor: str | None = Field(None, description="local, dask or ray. Default: the recipe's.")
-    address: str | None = Field(None, description="The Dask scheduler or the Ray cluster.")
-    memory: str | None = Field(None, description="The budget that a shuffle keeps to, such as 8GB.")
+    workers: int | None = Field(
+        default=None, description="Worker processes. Default: the recipe's, or one for each core."
+    )
+    executor: str | None = Field(default=None, description="local, dask or ray. Default: the recipe's.")
+    address: str | None = Field(default=None, description="The Dask scheduler or the Ray cluster.")
+    memory: str | None = Field(default=None, description="The budget that a shuffle keeps to, such as 8GB.")
 
     _open: ExitStack = PrivateAttr()
     _executors: dict[Run, Executor] = PrivateAttr()
@@ -51,5 +53,6 @@ class Compute(dg.ConfigurableResource["Compute"]):
         """Recipes that ask for the same workers share them."""
         key = run.model_copy(update={"work": None, "schedule": None})
         if key not in self._executors:
-            self._executors[key] = self._open.enter_context(open_executor(run))
+            # Fresh workers: a copy of this process would carry Dagster and its database connections.
+            self._executors[key] = self._open.enter_context(open_executor(run, fork=False))
         return self._executors[key]

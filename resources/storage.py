@@ -10,8 +10,10 @@ from shardwright.storage import locate
 class Storage(dg.ConfigurableResource["Storage"]):
     """Moves the recipes' outputs and caches. What is left unset stays where each recipe says."""
 
-    output: str | None = Field(None, description="A folder or URL. Each recipe's output goes to <output>/<name>.")
-    work: str | None = Field(None, description="A folder or URL. Each recipe's cache goes to <work>/<name>.")
+    output: str | None = Field(
+        default=None, description="A folder or URL. Each recipe's output goes to <output>/<name>."
+    )
+    work: str | None = Field(default=None, description="A folder or URL. Each recipe's cache goes to <work>/<name>.")
 
     def placed(self, recipe: Recipe, name: str) -> Recipe:
         """The recipe with these places. Relative ones resolve against the current folder."""

@@ -5,7 +5,8 @@ import pyarrow as pa
 from shardwright import sources
 from shardwright.recipe.inputs import Input
 from shardwright.records import values
-from shardwright.sources import BadRecord, base, lines
+from shardwright.sources import BadRecord, base
+from shardwright.sources.shared import lines
 
 
 def save(path, content):

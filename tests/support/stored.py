@@ -62,7 +62,8 @@ def make(folder):
 def without_caches_or_owners(member):
     if ".work" in member.name or "__pycache__" in member.name:
         return None
-    return member.replace(mtime=0, uid=0, gid=0, uname="", gname="")
+    member.mtime, member.uid, member.gid, member.uname, member.gname = 0, 0, 0, "", ""
+    return member
 
 
 if __name__ == "__main__":

@@ -40,6 +40,8 @@ def members(name, value):
         return
     if issubclass(value, BaseModel):
         yield from keys(name, value)
+        if value is not Recipe:  # a resource's methods are for the assets alone
+            return
     else:
         yield from parameters(name, value)
     for attribute, member in list(vars(value).items()):

@@ -73,31 +73,5 @@ def take(table: pa.Table, rows: npt.NDArray[Any]) -> pa.Table:
     if table.num_columns == 0:
         return table.take(indices)
     return pa.Table.from_arrays(
-        [_take(arrays.single(column), indices) for column in table.columns], schema=table.schema
+        [arrays.take(arrays.single(column), indices) for column in table.columns], schema=table.schema
     )
-
-
-def _take(values: pa.Array, indices: pa.Array) -> pa.Array:
-    kind = values.type
-    if values.null_count == 0 and pa.types.is_struct(kind):
-        children = [_take(child, indices) for child in values.flatten()]
-        return pa.Array.from_buffers(kind, len(indices), [None], children=children)
-    if values.null_count == 0 and pa.types.is_list(kind) and _is_plain_numbers(numbers := values.values):
-        # Arrow takes lists number by number, but byte strings with one copy each: several times faster.
-        width = numbers.type.byte_width
-        ends = (arrays.to_numpy(values.offsets).astype(np.int64) + numbers.offset) * width
-        strings = pa.Array.from_buffers(
-            pa.large_binary(), len(values), [None, pa.py_buffer(ends), numbers.buffers()[1]]
-        )
-        _, taken_ends, data = strings.take(indices).buffers()
-        offsets = np.frombuffer(taken_ends, np.int64, len(indices) + 1) // width
-        taken = pa.Array.from_buffers(numbers.type, int(offsets[-1]), [None, data])
-        return pa.Array.from_buffers(
-            kind, len(indices), [None, pa.py_buffer(offsets.astype(np.int32))], children=[taken]
-        )
-    return values.take(indices)
-
-
-def _is_plain_numbers(values: pa.Array) -> bool:
-    numeric = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
-    return numeric and values.null_count == 0 and len(values) > 0

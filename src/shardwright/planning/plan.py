@@ -54,7 +54,8 @@ class Rows:
         span = self.segments(start, stop)
         edges = None if self.edges is None else self.edges[start : stop + 1] - span.start
         own: dict[str, Any] = {name: array[span] for name, array in self.arrays().items()}
-        return Rows(**own | {"edges": edges})
+        own["edges"] = edges
+        return Rows(**own)
 
     def row_sizes(self) -> Numbers:
         return self.size if self.edges is None else per_row(self.size, self.edges)

@@ -105,7 +105,7 @@ class Destination(ABC):
 
     def last_cache(self) -> Location:
         """The cache of the last build, unless the output has been moved or copied since."""
-        built_at, cache = self._head()["cache"] or (None, None)
+        built_at, cache = self._head()["cache"] or ("", "")
         return locate(cache) if built_at == self.path.url else self.control
 
     def last_ticket(self) -> int:

@@ -152,6 +152,33 @@ def single(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
+def take(values: pa.Array, indices: pa.Array) -> pa.Array:
+    """`values.take(indices)`, for indices without nulls."""
+    kind = values.type
+    if values.null_count == 0 and pa.types.is_struct(kind):
+        children = [take(child, indices) for child in values.flatten()]
+        return pa.Array.from_buffers(kind, len(indices), [None], children=children)
+    if values.null_count == 0 and pa.types.is_list(kind) and _is_plain_numbers(numbers := values.values):
+        # Arrow takes lists number by number, but byte strings with one copy each: several times faster.
+        width = numbers.type.byte_width
+        ends = (to_numpy(values.offsets).astype(np.int64) + numbers.offset) * width
+        strings = pa.Array.from_buffers(
+            pa.large_binary(), len(values), [None, pa.py_buffer(ends), numbers.buffers()[1]]
+        )
+        _, taken_ends, data = strings.take(indices).buffers()
+        offsets = np.frombuffer(taken_ends, np.int64, len(indices) + 1) // width
+        taken = pa.Array.from_buffers(numbers.type, int(offsets[-1]), [None, data])
+        return pa.Array.from_buffers(
+            kind, len(indices), [None, pa.py_buffer(offsets.astype(np.int32))], children=[taken]
+        )
+    return values.take(indices)
+
+
+def _is_plain_numbers(values: pa.Array) -> bool:
+    numeric = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
+    return numeric and values.null_count == 0 and len(values) > 0
+
+
 def pack_arrays(values: Sequence[Any], kind: ArrayKind) -> pa.Array:
     """Arrays of one kind, or None, as a column."""
     flat = [np.empty(0, kind.stored_dtype) if value is None else flat_values(value, kind) for value in values]

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from pydantic import Field
 
-from shardwright.sources import base, json_records, lines
+from shardwright.sources import base
 from shardwright.sources.base import Block, InputFile, Part, Scan
+from shardwright.sources.shared import json_records, lines
 from shardwright.sources.shared.json_arrays import Document
 
 _TWO_LINES = re.compile(rb"\s*+(\{[^\r\n]*+)\s++\S")

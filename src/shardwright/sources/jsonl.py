@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from shardwright.sources import json_records, lines
 from shardwright.sources.base import Block, InputFile, Part, Scan, Unsettled
+from shardwright.sources.shared import json_records, lines
 
 # An array of objects that is not the first of several lines, or an object spread over lines.
 _DOCUMENT = re.compile(rb'\s*+(\[[ \t]*+[\r\n]\s*+\{|\[\{[^\r\n]*+\s*+\Z|\{[ \t]*+[\r\n]\s*+")')

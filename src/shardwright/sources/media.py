@@ -6,9 +6,9 @@ from typing import Any
 
 from shardwright import digests
 from shardwright.errors import DataError
-from shardwright.sources import base, json_records, lines
+from shardwright.sources import base
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan
-from shardwright.sources.shared import names
+from shardwright.sources.shared import json_records, lines, names
 from shardwright.storage import locate
 
 

@@ -6,8 +6,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from shardwright.sources import lines
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan
+from shardwright.sources.shared import lines
 
 _ADVICE = ": divide it with `by: line` or `by: paragraph`"
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -24,6 +25,9 @@ from shardwright.stages.scattering import is_worth_scattering, scatter
 from shardwright.stages.tally import Tally, name_missing
 
 T = TypeVar("T")
+
+_GATHERING_BYTES = 32
+"""What gathering holds for each record beside its values, which outweighs a small one."""
 
 
 def chunk_plan(builder: Builder, snapshot: Snapshot, piece_tally: Tally | None = None) -> Plan:
@@ -84,9 +88,11 @@ def with_best_addresses(builder: Builder, snapshot: Snapshot, plan: Plan) -> tup
 
 
 def window_edges(builder: Builder, plan: Plan) -> Numbers:
-    # Gathering also holds a few numbers for each record, which outweigh a small one.
-    sizes = offsets_of(plan.rows.row_sizes() + 32)
-    return np.array(list(under_ceiling(sizes, builder.window_bytes, 0, len(plan.rows))))
+    """A window is some whole chunks or a part of one, so that no two tasks need the same window."""
+    sizes = offsets_of(plan.rows.row_sizes() + _GATHERING_BYTES)
+    chunks = np.unique([*(chunk.start for chunk in plan.chunks), 0, len(plan.rows)])
+    runs = chunks[list(under_ceiling(sizes[chunks], builder.window_bytes, 0, len(chunks) - 1))].tolist()
+    return np.unique([edge for run in pairwise(runs) for edge in under_ceiling(sizes, builder.window_bytes, *run)])
 
 
 def shapes_of(builder: Builder, snapshot: Snapshot, plan: Plan) -> Shapes:

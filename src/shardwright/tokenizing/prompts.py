@@ -112,9 +112,6 @@ class Prompts:
 
 
 def _joined(runs: pa.Array, parts: Numbers) -> pa.Array:
-    """For each row of `parts`, those runs end to end. Taken as bytes, since Arrow takes lists id by id."""
-    ids, lengths = arrays.list_parts(runs)
-    offsets = pa.py_buffer(arrays.offsets_of(lengths * ids.type.byte_width))
-    as_bytes = pa.Array.from_buffers(pa.large_binary(), len(runs), [None, offsets, ids.buffers()[1]])
-    taken, totals = as_bytes.take(arrays.from_numpy(parts.ravel())), lengths[parts].sum(axis=1)
-    return arrays.list_array(pa.Array.from_buffers(ids.type, totals.sum(), [None, taken.buffers()[2]]), totals)
+    """For each row of `parts`, those runs end to end."""
+    ids, lengths = arrays.list_parts(arrays.take(runs, arrays.from_numpy(parts.ravel())))
+    return arrays.list_array(ids, lengths.reshape(parts.shape).sum(axis=1))

@@ -12,10 +12,10 @@ from shardwright import digests
 from shardwright.errors import DataError
 from shardwright.options import Names
 from shardwright.records import type_names
-from shardwright.sources import lines
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan
 from shardwright.sources.csv.cells import Dialect
 from shardwright.sources.csv.layout import DELIMITERS, Layout, find_layout
+from shardwright.sources.shared import lines
 
 _HEAD_BYTES = 1 << 18
 

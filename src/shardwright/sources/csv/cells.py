@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 
 from shardwright.errors import DataError
-from shardwright.sources import lines
 from shardwright.sources.base import BadRecord
+from shardwright.sources.shared import lines
 
 _QUOTE_ADVICE = 'if quotes are ordinary characters in this file, set `quote: ""`'
 

@@ -7,9 +7,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from shardwright.errors import DataError
-from shardwright.sources import lines
 from shardwright.sources.base import BadRecord, Unsettled
 from shardwright.sources.csv.cells import Dialect
+from shardwright.sources.shared import lines
 
 DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 200

@@ -17,10 +17,9 @@ from shardwright.formats.finding import find_dataset
 from shardwright.formats.shared.naming import in_natural_order
 from shardwright.recipe.inputs import Input
 from shardwright.records import schemas, values
-from shardwright.sources import lines
 from shardwright.sources.base import BadRecord, Block, InputFile, Unsettled
 from shardwright.sources.catalog import source_for
-from shardwright.sources.shared import names
+from shardwright.sources.shared import lines, names
 from shardwright.sources.shared.json_arrays import Document
 from shardwright.storage import locate
 

@@ -17,7 +17,6 @@ from shardwright.formats.shared.samples import Sample
 from shardwright.formats.shared.shards import naming_damage
 from shardwright.formats.shared.tars import Member
 from shardwright.options import explained
-from shardwright.sources import json_records
 from shardwright.sources.base import (
     BLOCK_BYTES,
     BLOCK_ROWS,
@@ -31,7 +30,7 @@ from shardwright.sources.base import (
     Source,
 )
 from shardwright.sources.catalog import SOURCES, source_for
-from shardwright.sources.shared import names
+from shardwright.sources.shared import json_records, names
 from shardwright.storage import LocalPath, Stat
 
 MAX_SUFFIXES = 256

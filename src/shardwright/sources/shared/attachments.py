@@ -11,9 +11,9 @@ import pyarrow as pa
 from shardwright import digests
 from shardwright.errors import DataError, RecipeError, suggest
 from shardwright.records import values
-from shardwright.sources import base, lines
+from shardwright.sources import base
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan
-from shardwright.sources.shared import names
+from shardwright.sources.shared import lines, names
 from shardwright.storage import LocalPath, Location, Stat
 
 _REREADING = 4

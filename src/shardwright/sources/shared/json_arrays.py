@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from shardwright.errors import DataError, suggest
-from shardwright.sources import lines
-from shardwright.sources.json_records import TOO_DEEP
+from shardwright.sources.shared import lines
+from shardwright.sources.shared.json_records import TOO_DEEP
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _MARGIN = 16

@@ -8,7 +8,7 @@ import pyarrow as pa
 from shardwright.errors import suggest
 from shardwright.records import casting, values
 from shardwright.sources.base import BadRecord, Block
-from shardwright.sources.lines import in_blocks
+from shardwright.sources.shared.lines import in_blocks
 
 
 def shape(blocks: Iterable[Block], fields: Sequence[str] | None, types: Mapping[str, Any] | None) -> Iterator[Block]:

@@ -10,8 +10,8 @@ from typing import Any
 import orjson
 
 from shardwright.records.values import MAX_DEPTH
-from shardwright.sources import lines
 from shardwright.sources.base import BadRecord, Block
+from shardwright.sources.shared import lines
 
 Texts = tuple[list[bytes], Sequence[int]]
 """JSON texts, and the lines that they start on."""

@@ -1,6 +1,7 @@
 """Text files of any encoding, compression and line ends, as runs of whole lines in UTF-8."""
 
 import codecs
+import io
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
@@ -15,6 +16,7 @@ from shardwright.errors import DataError
 from shardwright.sources import base
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan, Source
 from shardwright.sources.shared import compression
+from shardwright.storage import LocalPath
 
 T = TypeVar("T")
 
@@ -244,8 +246,10 @@ def _pieces(head: bytes, read: Callable[[], bytes]) -> Iterator[bytes]:
 
 
 def _range(file: InputFile, start: int, stop: int) -> Iterator[bytes]:
-    with file.location.open() as stream:
-        stream.seek(start)
+    # From afar, one exact request: a stream would read ahead into the next part.
+    local = isinstance(file.location, LocalPath)
+    with file.location.open() if local else io.BytesIO(file.location.read(start, stop)) as stream:
+        stream.seek(start if local else 0)
         while start < stop:
             if not (piece := stream.read(min(RUN_BYTES, stop - start))):
                 raise DataError(f"{file.name} changed while it was being read: build again")

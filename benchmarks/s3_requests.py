@@ -1,0 +1,62 @@
+"""Counts the S3 requests of a shuffle whose inputs, cache and output are all on S3, at several sizes.
+
+    .venv/bin/python benchmarks/s3_requests.py WORK
+
+It runs the tests' SeaweedFS behind their counting proxy, so `scripts/install --dev` comes first.
+"""
+
+import json
+import os
+import random
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+import shardwright as sw
+from support.proxy import s3_proxy
+from support.s3 import s3_server, upload
+
+FILE_BYTES = 32_000_000
+
+
+def write_input(folder, megabytes, record_bytes):
+    folder.mkdir(parents=True, exist_ok=True)
+    line = json.dumps({"text": random.Random(0).randbytes(record_bytes // 2).hex()}) + "\n"
+    for number in range(megabytes * 10**6 // FILE_BYTES):
+        (folder / f"{number}.jsonl").write_text(line * (FILE_BYTES // len(line)))
+    return folder
+
+
+def count(work, megabytes, record_bytes):
+    os.environ.update(s3_server().environment())
+    bucket = s3_server().new_bucket()
+    upload(write_input(work / f"s3-{megabytes}-{record_bytes}", megabytes, record_bytes), f"{bucket}/raw")
+    output = {"path": f"{bucket}/out", "format": "hf"}
+    with s3_proxy() as proxy:
+        os.environ["AWS_ENDPOINT_URL"] = proxy.endpoint
+        result = sw.build(
+            sw.Recipe(inputs=f"{bucket}/raw", shuffle=True, chunk={"bytes": "64MB"}, output=output), workers=2
+        )
+        counts = proxy.counts()
+        reads = counts["get"] + counts["head"]
+        scattered = sum(each.action == "get" and "/scattered/" in each.key for each in proxy.requests)
+        figures = [
+            megabytes,
+            result.rows,
+            result.pieces_built,
+            result.chunks_built,
+            reads,
+            scattered,
+            counts.total() - reads,
+        ]
+        return [*figures, round(proxy.bytes_down / 1e6), round(proxy.bytes_up / 1e6)]
+
+
+if __name__ == "__main__":
+    print("| Input MB | Records | Pieces | Chunks | GET and HEAD | Of which scattered | Others | MB down | MB up |")
+    print("|---" * 9 + "|")
+    for megabytes, record_bytes in [(256, 4000), (256, 400), (512, 4000)]:
+        print(
+            "|", " | ".join(f"{each:,}" for each in count(Path(sys.argv[1]), megabytes, record_bytes)), "|", flush=True
+        )
