@@ -121,6 +121,10 @@ def to_numpy(values: pa.Array) -> npt.NDArray[Any]:
     return np.frombuffer(values.buffers()[1], dtype, len(values), values.offset * dtype.itemsize)
 
 
+def nulls_of(values: pa.Array) -> npt.NDArray[np.bool_]:
+    return to_numpy(values.is_null()) if values.null_count else np.zeros(len(values), np.bool_)
+
+
 def offsets_of(lengths: npt.ArrayLike) -> npt.NDArray[np.int64]:
     """Where each run starts, and where the last one ends."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
@@ -141,7 +145,7 @@ def list_parts(lists: pa.Array) -> tuple[pa.Array, npt.NDArray[np.int64]]:
     """The reverse of `list_array`: all values, and each list's length (0 for a null)."""
     lengths = to_numpy(lists.value_lengths()).astype(np.int64)
     if lists.null_count:
-        lengths[to_numpy(lists.is_null())] = 0
+        lengths[nulls_of(lists)] = 0
     return lists.flatten(), lengths
 
 

@@ -74,11 +74,11 @@ def _in_arrow(column: pa.Array, target: pa.DataType) -> pa.Array:
         return column
     if pa.types.is_list(target) and arrays.is_list(column.type):
         children, lengths = arrays.list_parts(column)
-        return arrays.list_array(_in_arrow(children, target.value_type), lengths, _missing(column))
+        return arrays.list_array(_in_arrow(children, target.value_type), lengths, arrays.nulls_of(column))
     if _is_number(target) and (kind := arrays.array_kind(column.type)) and kind.dtype == kind.stored_dtype.name:
         data, shapes = column.flatten()
         names = [str(kind._replace(dtype=schemas.describe(target))), "shape"]
-        return arrays.struct_array([_in_arrow(data, pa.list_(target)), shapes], names, _missing(column))
+        return arrays.struct_array([_in_arrow(data, pa.list_(target)), shapes], names, arrays.nulls_of(column))
     if _is_number(target) and _is_number(column.type):
         cast = column.cast(target)
         if pa.types.is_floating(target):
@@ -90,10 +90,6 @@ def _in_arrow(column: pa.Array, target: pa.DataType) -> pa.Array:
     if pa.types.is_timestamp(target) and pa.types.is_timestamp(column.type) and bool(target.tz) == bool(column.type.tz):
         return column.cast(target)
     raise pa.ArrowNotImplementedError
-
-
-def _missing(column: pa.Array) -> Any:
-    return arrays.to_numpy(column.is_null())
 
 
 def _column(converted: Sequence[Any], target: pa.DataType, field: str) -> pa.Array:

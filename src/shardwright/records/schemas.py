@@ -61,7 +61,7 @@ def widen(values: pa.Array, target: pa.DataType, field: str) -> pa.Array:
         return values
     if pa.types.is_null(values.type):
         return pa.nulls(len(values), target)
-    missing = arrays.to_numpy(values.is_null())
+    missing = arrays.nulls_of(values)
     if pa.types.is_struct(target):
         present = dict(zip((child.name for child in values.type), values.flatten(), strict=True))
         children = [

@@ -26,7 +26,7 @@ _LEGACY = 0x21  # older releases wrote bare JSON text, which starts with a print
 
 def encode(column: pa.Array, field: str) -> Cells:
     """Which form a value takes depends on that value alone, never on its neighbours."""
-    rows, present = len(column), ~cells.missing(column)
+    rows, present = len(column), ~arrays.nulls_of(column)
     if tag := _scalar_tag(column.type):
         parts = [cells.repeated(bytes([tag]), rows), *_scalars(column, tag)]
     elif pa.types.is_struct(column.type):
@@ -61,7 +61,7 @@ def _flat_lists(column: pa.Array, tag: int, field: str) -> list[Cells]:
     parts.append(cells.merge(cells.join(_scalars(items, tag)), lengths))
     if not items.null_count:
         return parts
-    holes = np.diff(arrays.offsets_of(cells.missing(items))[arrays.offsets_of(lengths)]) > 0
+    holes = np.diff(arrays.offsets_of(arrays.nulls_of(items))[arrays.offsets_of(lengths)]) > 0
     return [cells.choose(holes, _texts(column, holes, field), cells.join(parts))]
 
 

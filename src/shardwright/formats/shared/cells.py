@@ -55,11 +55,7 @@ def of_runs(numbers: npt.NDArray[Any], lengths: Integers) -> Cells:
 def of_column(column: pa.Array) -> Cells:
     """Strings or bytes as they are. A null is an empty cell."""
     cells = column.cast(pa.large_binary())
-    return only(cut(_data(cells), _offsets(cells)), ~missing(column))
-
-
-def missing(column: pa.Array) -> Mask:
-    return arrays.to_numpy(column.is_null()) if column.null_count else np.zeros(len(column), np.bool_)
+    return only(cut(_data(cells), _offsets(cells)), ~arrays.nulls_of(column))
 
 
 def sizes(cells: Cells) -> Integers:

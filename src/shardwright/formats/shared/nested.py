@@ -44,7 +44,7 @@ def nest(table: pa.Table, ranks: Ranks) -> tuple[pa.Table, Shapes]:
     shapes: Shapes = {}
 
     def convert(column: pa.Array, arrow_type: pa.DataType, path: str) -> pa.Array:
-        missing = _missing(column)
+        missing = arrays.nulls_of(column)
         data, extents = column.flatten()
         numbers, _ = arrays.list_parts(data)
         extents, row_ranks = arrays.list_parts(extents)
@@ -67,7 +67,7 @@ def unnest(table: pa.Table, schema: pa.Schema, shapes: Shapes) -> pa.Table:
     def convert(column: pa.Array, arrow_type: pa.DataType, path: str) -> pa.Array:
         if column.null_count == len(column):
             return pa.nulls(len(column), arrow_type)
-        missing, known = _missing(column), np.array(shapes[path], np.int64)
+        missing, known = arrays.nulls_of(column), np.array(shapes[path], np.int64)
         present = np.broadcast_to(known, (len(column) - column.null_count, known.shape[1]))
         sizes = np.zeros(len(column), np.int64)
         sizes[~missing] = present.prod(axis=1)
@@ -88,10 +88,6 @@ def _nests(arrow_type: pa.DataType) -> bool:
     """Numbers that Arrow lacks, such as bfloat16, stay in their struct, whose name says what they are."""
     kind = arrays.array_kind(arrow_type)
     return kind is not None and kind.stored_dtype.name == kind.dtype
-
-
-def _missing(column: pa.Array) -> Any:
-    return arrays.to_numpy(column.is_null()) if column.null_count else np.zeros(len(column), np.bool_)
 
 
 def _lists(numbers: pa.Array, shapes: Any, missing: Any) -> pa.Array:
@@ -118,7 +114,7 @@ def _rebuilt(
         return convert(column, arrow_type, path)
     if not paths(pa.schema([(path, arrow_type)])):
         return column
-    missing = _missing(column)
+    missing = arrays.nulls_of(column)
     if arrays.is_list(arrow_type):
         children, lengths = arrays.list_parts(column)
         children = _rebuilt(children, arrow_type.value_type, f"{path}[]", convert)

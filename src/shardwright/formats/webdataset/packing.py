@@ -38,7 +38,7 @@ class Member:
     def encode(self, table: pa.Table) -> tuple[list[Cells], Mask]:
         """Its bytes in each sample, and which samples have it: a null has no member."""
         column = self._column(table)
-        present = ~cells.missing(column)
+        present = ~arrays.nulls_of(column)
         if self.encoding == "npz":
             return [_npz(column, present, "" if self.by_name else f"{self._field}.")], present
         if self.encoding == "npy":
@@ -202,7 +202,7 @@ def _default_members(schema: pa.Schema, key: Path) -> list[Member]:
 
 def _npy(column: pa.Array, field: str) -> list[Cells]:
     """The parts of each row's `.npy` file; empty for a null."""
-    present = ~cells.missing(column)
+    present = ~arrays.nulls_of(column)
     parts = npz.npy_cells(Flat.of_column(column if present.all() else column.drop_null(), field))
     return [cells.merge(part, present.astype(np.int64)) for part in parts]
 
