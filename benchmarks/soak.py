@@ -69,9 +69,9 @@ def assert_no_child_is_left(folder):
         time.sleep(0.02)
 
 
-def visible(out):
+def visible(out, mode):
     """What a reader sees: each file's checksum."""
-    folder = out / "latest" if (out / "versions").exists() else out
+    folder = out / "latest" if mode == "versions" else out
     return {name: hashlib.sha256((folder / name).read_bytes()).hexdigest() for name in locate(folder).walk()}
 
 
@@ -88,11 +88,11 @@ def killed_build(folder, chance, format_name, mode, durations):
     if chance.random() < 0.8:  # otherwise it is a first build that is killed
         for out in ("out", "clean"):
             build_here(keys(out))
-    old = visible(folder / "out")
+    old = visible(folder / "out", mode)
     for number in range(4, 12):
         add_file(folder, number, 50)
     build_here(keys("clean"))
-    new = visible(folder / "clean")
+    new = visible(folder / "clean", mode)
 
     # Kills are spread over the work, which begins when the build announces itself, and not over start-up.
     running = folder / ("out/.work" if mode == "versions" else "out.work") / "running"
@@ -103,7 +103,7 @@ def killed_build(folder, chance, format_name, mode, durations):
     with suppress(psutil.TimeoutExpired):
         process.wait(chance.uniform(0, longest) if longest else 120)
     if process.poll() is not None:
-        assert visible(folder / "out") == new
+        assert visible(folder / "out", mode) == new
         durations[format_name, mode] = time.monotonic() - began if longest is None else longest
         return None
     for victim in [process, *process.children()] if chance.random() < 0.5 else [process]:
@@ -112,10 +112,10 @@ def killed_build(folder, chance, format_name, mode, durations):
     process.wait()
     assert_no_child_is_left(folder)
 
-    seen = visible(folder / "out")
+    seen = visible(folder / "out", mode)
     assert seen in (old, new), f"{folder}: a reader saw a partial dataset"
     result = build_here(keys("out"))
-    assert visible(folder / "out") == new, f"{folder}: the rerun differs from a clean build"
+    assert visible(folder / "out", mode) == new, f"{folder}: the rerun differs from a clean build"
     if seen == new:
         return "after publishing"
     return (
