@@ -1,5 +1,7 @@
 """The `shardwright` command. Each command imports what it needs, so that `--help` is immediate."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -9,6 +11,7 @@ import click
 from shardwright import __version__
 from shardwright.cli import building, outputs
 from shardwright.errors import ShardwrightError, storage_errors
+from shardwright.executors.heap import keep_freed_memory
 
 
 @click.group(
@@ -26,6 +29,8 @@ def command_line() -> None:
 
 
 def main() -> None:
+    keep_freed_memory()
+    atexit.register(gc.freeze)  # spares the last collection, of a heap that is about to go
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         with storage_errors():

@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 from shardwright.executors.base import progress_sink
 from shardwright.executors.calls import perform
 from shardwright.executors.channel import Channel, Kind
+from shardwright.executors.heap import keep_freed_memory
 
 _PROGRESS_SECONDS = 0.1
 
@@ -30,6 +31,7 @@ def serve(connection: int, lifeline: int) -> NoReturn:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # we print from outside the terminal's foreground
         sys.stdout = sys.stderr
+        keep_freed_memory()
         _run_tasks(Channel(socket.socket(fileno=connection)))
     except BaseException:
         traceback.print_exc()
