@@ -60,7 +60,8 @@ class Sink(io.RawIOBase):
 
     def _start_write_back(self) -> None:
         # On Linux this starts writing dirty pages out, so the final fsync finds little left to wait for.
+        # It also frees those already written for reuse, unless `finish` has yet to read them.
         if hasattr(os, "posix_fadvise"):
-            length = self._size - self._written_back
-            os.posix_fadvise(self._file.fileno(), self._written_back, length, os.POSIX_FADV_DONTNEED)
+            start = 0 if self._hasher else self._written_back
+            os.posix_fadvise(self._file.fileno(), start, self._size - start, os.POSIX_FADV_DONTNEED)
         self._written_back = self._size

@@ -7,7 +7,7 @@ from typing import IO
 
 import pyarrow as pa
 
-MEMORY_BYTES = 160 << 20
+MEMORY_BYTES = 64 << 20
 
 
 @contextmanager
