@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import chain, filterfalse
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -91,7 +91,7 @@ class _Prompter:
         if not self.files:
             return scope.pool(own_file, self._read_pool)
         pools = [scope.pool(file, self._read_pool) for file in self.files]
-        if not any(pool.shots for pool in pools):
+        if not any(len(pool.shots) for pool in pools):
             raise DataError(f"the few-shot pool {self.files[0].name} has no records")
         return pools[0] if len(pools) == 1 else Pool(shot for pool in pools for shot in pool.shots)
 
@@ -105,7 +105,7 @@ class _Prompter:
 
     def _shots_of(self, batch: Batch) -> list[str]:
         shots = self.task.questions(batch).shots
-        Unusable.unless_unicode("".join(shots))
+        Unusable.unless_unicode("".join(filterfalse(str.isascii, shots)))
         return shots
 
     def _convert(self, pool: Pool, batch: Batch) -> Batch:

@@ -11,8 +11,10 @@ class Pool:
     """The distinct shots in order. A question is known by its text, so no copy of it is ever its shot."""
 
     def __init__(self, shots: Iterable[str]) -> None:
-        self.shots = list(dict.fromkeys(shots))
-        self._places = {shot: place for place, shot in enumerate(self.shots)}
+        self._places: dict[str, int] = {}
+        for shot in shots:
+            self._places.setdefault(shot, len(self._places))
+        self.shots = np.array(list(self._places), object)
 
     def draw(self, own_shots: Sequence[str], record_ids: ids.Ids, count: int, seed: int) -> list[list[str]]:
         """`count` shots for each record, or as many as there are. Asking for more only adds to them."""
@@ -27,8 +29,7 @@ class Pool:
             for earlier in np.sort(taken).T:  # from a rank among the free places to a place
                 places += places >= earlier
             taken = np.column_stack([taken, places])
-        shots = self.shots
-        return [
-            [shots[place] for place in row[:most]]
-            for row, most in zip(taken[:, 1:].tolist(), available.tolist(), strict=True)
-        ]
+        drawn: list[list[str]] = self.shots.take(taken[:, 1:], mode="clip").tolist()
+        for record in np.flatnonzero(available < count).tolist():
+            del drawn[record][available[record] :]
+        return drawn
