@@ -1,8 +1,5 @@
 """Stage 1: take a snapshot of the inputs."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
 from shardwright import manifest
@@ -11,6 +8,7 @@ from shardwright.progress import counted, listed
 from shardwright.snapshots import appending, store
 from shardwright.snapshots.dividing import divide
 from shardwright.snapshots.model import Snapshot
+from shardwright.stages import collector
 from shardwright.stages.scanning import scan_inputs
 
 
@@ -19,7 +17,7 @@ def raw_inputs(builder: Builder, pin: str | None = None) -> Snapshot:
     job = builder.job
     # Before listing, so that a build that saw older files always has the lower ticket.
     ticket = job.destination.issue_ticket(job.cache.root)
-    with _collector_paused():
+    with collector.paused():
         earlier = store.read(job.cache, job.cache.newest) or store.Stored()
         snapshot = look(builder, earlier, ticket)
         store.save(job, snapshot, earlier, pin)
@@ -38,15 +36,3 @@ def look(builder: Builder, earlier: store.Stored, ticket: int = 0) -> Snapshot:
     if base:
         appending.check_inputs(job, base, files)
     return replace(divide(job, ticket, files, earlier.runs, base), passed_over=passed_over)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """With many files, Python's cycle collector would spend a quarter of this stage finding nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

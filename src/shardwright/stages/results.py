@@ -8,6 +8,7 @@ from shardwright.cache import sealed
 from shardwright.manifest import FileEntry, Manifest
 from shardwright.publishing.base import name_of
 from shardwright.snapshots.model import Snapshot
+from shardwright.stages import collector
 from shardwright.storage import Location
 
 
@@ -23,6 +24,7 @@ def remember(builder: Builder, snapshot: Snapshot, name: str) -> None:
     sealed.write(builder.job.cache.results / snapshot.id, name)
 
 
+@collector.paused()
 def finished(builder: Builder, snapshot: Snapshot) -> Published | None:
     """The snapshot's dataset, if it is published and every file has its size."""
     if builder.repair:
