@@ -8,6 +8,7 @@ from functools import partial
 from itertools import chain
 from typing import Any, TypeVar
 
+import numpy as np
 from pydantic import Field, field_validator
 
 from shardwright import digests
@@ -162,10 +163,24 @@ def check_size(size: int, name: str, what: str, advice: str = "") -> None:
         raise DataError(f"{name} has {what} of more than {limit}, which is the limit for a record{advice}")
 
 
+def line_starts(data: bytes) -> np.ndarray[Any, Any]:
+    """Where each of `data.splitlines()` starts."""
+    codes = np.frombuffer(data, np.uint8)
+    ends = codes[:-1] == ord("\n")
+    if b"\r" in data:
+        ends |= (codes[:-1] == ord("\r")) & (codes[1:] != ord("\n"))
+    return np.concatenate([[0], np.flatnonzero(ends) + 1])[: len(data)]
+
+
 def count_lines(data: bytes) -> tuple[int, int]:
     """How many lines there are, and how many of them are not blank."""
-    lines = split_lines(data)
-    return len(lines), len(lines) - lines.count(b"") - sum(map(bytes.isspace, lines))
+    starts = line_starts(data)
+    firsts = np.frombuffer(data, np.uint8)[starts]
+    empty = (firsts == ord("\n")) | (firsts == ord("\r"))
+    indented = np.flatnonzero((firsts <= ord(" ")) & ~empty)
+    stops = np.append(starts[1:], len(data))
+    spans = zip(starts[indented].tolist(), stops[indented].tolist(), strict=True)
+    return len(starts), len(starts) - int(empty.sum()) - sum(data[a:b].isspace() for a, b in spans)
 
 
 def split_lines(data: bytes) -> list[bytes]:
