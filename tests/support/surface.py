@@ -12,6 +12,7 @@ from shardwright.formats import FORMATS
 from shardwright.maintenance.forecasting import Forecast
 from shardwright.recipe import Recipe, sections
 from shardwright.recipe.inputs import Input
+from shardwright.records.batch import Origins, Scope
 from shardwright.sources import SOURCES
 from shardwright.steps import STEPS
 
@@ -40,7 +41,7 @@ def members(name, value):
         return
     if issubclass(value, BaseModel):
         yield from keys(name, value)
-        if value is not Recipe:  # a resource's methods are for the assets alone
+        if value in (resources.Compute, resources.Storage):  # their methods are for the assets alone
             return
     else:
         yield from parameters(name, value)
@@ -58,6 +59,11 @@ def surface():
     for module in (shardwright, plugins, pipelines, resources):
         for name in module.__all__:
             yield from members(f"{module.__name__}.{name}", getattr(module, name))
+    # A step meets these through its batches, without importing them.
+    yield from members("Batch.origins", Origins)
+    yield from members("Batch.scope", Scope)
+    for contract in (plugins.Source, plugins.Step, plugins.Format):
+        yield from (f"{contract.__name__} requires {name}" for name in contract.__abstractmethods__)
     for name, command in command_line.commands.items():
         yield f"command {name}"
         yield from (f"command {name} {option}" for each in command.params for option in each.opts)
