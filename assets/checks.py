@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator
 
 import dagster as dg
 
-from shardwright import manifest
 from shardwright.assets.entries import Entry
 from shardwright.assets.metadata import table
 from shardwright.assets.steps import COMPUTE, STORAGE, run_step
-from shardwright.builder import Builder
-from shardwright.manifest import FileEntry, Manifest
-from shardwright.processing.pipeline import READ
-from shardwright.stages.checking import faults
-from shardwright.stages.results import wrong_sizes
+from shardwright.core import manifest
+from shardwright.core.manifest import FileEntry, Manifest
+from shardwright.engine.inputs.results import wrong_sizes
+from shardwright.engine.pieces.running import READ
+from shardwright.engine.publish.checking import faults
+from shardwright.engine.stage import Build
 
 SPOT_CHECK_BYTES = 512_000_000
 """What `checksums` reads after a build, which has only just hashed whatever it wrote or reused."""
@@ -29,9 +29,9 @@ def dataset_checks(entry: Entry, max_rejected: float) -> dg.AssetChecksDefinitio
         dg.AssetCheckSpec("rejected_share", asset=index, description=f"At most {max_rejected:.2%} are rejected."),
     ]
 
-    def evaluate(context: dg.AssetCheckExecutionContext, builder: Builder) -> Iterator[dg.AssetCheckResult]:
+    def evaluate(context: dg.AssetCheckExecutionContext, build: Build) -> Iterator[dg.AssetCheckResult]:
         wanted = {key.name for key in context.selected_asset_check_keys}
-        folder, found = manifest.find(builder.job.destination.path)
+        folder, found = manifest.find(build.prepared.destination.path)
         if "complete" in wanted:
             wrong = {each.file: "is missing or has another size" for each in wrong_sizes(folder, found.entries)}
             yield _verdict("complete", wrong, len(found.entries), found)
@@ -39,9 +39,7 @@ def dataset_checks(entry: Entry, max_rejected: float) -> dg.AssetChecksDefinitio
             built = context.instance.get_latest_materialization_event(index)
             after_build = built is not None and built.run_id == context.run.run_id
             entries = _spot_check(found.entries, context.run.run_id) if after_build else found.entries
-            yield _verdict(
-                "checksums", faults(builder.executor, builder.progress, folder, entries), len(entries), found
-            )
+            yield _verdict("checksums", faults(build.executor, build.progress, folder, entries), len(entries), found)
         if "rejected_share" in wanted:
             yield _rejected_share(found, max_rejected)
 
@@ -50,7 +48,7 @@ def dataset_checks(entry: Entry, max_rejected: float) -> dg.AssetChecksDefinitio
         name=f"{entry.name}__checks", specs=specs, can_subset=True, required_resource_keys={STORAGE, COMPUTE}
     )
     def checks(context: dg.AssetCheckExecutionContext) -> Iterable[dg.AssetCheckResult]:
-        yield from run_step(context, entry, lambda builder: list(evaluate(context, builder)))
+        yield from run_step(context, entry, lambda build: list(evaluate(context, build)))
 
     return checks
 

@@ -9,7 +9,7 @@ from typing import Self
 
 import dagster as dg
 
-from shardwright.errors import RecipeError
+from shardwright.core.errors import RecipeError
 from shardwright.recipe import Recipe
 from shardwright.recipe.files import read_keys
 

@@ -8,16 +8,15 @@ from typing import Any
 import dagster as dg
 
 from shardwright.assets import pictures
-from shardwright.builder import PARTITIONS
-from shardwright.job import Job
-from shardwright.maintenance.inspecting import sample_records
-from shardwright.manifest import Count
-from shardwright.planning.plan import Plan
-from shardwright.progress import in_bytes, listed
-from shardwright.snapshots.model import Snapshot
-from shardwright.stages.results import Published
-from shardwright.stages.tally import Tally
-from shardwright.storage.urls import without_credentials
+from shardwright.cli.inspecting import sample_records
+from shardwright.core.manifest import Count
+from shardwright.core.progress import in_bytes, listed
+from shardwright.core.storage.urls import without_credentials
+from shardwright.engine.inputs.results import Published
+from shardwright.engine.inputs.snapshot import Snapshot
+from shardwright.engine.plan.model import Plan
+from shardwright.engine.prepared import PreparedRecipe
+from shardwright.engine.stage import PARTITIONS, StageProgress
 
 Facts = dict[str, Any]
 
@@ -33,7 +32,7 @@ def of_snapshot(snapshot: Snapshot) -> Facts:
     return facts | ({"not read": listed(snapshot.passed_over, 20)} if snapshot.passed_over else {})
 
 
-def of_partition(tally: Tally, partition: int) -> Facts:
+def of_partition(tally: StageProgress, partition: int) -> Facts:
     groups = {"built": tally.built, "reused": tally.reused}
     return {name: sum(number % PARTITIONS == partition for number in numbers) for name, numbers in groups.items()}
 
@@ -50,12 +49,12 @@ def of_plan(plan: Plan) -> Facts:
     return facts | ({"warnings": "\n".join(plan.warnings)} if plan.warnings else {})
 
 
-def of_dataset(job: Job, published: Published) -> Facts:
+def of_dataset(prepared: PreparedRecipe, published: Published) -> Facts:
     manifest = published.manifest
     columns = [dg.TableColumn(name, kind) for name, kind in manifest.fields.items()]
     tokens = sum(chunk.tokens or 0 for chunk in manifest.chunks)
     # A row of a token stream is a whole chunk.
-    samples = sample_records(published.folder, 1 if job.format.tokens_only else _SAMPLES, job.decode)
+    samples = sample_records(published.folder, 1 if prepared.format.tokens_only else _SAMPLES, prepared.decode)
     return {
         "path": dg.MetadataValue.path(str(published.folder)),
         "digest": manifest.digest,

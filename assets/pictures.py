@@ -4,7 +4,7 @@ import base64
 import math
 from collections.abc import Sequence
 
-from shardwright.progress import in_bytes
+from shardwright.core.progress import in_bytes
 
 _WIDTH, _HEIGHT, _MARGIN = 640, 240, 36
 _MOST_BARS, _MOST_LABELS = 128, 10

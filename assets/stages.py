@@ -7,15 +7,17 @@ from typing import Any
 
 import dagster as dg
 
-from shardwright import digests, stages
 from shardwright.assets import metadata
 from shardwright.assets.entries import Entry
 from shardwright.assets.steps import COMPUTE, STORAGE, run_step
-from shardwright.builder import PARTITIONS, Builder
-from shardwright.job import Job
-from shardwright.snapshots import store
-from shardwright.snapshots.model import Snapshot
-from shardwright.stages.tally import Partitions, Tally
+from shardwright.core import digests
+from shardwright.engine import chunks as chunks_stage
+from shardwright.engine import inputs, plan, publish
+from shardwright.engine import pieces as pieces_stage
+from shardwright.engine.inputs import store
+from shardwright.engine.inputs.snapshot import Snapshot
+from shardwright.engine.prepared import PreparedRecipe
+from shardwright.engine.stage import PARTITIONS, Build, Partitions, StageProgress
 
 Context = dg.AssetExecutionContext
 Result = dg.MaterializeResult[Any]
@@ -25,45 +27,45 @@ PARTITION_KEYS = [f"{number:02d}" for number in range(PARTITIONS)]
 _PARTITIONED = dg.StaticPartitionsDefinition(PARTITION_KEYS)
 
 
-def raw_inputs(context: Context, builder: Builder) -> Result:
+def raw_inputs(context: Context, build: Build) -> Result:
     """The input files, listed and hashed."""
-    snapshot = stages.raw_inputs(builder, _pin(context))
+    snapshot = inputs.raw_inputs(build, _pin(context))
     return _result(snapshot.id, metadata.of_snapshot(snapshot))
 
 
-def pieces(context: Context, builder: Builder) -> Result:
+def pieces(context: Context, build: Build) -> Result:
     """The records, after the steps."""
-    snapshot = store.resume(builder.job, _pin(context))
+    snapshot = store.resume(build.prepared, _pin(context))
     version = digests.of_json([piece.key for piece in snapshot.pieces])
-    return _by_partition(context, builder, snapshot, stages.pieces, version)
+    return _by_partition(context, build, snapshot, pieces_stage.pieces, version)
 
 
-def chunk_plan(context: Context, builder: Builder) -> Result:
+def chunk_plan(context: Context, build: Build) -> Result:
     """Which records go in which chunk."""
-    snapshot = store.resume(builder.job, _pin(context))
-    with builder.turn(snapshot):
-        return _result(snapshot.id, metadata.of_plan(stages.chunk_plan(builder, snapshot)))
+    snapshot = store.resume(build.prepared, _pin(context))
+    with build.turn(snapshot.id):
+        return _result(snapshot.id, metadata.of_plan(plan.chunk_plan(build, snapshot)))
 
 
-def chunks(context: Context, builder: Builder) -> Result:
+def chunks(context: Context, build: Build) -> Result:
     """The chunks, written and not yet published."""
-    snapshot = store.resume(builder.job, _pin(context))
-    return _by_partition(context, builder, snapshot, stages.chunks, snapshot.id)
+    snapshot = store.resume(build.prepared, _pin(context))
+    return _by_partition(context, build, snapshot, chunks_stage.chunks, snapshot.id)
 
 
-def index(context: Context, builder: Builder) -> Result:
+def index(context: Context, build: Build) -> Result:
     """The published dataset, with its manifest."""
-    snapshot = store.resume(builder.job, _pin(context))
-    with builder.turn(snapshot):
-        published = stages.index(builder, snapshot)
-    store.unpin(builder.job.cache, _pin(context))
-    builder.progress.note(f"published {published.folder} (digest {published.manifest.digest})")
-    return _result(published.manifest.digest, metadata.of_dataset(builder.job, published))
+    snapshot = store.resume(build.prepared, _pin(context))
+    with build.turn(snapshot.id):
+        published = publish.index(build, snapshot)
+    store.unpin(build.prepared.cache, _pin(context))
+    build.progress.note(f"published {published.folder} (digest {published.manifest.digest})")
+    return _result(published.manifest.digest, metadata.of_dataset(build.prepared, published))
 
 
-def stage_assets(entry: Entry, prepared: Job | str, deps: Iterable[Any]) -> list[dg.AssetsDefinition]:
+def stage_assets(entry: Entry, prepared: PreparedRecipe | str, deps: Iterable[Any]) -> list[dg.AssetsDefinition]:
     """`prepared` is the job, or why there is none. It only describes the assets: each run reads the recipe anew."""
-    upstream: dict[Callable[[Context, Builder], Result], list[Any]] = {
+    upstream: dict[Callable[[Context, Build], Result], list[Any]] = {
         raw_inputs: list(deps),
         pieces: [entry.key("raw_inputs")],
         chunk_plan: [entry.key("pieces")],
@@ -79,7 +81,7 @@ def stage_assets(entry: Entry, prepared: Job | str, deps: Iterable[Any]) -> list
 
 
 def _asset(
-    entry: Entry, prepared: Job | str, stage: Callable[[Context, Builder], Result], deps: list[Any]
+    entry: Entry, prepared: PreparedRecipe | str, stage: Callable[[Context, Build], Result], deps: list[Any]
 ) -> dg.AssetsDefinition:
     if isinstance(prepared, str):
         version, description = None, f"Broken recipe:\n\n{metadata.verbatim(prepared)}"
@@ -99,24 +101,24 @@ def _asset(
         required_resource_keys={STORAGE, COMPUTE},
     )
     def materialize(context: Context) -> dg.MaterializeResult:  # type: ignore[type-arg]
-        return run_step(context, entry, lambda builder: stage(context, builder))
+        return run_step(context, entry, lambda build: stage(context, build))
 
     return materialize
 
 
 def _by_partition(
     context: Context,
-    builder: Builder,
+    build: Build,
     snapshot: Snapshot,
-    stage: Callable[[Builder, Snapshot, Partitions, Tally], Tally],
+    stage: Callable[[Build, Snapshot, Partitions, StageProgress], StageProgress],
     version: str,
 ) -> Result:
     keys = {int(key): key for key in context.partition_keys}
-    tally = Tally()
+    tally = StageProgress()
     try:
         # Runs of different partitions are meant to work side by side.
-        with builder.turn(snapshot) if len(keys) == PARTITIONS else nullcontext():
-            stage(builder, snapshot, keys, tally)
+        with build.turn(snapshot.id) if len(keys) == PARTITIONS else nullcontext():
+            stage(build, snapshot, keys, tally)
     except BaseException:
         # Dagster would mark the whole range as failed.
         for number in filter(tally.is_done, keys):
@@ -125,7 +127,7 @@ def _by_partition(
         raise
     for number, key in keys.items():
         context.add_asset_metadata(metadata.of_partition(tally, number), partition_key=key)
-    builder.progress.note(f"{context.asset_key.path[-1]}: {len(tally.built):,} built, {len(tally.reused):,} reused")
+    build.progress.note(f"{context.asset_key.path[-1]}: {len(tally.built):,} built, {len(tally.reused):,} reused")
     return _result(version, {"built in the run": len(tally.built), "reused in the run": len(tally.reused)})
 
 

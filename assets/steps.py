@@ -7,10 +7,10 @@ from typing import TypeVar
 import dagster as dg
 
 from shardwright.assets.entries import Entry
-from shardwright.builder import Builder, storage_errors
-from shardwright.errors import RecipeError, ShardwrightError
-from shardwright.progress import Progress
-from shardwright.storage.urls import without_credentials
+from shardwright.core.errors import RecipeError, ShardwrightError, storage_errors
+from shardwright.core.progress import Progress
+from shardwright.core.storage.urls import without_credentials
+from shardwright.engine.stage import Build
 
 T = TypeVar("T")
 
@@ -32,14 +32,14 @@ def attempt(work: Callable[[], T]) -> T | dg.Failure:
 
 
 def run_step(
-    context: dg.AssetExecutionContext | dg.AssetCheckExecutionContext, entry: Entry, work: Callable[[Builder], T]
+    context: dg.AssetExecutionContext | dg.AssetCheckExecutionContext, entry: Entry, work: Callable[[Build], T]
 ) -> T:
     storage, compute = getattr(context.resources, STORAGE), getattr(context.resources, COMPUTE)
 
-    def with_builder() -> T:
-        builder = compute.builder(entry.name, lambda: storage.placed(entry.load(), entry.name))
-        return work(replace(builder, progress=Progress(context.log)))
+    def with_build() -> T:
+        build = compute.build(entry.name, lambda: storage.placed(entry.load(), entry.name))
+        return work(replace(build, progress=Progress(context.log)))
 
-    if isinstance(outcome := attempt(with_builder), dg.Failure):
+    if isinstance(outcome := attempt(with_build), dg.Failure):
         raise outcome
     return outcome

@@ -14,7 +14,7 @@ from inputs import GPT2, SMOLLM2, tokenizer_file
 from measuring import Side, alternate, ours, program
 
 import shardwright as sw
-from shardwright.storage import locate
+from shardwright.core.storage import locate
 
 TOOLS = Path(__file__).parents[1] / ".tools"
 END_OF_TEXT = 50256

@@ -113,8 +113,8 @@ class Inputs:
         """100,000 distinct passages of 30 words with the next word to predict, and each one's five shots."""
 
         def make(folder):
-            from shardwright import ids
-            from shardwright.tokenizing.shots import Pool
+            from shardwright.core import ids
+            from shardwright.steps.tokenizing.shots import Pool
 
             passages = {}
             for words in map(str.split, self.texts()):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import yaml
 
-from shardwright.storage import locate
+from shardwright.core.storage import locate
 
 PROGRAMS = Path(__file__).parent / "programs"
 QUIET = {

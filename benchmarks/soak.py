@@ -21,11 +21,10 @@ import psutil
 import yaml
 
 import shardwright as sw
-from shardwright.builder import open_builder
-from shardwright.building import run_stages
+from shardwright.core.progress import Progress
+from shardwright.core.storage import locate
+from shardwright.engine.build import open_build, run_stages
 from shardwright.formats import FORMATS
-from shardwright.progress import Progress
-from shardwright.storage import locate
 
 MARK = "SHARDWRIGHT_SOAK"
 
@@ -45,7 +44,7 @@ def add_file(folder, number, rows):
 def build_here(keys):
     with (
         ThreadPoolExecutor(1) as threads,
-        open_builder(sw.Recipe(**keys, run={"executor": threads}), progress=Silent()) as builder,
+        open_build(sw.Recipe(**keys, run={"executor": threads}), progress=Silent()) as builder,
     ):
         return run_stages(builder)
 

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from shardwright import digests, sources
-from shardwright.publishing import Destination, destination_of
+from shardwright import sources
+from shardwright.core import digests
+from shardwright.core.storage import LocalPath, Location, Stat, locate
+from shardwright.core.storage.names import is_clutter
+from shardwright.engine.output import Destination, destination_of
 from shardwright.recipe import Recipe
 from shardwright.recipe.inputs import Input
 from shardwright.sources.shared.attachments import Template, below
-from shardwright.sources.shared.names import is_clutter
-from shardwright.storage import LocalPath, Location, Stat, locate
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,13 @@ from shardwright.assets.checks import dataset_checks
 from shardwright.assets.entries import Entry
 from shardwright.assets.stages import stage_assets
 from shardwright.assets.steps import COMPUTE, STORAGE
-from shardwright.errors import RecipeError
-from shardwright.job import Job
+from shardwright.core.errors import RecipeError
+from shardwright.core.storage.urls import without_credentials
+from shardwright.engine.prepared import PreparedRecipe
 from shardwright.pipelines.jobs import build_job, build_schedule
 from shardwright.pipelines.sensors import inputs_sensor
 from shardwright.recipe import Recipe
 from shardwright.resources import Compute, Storage
-from shardwright.storage.urls import without_credentials
 
 # Definitions merge only if a resource's key names the very same object in each.
 _STORAGE, _COMPUTE = Storage(), Compute()
@@ -79,11 +79,11 @@ def _definitions(
     entry: Entry, deps: Iterable[Any], storage: Storage, compute: Compute, max_rejected: float, quiet_seconds: int
 ) -> dg.Definitions:
     cron = None
-    prepared: Job | str
+    prepared: PreparedRecipe | str
     try:
         recipe = entry.load()
         cron = recipe.run.schedule  # first: a tokenizer that cannot be fetched just now must not take it away
-        prepared = Job.prepare(recipe)
+        prepared = PreparedRecipe.prepare(recipe)
     except Exception as error:  # of any kind, or one recipe would hide all the others
         prepared = without_credentials(str(error))
         dg.get_dagster_logger("shardwright").warning("recipe %s is broken: %s", entry.name, prepared)

@@ -8,10 +8,10 @@ import dagster as dg
 
 from shardwright.assets.entries import Entry
 from shardwright.assets.steps import STORAGE, attempt
+from shardwright.core.progress import counted
+from shardwright.core.storage import LocalPath
 from shardwright.pipelines.jobs import ALL_PARTITIONS, BuildJob, still_running
 from shardwright.pipelines.listings import Listing, list_inputs
-from shardwright.progress import counted
-from shardwright.storage import LocalPath
 
 TRIES = 3
 PATIENCE_SECONDS = 600

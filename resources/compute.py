@@ -7,9 +7,10 @@ from typing import Self
 import dagster as dg
 from pydantic import Field, PrivateAttr
 
-from shardwright.builder import Builder, open_builder
+from shardwright.core.options import explained
+from shardwright.engine.build import open_build
+from shardwright.engine.stage import Build
 from shardwright.executors import Executor, open_executor
-from shardwright.options import explained
 from shardwright.recipe import Recipe
 from shardwright.recipe.sections import Run
 
@@ -26,22 +27,22 @@ class Compute(dg.ConfigurableResource["Compute"]):
 
     _open: ExitStack = PrivateAttr()
     _executors: dict[Run, Executor] = PrivateAttr()
-    _builders: dict[str, Builder] = PrivateAttr()
+    _builds: dict[str, Build] = PrivateAttr()
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
-        self._executors, self._builders = {}, {}
+        self._executors, self._builds = {}, {}
         with ExitStack() as self._open:
             yield self
 
-    def builder(self, name: str, load: Callable[[], Recipe]) -> Builder:
+    def build(self, name: str, load: Callable[[], Recipe]) -> Build:
         """The recipe of this name, read and prepared once in each run: never earlier, so never stale."""
-        if name not in self._builders:
+        if name not in self._builds:
             recipe = load()
             run = self._overridden(recipe.run)
-            opening = open_builder(recipe.model_copy(update={"run": run}), executor=self._executor(run))
-            self._builders[name] = self._open.enter_context(opening)
-        return self._builders[name]
+            opening = open_build(recipe.model_copy(update={"run": run}), executor=self._executor(run))
+            self._builds[name] = self._open.enter_context(opening)
+        return self._builds[name]
 
     def _overridden(self, run: Run) -> Run:
         # The recipe's address is that of the recipe's kind of cluster.

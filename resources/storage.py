@@ -3,8 +3,8 @@
 import dagster as dg
 from pydantic import Field
 
+from shardwright.core.storage import locate
 from shardwright.recipe import Recipe
-from shardwright.storage import locate
 
 
 class Storage(dg.ConfigurableResource["Storage"]):

@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 import shardwright as sw
-from shardwright import digests, ids
-from shardwright.cache.blocks import Block
-from shardwright.cache.ledger import Ledger, StepTally, UnitReport
-from shardwright.job import Job
-from shardwright.planning.catalog import Catalog
-from shardwright.planning.planner import make_plan
-from shardwright.records import schemas
-from shardwright.snapshots.model import Unit
+from shardwright.core import digests, ids
+from shardwright.core.records import schemas
+from shardwright.engine.cache.blocks import StoredBlock
+from shardwright.engine.cache.ledger import Ledger, StepCounts, UnitReport
+from shardwright.engine.inputs.snapshot import Unit
+from shardwright.engine.pieces.ledgers import Ledgers
+from shardwright.engine.plan.planner import make_plan
+from shardwright.engine.prepared import PreparedRecipe
 
 ROWS = 2500
 recipe = sw.Recipe(inputs="unused", shuffle=True, chunk={"tokens": "100M"}, output={"path": "unused", "format": "npy"})
@@ -28,16 +28,16 @@ def ledger(unit):
     rows = np.arange(ROWS)
     record_ids = ids.child(ids.of_text(unit.key), rows)
     tokens = (record_ids % np.uint64(2000)).astype(np.int64)
-    report = UnitReport(unit.key, ROWS, [0], [StepTally(ROWS, ROWS)])
+    report = UnitReport(unit.key, ROWS, [0], [StepCounts(ROWS, ROWS)])
     columns = {"id": record_ids, "row": rows, "size": 2 * tokens, "tokens": tokens}
-    return Ledger([report], [Block(unit.key, 0, 0, ROWS, "")], [schema], [], columns)
+    return Ledger([report], [StoredBlock(unit.key, 0, 0, ROWS, "")], [schema], [], columns)
 
 
-ledgers = list(map(ledger, units))
+made_up = list(map(ledger, units))
 started = time.perf_counter()
-catalog = Catalog.of_ledgers(units, [], ledgers)
-del ledgers
-plan = make_plan(Job.prepare(recipe), catalog, None, np.empty((0, 2), np.uint64))
+ledgers = Ledgers.of_ledgers(units, [], made_up)
+del made_up
+plan = make_plan(PreparedRecipe.prepare(recipe), ledgers, None, np.empty((0, 2), np.uint64))
 assert sum(chunk.rows for chunk in plan.chunks) == len(units) * ROWS
 megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 print(json.dumps({"seconds": time.perf_counter() - started, "megabytes": megabytes}))

@@ -3,13 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from shardwright.errors import BuildError, DataError, RecipeError, ShardwrightError, StorageError
+from shardwright.core.errors import BuildError, DataError, RecipeError, ShardwrightError, StorageError
 
 if TYPE_CHECKING:
-    from shardwright.building import BuildResult, build
-    from shardwright.loading.rows import open
-    from shardwright.loading.sampler import RowSampler
-    from shardwright.loading.tokens import TokenLoader
+    from shardwright.engine.build import BuildResult, build
+    from shardwright.loaders.rows import open
+    from shardwright.loaders.sampler import RowSampler
+    from shardwright.loaders.tokens import TokenLoader
     from shardwright.recipe import Recipe
     from shardwright.shortcuts import convert, optimize
 
@@ -32,13 +32,13 @@ __all__ = [
 
 # Imported on first use, so that `shardwright --help` and a training job pay only for what they call.
 _HOMES = {
-    "BuildResult": "building",
+    "BuildResult": "engine.build",
     "Recipe": "recipe",
-    "RowSampler": "loading.sampler",
-    "TokenLoader": "loading.tokens",
-    "build": "building",
+    "RowSampler": "loaders.sampler",
+    "TokenLoader": "loaders.tokens",
+    "build": "engine.build",
     "convert": "shortcuts",
-    "open": "loading.rows",
+    "open": "loaders.rows",
     "optimize": "shortcuts",
 }
 

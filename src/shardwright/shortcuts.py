@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any, Literal
 
-from shardwright import usercode
-from shardwright.builder import open_builder
-from shardwright.building import BuildResult, build, run_stages
-from shardwright.errors import RecipeError
-from shardwright.progress import Progress
+from shardwright.core import usercode
+from shardwright.core.errors import RecipeError
+from shardwright.core.progress import Progress
+from shardwright.engine.build import BuildResult, build, open_build, run_stages
 from shardwright.recipe import Recipe
 
 _DEV_RUN_ITEMS = 10
@@ -111,8 +110,8 @@ def optimize(
     )
     if verbose:
         return build(recipe)
-    with open_builder(recipe, progress=Progress(logging.getLogger("shardwright"))) as builder:
-        return run_stages(builder)
+    with open_build(recipe, progress=Progress(logging.getLogger("shardwright"))) as opened:
+        return run_stages(opened)
 
 
 def convert(

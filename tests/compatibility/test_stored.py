@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import shardwright as sw
+from shardwright.cli.verifying import verify
+from shardwright.core.storage import locate
 from shardwright.formats import FORMATS
-from shardwright.maintenance.verifying import verify
-from shardwright.storage import locate
 from support.building import jsonl_chunks, manifest_of, quick_build, tree, write_jsonl
 from support.stored import MODES, keys, tokens_in
 
@@ -24,7 +24,7 @@ def expected(stored):
 
 
 def test_there_is_an_archive_for_each_format_version():
-    from shardwright.manifest import FORMAT_VERSION
+    from shardwright.core.manifest import FORMAT_VERSION
 
     assert all(Path(__file__).with_name(f"stored-v{n + 1}.tar.xz").exists() for n in range(FORMAT_VERSION))
 

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import dagster as dg
 import pytest
 
-from shardwright.builder import open_builder
+from shardwright.core.storage import locate
+from shardwright.engine.build import open_build
 from shardwright.pipelines import recipe_definitions, sensors
-from shardwright.storage import locate
 from support.building import write_jsonl
 from support.orchestration import small_recipe
 
@@ -87,7 +87,7 @@ def test_steady_uploads_to_a_bucket_cannot_put_a_build_off_for_ever(watching, bu
 def test_sensor_and_schedule_wait_for_a_running_build(tmp_path, watching):
     watch = watching(run={"schedule": "* * * * *"})
     watch.tick()
-    with open_builder(tmp_path / "docs.yaml"):
+    with open_build(tmp_path / "docs.yaml"):
         assert "waiting for another build" in watch.tick()
     run_id = watch.launch(watch.tick(), "STARTED")
     (tmp_path / "raw/0.jsonl").unlink()

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 import shardwright as sw
-from shardwright.maintenance.verifying import verify
-from shardwright.storage import locate
+from shardwright.cli.verifying import verify
+from shardwright.core.storage import locate
 from support.building import quick_build, tree, write_jsonl
 from support.corpus import documents, token_keys, write_corpus
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import shardwright as sw
-from shardwright.maintenance.collecting import collect
-from shardwright.storage import locate
+from shardwright.core.storage import locate
+from shardwright.engine.gc import collect
 from support.building import TOKENIZER, jsonl_chunks, manifest_of, quick_build, tree, write_jsonl
 
 APPEND = {"mode": "append", "format": "jsonl"}

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import shardwright as sw
+from shardwright.core.usercode import libraries
+from shardwright.core.usercode.fingerprint import fingerprint
 from shardwright.formats import FORMATS
-from shardwright.usercode import libraries
-from shardwright.usercode.fingerprint import fingerprint
 from support.building import jsonl_chunks, manifest_of, quick_build, tree, write_jsonl
 
 JSONL = {"format": "jsonl"}

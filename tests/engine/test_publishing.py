@@ -8,13 +8,16 @@ from pathlib import Path
 import pytest
 
 import shardwright as sw
-from shardwright import stages
-from shardwright.builder import open_builder
+from shardwright.cli.verifying import verify
+from shardwright.core.storage import locate
+from shardwright.engine.build import open_build
+from shardwright.engine.chunks import chunks
+from shardwright.engine.gc import collect
+from shardwright.engine.inputs import raw_inputs, store
+from shardwright.engine.pieces import pieces
+from shardwright.engine.plan import chunk_plan
+from shardwright.engine.publish import index
 from shardwright.formats import FORMATS
-from shardwright.maintenance.collecting import collect
-from shardwright.maintenance.verifying import verify
-from shardwright.snapshots import store
-from shardwright.storage import locate
 from support.building import jsonl_chunks, manifest_of, quick_build, quick_recipe, tree, write_jsonl
 
 
@@ -28,11 +31,11 @@ def numbers_in(path, split="train"):
 
 @contextmanager
 def paused_before_index(folder, pin=None, **keys):
-    with ThreadPoolExecutor(1) as threads, open_builder(quick_recipe(folder, threads, **keys)) as builder:
-        snapshot = stages.raw_inputs(builder, pin)
-        stages.pieces(builder, snapshot)
-        stages.chunk_plan(builder, snapshot)
-        stages.chunks(builder, snapshot)
+    with ThreadPoolExecutor(1) as threads, open_build(quick_recipe(folder, threads, **keys)) as builder:
+        snapshot = raw_inputs(builder, pin)
+        pieces(builder, snapshot)
+        chunk_plan(builder, snapshot)
+        chunks(builder, snapshot)
         yield builder, snapshot
 
 
@@ -58,10 +61,10 @@ def test_an_old_slow_build_never_takes_the_place_of_a_newer_one(tmp_path, mode):
         add(tmp_path, "b", range(3))
         quick_build(tmp_path, **keys)
         if mode == "versions":
-            assert stages.index(builder, snapshot).manifest.rows == 3
+            assert index(builder, snapshot).manifest.rows == 3
         else:
             with pytest.raises(sw.BuildError, match="a newer build has published"):
-                stages.index(builder, snapshot)
+                index(builder, snapshot)
     assert len(sw.open(tmp_path / "out")) == 6
 
 
@@ -73,7 +76,7 @@ def test_a_build_with_nothing_to_do_still_outranks_an_older_one(tmp_path):
         with paused_before_index(tmp_path, **keys, seed=1) as (builder, snapshot):
             quick_build(tmp_path, **keys)
             try:
-                stages.index(builder, snapshot)
+                index(builder, snapshot)
             except sw.BuildError:
                 assert mode == "replace"
         assert manifest_of(tmp_path / mode / ("latest" if mode == "versions" else ""))["recipe"]["seed"] == 0
@@ -84,10 +87,10 @@ def test_later_stages_use_their_own_snapshot_and_refuse_another_recipes(tmp_path
     with paused_before_index(tmp_path, pin="run") as (builder, snapshot):
         add(tmp_path, "b", range(3))
         quick_build(tmp_path)
-        assert store.resume(builder.job, "run").id == snapshot.id != store.resume(builder.job).id
+        assert store.resume(builder.prepared, "run").id == snapshot.id != store.resume(builder.prepared).id
         quick_build(tmp_path, seed=1)
         with pytest.raises(sw.BuildError, match="materialize raw_inputs again"):
-            store.resume(builder.job)
+            store.resume(builder.prepared)
 
 
 def test_index_does_not_publish_a_chunk_damaged_since_it_was_written(tmp_path):
@@ -96,7 +99,7 @@ def test_index_does_not_publish_a_chunk_damaged_since_it_was_written(tmp_path):
         (chunk,) = (tmp_path / "out" / ".work" / "chunks").iterdir()
         chunk.write_bytes(bytes(chunk.stat().st_size))
         with pytest.raises(sw.BuildError, match="chunks missing: chunk 0 of train"):
-            stages.index(builder, snapshot)
+            index(builder, snapshot)
 
 
 def test_replace_drops_its_own_old_files_and_keeps_the_users(tmp_path):
@@ -198,7 +201,7 @@ def test_an_append_that_another_overtook_is_not_published(tmp_path):
         add(tmp_path, "a", range(3))
         quick_build(tmp_path, **keys)
         with pytest.raises(sw.BuildError, match=r"appended .* in the meantime"):
-            stages.index(builder, snapshot)
+            index(builder, snapshot)
 
 
 @pytest.mark.parametrize("run", [{}, {"work": "elsewhere"}])
@@ -233,7 +236,7 @@ def test_gc_spares_a_running_build_and_an_unfinished_backfill(tmp_path):
     add(tmp_path, "a", range(5))
     quick_build(tmp_path)
     collect(out, keep=1, dry_run=False)
-    assert stages.index(builder, snapshot).manifest.rows == 3
+    assert index(builder, snapshot).manifest.rows == 3
 
 
 def test_gc_refuses_a_folder_that_is_no_output(tmp_path):

@@ -43,7 +43,7 @@ def test_a_second_run_builds_nothing_on_any_number_of_workers(tmp_path, calls):
 
 
 def test_one_added_file_is_the_only_one_opened(tmp_path, calls, monkeypatch):
-    from shardwright.storage import LocalPath
+    from shardwright.core.storage import LocalPath
 
     opened, real_open = set(), LocalPath.open
     monkeypatch.setattr(LocalPath, "open", lambda self: opened.add(self.name) or real_open(self))

@@ -7,12 +7,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shardwright import stages
-from shardwright.builder import open_builder
+from shardwright.core.records import canonical
+from shardwright.engine import scattering
+from shardwright.engine.build import open_build
+from shardwright.engine.chunks import chunks
+from shardwright.engine.inputs import raw_inputs, store
+from shardwright.engine.pieces import pieces
+from shardwright.engine.plan import chunk_plan
+from shardwright.engine.publish import index
 from shardwright.formats import FORMATS
-from shardwright.records import canonical
-from shardwright.snapshots import store
-from shardwright.stages import scattering
 from support.building import build_json, manifest_of, quick_build, quick_recipe, tree, write_jsonl, write_recipe
 from support.corpus import documents, token_job, token_keys, write_corpus
 
@@ -48,22 +51,22 @@ def test_partitions_run_singly_in_reverse_give_the_same_bytes(tmp_path):
         recipe = quick_recipe(tmp_path, threads, **keys | {"output": {"format": "npy", "path": "other"}})
 
         def run(stage, *arguments):
-            with open_builder(recipe) as builder:
-                return stage(builder, store.resume(builder.job), *arguments)
+            with open_build(recipe) as builder:
+                return stage(builder, store.resume(builder.prepared), *arguments)
 
-        with open_builder(recipe) as builder:
-            stages.raw_inputs(builder)
+        with open_build(recipe) as builder:
+            raw_inputs(builder)
         for partition in reversed(range(1, 16)):
-            run(stages.pieces, [partition])
+            run(pieces, [partition])
         with pytest.raises(Exception, match=r"piece 0 \(.*part-0\.jsonl\), piece 16 .*partitions 00 first"):
-            run(stages.chunk_plan)
-        run(stages.pieces, [0])
-        run(stages.chunk_plan)
+            run(chunk_plan)
+        run(pieces, [0])
+        run(chunk_plan)
         for partition in reversed(range(16)):
             with pytest.raises(Exception, match=f"chunk 0 of val.*{partition:02d} first"):
-                run(stages.index)
-            run(stages.chunks, [partition])
-        assert tree(run(stages.index).folder.url) == tree(whole.path)
+                run(index)
+            run(chunks, [partition])
+        assert tree(run(index).folder.url) == tree(whole.path)
 
 
 @pytest.mark.parametrize("format_name", FORMATS.builtin)

@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
 
-from shardwright.errors import BuildError
+from shardwright.core.errors import BuildError
 from shardwright.executors import Task, open_executor
 from shardwright.recipe.sections import Run
 

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from shardwright.errors import BuildError, DataError, RecipeError
+from shardwright.core.errors import BuildError, DataError, RecipeError
 from shardwright.executors import Task, open_executor, report_progress
 from shardwright.recipe.sections import Run
 from support.clusters import dask_cluster, in_namespace, own_ray

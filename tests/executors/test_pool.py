@@ -11,7 +11,7 @@ import time
 import psutil
 import pytest
 
-from shardwright.errors import BuildError
+from shardwright.core.errors import BuildError
 from shardwright.executors import Task, open_executor, report_progress
 from shardwright.executors.cores import usable_cores
 from shardwright.recipe.sections import Run
@@ -172,7 +172,7 @@ def test_libraries_get_one_thread_unless_the_user_says_otherwise(tmp_path, start
 def test_a_task_that_keeps_dying_is_named_with_its_ending(tmp_path, start):
     body = """
         import signal
-        from shardwright.errors import BuildError
+        from shardwright.core.errors import BuildError
         with open_executor(Run(workers=2, retries=0), fork=FORK) as pool:
             for die in (lambda *_: os._exit(3), lambda *_: signal.raise_signal(signal.SIGTERM)):
                 try:

@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from shardwright.errors import DataError, RecipeError, StorageError
+from shardwright.core.errors import DataError, RecipeError, StorageError
+from shardwright.core.records import arrays, values
+from shardwright.core.storage import LocalPath, Location, locate
 from shardwright.formats import FORMATS, Format
 from shardwright.formats.finding import find_dataset
-from shardwright.records import arrays, values
-from shardwright.storage import LocalPath, Location, locate
 from support.building import tree
 from support.exact import exactly
 from support.shards import documents, input_tables, read_back, records_in, save, writer

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from shardwright.errors import DataError, RecipeError
+from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.storage import LocalPath, locate
 from shardwright.formats.finding import find_dataset
-from shardwright.storage import LocalPath, locate
 from support.shards import documents, input_files, input_tables, read_back, records_in, save
 
 

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pytest
 from datasets import Array2D, Array3D, Audio, ClassLabel, Features, Image, Json, LargeList, List, Value
 
-from shardwright.errors import DataError
+from shardwright.core.errors import DataError
+from shardwright.core.records import arrays, features, values
 from shardwright.formats.hf import HuggingFace
-from shardwright.records import arrays, features, values
 from support.building import quick_build, tree
 from support.shards import input_files, input_tables, read_back, records_in, save
 

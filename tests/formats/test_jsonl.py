@@ -9,7 +9,7 @@ import pyarrow.json
 import pytest
 import zstandard
 
-from shardwright.errors import DataError, RecipeError
+from shardwright.core.errors import DataError, RecipeError
 from support.building import tree
 from support.shards import read_back, records_in, save, writer
 

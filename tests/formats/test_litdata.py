@@ -14,10 +14,10 @@ import torch
 from litdata.streaming import Cache, TokensLoader
 from PIL import Image
 
-from shardwright.errors import DataError, RecipeError
+from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.records import values
 from shardwright.formats.base import ChunkSpec
 from shardwright.formats.shared import spool
-from shardwright.records import values
 from support.building import tree
 from support.exact import exactly, refused_mutations
 from support.shards import documents, input_tables, read_back, records_in, save, writer

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pytest
 from PIL import Image
 
-from shardwright.errors import DataError
+from shardwright.core.errors import DataError
+from shardwright.core.records import values
 from shardwright.formats.shared import spool
-from shardwright.records import values
 from support import mosaic
 from support.building import tree
 from support.exact import exactly, refused_mutations

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shardwright.errors import DataError
+from shardwright.core.errors import DataError
 from shardwright.formats.parquet import Parquet
 from support.building import tree
 from support.shards import input_files, input_tables, read_back, save

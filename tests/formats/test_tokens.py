@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from shardwright.errors import DataError, RecipeError
+from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.records import values
+from shardwright.core.storage import locate
 from shardwright.formats.base import ChunkSpec, Shard
 from shardwright.formats.finding import find_dataset
 from shardwright.formats.llmc import Llmc
 from shardwright.formats.npy import Npy
-from shardwright.records import values
-from shardwright.storage import locate
 from support.shards import documents, input_files, input_tables, read_back, records_in, save, writer
 
 TOKEN_FORMATS = ["npy", "llmc", "megatron"]

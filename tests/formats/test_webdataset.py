@@ -13,8 +13,8 @@ import webdataset
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.errors import DataError, RecipeError
-from shardwright.records import arrays, values
+from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.records import arrays, values
 from support.building import tree
 from support.exact import exactly, refused_mutations
 from support.shards import input_tables, read_back, records_in, save, writer

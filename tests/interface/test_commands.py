@@ -60,7 +60,7 @@ def test_a_terminal_gets_a_bar_with_records_rate_and_time_left(tmp_path):
 
 
 def test_a_log_gets_plain_lines_with_rate_and_time_left(capsys, monkeypatch):
-    from shardwright import progress
+    from shardwright.core import progress
 
     monkeypatch.setattr(progress.time, "monotonic", iter([0, 1, 20]).__next__)
     with progress.Progress().stage("pieces", 3000, "records") as advance:

@@ -40,7 +40,7 @@ def test_dedup_keeps_the_first_across_all_inputs(tmp_path):
 
 
 def test_keys_are_equal_exactly_when_values_are():
-    from shardwright.records.measures import key_hashes
+    from shardwright.core.records.measures import key_hashes
 
     groups = [
         ["1"], [b"1"], [1, 1.0, np.int32(1)], [True], [1.5], [[1, 2], [1.0, 2], (1, 2)], [[12]], [["1", "2"]], [["12"]],

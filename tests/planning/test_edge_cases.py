@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from shardwright.planning.choosing import first_occurrences
+from shardwright.engine.plan.choosing import first_occurrences
 from support.building import jsonl_chunks, manifest_of, quick_build, write_jsonl
 
 JSONL = {"format": "jsonl"}

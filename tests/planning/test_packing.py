@@ -117,7 +117,7 @@ def test_labels_of_another_length_are_refused_rather_than_dropped(tmp_path):
 
 
 def test_best_fit_keeps_every_token_across_its_windows():
-    from shardwright.planning import packing
+    from shardwright.engine.plan import packing
     from shardwright.recipe.sections import Pack
 
     lengths = np.random.default_rng(0).integers(1, 100, 2 * packing.WINDOW + 5)

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardwright.errors import DataError
-from shardwright.records import values
-from shardwright.records.batch import Batch
+from shardwright.core.errors import DataError
+from shardwright.core.records import values
+from shardwright.core.records.batch import Batch
 from support.steps import batch_of
 
 
@@ -162,7 +162,7 @@ def test_batches_of_both_forms_join_under_one_schema():
 def test_ordinary_records_convert_without_importing_pandas():
     program = """
 import sys, numpy as np
-from shardwright.records import values
+from shardwright.core.records import values
 record = {"s": "a", "b": b"a", "i": [1, None], "f": 0.5, "t": True, "n": np.int8(1), "a": np.ones(2), "d": {"x": [[]]}}
 assert len(values.to_records(values.to_table([record, {}]))) == 2
 assert "pandas" not in sys.modules

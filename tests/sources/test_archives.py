@@ -13,14 +13,14 @@ import numpy as np
 import pytest
 
 from shardwright import sources
-from shardwright.errors import DataError, RecipeError
-from shardwright.records import values
+from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.records import values
+from shardwright.core.storage import locate
+from shardwright.core.storage.names import suffix
 from shardwright.sources import BadRecord, InputFile, tar
 from shardwright.sources import zip as zip_source
-from shardwright.sources.catalog import source_for
+from shardwright.sources.registry import source_for
 from shardwright.sources.shared import archive, compression
-from shardwright.sources.shared.names import suffix
-from shardwright.storage import locate
 from support.building import jsonl_chunks, quick_build
 from support.exact import exactly, mutations
 

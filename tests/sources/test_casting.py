@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from shardwright.errors import RecipeError
-from shardwright.records import casting, values
+from shardwright.core.errors import RecipeError
+from shardwright.core.records import casting, values
 from shardwright.sources import BadRecord, shape
 from support.inputs import records_of, with_bad_as_none
 

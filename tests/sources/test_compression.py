@@ -6,7 +6,7 @@ import random
 import pytest
 import zstandard
 
-from shardwright.errors import DataError
+from shardwright.core.errors import DataError
 from shardwright.sources import base
 from shardwright.sources.shared import compression
 from support.inputs import discover, read, save

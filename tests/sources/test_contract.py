@@ -18,9 +18,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardwright import sources
-from shardwright.errors import DataError, RecipeError
+from shardwright.core.errors import DataError, RecipeError
 from shardwright.sources import SOURCES, BadRecord
-from shardwright.sources.catalog import source_for
+from shardwright.sources.registry import source_for
 from support.inputs import discover, read, records_of, save, shrink
 
 TEXTS = [f"récord {number} 漢字" + "." * (number % 7) for number in range(60)]

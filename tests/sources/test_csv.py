@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.errors import DataError, RecipeError
+from shardwright.core.errors import DataError, RecipeError
 from shardwright.sources import BadRecord
 from shardwright.sources.csv.cells import Dialect
 from support.inputs import read, records_of, save, scan, shrink, with_bad_as_none

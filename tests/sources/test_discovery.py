@@ -5,9 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.errors import DataError, RecipeError
-from shardwright.sources.discovery import globs
-from shardwright.storage import locate
+from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.storage import globs, locate
 from support.inputs import discover, read, save
 
 

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.errors import DataError
-from shardwright.records import schemas, values
+from shardwright.core.errors import DataError
+from shardwright.core.records import schemas, values
 from support.building import manifest_of, quick_build, write_jsonl
 from support.inputs import save, shrink
 

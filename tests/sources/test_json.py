@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardwright.errors import DataError
-from shardwright.records import values
+from shardwright.core.errors import DataError
+from shardwright.core.records import values
 from shardwright.sources import BadRecord
 from shardwright.sources.shared import json_arrays
 from support.inputs import read, save, scan, shrink, with_bad_as_none

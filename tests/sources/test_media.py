@@ -1,7 +1,7 @@
 import pytest
 
 from shardwright import sources
-from shardwright.errors import DataError
+from shardwright.core.errors import DataError
 from support.inputs import discover, read, save, with_bad_as_none
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from shardwright.storage import locate
+from shardwright.core.storage import locate
 from support.hub import running_hub
 from support.inputs import discover, read, save, shrink
 

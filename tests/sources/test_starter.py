@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import shardwright as sw
-from shardwright.errors import DataError, RecipeError
-from shardwright.sources.discovery import survey
-from shardwright.starter import write_recipe
+from shardwright.cli import survey
+from shardwright.cli.starter import write_recipe
+from shardwright.core.errors import DataError, RecipeError
 from support.building import quick_build, shardwright, write_jsonl
 from support.inputs import save
 

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardwright import sources
-from shardwright.errors import DataError
-from shardwright.records import arrays
+from shardwright.core.errors import DataError
+from shardwright.core.records import arrays
 from support.inputs import discover, read, scan, shrink
 
 TABLE = pa.table(

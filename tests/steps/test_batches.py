@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
-from shardwright.errors import DataError
-from shardwright.records import features, values
+from shardwright.core.errors import DataError
+from shardwright.core.records import features, values
 from support.steps import batch_of, prepare, run_step
 
 RECORDS = [{"n": n} for n in range(10)]

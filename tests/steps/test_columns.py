@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from shardwright.errors import DataError, RecipeError
-from shardwright.records import values
+from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.records import values
 from support.steps import make_step, run_step
 
 both_forms = pytest.mark.parametrize("form", [list, values.to_table], ids=["records", "table"])

@@ -9,7 +9,7 @@ import shutil
 import pyarrow as pa
 import pytest
 
-from shardwright.errors import RecipeError
+from shardwright.core.errors import RecipeError
 from shardwright.steps import STEPS
 from support.building import TOKENIZER
 from support.steps import batch_of, make_step, prepare, run_step

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from shardwright.errors import BuildError, DataError, RecipeError
+from shardwright.core.errors import BuildError, DataError, RecipeError
 from support.steps import SmallScope, batch_of, make_step, prepare, run_step
 
 RECORDS = [{"n": n} for n in range(10)]

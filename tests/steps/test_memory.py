@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shardwright as sw
+from shardwright.core.records import arrays
 from shardwright.recipe.inputs import Input
-from shardwright.records import arrays
 from shardwright.sources import memory
 from shardwright.sources.base import PART_BYTES
 from support.building import jsonl_chunks, quick_build

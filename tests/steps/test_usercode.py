@@ -13,7 +13,7 @@ import cloudpickle
 import numpy as np
 import pytest
 
-from shardwright.errors import RecipeError
+from shardwright.core.errors import RecipeError
 from support.building import TOKENIZER
 from support.steps import prepare, run_step
 

@@ -1,6 +1,6 @@
 import pytest
 
-from shardwright.storage import store
+from shardwright.core.storage import store
 from support.proxy import proxy  # noqa: F401
 
 

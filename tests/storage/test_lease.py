@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shardwright.storage import lease, locate
+from shardwright.core.storage import lease, locate
 from support.clusters import wait_until
 
 HOLDER = """
 import os, sys, time
-from shardwright.storage import lease, locate
+from shardwright.core.storage import lease, locate
 lease.RENEW_SECONDS = 0.1
 with lease.hold(locate(sys.argv[1])):
     if copy := os.fork():

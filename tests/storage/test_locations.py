@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from shardwright.storage import locate
+from shardwright.core.storage import locate
 
 
 @pytest.fixture(

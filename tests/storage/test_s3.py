@@ -7,8 +7,8 @@ import traceback
 
 import pytest
 
-from shardwright.errors import RecipeError, StorageError
-from shardwright.storage import locate, s3, s3_client
+from shardwright.core.errors import RecipeError, StorageError
+from shardwright.core.storage import locate, s3, s3_client
 from support.proxy import ALWAYS, FAULTS
 from support.s3 import ACCESS_KEY, SECRET_KEY, free_ports, s3_server
 

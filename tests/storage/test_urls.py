@@ -1,7 +1,7 @@
 import pytest
 
-from shardwright.errors import RecipeError
-from shardwright.storage import locate
+from shardwright.core.errors import RecipeError
+from shardwright.core.storage import locate
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, Thread
 
 import pytest
 
-from shardwright.errors import RecipeError, StorageError
-from shardwright.storage import locate
+from shardwright.core.errors import RecipeError, StorageError
+from shardwright.core.storage import locate
 from support.building import quick_build, tree, write_jsonl
 from support.hub import running_hub
 from support.s3 import free_ports, s3_server

@@ -3,8 +3,8 @@
 import random
 from pathlib import Path
 
-from shardwright.errors import DataError
-from shardwright.records import arrays
+from shardwright.core.errors import DataError
+from shardwright.core.records import arrays
 
 
 def exactly(value):

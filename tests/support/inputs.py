@@ -3,8 +3,8 @@
 import pyarrow as pa
 
 from shardwright import sources
+from shardwright.core.records import values
 from shardwright.recipe.inputs import Input
-from shardwright.records import values
 from shardwright.sources import BadRecord, base
 from shardwright.sources.shared import lines
 

@@ -6,16 +6,16 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from shardwright import manifest
+from shardwright.core import manifest
+from shardwright.core.records import arrays, canonical, measures, schemas, values
+from shardwright.core.storage import locate
+from shardwright.core.storage.sink import Sink
 from shardwright.formats import FORMATS
 from shardwright.formats.base import ChunkSpec
 from shardwright.formats.finding import find_dataset
 from shardwright.recipe.inputs import Input
 from shardwright.recipe.sections import Output
-from shardwright.records import arrays, canonical, measures, schemas, values
 from shardwright.sources.dataset import dataset_files
-from shardwright.storage import locate
-from shardwright.storage.sink import Sink
 
 
 def writer(name, largest_token=None, **options):

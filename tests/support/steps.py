@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import cloudpickle
 import numpy as np
 
-from shardwright import ids
-from shardwright.errors import DataError
-from shardwright.options import explained
-from shardwright.records.batch import Batch, Origins, Scope
+from shardwright.core import ids
+from shardwright.core.errors import DataError
+from shardwright.core.options import explained
+from shardwright.core.records.batch import Batch, Origins, Scope
 from shardwright.steps import STEPS, Operation, Step
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import shardwright as sw
+from shardwright.core.manifest import FORMAT_VERSION
 from shardwright.formats import FORMATS
-from shardwright.manifest import FORMAT_VERSION
 from support.building import TOKENIZER, quick_build, write_jsonl
 
 MODES = ["versions", "replace", "append"]

@@ -8,11 +8,11 @@ from pydantic import BaseModel
 import shardwright
 from shardwright import pipelines, plugins, resources
 from shardwright.cli import command_line
+from shardwright.core.records.batch import Origins, Scope
+from shardwright.engine.forecast import Forecast
 from shardwright.formats import FORMATS
-from shardwright.maintenance.forecasting import Forecast
 from shardwright.recipe import Recipe, sections
 from shardwright.recipe.inputs import Input
-from shardwright.records.batch import Origins, Scope
 from shardwright.sources import SOURCES
 from shardwright.steps import STEPS
 

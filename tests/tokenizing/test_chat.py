@@ -4,7 +4,7 @@ import shutil
 import pyarrow as pa
 import pytest
 
-from shardwright.errors import RecipeError
+from shardwright.core.errors import RecipeError
 from support.steps import make_step, prepare, run_step
 from support.tokenizing import GPT2, SMALL, SMOL, T5, hub_file, on_old_line, transformers_chats
 

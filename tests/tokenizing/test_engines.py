@@ -12,11 +12,11 @@ import numpy as np
 import pytest
 import tiktoken
 
-from shardwright.tokenizing import fast, shapes
-from shardwright.tokenizing.fast import FastEngine, passes_probe
-from shardwright.tokenizing.files import TokenizerFiles
-from shardwright.tokenizing.reference import ReferenceEngine
-from shardwright.tokenizing.tokenizer import Tokenizer
+from shardwright.steps.tokenizing import fast, shapes
+from shardwright.steps.tokenizing.fast import FastEngine, passes_probe
+from shardwright.steps.tokenizing.files import TokenizerFiles
+from shardwright.steps.tokenizing.reference import ReferenceEngine
+from shardwright.steps.tokenizing.tokenizer import Tokenizer
 from support.tokenizing import (
     BERT,
     GPT2,

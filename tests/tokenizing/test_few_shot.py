@@ -5,8 +5,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from shardwright import ids
-from shardwright.errors import DataError, RecipeError
+from shardwright.core import ids
+from shardwright.core.errors import DataError, RecipeError
 from support.steps import make_step, prepare, run_step
 from support.tokenizing import BERT, GPT2, ROOT, SMALL, T5, hub_file, library_encoder
 

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from shardwright import digests
+from shardwright.core import digests
 from support.tokenizing import ROOT, SMALL
 
 pytestmark = pytest.mark.slow
@@ -19,7 +19,7 @@ COMMIT = "c0ffee" + "0" * 34
 FILES = {"tokenizer.json": SMALL.read_bytes(), "tokenizer_config.json": b'{"chat_template": "{{ messages }}"}'}
 PROGRAM = """
 import json, sys
-from shardwright.errors import ShardwrightError
+from shardwright.core.errors import ShardwrightError
 from support.steps import prepare
 results = []
 for step in json.loads(sys.argv[1]):

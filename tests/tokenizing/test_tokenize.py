@@ -7,7 +7,7 @@ import sys
 import pyarrow as pa
 import pytest
 
-from shardwright.errors import DataError, RecipeError
+from shardwright.core.errors import DataError, RecipeError
 from support.steps import make_step, prepare, run_step
 from support.tokenizing import (
     BERT,

@@ -10,7 +10,7 @@ import click
 
 from shardwright import __version__
 from shardwright.cli import building, outputs
-from shardwright.errors import ShardwrightError, storage_errors
+from shardwright.core.errors import ShardwrightError, storage_errors
 from shardwright.executors.heap import keep_freed_memory
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from shardwright.builder import Builder
+    from shardwright.engine.stage import Build
     from shardwright.recipe import Recipe
 
 workers_option = click.option(
@@ -24,13 +24,13 @@ _set_option = click.option(
 )
 
 
-@click.command()
+@click.command("build")
 @click.argument("recipe")
 @workers_option
 @_set_option
 @click.option("--repair", is_flag=True, help="Check every kept file by content, and rebuild what is damaged.")
 @json_option
-def build(recipe: str, workers: int | None, settings: tuple[str, ...], repair: bool, as_json: bool) -> None:
+def build_command(recipe: str, workers: int | None, settings: tuple[str, ...], repair: bool, as_json: bool) -> None:
     """Build RECIPE, a YAML file, redoing only what changed. Prints the folder of the result."""
     _build(_read_recipe(recipe, settings), workers, repair, as_json)
 
@@ -42,10 +42,10 @@ def build(recipe: str, workers: int | None, settings: tuple[str, ...], repair: b
 @json_option
 def plan(recipe: str, workers: int | None, settings: tuple[str, ...], as_json: bool) -> None:
     """Say what building RECIPE would redo, and why. Writes nothing."""
-    from shardwright.maintenance.forecasting import forecast
+    from shardwright.engine.forecast import forecast
 
-    with _builder(_read_recipe(recipe, settings), workers, read_only=True) as builder:
-        expected = forecast(builder)
+    with _opened(_read_recipe(recipe, settings), workers, read_only=True) as build:
+        expected = forecast(build)
     click.echo(json.dumps(dataclasses.asdict(expected)) if as_json else str(expected))
 
 
@@ -87,14 +87,14 @@ def init(path: str, recipe: str | None) -> None:
 
     PATH is a file, a folder, a URL, or a glob in quotes. Prints the recipe's file name.
     """
-    from shardwright.starter import write_recipe
+    from shardwright.cli.starter import write_recipe
 
     written = write_recipe(path, recipe)
     click.echo(written)
     click.echo(f"edit it to taste, then run: shardwright build {shlex.quote(written)}", err=True)
 
 
-COMMANDS = [build, plan, convert, init]
+COMMANDS = [build_command, plan, convert, init]
 
 
 def _read_recipe(path: str, settings: tuple[str, ...]) -> "Recipe":
@@ -111,20 +111,19 @@ def _read_recipe(path: str, settings: tuple[str, ...]) -> "Recipe":
 
 
 def _build(recipe: "Recipe", workers: int | None, repair: bool, as_json: bool) -> None:
-    from shardwright.building import run_stages
+    from shardwright.engine.build import run_stages
 
-    with _builder(recipe, workers, repair=repair) as builder:
-        result = run_stages(builder)
+    with _opened(recipe, workers, repair=repair) as build:
+        result = run_stages(build)
     click.echo(json.dumps(dataclasses.asdict(result)) if as_json else result.path)
 
 
 @contextmanager
-def _builder(recipe: "Recipe", workers: int | None, **options: Any) -> Iterator["Builder"]:
-    from shardwright.builder import open_builder
-    from shardwright.building import with_workers
+def _opened(recipe: "Recipe", workers: int | None, **options: Any) -> Iterator["Build"]:
+    from shardwright.engine.build import open_build, with_workers
 
-    with _output_kept_clean(), open_builder(with_workers(recipe, workers), **options) as builder:
-        yield builder
+    with _output_kept_clean(), open_build(with_workers(recipe, workers), **options) as build:
+        yield build
 
 
 @contextmanager

@@ -17,8 +17,8 @@ def _no_recipe(context: click.Context, parameter: click.Parameter, out: str) -> 
 @click.argument("out", callback=_no_recipe)
 def path(out: str) -> None:
     """Print the real folder of OUT's newest version."""
-    from shardwright import manifest
-    from shardwright.storage import locate
+    from shardwright.core import manifest
+    from shardwright.core.storage import locate
 
     click.echo(str(manifest.find(locate(out))[0]))
 
@@ -30,9 +30,9 @@ def path(out: str) -> None:
 @json_option
 def inspect(out: str, samples: int, tokenizer: str | None, as_json: bool) -> None:
     """Show what OUT holds: splits, schema, counts and some rows. With --json, its manifest."""
-    from shardwright import manifest
-    from shardwright.maintenance.inspecting import report
-    from shardwright.storage import locate
+    from shardwright.cli.inspecting import report
+    from shardwright.core import manifest
+    from shardwright.core.storage import locate
 
     folder, found = manifest.find(locate(out))
     click.echo(found.to_bytes().decode().rstrip() if as_json else report(folder, found, samples, tokenizer))
@@ -43,8 +43,8 @@ def inspect(out: str, samples: int, tokenizer: str | None, as_json: bool) -> Non
 @workers_option
 def verify(out: str, workers: int | None) -> None:
     """Check every file of OUT against its checksum."""
-    from shardwright.maintenance.verifying import verify
-    from shardwright.storage import locate
+    from shardwright.cli.verifying import verify
+    from shardwright.core.storage import locate
 
     click.echo(verify(locate(out), workers))
 
@@ -54,9 +54,9 @@ def verify(out: str, workers: int | None) -> None:
 @click.argument("b", callback=_no_recipe)
 def diff(a: str, b: str) -> None:
     """Explain why the datasets A and B differ."""
-    from shardwright import manifest
-    from shardwright.maintenance.comparing import explain
-    from shardwright.storage import locate
+    from shardwright.core import manifest
+    from shardwright.core.storage import locate
+    from shardwright.engine.changes import explain
 
     click.echo("\n".join(explain(manifest.find(locate(a))[1], manifest.find(locate(b))[1])))
 
@@ -73,8 +73,8 @@ def diff(a: str, b: str) -> None:
 @click.option("--dry-run", is_flag=True, help="List what would be removed, and remove nothing.")
 def gc(out: str, keep: int, dry_run: bool) -> None:
     """Remove OUT's old versions, and cached work that the next build cannot use."""
-    from shardwright.maintenance.collecting import collect
-    from shardwright.storage import locate
+    from shardwright.core.storage import locate
+    from shardwright.engine.gc import collect
 
     click.echo("\n".join(collect(locate(out), keep, dry_run)))
 

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from shardwright.errors import BuildError
+from shardwright.core.errors import BuildError
 from shardwright.executors.base import Task
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import cloudpickle
 
-from shardwright.errors import BuildError, RecipeError, ShardwrightError
+from shardwright.core.errors import BuildError, RecipeError, ShardwrightError
 
 
 class WorkerTraceback(Exception):

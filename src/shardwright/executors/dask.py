@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
-from shardwright.errors import BuildError, require
+from shardwright.core.errors import BuildError, require
 from shardwright.executors.calls import pack
 from shardwright.executors.channel import Kind
 from shardwright.executors.cores import thread_settings

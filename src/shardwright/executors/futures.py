@@ -10,8 +10,8 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from shardwright import digests
-from shardwright.errors import BuildError, RecipeError
+from shardwright.core import digests
+from shardwright.core.errors import BuildError, RecipeError
 from shardwright.executors.backlog import Backlog, Ticket, overdue
 from shardwright.executors.base import Executor, Result, Task
 from shardwright.executors.calls import pack, unpack

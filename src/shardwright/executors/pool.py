@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from shardwright import digests
+from shardwright.core import digests
 from shardwright.executors.backlog import Backlog, Ticket, overdue
 from shardwright.executors.base import Executor, Result, Task
 from shardwright.executors.calls import pack, unpack

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shardwright.errors import BuildError, require
+from shardwright.core.errors import BuildError, require
 from shardwright.executors.cores import thread_settings
 from shardwright.executors.errands import Errand, run_errand
 from shardwright.executors.futures import FuturesExecutor, Pending, check_reachable

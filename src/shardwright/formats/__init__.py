@@ -1,7 +1,7 @@
 """Formats: each file owns one format's writer and its reader."""
 
+from shardwright.core.registry import Registry
 from shardwright.formats.base import Format
-from shardwright.registry import Registry
 
 __all__ = ["FORMATS", "Format"]
 

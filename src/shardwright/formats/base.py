@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import pyarrow as pa
 
-from shardwright.errors import DataError, RecipeError
-from shardwright.manifest import ChunkEntry, FileEntry
-from shardwright.storage import Location
-from shardwright.storage.sink import Sink
+from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.manifest import ChunkEntry, FileEntry
+from shardwright.core.storage import Location
+from shardwright.core.storage.sink import Sink
 
 if TYPE_CHECKING:
     from shardwright.recipe.sections import Output

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from shardwright import manifest as manifests
-from shardwright.errors import DataError, RecipeError, suggest
+from shardwright.core import manifest as manifests
+from shardwright.core.errors import DataError, RecipeError, suggest
+from shardwright.core.manifest import Manifest
+from shardwright.core.records import schemas
+from shardwright.core.storage import LocalPath, Location
 from shardwright.formats import FORMATS
 from shardwright.formats.base import Format, Shard
 from shardwright.formats.shared import naming
 from shardwright.formats.shared.tokens import TokenFormat
-from shardwright.manifest import Manifest
-from shardwright.records import schemas
-from shardwright.storage import LocalPath, Location
 
 _DATASET_DICT = "dataset_dict.json"
 _TOKEN_SUFFIXES = (".npy", ".bin")

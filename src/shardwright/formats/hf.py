@@ -10,15 +10,15 @@ from typing import Any
 import orjson
 import pyarrow as pa
 
-from shardwright import digests
-from shardwright.errors import DataError
+from shardwright.core import digests
+from shardwright.core.errors import DataError
+from shardwright.core.manifest import ChunkEntry
+from shardwright.core.records import features
+from shardwright.core.storage import Location
+from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
 from shardwright.formats.shared import fields, naming, nested
 from shardwright.formats.shared.shards import check_rows, merged, naming_damage, opened, overlap
-from shardwright.manifest import ChunkEntry
-from shardwright.records import features
-from shardwright.storage import Location
-from shardwright.storage.sink import Sink
 
 _STATE, _INFO = "state.json", "dataset_info.json"
 _SHAPES = b"shardwright.shapes"

@@ -11,13 +11,13 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from shardwright.errors import DataError, RecipeError
+from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.records import arrays, values
+from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
 from shardwright.formats.shared import fields
 from shardwright.formats.shared.codecs import Codec, Pieces
 from shardwright.formats.shared.shards import check_rows, merged, naming_damage, opened, overlap
-from shardwright.records import arrays, values
-from shardwright.storage.sink import Sink
 
 if TYPE_CHECKING:
     from shardwright.recipe.sections import Output

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardwright.errors import RecipeError
+from shardwright.core.errors import RecipeError
+from shardwright.core.storage import Location
 from shardwright.formats.base import ChunkSpec
 from shardwright.formats.shared.tokens import TokenSpan, TokenStream
-from shardwright.storage import Location
 
 _HEADER = struct.Struct("<3i1012x")
 # GPT-2's magic and version, then Llama 3's.

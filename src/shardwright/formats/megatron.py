@@ -10,15 +10,15 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from shardwright.errors import DataError, RecipeError
+from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.manifest import sidecar_name
+from shardwright.core.records import arrays
+from shardwright.core.storage import Location
+from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import ChunkSpec, Encoded, Shard, Stretch
 from shardwright.formats.shared import naming
 from shardwright.formats.shared.shards import check_rows, naming_damage, read_range, size_of
 from shardwright.formats.shared.tokens import TokenFormat, TokenSpan, stored_dtype, write_tokens
-from shardwright.manifest import sidecar_name
-from shardwright.records import arrays
-from shardwright.storage import Location
-from shardwright.storage.sink import Sink
 
 if TYPE_CHECKING:
     from shardwright.recipe.sections import Output

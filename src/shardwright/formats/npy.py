@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from shardwright.core.storage import Location
 from shardwright.formats.shared import npy_header
 from shardwright.formats.shared.tokens import TokenSpan, TokenStream
-from shardwright.storage import Location
 
 _LONGEST_HEADER = 4096
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from shardwright.core.records import arrays, features
+from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
 from shardwright.formats.shared import fields
 from shardwright.formats.shared.shards import check_rows, merged, naming_damage, opened, overlap
-from shardwright.records import arrays, features
-from shardwright.storage.sink import Sink
 
 # Every format is imported to look for its index, so Parquet's library waits until it is needed.
 if TYPE_CHECKING:

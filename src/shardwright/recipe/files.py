@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from shardwright.errors import RecipeError
+from shardwright.core.errors import RecipeError
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 

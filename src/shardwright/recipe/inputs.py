@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, Field
 
-from shardwright.options import Names, Options, Quantity, explained, parse_quantity
-from shardwright.progress import listed
+from shardwright.core.options import Quantity, explained, parse_quantity
+from shardwright.sources.options import ReadOptions, is_dataset_dict
 from shardwright.steps import STEPS, Step
 
 _AFTER_STEPS = ("dedup", "splits", "mix", "shuffle", "pack", "chunk")
@@ -40,44 +40,15 @@ def _sample(given: Any) -> Any:
 Steps = tuple[Annotated[Step, BeforeValidator(_step)], ...]
 
 
-class Input(Options):
+class Input(ReadOptions):
     """One input. Keys beyond these are the options of its format."""
 
-    model_config = ConfigDict(extra="allow")
-
-    path: Any = Field(description="A file, folder, glob or URL; in Python also the data itself.")
-    format: str | None = Field(None, description="Default: by each file's suffix, or the folder's index.")
-    fields: Names | None = Field(None, description="The only fields to read.")
-    types: dict[str, Any] | None = Field(None, alias="schema", description="Types for fields, by name.")
     steps: Steps = Field((), description="Steps for this input alone, before the shared ones.")
-    split: str | None = Field(None, description="Which split of a dataset to read.")
     weight: float | None = Field(None, gt=0, allow_inf_nan=False, description="This input's share in a mix.")
     limit: Quantity | None = Field(None, description="Read only the first N records.")
     sample: Annotated[int | Literal["all"] | None, BeforeValidator(_sample)] = Field(
         None, description="N records, or all, in seeded random order."
     )
-    attach: dict[str, str] | None = Field(None, description="Fields to fill with the bytes of files.")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _shorthand(cls, given: Any) -> Any:
-        if isinstance(given, Input):
-            return given
-        given = given if isinstance(given, dict) and not _is_dataset_dict(given) else {"path": given}
-        if isinstance(given.get("path"), os.PathLike):
-            return given | {"path": os.fspath(given["path"])}
-        if given.get("path") is None:
-            keys = listed([repr(key) for key in given if key != "path"])
-            raise ValueError("an input needs a `path`" + f", and this has only {keys}" * bool(keys))
-        return given
-
-    @property
-    def in_memory(self) -> bool:
-        return not isinstance(self.path, str)
-
-    @property
-    def format_options(self) -> dict[str, Any]:
-        return dict(self.model_extra or {})
 
 
 def listed_inputs(given: Any) -> Any:
@@ -89,9 +60,5 @@ def listed_inputs(given: Any) -> Any:
 
 def _names_an_input(item: Any) -> bool:
     if isinstance(item, dict):
-        return "path" in item or _is_dataset_dict(item)
+        return "path" in item or is_dataset_dict(item)
     return isinstance(item, str | os.PathLike | Input) or hasattr(item, "column_names") or hasattr(item, "iloc")
-
-
-def _is_dataset_dict(given: Any) -> bool:
-    return type(given).__name__ == "DatasetDict"

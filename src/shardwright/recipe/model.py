@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
-from shardwright.errors import RecipeError
-from shardwright.options import Options, explained
+from shardwright.core.errors import RecipeError
+from shardwright.core.options import Options, explained
 from shardwright.recipe.inputs import Input, Steps, listed_inputs
 from shardwright.recipe.sections import Chunk, Dedup, Mix, Output, Pack, Run, Split
 from shardwright.steps import STEPS

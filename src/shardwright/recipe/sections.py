@@ -1,19 +1,11 @@
 """The sections of a recipe that say how records are arranged, written and computed."""
 
 import concurrent.futures
-import os
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from shardwright.options import Options, Quantity
-
-
-def _path_text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-PathText = Annotated[str, BeforeValidator(_path_text), Field(min_length=1)]
+from shardwright.core.options import Options, PathText, Quantity
 
 
 def _given(options: Options, *names: str) -> list[str]:

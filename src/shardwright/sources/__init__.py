@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan, Source
-from shardwright.sources.catalog import SOURCES
 from shardwright.sources.discovery import Discovery, discover
+from shardwright.sources.registry import SOURCES
 from shardwright.sources.shared import attachments
 from shardwright.sources.shared.shaping import shape
 

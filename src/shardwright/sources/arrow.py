@@ -5,8 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardwright import digests
-from shardwright.errors import DataError
+from shardwright.core import digests
+from shardwright.core.errors import DataError
 from shardwright.sources.base import Block, InputFile, Part, Scan, Source
 from shardwright.sources.shared import tables
 

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, TypeAlias
 import pyarrow as pa
 from pydantic import Field
 
-from shardwright.errors import DataError
-from shardwright.options import Names, Options
-from shardwright.storage import Location, Stat
+from shardwright.core.errors import DataError
+from shardwright.core.options import Names, Options
+from shardwright.core.storage import Location, Stat
 
 PART_BYTES = 8 << 20
 """What a part aims for: enough to hide a task's overhead, little enough to lose to a crash."""
@@ -50,6 +50,10 @@ class BadRecord:
 
 Block: TypeAlias = pa.Table | list[Any] | BadRecord
 """Consecutive records. Python values are the better choice where a parser makes them anyway."""
+
+
+def row_count(block: Block) -> int:
+    return 1 if isinstance(block, BadRecord) else len(block)
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,21 @@
 """Datasets as inputs: each shard is one input file, read through its format."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import Field
 
-from shardwright import digests
-from shardwright.errors import DataError
+from shardwright.core import digests
+from shardwright.core.errors import DataError
+from shardwright.core.manifest import sidecar_name
+from shardwright.core.options import Options, explained
+from shardwright.core.records import schemas
+from shardwright.core.storage import Location, Stat
 from shardwright.formats import FORMATS
 from shardwright.formats.base import Shard
 from shardwright.formats.finding import Dataset, find_dataset
-from shardwright.manifest import sidecar_name
-from shardwright.options import Options, explained
-from shardwright.records import schemas
 from shardwright.sources.base import PART_BYTES, Block, InputFile, Part, Scan, Source
-from shardwright.storage import Location, Stat
-
-if TYPE_CHECKING:
-    from shardwright.recipe.inputs import Input
+from shardwright.sources.options import ReadOptions
 
 
 class DatasetOptions(Options):
@@ -63,7 +61,7 @@ class DatasetShard(Source):
         return Shard(file.location, self.rows, self.details | (hint or {}), schema, self.allow_pickle)
 
 
-def dataset_files(path: Location, input: "Input", skip: Sequence[Location] = ()) -> list[InputFile] | None:
+def dataset_files(path: Location, input: ReadOptions, skip: Sequence[Location] = ()) -> list[InputFile] | None:
     """The shards of the dataset at `path`, in order; None if it holds raw files.
 
     `path` may be one shard, which gives no file if it is of another split or is another's sidecar.
@@ -83,7 +81,7 @@ def dataset_files(path: Location, input: "Input", skip: Sequence[Location] = ())
     return [_input_file(dataset, shard, input, options) for shard in dataset.shards(input.split)]
 
 
-def _input_file(dataset: Dataset, shard: Shard, input: "Input", options: DatasetOptions) -> InputFile:
+def _input_file(dataset: Dataset, shard: Shard, input: ReadOptions, options: DatasetOptions) -> InputFile:
     source = DatasetShard(
         fields=input.fields,
         schema=input.types,

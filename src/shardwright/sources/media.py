@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from shardwright import digests
-from shardwright.errors import DataError
+from shardwright.core import digests
+from shardwright.core.errors import DataError
+from shardwright.core.storage import locate, names
 from shardwright.sources import base
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan
-from shardwright.sources.shared import json_records, lines, names
-from shardwright.storage import locate
+from shardwright.sources.shared import json_records, lines
 
 
 class Media(lines.TextSource):

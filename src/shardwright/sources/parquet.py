@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from shardwright import digests
+from shardwright.core import digests
 from shardwright.sources import base
 from shardwright.sources.base import Block, InputFile, Part, Scan, Source
 from shardwright.sources.shared import tables

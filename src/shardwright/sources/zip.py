@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from shardwright.errors import DataError
+from shardwright.core.errors import DataError
 from shardwright.formats.shared.tars import Member
 from shardwright.sources.base import InputFile
 from shardwright.sources.shared.archive import Archive

@@ -1,6 +1,6 @@
 """Steps: what a recipe does to each record."""
 
-from shardwright.registry import Registry
+from shardwright.core.registry import Registry
 from shardwright.steps.base import Operation, Step
 
 __all__ = ["STEPS", "Operation", "Step"]

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from shardwright.options import Options
-from shardwright.records.batch import Batch
+from shardwright.core.options import Options
+from shardwright.core.records.batch import Batch
 
 
 @dataclass(frozen=True, kw_only=True)

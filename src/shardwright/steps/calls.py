@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from shardwright import ids
-from shardwright.errors import BuildError
-from shardwright.records.batch import Batch
-from shardwright.usercode import Captured, callable_of, report
+from shardwright.core import ids
+from shardwright.core.errors import BuildError
+from shardwright.core.records.batch import Batch
+from shardwright.core.usercode import Captured, callable_of, report
 
 Verb = Literal["map", "flat_map", "filter"]
 

@@ -6,8 +6,8 @@ from typing import Any
 import pyarrow as pa
 from pydantic import Field, field_validator
 
-from shardwright.records import casting
-from shardwright.records.batch import Batch
+from shardwright.core.records import casting
+from shardwright.core.records.batch import Batch
 from shardwright.steps.base import Operation, Step
 from shardwright.steps.fields import having
 

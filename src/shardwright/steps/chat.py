@@ -9,19 +9,18 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field, JsonValue
 
-from shardwright import digests
-from shardwright.errors import RecipeError, suggest
-from shardwright.options import Names
-from shardwright.recipe.sections import PathText
-from shardwright.records import arrays
-from shardwright.records.batch import Batch
+from shardwright.core import digests
+from shardwright.core.errors import RecipeError, suggest
+from shardwright.core.options import Names, PathText
+from shardwright.core.records import arrays
+from shardwright.core.records.batch import Batch
+from shardwright.core.storage import locate
 from shardwright.steps.base import Operation
-from shardwright.storage import locate
-from shardwright.tokenizing import conversations, masks, templates
-from shardwright.tokenizing.batches import Unusable, converted, required, with_columns
-from shardwright.tokenizing.files import TokenizerFiles, portable
-from shardwright.tokenizing.options import TOKENIZER, TokenizingStep
-from shardwright.tokenizing.tokenizer import Tokenizer
+from shardwright.steps.tokenizing import conversations, masks, templates
+from shardwright.steps.tokenizing.batches import Unusable, converted, required, with_columns
+from shardwright.steps.tokenizing.files import TokenizerFiles, portable
+from shardwright.steps.tokenizing.options import TOKENIZER, TokenizingStep
+from shardwright.steps.tokenizing.tokenizer import Tokenizer
 
 
 class Chat(TokenizingStep):

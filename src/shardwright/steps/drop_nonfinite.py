@@ -7,9 +7,9 @@ import numpy.typing as npt
 import pyarrow as pa
 from pydantic import Field
 
-from shardwright.options import Names
-from shardwright.records import arrays
-from shardwright.records.batch import Batch
+from shardwright.core.options import Names
+from shardwright.core.records import arrays
+from shardwright.core.records.batch import Batch
 from shardwright.steps.base import Operation, Step
 from shardwright.steps.fields import having
 

@@ -8,19 +8,20 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from shardwright import digests, sources
-from shardwright.errors import DataError, suggest
-from shardwright.recipe.inputs import Input
-from shardwright.recipe.sections import PathText
-from shardwright.records.batch import Batch, Scope
+from shardwright import sources
+from shardwright.core import digests
+from shardwright.core.errors import DataError, suggest
+from shardwright.core.options import PathText
+from shardwright.core.records.batch import Batch, Scope
+from shardwright.sources.options import ReadOptions
 from shardwright.steps.base import Operation
-from shardwright.tokenizing.batches import Unusable, converted, with_columns
-from shardwright.tokenizing.files import TokenizerFiles
-from shardwright.tokenizing.options import TOKENIZER, TokenizingStep
-from shardwright.tokenizing.prompts import Prompts
-from shardwright.tokenizing.shots import Pool
-from shardwright.tokenizing.tasks import TASKS, Task
-from shardwright.tokenizing.tokenizer import Tokenizer
+from shardwright.steps.tokenizing.batches import Unusable, converted, with_columns
+from shardwright.steps.tokenizing.files import TokenizerFiles
+from shardwright.steps.tokenizing.options import TOKENIZER, TokenizingStep
+from shardwright.steps.tokenizing.prompts import Prompts
+from shardwright.steps.tokenizing.shots import Pool
+from shardwright.steps.tokenizing.tasks import TASKS, QuestionKind
+from shardwright.steps.tokenizing.tokenizer import Tokenizer
 
 
 class FewShot(TokenizingStep):
@@ -57,7 +58,9 @@ class FewShot(TokenizingStep):
         delimiters = (self.prelimiter, self.example_delimiter, self.continuation_delimiter, self.cot_delimiter)
         task = TASKS[self.task](self.fields, self.prompt, *delimiters)
         tokenizer = Tokenizer.load(TokenizerFiles(self.tokenizer, self.revision, folder)) if self.tokenizer else None
-        files = sources.discover(Input.model_validate(self.pool), folder).files if self.pool and self.shots else []
+        files = (
+            sources.discover(ReadOptions.model_validate(self.pool), folder).files if self.pool and self.shots else []
+        )
         return Operation(
             apply=_Prompter(task, self.shots, files, tokenizer, self.max_length),
             fingerprint=digests.of_json(
@@ -73,7 +76,7 @@ class FewShot(TokenizingStep):
 
 @dataclass(frozen=True, eq=False)
 class _Prompter:
-    task: Task
+    task: QuestionKind
     shots: int
     files: list[sources.InputFile]
     tokenizer: Tokenizer | None

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
-from shardwright.errors import suggest
-from shardwright.records.batch import Batch
+from shardwright.core.errors import suggest
+from shardwright.core.records.batch import Batch
 
 
 def having(batches: Iterator[Batch], fields: Collection[str], step: str) -> Iterator[Batch]:

@@ -9,13 +9,13 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from shardwright import digests, usercode
-from shardwright.errors import RecipeError, require, suggest
-from shardwright.options import Quantity
+from shardwright.core import digests, usercode
+from shardwright.core.errors import RecipeError, require, suggest
+from shardwright.core.options import Quantity
+from shardwright.core.storage.urls import without_credentials
 from shardwright.steps import per_batch, per_record
 from shardwright.steps.base import Operation, Step
 from shardwright.steps.calls import Call, Verb
-from shardwright.storage.urls import without_credentials
 
 DEFAULT_BATCH_SIZE = 1000
 """It decides published bytes, so it never changes."""

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardwright.records import arrays, features, huggingface, objects, values
-from shardwright.records.batch import Batch, with_earlier_types
+from shardwright.core.records import arrays, features, huggingface, objects, values
+from shardwright.core.records.batch import Batch, with_earlier_types
 from shardwright.steps.calls import USER_ERRORS, Call, Verb, WrongResult
 
 _FORMS = "a DataFrame, an Arrow table, a Dataset, a dict of columns or a list of records"
@@ -75,7 +75,7 @@ def _in_batches_of(size: int, batches: Iterator[Batch]) -> Iterator[Batch]:
 
 def _converter(form: str) -> Callable[[pa.Table], Any]:
     if form == "pandas":
-        from shardwright.records.frames import to_frame
+        from shardwright.core.records.frames import to_frame
 
         return to_frame
     return huggingface.to_dataset if form == "datasets" else pa.Table.combine_chunks
@@ -113,7 +113,7 @@ def _data(returned: Any, earlier: pa.Schema) -> pa.Table | list[Any]:
     if huggingface.is_dataset(returned):
         return huggingface.from_dataset(returned)
     if isinstance(returned, getattr(sys.modules.get("pandas"), "DataFrame", ())):
-        from shardwright.records.frames import from_frame
+        from shardwright.core.records.frames import from_frame
 
         return from_frame(returned, earlier)
     if isinstance(returned, Mapping):
@@ -143,7 +143,7 @@ def _column(column: Any, name: str) -> pa.Array | pa.ChunkedArray:
     if isinstance(column, pa.Array | pa.ChunkedArray):
         return column
     if hasattr(column, "to_frame"):
-        from shardwright.records.frames import from_frame
+        from shardwright.core.records.frames import from_frame
 
         return from_frame(column.reset_index(drop=True).to_frame(name))[name]
     return values.to_array(list(column), name)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.records import arrays, objects
-from shardwright.records.batch import Batch
+from shardwright.core.records import arrays, objects
+from shardwright.core.records.batch import Batch
 from shardwright.steps.calls import USER_ERRORS, Call, Verb, WrongResult
 
 RESULT_BYTES = 4 << 20

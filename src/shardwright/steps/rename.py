@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 from pydantic import Field, field_validator
 
-from shardwright.records.batch import Batch
+from shardwright.core.records.batch import Batch
 from shardwright.steps.base import Operation, Step
 from shardwright.steps.fields import having
 

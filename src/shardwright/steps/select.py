@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from pydantic import Field, field_validator
 
-from shardwright.options import Names
-from shardwright.records.batch import Batch
+from shardwright.core.options import Names
+from shardwright.core.records.batch import Batch
 from shardwright.steps.base import Operation, Step
 from shardwright.steps.fields import having
 

@@ -5,14 +5,14 @@ from functools import partial
 import numpy as np
 from pydantic import Field
 
-from shardwright.recipe.sections import PathText
-from shardwright.records.arrays import TOKENS
-from shardwright.records.batch import Batch
+from shardwright.core.options import PathText
+from shardwright.core.records.arrays import TOKENS
+from shardwright.core.records.batch import Batch
 from shardwright.steps.base import Operation
-from shardwright.tokenizing.batches import converted, required, with_columns
-from shardwright.tokenizing.files import TokenizerFiles
-from shardwright.tokenizing.options import TOKENIZER, TokenizingStep
-from shardwright.tokenizing.tokenizer import Tokenizer
+from shardwright.steps.tokenizing.batches import converted, required, with_columns
+from shardwright.steps.tokenizing.files import TokenizerFiles
+from shardwright.steps.tokenizing.options import TOKENIZER, TokenizingStep
+from shardwright.steps.tokenizing.tokenizer import Tokenizer
 
 
 class Tokenize(TokenizingStep):

@@ -9,8 +9,13 @@ from typing import TYPE_CHECKING, Any
 import orjson
 import pyarrow as pa
 
-from shardwright import digests
-from shardwright.errors import DataError, RecipeError
+from shardwright.core import digests
+from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.manifest import ChunkEntry
+from shardwright.core.records import arrays
+from shardwright.core.records.arrays import BARE, TOKENS
+from shardwright.core.storage import Location
+from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
 from shardwright.formats.litdata import layouts
 from shardwright.formats.litdata.rows import DTYPES, Tree, headerless_kind
@@ -19,11 +24,6 @@ from shardwright.formats.shared.cells import Cells, Spans
 from shardwright.formats.shared.fields import refuse_no_fields
 from shardwright.formats.shared.ndarrays import Flat
 from shardwright.formats.shared.shards import naming_damage
-from shardwright.manifest import ChunkEntry
-from shardwright.records import arrays
-from shardwright.records.arrays import BARE, TOKENS
-from shardwright.storage import Location
-from shardwright.storage.sink import Sink
 
 if TYPE_CHECKING:
     from shardwright.recipe.sections import Output

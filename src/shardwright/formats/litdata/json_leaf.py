@@ -11,10 +11,10 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from shardwright.errors import DataError
+from shardwright.core.errors import DataError
+from shardwright.core.records import arrays, values
 from shardwright.formats.shared import cells, plain
 from shardwright.formats.shared.cells import Cells, Mask, Spans
-from shardwright.records import arrays, values
 
 TEXT, STRINGS, INTEGERS, FLOATS, BOOLEANS, MAPPING, RECORDS, STRING, INTEGER, FLOAT, BOOLEAN, NULL = range(12)
 _LIST_TAGS = {STRING: STRINGS, INTEGER: INTEGERS, FLOAT: FLOATS, BOOLEAN: BOOLEANS}

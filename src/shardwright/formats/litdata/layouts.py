@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 import zstandard
 
+from shardwright.core.records import arrays, canonical
+from shardwright.core.storage import Location
+from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import Shard
 from shardwright.formats.shared import cells, rowfile
 from shardwright.formats.shared.cells import Cells, Spans
 from shardwright.formats.shared.codecs import Codec, Pieces
 from shardwright.formats.shared.shards import overlap, read_range, size_of
-from shardwright.records import arrays, canonical
-from shardwright.storage import Location
-from shardwright.storage.sink import Sink
 
 BATCH_ROWS = 256
 """The rows in a batch of the Arrow file, as litdata's reader assumes, and the most that we put in a frame."""

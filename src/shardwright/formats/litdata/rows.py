@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardwright.errors import DataError
+from shardwright.core.errors import DataError
+from shardwright.core.records import arrays, values
+from shardwright.core.records.arrays import BARE, ArrayKind
 from shardwright.formats.litdata import json_leaf
 from shardwright.formats.shared import blobs, cells, plain
 from shardwright.formats.shared.cells import Cells, Spans
 from shardwright.formats.shared.ndarrays import Flat
-from shardwright.records import arrays, values
-from shardwright.records.arrays import BARE, ArrayKind
 
 # A dtype's code is its place in its library's list. Of two names for one torch type, litdata writes the later.
 DTYPES = {

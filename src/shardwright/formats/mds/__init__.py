@@ -12,6 +12,10 @@ import orjson
 import pyarrow as pa
 import xxhash
 
+from shardwright.core.manifest import ChunkEntry
+from shardwright.core.records import arrays
+from shardwright.core.storage import Location
+from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
 from shardwright.formats.mds import column_encodings
 from shardwright.formats.shared import blobs, cells, codecs, plain, rowfile
@@ -19,10 +23,6 @@ from shardwright.formats.shared.cells import Cells, Spans
 from shardwright.formats.shared.fields import refuse_no_fields
 from shardwright.formats.shared.shards import naming_damage
 from shardwright.formats.shared.spool import spooled
-from shardwright.manifest import ChunkEntry
-from shardwright.records import arrays
-from shardwright.storage import Location
-from shardwright.storage.sink import Sink
 
 if TYPE_CHECKING:
     from shardwright.recipe.sections import Output

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardwright.errors import DataError
+from shardwright.core.errors import DataError
+from shardwright.core.records import arrays, values
+from shardwright.core.records.arrays import ArrayKind
 from shardwright.formats.shared import blobs, cells, plain
 from shardwright.formats.shared.cells import Cells, Spans
 from shardwright.formats.shared.ndarrays import Flat, dtype_name, is_number
-from shardwright.records import arrays, values
-from shardwright.records.arrays import ArrayKind
 
 # An array that states its own dtype does so by these codes.
 _DTYPES = {8: "uint8", 9: "int8", 16: "uint16", 17: "int16", 18: "float16", 32: "uint32", 33: "int32"}

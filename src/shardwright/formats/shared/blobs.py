@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardwright.errors import DataError
+from shardwright.core.errors import DataError
+from shardwright.core.records import schemas
+from shardwright.core.storage import Location
 from shardwright.formats.base import Shard
 from shardwright.formats.shared import naming
-from shardwright.records import schemas
-from shardwright.storage import Location
 
 _PIXELS = {"I": "<i4", "F": "<f4", "I;16": "<u2"} | dict.fromkeys(
     ("L", "LA", "RGB", "RGBA", "CMYK", "YCbCr", "LAB", "HSV"), "u1"

@@ -14,7 +14,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardwright.records import arrays
+from shardwright.core.records import arrays
 
 Cells: TypeAlias = pa.LargeBinaryArray
 Integers = npt.NDArray[np.int64]

@@ -11,8 +11,8 @@ from typing import IO, Any
 import pyarrow as pa
 import zstandard
 
-from shardwright.errors import RecipeError, suggest
-from shardwright.storage import LocalPath, Location
+from shardwright.core.errors import RecipeError, suggest
+from shardwright.core.storage import LocalPath, Location
 
 _BLOCK_BYTES = 1 << 20
 _LEVELS = {"zstd": (3, 22), "gzip": (6, 9), "bz2": (9, 9)}  # the default and the highest

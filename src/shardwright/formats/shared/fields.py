@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 
-from shardwright.errors import DataError
-from shardwright.records import arrays, schemas
+from shardwright.core.errors import DataError
+from shardwright.core.records import arrays, schemas
 
 
 def walk(schema: pa.Schema) -> Iterator[tuple[str, pa.DataType]]:

@@ -9,11 +9,11 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from shardwright.errors import DataError
+from shardwright.core.errors import DataError
+from shardwright.core.records import arrays
+from shardwright.core.records.arrays import ArrayKind
 from shardwright.formats.shared import cells
 from shardwright.formats.shared.cells import Cells, Integers, Spans
-from shardwright.records import arrays
-from shardwright.records.arrays import ArrayKind
 
 
 def is_number(arrow_type: pa.DataType) -> bool:

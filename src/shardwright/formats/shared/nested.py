@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardwright.errors import DataError
+from shardwright.core.errors import DataError
+from shardwright.core.records import arrays
 from shardwright.formats.shared import fields
-from shardwright.records import arrays
 
 Ranks = dict[str, int]
 """By field path. A field that has held no array yet is absent."""

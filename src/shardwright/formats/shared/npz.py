@@ -11,7 +11,7 @@ import deflate
 import numpy as np
 import numpy.typing as npt
 
-from shardwright.errors import DataError
+from shardwright.core.errors import DataError
 from shardwright.formats.shared import cells, npy_header
 from shardwright.formats.shared.cells import Cells
 from shardwright.formats.shared.ndarrays import Flat

@@ -8,10 +8,10 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from shardwright.errors import DataError, RecipeError, suggest
+from shardwright.core.errors import DataError, RecipeError, suggest
+from shardwright.core.records import arrays, schemas
 from shardwright.formats.shared.fields import item_type
 from shardwright.formats.shared.ndarrays import is_number
-from shardwright.records import arrays, schemas
 
 TOKEN_DTYPES = ("uint8", "uint16", "uint32", "int16", "int32", "int64")
 

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardwright.errors import DataError, RecipeError
+from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.records import arrays
+from shardwright.core.storage import Location
 from shardwright.formats.base import ChunkSpec, Shard, Stretch
 from shardwright.formats.shared import cells, codecs
 from shardwright.formats.shared.cells import Cells, Integers, Spans
 from shardwright.formats.shared.shards import check_rows, naming_damage, read_range, size_of
 from shardwright.formats.shared.spool import spooled
-from shardwright.records import arrays
-from shardwright.storage import Location
 
 MAX_BYTES = 2**32 - 1
 _TOO_LARGE = "the format's offsets have 32 bits, so a chunk must stay under 4 GiB: make `chunk` smaller"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from shardwright.errors import DataError
+from shardwright.core.errors import DataError
 from shardwright.formats.shared import blobs, npz
 from shardwright.formats.shared.shards import FAULTS
 from shardwright.formats.shared.tars import Member

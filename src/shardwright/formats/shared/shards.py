@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from shardwright.errors import DataError, ShardwrightError
+from shardwright.core.errors import DataError, ShardwrightError
+from shardwright.core.storage import LocalPath, Location
 from shardwright.formats.base import Shard, Stretch
-from shardwright.storage import LocalPath, Location
 
 FAULTS = (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError, struct.error, zlib.error)
 """What, beside `ValueError`, a parser written in Python raises on bytes that are not what they should be."""

@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from shardwright.errors import DataError
+from shardwright.core.errors import DataError
 from shardwright.formats.shared import cells
 from shardwright.formats.shared.cells import Cells, Integers
 

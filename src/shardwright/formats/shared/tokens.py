@@ -8,15 +8,15 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from shardwright.errors import BuildError, DataError, RecipeError
+from shardwright.core.errors import BuildError, DataError, RecipeError
+from shardwright.core.records import arrays, schemas
+from shardwright.core.records.arrays import TOKENS
+from shardwright.core.storage import Location
+from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard
 from shardwright.formats.shared import naming
 from shardwright.formats.shared.fields import item_type
 from shardwright.formats.shared.shards import naming_damage, read_range, size_of
-from shardwright.records import arrays, schemas
-from shardwright.records.arrays import TOKENS
-from shardwright.storage import Location
-from shardwright.storage.sink import Sink
 
 if TYPE_CHECKING:
     from shardwright.recipe.sections import Output

@@ -14,7 +14,11 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from shardwright.errors import DataError, RecipeError
+from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.manifest import ChunkEntry
+from shardwright.core.records import arrays, values
+from shardwright.core.storage import Location
+from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
 from shardwright.formats.shared import blobs, cells, codecs, plain, samples, tars
 from shardwright.formats.shared.cells import Cells
@@ -23,11 +27,7 @@ from shardwright.formats.shared.samples import KEY, Sample
 from shardwright.formats.shared.shards import check_rows, merged, naming_damage
 from shardwright.formats.webdataset import packing
 from shardwright.formats.webdataset.keys import Stems
-from shardwright.formats.webdataset.packing import Member, Path, column_at, locate
-from shardwright.manifest import ChunkEntry
-from shardwright.records import arrays, values
-from shardwright.storage import Location
-from shardwright.storage.sink import Sink
+from shardwright.formats.webdataset.packing import MemberRule, Path, column_at, locate
 
 if TYPE_CHECKING:
     from shardwright.recipe.sections import Output
@@ -141,7 +141,7 @@ class WebDataset(Format):
                 check_rows(shard, row + sum(1 for _ in found))
 
 
-def _layout(members: Mapping[str, Any] | None, key: str | None, schema: pa.Schema) -> tuple[list[Member], Path]:
+def _layout(members: Mapping[str, Any] | None, key: str | None, schema: pa.Schema) -> tuple[list[MemberRule], Path]:
     """The members, and the field that holds the key; `()` if samples are numbered."""
     if key is None and KEY not in schema.names:
         return packing.plan(members, schema, ()), ()
@@ -160,7 +160,7 @@ def _pruned(fields: Iterable[pa.Field], kept: set[Path]) -> Iterator[pa.Field]:
             yield field if narrow == field.type else pa.field(field.name, narrow)
 
 
-def _tar(tables: Iterable[pa.Table], members: list[Member], key: Path, chunk: ChunkSpec) -> Iterator[Any]:
+def _tar(tables: Iterable[pa.Table], members: list[MemberRule], key: Path, chunk: ChunkSpec) -> Iterator[Any]:
     stems, row = Stems(max(len(member.name) for member in members)), 0
     for table in tables:
         step = min(max(cells.BLOCK_BYTES * len(table) // max(table.nbytes, 1), 1), _BLOCK_ROWS)
@@ -181,7 +181,7 @@ def _tar(tables: Iterable[pa.Table], members: list[Member], key: Path, chunk: Ch
             yield from cells.row_bytes([*columns, *_member_cells(block, members, names)])
 
 
-def _member_cells(table: pa.Table, members: list[Member], names: list[bytes]) -> list[Cells]:
+def _member_cells(table: pa.Table, members: list[MemberRule], names: list[bytes]) -> list[Cells]:
     columns, stems, written = [], np.array(names), np.zeros(len(table), np.bool_)
     for member in members:
         parts, present = member.encode(table)

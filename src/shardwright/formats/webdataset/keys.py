@@ -3,8 +3,8 @@
 import re
 from collections import Counter
 
-from shardwright import digests
-from shardwright.errors import DataError
+from shardwright.core import digests
+from shardwright.core.errors import DataError
 from shardwright.formats.shared import tars
 
 # A dot would end the key and a slash start a folder; readers pass over names that start with `__`.

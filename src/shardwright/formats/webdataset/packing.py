@@ -9,11 +9,11 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from shardwright.errors import DataError, RecipeError, suggest
+from shardwright.core.errors import DataError, RecipeError, suggest
+from shardwright.core.records import arrays, values
 from shardwright.formats.shared import cells, ndarrays, npz, plain, samples
 from shardwright.formats.shared.cells import Cells, Mask
 from shardwright.formats.shared.ndarrays import Flat
-from shardwright.records import arrays, values
 
 MAX_NAME_BYTES = 48
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]*(\.[a-z0-9_-]+)*")
@@ -28,7 +28,7 @@ Encoding = Literal["bytes", "text", "integer", "json", "npy", "npz"]
 
 
 @dataclass(frozen=True)
-class Member:
+class MemberRule:
     name: str
     encoding: Encoding
     fields: Mapping[Path, pa.DataType]
@@ -88,7 +88,7 @@ def check(option: Mapping[str, Any]) -> None:
             raise RecipeError(f"output.members.{name}: only a .json or .npz member holds several fields")
 
 
-def plan(option: Mapping[str, Any] | None, schema: pa.Schema, key: Path) -> list[Member]:
+def plan(option: Mapping[str, Any] | None, schema: pa.Schema, key: Path) -> list[MemberRule]:
     """Raises `DataError` for a field that its member cannot hold."""
     if option is None:
         return _default_members(schema, key)
@@ -144,22 +144,22 @@ def _encoding(suffix: str, arrow_type: pa.DataType) -> Encoding | None:
     return "text" if plain.is_text(arrow_type) and suffix not in unsuited else None
 
 
-def _member(name: str, given: str | Sequence[str], schema: pa.Schema) -> Member:
+def _member(name: str, given: str | Sequence[str], schema: pa.Schema) -> MemberRule:
     listed = [given] if isinstance(given, str) else given
     fields, suffix = dict(locate(schema, each, f"output.members.{name}") for each in listed), _suffix(name)
     encoding = _encoding(suffix, next(iter(fields.values()))) if len(fields) == 1 else None
     as_json = suffix in samples.JSON_SUFFIXES
     if encoding and not (as_json and given is listed and not plain.is_bytes(next(iter(fields.values())))):
-        return Member(name, encoding, fields)
+        return MemberRule(name, encoding, fields)
     for path, arrow_type in fields.items():
         if not (plain.is_json(arrow_type) if as_json else suffix == "npz" and _is_array(arrow_type)):
             raise plain.refusal(f"the member {name}", ".".join(path), arrow_type)
-    return Member(name, "json" if as_json else "npz", fields, by_name=True)
+    return MemberRule(name, "json" if as_json else "npz", fields, by_name=True)
 
 
-def _default_members(schema: pa.Schema, key: Path) -> list[Member]:
+def _default_members(schema: pa.Schema, key: Path) -> list[MemberRule]:
     """Bytes and arrays get a member each, as do fields named like one; all others share `json`."""
-    members: dict[str, Member] = {}
+    members: dict[str, MemberRule] = {}
     shared: dict[Path, pa.DataType] = {}
 
     def add(wanted: str, encoding: Encoding, fields: dict[Path, pa.DataType], by_name: bool = False) -> None:
@@ -170,7 +170,7 @@ def _default_members(schema: pa.Schema, key: Path) -> list[Member]:
             name = base = f"{name}.bin"
         for number in range(2, len(members) + 2):
             name = f"{number}.{base}" if name in members else name
-        members[name] = Member(name, encoding, fields, by_name)
+        members[name] = MemberRule(name, encoding, fields, by_name)
 
     def place(field: pa.Field, path: Path) -> None:
         name, own = ".".join(path), {path: field.type}

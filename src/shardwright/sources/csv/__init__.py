@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 import pyarrow as pa
 from pydantic import Field, field_validator
 
-from shardwright import digests
-from shardwright.errors import DataError
-from shardwright.options import Names
-from shardwright.records import type_names
+from shardwright.core import digests
+from shardwright.core.errors import DataError
+from shardwright.core.options import Names
+from shardwright.core.records import type_names
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan
 from shardwright.sources.csv.cells import Dialect
 from shardwright.sources.csv.layout import DELIMITERS, Layout, find_layout

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from shardwright.errors import DataError
+from shardwright.core.errors import DataError
 from shardwright.sources.base import BadRecord
 from shardwright.sources.shared import lines
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from shardwright.errors import DataError
+from shardwright.core.errors import DataError
 from shardwright.sources.base import BadRecord, Unsettled
 from shardwright.sources.csv.cells import Dialect
 from shardwright.sources.shared import lines

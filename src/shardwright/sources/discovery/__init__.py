@@ -4,20 +4,17 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
-from shardwright.errors import RecipeError, suggest
+from shardwright.core.errors import RecipeError, suggest
+from shardwright.core.records import type_names
+from shardwright.core.storage import LocalPath, Location, Stat, globs, locate, names
 from shardwright.formats.shared.naming import in_natural_order
-from shardwright.records import type_names
 from shardwright.sources.base import InputFile
-from shardwright.sources.catalog import SOURCES
-from shardwright.sources.discovery import choosing, globs
-from shardwright.sources.shared import attachments, names
-from shardwright.storage import LocalPath, Location, Stat, locate
-
-if TYPE_CHECKING:
-    from shardwright.recipe.inputs import Input
+from shardwright.sources.discovery import choosing
+from shardwright.sources.options import ReadOptions
+from shardwright.sources.registry import SOURCES
+from shardwright.sources.shared import attachments
 
 _SHARD_SUFFIXES = (".npy", ".bin", ".idx", ".mds")
 
@@ -30,7 +27,7 @@ class Discovery:
     """The names of files that are there and are not read, hidden files and leftovers aside."""
 
 
-def discover(input: "Input", folder: str, exclude: Sequence[Location] = ()) -> Discovery:
+def discover(input: ReadOptions, folder: str, exclude: Sequence[Location] = ()) -> Discovery:
     """The files of an input given by path. Nothing under `exclude` is ever among them."""
     type_names.parse_schema(input.types or {})  # mistakes in these are told before any work
     attachments.templates(input.attach or {})
@@ -48,7 +45,7 @@ def discover(input: "Input", folder: str, exclude: Sequence[Location] = ()) -> D
     return _in_folder(location, input, exclude)
 
 
-def _in_file(location: Location, stat: Stat, input: "Input") -> Discovery:
+def _in_file(location: Location, stat: Stat, input: ReadOptions) -> Discovery:
     name = _file_name(location)
     if _may_be_shard(name, input) and (shards := _dataset(location, input)) is not None:
         return _found(location, shards, [])
@@ -56,7 +53,7 @@ def _in_file(location: Location, stat: Stat, input: "Input") -> Discovery:
     return Discovery([InputFile(name, location, stat, source)], [])
 
 
-def _in_folder(root: Location, input: "Input", exclude: Sequence[Location]) -> Discovery:
+def _in_folder(root: Location, input: ReadOptions, exclude: Sequence[Location]) -> Discovery:
     if (shards := _dataset(root, input, exclude)) is not None:
         return _found(root, shards, [])
     listing = _walk(root, names.is_clutter, exclude)
@@ -65,7 +62,7 @@ def _in_folder(root: Location, input: "Input", exclude: Sequence[Location]) -> D
     return _found(root, *choosing.for_listing(root, listing, input, picked=False))
 
 
-def _in_glob(root: Location, glob: globs.Glob, input: "Input", exclude: Sequence[Location]) -> Discovery:
+def _in_glob(root: Location, glob: globs.Glob, input: ReadOptions, exclude: Sequence[Location]) -> Discovery:
     matches: dict[str, dict[str, Stat]] = {}
     for name, stat in _walk(root, glob.skips, exclude).items():
         if match := glob.match(name):
@@ -120,13 +117,13 @@ def _found(root: Location, files: list[InputFile], passed_over: list[str]) -> Di
     return Discovery(files, passed_over)
 
 
-def _may_be_shard(name: str, input: "Input") -> bool:
+def _may_be_shard(name: str, input: ReadOptions) -> bool:
     if input.format:
         return input.format not in SOURCES.builtin
     return names.suffix(name) in _SHARD_SUFFIXES
 
 
-def _dataset(location: Location, input: "Input", exclude: Sequence[Location] = ()) -> list[InputFile] | None:
+def _dataset(location: Location, input: ReadOptions, exclude: Sequence[Location] = ()) -> list[InputFile] | None:
     from shardwright.sources.dataset import dataset_files
 
     shards = dataset_files(location, input, exclude)

@@ -2,23 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING
 
-from shardwright.errors import RecipeError, suggest
+from shardwright.core.errors import RecipeError, suggest
+from shardwright.core.options import explained
+from shardwright.core.storage import Location, Stat, names
 from shardwright.formats.shared.naming import in_natural_order
-from shardwright.options import explained
 from shardwright.sources.base import InputFile, Source, Unsettled
-from shardwright.sources.catalog import SOURCES, source_for
-from shardwright.sources.shared import attachments, names
-from shardwright.storage import Location, Stat
-
-if TYPE_CHECKING:
-    from shardwright.recipe.inputs import Input
+from shardwright.sources.options import ReadOptions
+from shardwright.sources.registry import SOURCES, source_for
+from shardwright.sources.shared import attachments
 
 Offers = dict[type[Source], list[str]]
 
 
-def for_file(name: str, input: "Input") -> Source:
+def for_file(name: str, input: ReadOptions) -> Source:
     """The source of a file that was named outright."""
     kind = SOURCES.get(input.format) if input.format else source_for(names.suffix(name))
     if kind is None:
@@ -30,7 +27,7 @@ def for_file(name: str, input: "Input") -> Source:
 
 
 def for_listing(
-    root: Location, listing: Mapping[str, Stat], input: "Input", *, picked: bool
+    root: Location, listing: Mapping[str, Stat], input: ReadOptions, *, picked: bool
 ) -> tuple[list[InputFile], list[str]]:
     """The files to read and the names of the others. `picked` says that a glob chose them."""
     ordered = in_natural_order(listing)
@@ -98,7 +95,7 @@ def _sorted_out(listed: list[str]) -> Offers:
     return dict(offers)
 
 
-def _configured(kinds: Collection[type[Source]], input: "Input") -> dict[type[Source], Source]:
+def _configured(kinds: Collection[type[Source]], input: ReadOptions) -> dict[type[Source], Source]:
     """One instance of each source, with those of the input's options that it knows."""
     if not kinds:
         return {}

@@ -2,21 +2,19 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from shardwright import digests, usercode
-from shardwright.errors import RecipeError, suggest
-from shardwright.records import arrays, content, huggingface, objects
+from shardwright.core import digests, usercode
+from shardwright.core.errors import RecipeError, suggest
+from shardwright.core.records import arrays, content, huggingface, objects
 from shardwright.sources import base
 from shardwright.sources.base import Block, Part, Scan
 from shardwright.sources.memory.named_files import NamedFiles
-
-if TYPE_CHECKING:
-    from shardwright.recipe.inputs import Input
+from shardwright.sources.options import ReadOptions
 
 # These decide where a batch function's batches end, and so they decide published bytes.
 _FEWEST_PARTS = 32
@@ -52,7 +50,7 @@ class _Table:
         return pa.Table.from_batches(taken, self.table.schema).take(arrays.from_numpy(np.argsort(order)))
 
 
-def select(input: "Input") -> Any:
+def select(input: ReadOptions) -> Any:
     """The input's data in a form that `scan` and `pack` take."""
     data = input.path
     if unusable := [key for key in ("format", "attach") if getattr(input, key)] + list(input.format_options):
@@ -67,7 +65,7 @@ def select(input: "Input") -> Any:
         except ValueError as error:
             raise RecipeError(f"the Dataset cannot be an input: {error}") from None
     if isinstance(data, getattr(sys.modules.get("pandas"), "DataFrame", ())):
-        from shardwright.records.frames import from_frame
+        from shardwright.core.records.frames import from_frame
 
         return _Table(from_frame(data))
     if isinstance(data, pa.Table | pa.RecordBatch):

@@ -7,9 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardwright import digests
-from shardwright.records import arrays, content, objects
-from shardwright.storage import LocalPath
+from shardwright.core import digests
+from shardwright.core.records import arrays, content, objects
+from shardwright.core.storage import LocalPath
 
 _LONGEST_PATH = 4096
 _FOLDED = str.casefold  # some file systems ignore case

@@ -10,13 +10,14 @@ from typing import Any, Literal, Protocol
 
 from pydantic import Field, field_validator
 
-from shardwright import digests
-from shardwright.errors import DataError, RecipeError
+from shardwright.core import digests
+from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.options import explained
+from shardwright.core.storage import LocalPath, Stat, names
 from shardwright.formats.shared import samples
 from shardwright.formats.shared.samples import Sample
 from shardwright.formats.shared.shards import naming_damage
 from shardwright.formats.shared.tars import Member
-from shardwright.options import explained
 from shardwright.sources.base import (
     BLOCK_BYTES,
     BLOCK_ROWS,
@@ -29,9 +30,8 @@ from shardwright.sources.base import (
     Scan,
     Source,
 )
-from shardwright.sources.catalog import SOURCES, source_for
-from shardwright.sources.shared import json_records, names
-from shardwright.storage import LocalPath, Stat
+from shardwright.sources.registry import SOURCES, source_for
+from shardwright.sources.shared import json_records
 
 MAX_SUFFIXES = 256
 """Each suffix is a field. More than this means that dots in the names were taken for suffixes."""

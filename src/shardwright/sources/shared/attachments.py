@@ -8,13 +8,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardwright import digests
-from shardwright.errors import DataError, RecipeError, suggest
-from shardwright.records import values
+from shardwright.core import digests
+from shardwright.core.errors import DataError, RecipeError, suggest
+from shardwright.core.records import values
+from shardwright.core.storage import LocalPath, Location, Stat, names
 from shardwright.sources import base
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan
-from shardwright.sources.shared import lines, names
-from shardwright.storage import LocalPath, Location, Stat
+from shardwright.sources.shared import lines
 
 _REREADING = 4
 """Each slice of a part parses the part again, so it attaches at least this many times the part's bytes."""

@@ -6,9 +6,9 @@ import zlib
 from collections.abc import Generator, Iterator
 from typing import Any, BinaryIO
 
-from shardwright.errors import DataError
+from shardwright.core.errors import DataError
+from shardwright.core.storage import names
 from shardwright.sources.base import InputFile
-from shardwright.sources.shared import names
 
 MAX_EXPANSION = 1000
 FREE_BYTES = 1_000_000_000

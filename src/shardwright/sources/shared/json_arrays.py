@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
-from shardwright.errors import DataError, suggest
+from shardwright.core.errors import DataError, suggest
 from shardwright.sources.shared import lines
 from shardwright.sources.shared.json_records import TOO_DEEP
 

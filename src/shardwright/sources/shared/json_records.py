@@ -9,7 +9,7 @@ from typing import Any
 
 import orjson
 
-from shardwright.records.values import MAX_DEPTH
+from shardwright.core.records.values import MAX_DEPTH
 from shardwright.sources.base import BadRecord, Block
 from shardwright.sources.shared import lines
 

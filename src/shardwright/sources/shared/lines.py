@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 import numpy as np
 from pydantic import Field, field_validator
 
-from shardwright import digests
-from shardwright.errors import DataError
+from shardwright.core import digests
+from shardwright.core.errors import DataError
+from shardwright.core.storage import LocalPath
 from shardwright.sources import base
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan, Source
 from shardwright.sources.shared import compression
-from shardwright.storage import LocalPath
 
 T = TypeVar("T")
 

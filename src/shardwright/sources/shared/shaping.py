@@ -5,8 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardwright.errors import suggest
-from shardwright.records import casting, values
+from shardwright.core.errors import suggest
+from shardwright.core.records import casting, values
 from shardwright.sources.base import BadRecord, Block
 from shardwright.sources.shared.lines import in_blocks
 

@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from shardwright import digests
-from shardwright.errors import DataError
+from shardwright.core import digests
+from shardwright.core.errors import DataError
+from shardwright.core.records import schemas
+from shardwright.core.storage import LocalPath, names
 from shardwright.formats.shared.shards import is_system_error
-from shardwright.records import schemas
 from shardwright.sources import base
 from shardwright.sources.base import InputFile, Part
-from shardwright.sources.shared import names
-from shardwright.storage import LocalPath
 
 _MOST_SLICES = 8
 """A slice may have to decode the rows before it too, so a huge row group is cut in only a few."""
@@ -90,7 +89,7 @@ def record_schema(stored: pa.Schema, file: InputFile) -> pa.Schema:
     if repeated := [name for name in stored.names if len(stored.get_all_field_indices(name)) > 1]:
         raise DataError(f"{file.name} has more than one column named {repeated[0]!r}")
     if b"huggingface" in (stored.metadata or {}):
-        from shardwright.records.features import with_features
+        from shardwright.core.records.features import with_features
 
         stored = with_features(stored)
     return schemas.plain(stored)

@@ -1,0 +1,28 @@
+"""Checking a dataset against its manifest."""
+
+from shardwright.core import manifest
+from shardwright.core.errors import DataError
+from shardwright.core.progress import counted, for_standard_error, in_bytes
+from shardwright.core.storage import Location
+from shardwright.engine.output.base import is_version, name_of
+from shardwright.engine.publish.checking import faults
+from shardwright.executors import open_executor
+from shardwright.recipe.sections import Run
+
+
+def verify(path: Location, workers: int | None = None) -> str:
+    """A line that says all is well, or else a `DataError` that names every fault."""
+    folder, found = manifest.find(path)
+    progress = for_standard_error()
+    with open_executor(Run.model_validate({"workers": workers})) as executor:
+        problems = faults(executor, progress, folder, found.entries)
+    name = name_of((folder / manifest.NAME).read())
+    if manifest.digest_of(found.chunks, found.files) != found.digest or (is_version(folder) and folder.name != name):
+        problems[manifest.NAME] = "has been changed since it was written"
+    if problems:
+        lines = "".join(f"\n  {file} {what}" for file, what in problems.items())
+        raise DataError(f"{folder} is damaged; `shardwright build --repair` mends it:{lines}")
+    for extra in sorted(folder.walk().keys() - {manifest.NAME, *(entry.file for entry in found.entries)}):
+        progress.warn(f"{extra} is not part of the dataset, and a reader that lists the folder may load it")
+    size = in_bytes(sum(entry.file_bytes for entry in found.entries))
+    return f"ok: {counted(len(found.entries), 'file')}, {size}, digest {found.digest}"

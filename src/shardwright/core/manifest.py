@@ -1,0 +1,170 @@
+"""`manifest.json`: what a dataset holds and how it was made. No clock, host, path or credential."""
+
+import hashlib
+import json
+import posixpath
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+from shardwright.core.errors import DataError
+from shardwright.core.storage import LocalPath, Location
+
+NAME = "manifest.json"
+FORMAT_VERSION = 1
+REJECTED = "rejected.jsonl"
+
+
+class NewerFormat(DataError):
+    """Written by a later release. No build may treat it as damage."""
+
+
+def _inside(path: str) -> str:
+    if path.startswith("/") or {"", ".", ".."} & set(path.split("/")):
+        raise ValueError(f"{path!r} is not a plain relative path")
+    return path
+
+
+class _Stored(BaseModel):
+    # Unknown keys are ignored: a later release may add some without a new format version.
+    model_config = ConfigDict(frozen=True, defer_build=True, validate_by_name=True)
+
+
+class FileEntry(_Stored):
+    file: Annotated[str, AfterValidator(_inside)]
+    file_bytes: int
+    sha256: str
+
+
+class ChunkEntry(FileEntry):
+    split: str
+    rows: int
+    tokens: int | None = None
+    details: dict[str, Any] | None = None
+    """What the format needs to index and read the chunk."""
+
+
+class InputEntry(_Stored):
+    input: int
+    file: str
+    size: int | None = None
+    """Absent for data in memory."""
+    xxh3: str
+
+
+class Count(_Stored):
+    """The records that went into and came out of one step of the work."""
+
+    step: str
+    input: int | None = None
+    """Set where the step belongs to one input alone."""
+    rows_in: int
+    rows_out: int
+    rejected: int = 0
+    figures: dict[str, Any] | None = None
+
+
+class Append(_Stored):
+    """One build in mode `append`: how many entries of each list it added."""
+
+    inputs: int
+    chunks: int
+    steps: str
+    """The steps' fingerprint, which later appends must share."""
+
+
+class Manifest(_Stored):
+    format_version: int = FORMAT_VERSION
+    format: str
+    digest: str
+    recipe: dict[str, Any]
+    fields: dict[str, str] = Field(alias="schema")
+    arrow_schema: str
+    """The same schema exactly: Arrow's own encoding, in base64."""
+    left_out: list[str] = []
+    """Fields that the format does not store."""
+    encoders: dict[str, str]
+    inputs: list[InputEntry]
+    counts: list[Count]
+    chunks: list[ChunkEntry]
+    files: list[FileEntry]
+    history: list[Append] | None = None
+
+    @property
+    def rows(self) -> int:
+        return sum(chunk.rows for chunk in self.chunks)
+
+    @property
+    def rejected(self) -> int:
+        return sum(count.rejected for count in self.counts)
+
+    @property
+    def splits(self) -> list[str]:
+        return list(dict.fromkeys(chunk.split for chunk in self.chunks))
+
+    @property
+    def entries(self) -> list[FileEntry]:
+        return [*self.chunks, *self.files]
+
+    def to_bytes(self) -> bytes:
+        keys = self.model_dump(mode="json", by_alias=True, exclude_none=True)
+        return (json.dumps(keys, indent=1, ensure_ascii=False) + "\n").encode()
+
+
+def digest_of(chunks: Sequence[ChunkEntry], files: Sequence[FileEntry]) -> str:
+    """SHA-256 of one line for each chunk, then each other file: split, name and checksum, tab-separated."""
+    lines = (f"{getattr(entry, 'split', '')}\t{entry.file}\t{entry.sha256}\n" for entry in (*chunks, *files))
+    return hashlib.sha256("".join(lines).encode()).hexdigest()
+
+
+def sidecar_name(chunk_file: str, suffix: str) -> str:
+    return posixpath.splitext(chunk_file)[0] + suffix
+
+
+def read(folder: Location) -> Manifest | None:
+    """The manifest in this very folder; None if there is none, or it is some other tool's."""
+    place = folder / NAME
+    try:
+        data = place.read()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    try:
+        keys = json.loads(data)
+    except ValueError as error:
+        if data.startswith(b'{\n "format_version"'):
+            raise DataError(f"{place} is damaged: {error}") from None
+        return None
+    if not isinstance(keys, dict) or not isinstance(keys.get("format_version"), int) or "chunks" not in keys:
+        return None
+    if keys["format_version"] > FORMAT_VERSION:
+        raise NewerFormat(
+            f"{place} has format_version {keys['format_version']}, and this release reads up to "
+            f"{FORMAT_VERSION}: upgrade Shardwright"
+        )
+    try:
+        return Manifest.model_validate(keys)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise DataError(f"{place} is damaged: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
+
+
+def resolve(path: Location) -> Location:
+    """The real folder behind an output path, its `latest`, or one version. `latest` is read once."""
+    pointer = path if path.name == "latest" else path / "latest"
+    if isinstance(path, LocalPath):
+        return LocalPath((pointer if (pointer / NAME).is_file() else path).url).real()
+    if pointer.is_file():
+        try:
+            return pointer.parent / "versions" / _inside(json.loads(pointer.read())["version"])
+        except (ValueError, KeyError, TypeError):
+            raise DataError(f"{pointer} is damaged: build again to restore it") from None
+    return path
+
+
+def find(path: Location) -> tuple[Location, Manifest]:
+    """The newest whole dataset at an output path, or the one version given."""
+    folder = resolve(path)
+    if (manifest := read(folder)) is None:
+        raise DataError(f"{path} holds no finished dataset: there is no {NAME} of Shardwright's in it")
+    return folder, manifest

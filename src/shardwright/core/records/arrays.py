@@ -1,0 +1,244 @@
+"""How Arrow holds the values it has no type for: arrays of any shape, tuples and bare records.
+
+Each is a plain struct known by its field names, so every Arrow kernel and Parquet carry it as it is:
+
+    a float32 numpy array    struct<numpy.float32: list<float>, shape: list<int64>>
+    a bfloat16 torch tensor  struct<torch.bfloat16: list<uint16>, shape: list<int64>>
+    a pair                   struct<tuple.0: ..., tuple.1: ...>
+"""
+
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from shardwright.core.errors import require
+
+BARE = "_value"
+"""The only field of a record that is not a mapping, such as a bare tensor."""
+
+FEATURE = b"shardwright.feature"
+"""Field metadata: the field's Hugging Face feature, as JSON."""
+
+TOKENS = "input_ids"
+
+# Arrow has no such numbers, so their bits are stored as another type.
+_STORED_AS = {"bfloat16": "uint16", "complex64": "float32", "complex128": "float64"}
+_NATIVE = {"bool", "float16", "float32", "float64"} | {f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)}
+
+
+class ArrayKind(NamedTuple):
+    library: str
+    dtype: str
+
+    def __str__(self) -> str:
+        return f"{self.library}.{self.dtype}"
+
+    @property
+    def supported(self) -> bool:
+        return self.dtype in _NATIVE or self.dtype in _STORED_AS
+
+    @property
+    def stored_dtype(self) -> np.dtype[Any]:
+        return np.dtype(_STORED_AS.get(self.dtype, self.dtype))
+
+    @property
+    def arrow_type(self) -> pa.DataType:
+        values = pa.list_(pa.from_numpy_dtype(self.stored_dtype))
+        return pa.struct([(str(self), values), ("shape", pa.list_(pa.int64()))])
+
+
+def array_kind(arrow_type: pa.DataType) -> ArrayKind | None:
+    """What kind of array this type holds, if any."""
+    if pa.types.is_struct(arrow_type) and arrow_type.num_fields == 2 and arrow_type[1].name == "shape":
+        kind = ArrayKind(*arrow_type[0].name.partition(".")[::2])
+        if kind.library in ("numpy", "torch") and kind.supported and all(is_list(each.type) for each in arrow_type):
+            return kind
+    return None
+
+
+def kind_of_value(value: Any) -> ArrayKind | None:
+    if isinstance(value, np.ndarray):
+        return ArrayKind("numpy", value.dtype.name)
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        return ArrayKind("torch", str(value.dtype).removeprefix("torch."))
+    return None
+
+
+def tuple_names(length: int) -> list[str]:
+    return [f"tuple.{place}" for place in range(length)]
+
+
+def is_tuple(arrow_type: pa.DataType) -> bool:
+    if not pa.types.is_struct(arrow_type) or arrow_type.num_fields == 0:
+        return False
+    return [field.name for field in arrow_type] == tuple_names(arrow_type.num_fields)
+
+
+def is_list(arrow_type: pa.DataType) -> bool:
+    return isinstance(arrow_type, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not (
+        pa.types.is_map(arrow_type)
+    )
+
+
+def from_numpy(values: npt.NDArray[Any]) -> pa.Array:
+    """Wrap a flat array without a copy. `pa.array` would import pandas, which takes longer than a small build."""
+    if values.dtype == np.bool_:
+        return pa.Array.from_buffers(pa.bool_(), len(values), [None, _bitmap(values)])
+    data = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, data])
+
+
+def from_bytes(pieces: Sequence[bytes], *, text: bool) -> pa.Array:
+    """Bytes as a column, or UTF-8 as a column of strings."""
+    offsets = offsets_of(np.fromiter(map(len, pieces), np.int64, len(pieces)))
+    if offsets[-1] < 2**31:
+        arrow_type, ends = pa.string() if text else pa.binary(), pa.py_buffer(offsets.astype(np.int32))
+    else:
+        arrow_type, ends = pa.large_string() if text else pa.large_binary(), pa.py_buffer(offsets)
+    return pa.Array.from_buffers(arrow_type, len(pieces), [None, ends, pa.py_buffer(b"".join(pieces))])
+
+
+def spread(values: pa.Array, rows: Sequence[int], length: int) -> pa.Array:
+    """A column that holds `values` in these rows, and null in the others."""
+    places = np.full(length, -1, np.int64)
+    places[rows] = np.arange(len(rows))
+    return values.take(pa.Array.from_buffers(pa.int64(), length, [_bitmap(places >= 0), pa.py_buffer(places)]))
+
+
+def to_numpy(values: pa.Array) -> npt.NDArray[Any]:
+    """A read-only view of numbers that hold no null, again without importing pandas."""
+    if pa.types.is_boolean(values.type):
+        return to_numpy(values.cast(pa.uint8())).view(np.bool_)
+    letter = "f" if pa.types.is_floating(values.type) else "i" if pa.types.is_signed_integer(values.type) else "u"
+    dtype = np.dtype(f"{letter}{values.type.byte_width}")
+    if len(values) == 0:
+        return np.empty(0, dtype)
+    return np.frombuffer(values.buffers()[1], dtype, len(values), values.offset * dtype.itemsize)
+
+
+def nulls_of(values: pa.Array) -> npt.NDArray[np.bool_]:
+    return to_numpy(values.is_null()) if values.null_count else np.zeros(len(values), np.bool_)
+
+
+def offsets_of(lengths: npt.ArrayLike) -> npt.NDArray[np.int64]:
+    """Where each run starts, and where the last one ends."""
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def under_ceiling(offsets: npt.NDArray[np.int64], ceiling: int, start: int, stop: int) -> Iterator[int]:
+    """Edges between the longest runs that stay within a ceiling. A row above it is a run alone."""
+    yield start
+    while start < stop:
+        fitting = int(np.searchsorted(offsets, min(int(offsets[start]) + ceiling, 2**63 - 1), side="right")) - 1
+        start = min(max(fitting, start + 1), stop)
+        yield start
+
+
+def list_array(values: pa.Array, lengths: npt.ArrayLike, missing: Any = None) -> pa.Array:
+    """Lists of the given lengths cut from `values`; null where the mask `missing` says."""
+    offsets = offsets_of(lengths)
+    validity = None if missing is None else _bitmap(~np.asarray(missing))
+    if offsets[-1] < 2**31:
+        arrow_type, ends = pa.list_(values.type), pa.py_buffer(offsets.astype(np.int32))
+    else:
+        arrow_type, ends = pa.large_list(values.type), pa.py_buffer(offsets)
+    return pa.Array.from_buffers(arrow_type, len(offsets) - 1, [validity, ends], children=[values])
+
+
+def list_parts(lists: pa.Array) -> tuple[pa.Array, npt.NDArray[np.int64]]:
+    """The reverse of `list_array`: all values, and each list's length (0 for a null)."""
+    lengths = to_numpy(lists.value_lengths()).astype(np.int64)
+    if lists.null_count:
+        lengths[nulls_of(lists)] = 0
+    return lists.flatten(), lengths
+
+
+def single(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """A column as one array, copied only if it is in several."""
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def take(values: pa.Array, indices: pa.Array) -> pa.Array:
+    """`values.take(indices)`, for indices without nulls."""
+    kind = values.type
+    if values.null_count == 0 and pa.types.is_struct(kind):
+        children = [take(child, indices) for child in values.flatten()]
+        return pa.Array.from_buffers(kind, len(indices), [None], children=children)
+    if values.null_count == 0 and pa.types.is_list(kind) and _is_plain_numbers(numbers := values.values):
+        # Arrow takes lists number by number, but byte strings with one copy each: several times faster.
+        width = numbers.type.byte_width
+        ends = (to_numpy(values.offsets).astype(np.int64) + numbers.offset) * width
+        strings = pa.Array.from_buffers(
+            pa.large_binary(), len(values), [None, pa.py_buffer(ends), numbers.buffers()[1]]
+        )
+        _, taken_ends, data = strings.take(indices).buffers()
+        offsets = np.frombuffer(taken_ends, np.int64, len(indices) + 1) // width
+        taken = pa.Array.from_buffers(numbers.type, int(offsets[-1]), [None, data])
+        return pa.Array.from_buffers(
+            kind, len(indices), [None, pa.py_buffer(offsets.astype(np.int32))], children=[taken]
+        )
+    return values.take(indices)
+
+
+def _is_plain_numbers(values: pa.Array) -> bool:
+    numeric = pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
+    return numeric and values.null_count == 0 and len(values) > 0
+
+
+def pack_arrays(values: Sequence[Any], kind: ArrayKind) -> pa.Array:
+    """Arrays of one kind, or None, as a column."""
+    flat = [np.empty(0, kind.stored_dtype) if value is None else flat_values(value, kind) for value in values]
+    shapes = [() if value is None else value.shape for value in values]
+    extents = np.array([extent for shape in shapes for extent in shape], np.int64)
+    children = [
+        list_array(from_numpy(np.concatenate(flat)), [len(each) for each in flat]),
+        list_array(from_numpy(extents), [len(shape) for shape in shapes]),
+    ]
+    return struct_array(children, [str(kind), "shape"], [value is None for value in values])
+
+
+def unpack_arrays(column: pa.Array) -> list[Any]:
+    """The reverse of `pack_arrays`. Each array is a writable copy."""
+    kind = array_kind(column.type)
+    assert kind is not None
+    data, shapes = column.flatten()
+    values, lengths = list_parts(data)
+    flat, offsets = to_numpy(values), offsets_of(lengths).tolist()
+    return [
+        None if shape is None else _shaped(flat[start:stop].copy(), shape, kind)
+        for shape, start, stop in zip(shapes.to_pylist(), offsets, offsets[1:], strict=False)
+    ]
+
+
+def struct_array(children: Sequence[pa.Array], names: Sequence[str], missing: Any) -> pa.Array:
+    arrow_type = pa.struct([(name, child.type) for name, child in zip(names, children, strict=True)])
+    validity = _bitmap(~np.asarray(missing, np.bool_)) if np.any(missing) else None
+    return pa.Array.from_buffers(arrow_type, len(missing), [validity], children=list(children))
+
+
+def _bitmap(flags: npt.NDArray[np.bool_]) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def flat_values(value: Any, kind: ArrayKind) -> npt.NDArray[Any]:
+    """An array's or a tensor's values in one row, in their stored type."""
+    if kind.library == "torch":
+        value = value.detach().cpu().resolve_conj().resolve_neg().contiguous()
+        value = (value.view(sys.modules["torch"].uint16) if kind.dtype == "bfloat16" else value).numpy()
+    return np.ascontiguousarray(value, value.dtype.newbyteorder("=")).reshape(-1).view(kind.stored_dtype)
+
+
+def _shaped(flat: npt.NDArray[Any], shape: list[int], kind: ArrayKind) -> Any:
+    if kind.library == "numpy":
+        return flat.view(kind.dtype).reshape(shape)
+    torch = require("torch", "reading a field of tensors", "torch")
+    if not len(flat):  # torch cannot view nothing as another type
+        return torch.empty(shape, dtype=getattr(torch, kind.dtype))
+    return torch.from_numpy(flat).view(getattr(torch, kind.dtype)).reshape(shape)

@@ -1,0 +1,226 @@
+"""A batch of records on its way through the steps, with where each came from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any, TypeVar
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from shardwright.core import ids
+from shardwright.core.errors import DataError
+from shardwright.core.records import arrays, schemas, values
+
+T = TypeVar("T")
+
+
+class Scope(ABC):
+    """What a step may ask of the build that runs it."""
+
+    seed: int
+    skips: bool = True
+    """Whether `reject` may return. If not, a step need not hold results back in case their record fails."""
+
+    @abstractmethod
+    def place(self, file: int, row: int) -> str:
+        """A record's file and row, for messages."""
+
+    @abstractmethod
+    def reject(self, file: int, row: int, reason: str, cause: BaseException | None = None) -> None:
+        """Report a bad record, which the caller then leaves out.
+
+        Raises unless the recipe says `on_bad_record: skip`, and even then if `cause` is an I/O
+        error, a time-out or lack of memory. `cause` is the exception out of the user's own code;
+        its traceback is shown.
+        """
+
+    @abstractmethod
+    def count(self, label: str, amount: int) -> None:
+        """Add to a figure that the manifest reports for this step, such as shots dropped."""
+
+    @abstractmethod
+    def pool(self, file: Any, digest: Callable[[Iterable["Batch"]], T]) -> T:
+        """A whole file as it leaves the steps before this one, through `digest`, whose result is kept.
+
+        `file` is a number from `Origins.file`, which needs `Operation.reads_whole_file`, or an
+        `InputFile` that the operation has fingerprinted.
+        """
+
+
+@dataclass(frozen=True)
+class Origins:
+    """Where each record of a batch came from."""
+
+    id: ids.Ids
+    file: npt.NDArray[np.int64]
+    row: npt.NDArray[np.int64]
+    """The row in its file, from 0. Bad records have rows; blank lines and headers do not."""
+    keys: Mapping[str, ids.Ids] = field(default_factory=dict)
+    """Hashes of fields that a step has replaced, kept for `dedup` and splits."""
+
+    def __len__(self) -> int:
+        return len(self.id)
+
+    def take(self, positions: Any) -> "Origins":
+        keys = {name: hashes[positions] for name, hashes in self.keys.items()}
+        return Origins(self.id[positions], self.file[positions], self.row[positions], keys)
+
+    def children(self, parents: npt.ArrayLike, ordinals: npt.ArrayLike) -> "Origins":
+        """The origins of results that each have a parent's position and an ordinal under it."""
+        taken = self.take(np.asarray(parents, np.int64))
+        # Half of each key, which splits use, stays the parent's. The other keeps siblings from being duplicates.
+        for hashes in taken.keys.values():
+            hashes[:, 1] = np.where(hashes.any(axis=1), ids.child(hashes[:, 1], ordinals), 0)
+        return replace(taken, id=ids.child(taken.id, ordinals))
+
+    @staticmethod
+    def concat(parts: Sequence["Origins"]) -> "Origins":
+        return Origins(
+            np.concatenate([part.id for part in parts]),
+            np.concatenate([part.file for part in parts]),
+            np.concatenate([part.row for part in parts]),
+            {name: np.concatenate([part.keys[name] for part in parts]) for name in parts[0].keys},
+        )
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Records as an Arrow table or as Python values, whichever their maker had.
+
+    They are converted only when someone asks for the other form, so parsed JSON reaches a user's
+    function, and one function's result the next, untouched.
+    """
+
+    data: pa.Table | list[Any]
+    origins: Origins
+    scope: Scope
+    earlier: pa.Schema | None = None
+    """The types that Python records had in Arrow; a field gets its own back if its values still fit."""
+
+    def __len__(self) -> int:
+        return len(self.origins)
+
+    def records(self) -> list[Any]:
+        return self.data if isinstance(self.data, list) else values.to_records(self.data)
+
+    def column(self, name: str) -> list[Any]:
+        """One field as Python values; None where a record lacks it."""
+        if isinstance(self.data, list):
+            return [
+                record.get(name) if type(record) is dict or isinstance(record, Mapping) else None
+                for record in self.data
+            ]
+        return values.to_values(self.data[name]) if name in self.data.column_names else [None] * len(self)
+
+    def field_names(self) -> list[str]:
+        if isinstance(self.data, list):
+            mappings = (record for record in self.data if type(record) is dict or isinstance(record, Mapping))
+            return list(dict.fromkeys(chain.from_iterable(mappings)))
+        return self.data.column_names
+
+    def table(self, without: Sequence[str] = ()) -> pa.Table:
+        """The records in Arrow. Fields named in `without` are left out, and never converted."""
+        if not isinstance(self.data, list):
+            return self.data.drop_columns([name for name in without if name in self.data.column_names])
+        records = self.data
+        if without:
+            records = [{name: value for name, value in each.items() if name not in without} for each in records]
+        try:
+            table = values.to_table(records)
+        except values.Unstorable as error:
+            places = " and ".join(self.place(position) for position in sorted(error.rows))
+            advice = f": {schemas.ADVICE}" if len(error.rows) > 1 or "64-bit" in str(error) else ""
+            raise DataError(f"{places}: {error}{advice}") from None
+        return table if self.earlier is None else with_earlier_types(table, self.earlier)
+
+    def with_data(self, data: pa.Table | list[Any], origins: Origins | None = None) -> "Batch":
+        """A step's results: one for each record, or with `origins` of their own."""
+        earlier = self.earlier if isinstance(self.data, list) else self.data.schema
+        return Batch(data, self.origins if origins is None else origins, self.scope, earlier)
+
+    def take(self, positions: npt.ArrayLike | slice) -> "Batch":
+        if isinstance(positions, slice):
+            return replace(self, data=self.data[positions], origins=self.origins.take(positions))
+        chosen = np.asarray(positions, np.int64)
+        if isinstance(self.data, list):
+            data = [self.data[position] for position in chosen.tolist()]
+        else:
+            data = self.data.take(arrays.from_numpy(chosen))
+        return replace(self, data=data, origins=self.origins.take(chosen))
+
+    def without(self, positions: Collection[int]) -> "Batch":
+        """The batch less some records, such as those just rejected."""
+        return self.take(np.delete(np.arange(len(self)), list(positions))) if positions else self
+
+    def place(self, position: int) -> str:
+        return self.scope.place(int(self.origins.file[position]), int(self.origins.row[position]))
+
+    def reject(self, position: int, reason: str, cause: BaseException | None = None) -> None:
+        """See `Scope.reject`."""
+        self.scope.reject(int(self.origins.file[position]), int(self.origins.row[position]), reason, cause)
+
+    @staticmethod
+    def concat(batches: Sequence["Batch"]) -> "Batch":
+        first = batches[0]
+        if len(batches) == 1:
+            return first
+        origins = Origins.concat([batch.origins for batch in batches])
+        if all(isinstance(batch.data, list) for batch in batches):
+            return replace(first, data=[record for batch in batches for record in batch.data], origins=origins)
+        tables = [batch.table() for batch in batches]
+        schema = schemas.unify((table.schema, batch.place(0)) for table, batch in zip(tables, batches, strict=True))
+        return replace(
+            first, data=pa.concat_tables([schemas.conform(each, schema) for each in tables]), origins=origins
+        )
+
+
+def with_earlier_types(table: pa.Table, earlier: pa.Schema) -> pa.Table:
+    """Undo what passing through Python did: float32 stays float32, and a class label a class label."""
+    for number, name in enumerate(table.column_names):
+        if name not in earlier.names or not _same_kind(table[name].type, earlier.field(name).type):
+            continue
+        column, before = table[name], earlier.field(name)
+        try:
+            restored = column.cast(before.type)
+            if column.type == before.type or _same_values(restored, column):
+                table = table.set_column(number, before, restored)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            continue  # the function made values that the old type does not hold
+    return table
+
+
+def _same_values(narrow: pa.ChunkedArray, wide: pa.ChunkedArray) -> bool:
+    return all(map(_same_leaves, narrow.chunks, wide.chunks))
+
+
+def _same_leaves(narrow: pa.Array, wide: pa.Array) -> bool:
+    """Arrow's safe cast checks all but the rounding of floats."""
+    if arrays.is_list(wide.type):
+        return _same_leaves(narrow.flatten(), wide.flatten())
+    if pa.types.is_struct(wide.type):
+        return all(map(_same_leaves, narrow.flatten(), wide.flatten()))
+    if pa.types.is_floating(wide.type):
+        return np.array_equal(arrays.to_numpy(narrow.drop_null()), arrays.to_numpy(wide.drop_null()), equal_nan=True)
+    return True
+
+
+def _same_kind(now: pa.DataType, before: pa.DataType) -> bool:
+    if now == before or pa.types.is_null(now):
+        return True
+    if arrays.is_list(now) and arrays.is_list(before):
+        return _same_kind(now.value_type, before.value_type)
+    if pa.types.is_struct(now) and pa.types.is_struct(before):
+        return now.names == before.names and all(_same_kind(a.type, b.type) for a, b in zip(now, before, strict=True))
+    if pa.types.is_timestamp(now) and pa.types.is_timestamp(before):
+        return now.tz == before.tz
+    # Only the types that plain Python values get: a numpy scalar's type is its author's choice.
+    kinds = {
+        pa.int64(): pa.types.is_integer,
+        pa.float64(): pa.types.is_floating,
+        pa.string(): pa.types.is_large_string,
+        pa.binary(): pa.types.is_large_binary,
+    }
+    return now in kinds and kinds[now](before)

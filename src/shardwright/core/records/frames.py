@@ -1,0 +1,73 @@
+"""pandas DataFrames to Arrow and back, without the changes that pandas makes to values by default."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from shardwright.core.errors import DataError
+from shardwright.core.records import schemas, values
+from shardwright.core.records.batch import with_earlier_types
+
+
+def to_frame(table: pa.Table) -> pd.DataFrame:
+    """Integers and booleans take pandas' nullable types in every batch, whether it holds a null or not."""
+    columns = {name: _series(column) for name, column in zip(table.column_names, table.columns, strict=True)}
+    return pd.DataFrame(columns, index=pd.RangeIndex(table.num_rows))
+
+
+def from_frame(frame: pd.DataFrame, earlier: pa.Schema | None = None) -> pa.Table:
+    """A named index becomes fields. In a column of floats, NaN stays NaN; elsewhere it marks a null."""
+    if named := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+        frame = frame.reset_index(named)
+    names = list(frame.columns)
+    for name in names:
+        if not isinstance(name, str) or names.count(name) > 1:
+            raise DataError(f"a DataFrame's columns need distinct names that are strings, and {name!r} is not one")
+    if not names:
+        return values.to_table([{}] * len(frame))
+    table = pa.Table.from_arrays([_column(frame[name], name) for name in names], names)
+    if earlier is None:
+        return table
+    # A column's own dtype is the function's choice; Python objects and strings have none to speak of.
+    restorable = [
+        field
+        for field in earlier
+        if field.name in names and (frame[field.name].dtype.kind == "O" or table[field.name].type == field.type)
+    ]
+    return with_earlier_types(table, pa.schema(restorable))
+
+
+def _series(column: pa.ChunkedArray) -> Any:
+    arrow_type = column.type
+    if pa.types.is_nested(arrow_type) or pa.types.is_null(arrow_type):
+        return pd.Series(np.fromiter(values.to_values(column), object, len(column)), dtype=object)
+    if pa.types.is_integer(arrow_type) or pa.types.is_boolean(arrow_type):
+        name = "boolean" if arrow_type == pa.bool_() else str(arrow_type).replace("u", "U").replace("int", "Int")
+        return column.to_pandas(types_mapper=lambda _: pd.api.types.pandas_dtype(name))
+    if pa.types.is_floating(arrow_type) and column.null_count:  # numpy could not tell a null from NaN
+        return pd.Series(pd.arrays.ArrowExtensionArray(column))
+    return column.to_pandas()
+
+
+def _column(series: pd.Series, name: str) -> pa.Array | pa.ChunkedArray:
+    if series.dtype == object:
+        cells, missing = series.tolist(), series.isna().tolist()
+        floats = any(isinstance(cell, float) and not gone for cell, gone in zip(cells, missing, strict=True))
+        return values.to_array(
+            [
+                None if gone and not (floats and isinstance(cell, float)) else cell
+                for cell, gone in zip(cells, missing, strict=True)
+            ],
+            name,
+        )
+    try:
+        numpy_floats = isinstance(series.dtype, np.dtype) and series.dtype.kind == "f"
+        column = pa.array(series.to_numpy()) if numpy_floats else pa.array(series)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
+        raise DataError(f"field {name!r} is {series.dtype}, which cannot be stored: {error}") from None
+    column = column.cast(schemas.plain(pa.schema([(name, column.type)]))[0].type)
+    # pandas 3 keeps text as large strings and pandas 2 does not, which must not change the output.
+    small = pa.types.is_large_string(column.type) and column.nbytes < 2**31 - 1
+    return column.cast(pa.string()) if small else column

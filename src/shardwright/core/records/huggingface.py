@@ -1,0 +1,56 @@
+"""A `datasets.Dataset` as Arrow and back, its features kept."""
+
+import sys
+from typing import Any
+
+import pyarrow as pa
+
+from shardwright.core.errors import DataError
+from shardwright.core.records import arrays, features, values
+
+
+def is_dataset(value: Any, kind: str = "Dataset") -> bool:
+    """Whoever holds one has imported datasets, so we never need to."""
+    return isinstance(value, getattr(sys.modules.get("datasets"), kind, ()))
+
+
+def stored_rows(dataset: Any) -> tuple[pa.Table, Any]:
+    """All that the dataset stores, and the numbers of the rows that it shows if it was shuffled or filtered."""
+    if dataset.format["type"] == "custom":
+        raise ValueError("it has a transform, which runs only when rows are read: pass that function to `map`")
+    table = features.with_features(dataset.data.table, dataset.features.to_dict())
+    if dataset._indices is None:
+        return table, None
+    return table, arrays.to_numpy(arrays.single(dataset._indices.table.column(0))).astype("int64")
+
+
+def from_arrow(data: pa.Table | pa.RecordBatch) -> pa.Table:
+    """A user's table in plain types, with the features that it has if it came out of a dataset."""
+    names = data.column_names
+    if len(set(names)) < len(names):
+        raise DataError(f"the table has two columns named {max(names, key=names.count)!r}")
+    return features.with_features(pa.Table.from_batches([data]) if isinstance(data, pa.RecordBatch) else data)
+
+
+def from_dataset(dataset: Any) -> pa.Table:
+    table, shown = stored_rows(dataset)
+    return table if shown is None else table.take(arrays.from_numpy(shown))
+
+
+def to_dataset(table: pa.Table) -> Any:
+    """datasets has no type for an array of any shape, so those become nested lists."""
+    import datasets
+
+    for number, field in enumerate(table.schema):
+        if kind := arrays.array_kind(field.type):
+            lists = [None if each is None else each.tolist() for each in values.to_values(table[field.name])]
+            column = values.to_array(lists, field.name)
+            if kind.dtype == kind.stored_dtype.name:
+                column = column.cast(_with_leaves(column.type, pa.from_numpy_dtype(kind.stored_dtype)))
+            table = table.set_column(number, field.name, column)
+    # Without a fingerprint, datasets would hash the whole batch to make one.
+    return datasets.Dataset(table.cast(features.to_huggingface(table.schema)), fingerprint="batch")
+
+
+def _with_leaves(arrow_type: pa.DataType, leaf: pa.DataType) -> pa.DataType:
+    return pa.list_(_with_leaves(arrow_type.value_type, leaf)) if arrays.is_list(arrow_type) else leaf

@@ -1,0 +1,71 @@
+"""Python records as objects in memory: what they hold, how large they are, and copies that share nothing."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from shardwright.core.records import arrays
+
+ATOMS = frozenset({type(None), bool, int, float, str, bytes})
+_CONTAINERS = frozenset({list, tuple, dict})
+_MAX_DEPTH = 64
+
+
+def is_plain(value: Any) -> bool:
+    """Whether it is made of nothing but lists, tuples, dicts and `ATOMS`."""
+    return all(classes <= ATOMS | _CONTAINERS for _, classes in levels([value], keys=True))
+
+
+def levels(values: list[Any], keys: bool = False) -> Iterator[tuple[list[Any], set[type]]]:
+    """The values, then all that their containers hold, and so on down, each level with its classes.
+
+    A level at a time keeps the loops in C.
+    """
+    seen: set[int] = set()
+    for depth in range(_MAX_DEPTH):
+        classes = set(map(type, values))
+        yield values, classes
+        if not classes & _CONTAINERS:
+            return
+        holders = values if classes <= _CONTAINERS else [each for each in values if type(each) in _CONTAINERS]
+        if depth > 4:  # a container that holds itself would otherwise multiply
+            holders = [each for each in holders if id(each) not in seen]
+            if len(holders) < sum(type(each) in _CONTAINERS for each in values):
+                break
+            seen.update(map(id, holders))
+        dicts = [each for each in holders if type(each) is dict] if dict in classes else []
+        others = holders if keys or not dicts else [each for each in holders if type(each) is not dict]
+        values = [*chain.from_iterable(others), *chain.from_iterable(map(dict.values, dicts))]
+    yield [], {object}
+
+
+def weigh(value: Any, depth: int = 0) -> int:
+    """About how many bytes a value's content takes. It depends on the content alone."""
+    if isinstance(value, str | bytes | bytearray):
+        return len(value) + 8
+    if type(value) in ATOMS or depth > 16:
+        return 8
+    if isinstance(value, dict):
+        return 8 + sum(weigh(each, depth + 1) for each in value.values())
+    if isinstance(value, list | tuple):
+        few = value[:: len(value) // 8 + 1]
+        return 8 + sum(weigh(each, depth + 1) for each in few) * len(value) // max(len(few), 1)
+    size = getattr(value, "nbytes", None)
+    return 8 + size if isinstance(size, int) else 64
+
+
+def detach(value: Any, depth: int = 0) -> Any:
+    """A copy of the containers and arrays in a record, which later changes to the original leave alone."""
+    cls = type(value)
+    if cls in ATOMS or depth > _MAX_DEPTH:
+        return value
+    if isinstance(value, dict):
+        return {key: each if type(each) in ATOMS else detach(each, depth + 1) for key, each in value.items()}
+    if cls is list or cls is tuple:
+        flat = ATOMS.issuperset(map(type, value))
+        return cls(value if flat else [detach(each, depth + 1) for each in value])
+    if isinstance(value, np.ndarray | bytearray):
+        return value.copy()
+    return value.detach().clone() if arrays.kind_of_value(value) else value

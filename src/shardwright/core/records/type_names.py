@@ -1,0 +1,87 @@
+"""Types as a recipe spells them: `int32`, `list<string>`, `decimal(38, 0)`, `{id: string}`."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from shardwright.core.errors import RecipeError, suggest
+
+JSON = pa.json_()
+"""Any value, kept as JSON text. The column that results is a plain string."""
+
+_NAMED = {
+    "string": pa.string(),
+    "bytes": pa.binary(),
+    "bool": pa.bool_(),
+    "json": JSON,
+    "date": pa.date32(),
+    "timestamp": pa.timestamp("us"),
+    "decimal": pa.decimal128(38, 0),
+    **{f"{sign}int{bits}": pa.type_for_alias(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": pa.type_for_alias(f"float{bits}") for bits in (16, 32, 64)},
+}
+_ALIASES = {
+    "str": "string",
+    "binary": "bytes",
+    "boolean": "bool",
+    "int": "int64",
+    "float": "float64",
+    "double": "float64",
+}
+_LIST = re.compile(r"list[<\[](.+)[>\]]")
+_DECIMAL = re.compile(r"decimal\((\d{1,2})(?:, *(\d{1,2}))?\)")
+_TIMESTAMP = re.compile(r"timestamp\[(s|ms|us|ns)(?:, *(?:tz=)?([\w/+:-]+))?\]")
+_PATH_STEP = re.compile(r"\[\]|\.[^.\[]+")
+
+
+def parse_type(spec: Any) -> pa.DataType:
+    """A name, `[type]` for a list, or a mapping for those of a nested record's fields that it names."""
+    if isinstance(spec, pa.DataType):
+        return spec
+    if isinstance(spec, Mapping) and spec:
+        return pa.struct([(str(name), parse_type(each)) for name, each in spec.items()])
+    if isinstance(spec, list | tuple) and len(spec) == 1:
+        return pa.list_(parse_type(spec[0]))
+    if not isinstance(spec, str):
+        raise RecipeError(f"{spec!r} is not a type: write a name such as int64, [int64] or {{id: int64}}")
+    name = spec.strip()
+    if (known := _NAMED.get(_ALIASES.get(name, name))) is not None:
+        return known
+    if match := _LIST.fullmatch(name):
+        return pa.list_(parse_type(match[1]))
+    if match := _TIMESTAMP.fullmatch(name):
+        return pa.timestamp(match[1], match[2])
+    if (match := _DECIMAL.fullmatch(name)) and 0 < int(match[1]) <= 76:
+        return (pa.decimal128 if int(match[1]) <= 38 else pa.decimal256)(int(match[1]), int(match[2] or 0))
+    raise RecipeError(f"unknown type {spec!r}: {suggest(name, [*_NAMED, 'list<string>', 'decimal(38, 0)'])}")
+
+
+def parse_schema(specs: Mapping[str, Any]) -> dict[str, pa.DataType]:
+    return {name: parse_type(spec) for name, spec in specs.items()}
+
+
+def by_field(declared: Mapping[str, pa.DataType], fields: Collection[str]) -> dict[str, pa.DataType]:
+    """The declared types of these fields. A key may be a path into one, as messages spell it: `turns[].id`."""
+    found: dict[str, pa.DataType] = {}
+    for key, target in declared.items():
+        name = key if key in fields else re.split(r"\.|\[\]", key)[0]
+        if name in fields:
+            for step in reversed(_PATH_STEP.findall(key, len(name))):
+                target = pa.list_(target) if step == "[]" else pa.struct([(step[1:], target)])
+            found[name] = _joined(found.get(name), target, name)
+    return found
+
+
+def _joined(one: pa.DataType | None, other: pa.DataType, field: str) -> pa.DataType:
+    if one is None or one == other:
+        return other
+    if pa.types.is_list(one) and pa.types.is_list(other):
+        return pa.list_(_joined(one.value_type, other.value_type, field))
+    if pa.types.is_struct(one) and pa.types.is_struct(other):
+        children = {child.name: child.type for child in one}
+        return pa.struct(
+            children | {child.name: _joined(children.get(child.name), child.type, field) for child in other}
+        )
+    raise RecipeError(f"the schema gives field {field!r} two types that contradict each other")

@@ -1,0 +1,86 @@
+"""Values that lead to the user's code, frozen together with their fingerprint."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from shardwright.core import digests
+from shardwright.core.errors import RecipeError
+from shardwright.core.usercode import libraries, pickling
+from shardwright.core.usercode.fingerprint import Walk
+from shardwright.core.usercode.survey import Home, Survey
+
+_ADVICE = "make connections, open files and such in the step's `setup`"
+
+
+@dataclass(frozen=True)
+class Captured:
+    fingerprint: str
+    """The same in any folder and on any machine."""
+    environment: dict[str, str]
+    """The versions of the libraries that the code uses, and the places that it names."""
+    payload: bytes
+
+    def load(self) -> Any:
+        """A fresh copy of the value, as it was when it was captured."""
+        return pickling.loads(self.payload)
+
+
+def capture(value: Any, folder: str, label: str, counted: Any = None) -> Captured:
+    """`counted` stands in for the value in the fingerprint. `label` is what messages call it."""
+    walk = Walk(folder)
+    try:
+        fingerprint = walk.finish(value)
+    except RecursionError:
+        raise RecipeError(f"{label} uses a value that is nested too deeply; make it in `setup`") from None
+    payload = _pickled(value, walk.survey, label)
+    if counted is not None:
+        walk = Walk(folder)
+        fingerprint = walk.finish(counted)
+    environment = libraries.versions(walk.survey.libraries)
+    if walk.paths:
+        environment["absolute paths"] = digests.of_bytes(ascii(sorted(walk.paths)).encode())
+    return Captured(fingerprint, environment, payload)
+
+
+def dumps(value: Any, label: str) -> bytes:
+    """Pickle data that may hold instances of the user's classes, for `loads`."""
+    try:
+        return pickling.Pickler(None).pickled(value)
+    except Exception:  # the longer way either succeeds or explains
+        walk = Walk()
+        walk.finish(value)
+        return _pickled(value, walk.survey, label)
+
+
+def _pickled(value: Any, survey: Survey, label: str) -> bytes:
+    try:
+        return _rehearsed(value, survey, set())
+    except Exception:
+        rerun = _unpicklable(survey, label)
+    try:
+        return _rehearsed(value, survey, rerun)
+    except Exception as error:
+        raise RecipeError(f"{label} cannot be sent to the workers ({error}): {_ADVICE}") from None
+
+
+def _rehearsed(value: Any, survey: Survey, rerun: set[tuple[Home, str]]) -> bytes:
+    payload = pickling.Pickler(survey, rerun).pickled(value)
+    pickling.Rehearsal(payload).load()
+    return payload
+
+
+def _unpicklable(survey: Survey, label: str) -> set[tuple[Home, str]]:
+    """The globals that workers must make for themselves, which they can only do for a module."""
+    everything = {(home, name) for home in survey.homes.values() for name in home.used}
+    found = set()
+    for home in list(survey.homes.values()):
+        for name in sorted(home.used):
+            try:
+                _rehearsed(home.globals[name], survey, everything)
+            except Exception as error:
+                if home.source is None:
+                    raise RecipeError(
+                        f"{label} uses the global {name!r}, which cannot be sent to the workers ({error}): {_ADVICE}"
+                    ) from None
+                found.add((home, name))
+    return found

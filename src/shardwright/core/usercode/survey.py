@@ -1,0 +1,141 @@
+"""Which of the user's modules some code draws on, and which of their names."""
+
+import importlib
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from types import FunctionType, ModuleType
+from typing import Any
+
+from shardwright.core.usercode import code, libraries
+from shardwright.core.usercode.modules import Finder, Importer, ModuleSource, source_of
+
+_REACH_ANY_MEMBER = {"getattr", "hasattr", "vars", "dir", "__dict__", "getmembers", "attrgetter", "eval"}
+_IMPORT_BY_NAME = {"import_module", "__import__"}
+
+
+@dataclass(eq=False)
+class Home:
+    """The globals of one of the user's modules, scripts or notebooks."""
+
+    globals: dict[str, Any]
+    source: ModuleSource | None
+    used: set[str] = field(default_factory=set)
+    module: ModuleType | None = None
+    """Set if code holds the module itself, and so may read its members."""
+    members: set[str] = field(default_factory=set)
+
+    @property
+    def name(self) -> str:
+        return str(self.globals.get("__name__", "__main__"))
+
+    @property
+    def package(self) -> str | None:
+        return self.globals.get("__package__")
+
+
+class Survey:
+    """Told of each function and module that a walk meets, it says which globals to visit next."""
+
+    def __init__(self) -> None:
+        self.homes: dict[int, Home] = {}
+        self.sources: dict[str, ModuleSource] = {}
+        self.libraries: set[str] = set()
+        self.imported: dict[str, ModuleType] = {}
+        """The user's modules that functions import when they run."""
+        self.names: set[str] = set()
+        """Every word in the code that might name a module or one of its members."""
+        self.words: set[str] = set()
+        """Short strings among the values."""
+        self._live = Finder(None)
+        self._visited: set[tuple[Home, str]] = set()
+        self._dynamic: dict[Home, set[str]] = {}
+
+    def home(self, namespace: dict[str, Any]) -> Home:
+        if id(namespace) not in self.homes:
+            home = self.homes[id(namespace)] = Home(namespace, source_of(namespace))
+            if home.source is not None:
+                self._add_source(home.name, home.source, self._finder(home))
+        return self.homes[id(namespace)]
+
+    def add_function(self, function: FunctionType) -> None:
+        home, needs = self.home(function.__globals__), code.needs_of(function.__code__)
+        home.used.update(code.globals_of(function))
+        self.names |= needs.names
+        for statement in needs.imports:
+            self.names.update(statement.items)
+            self._import(statement.modules(home.package), home)
+        if needs.names & _IMPORT_BY_NAME:
+            self._dynamic.setdefault(home, set())
+
+    def add_module(self, module: ModuleType) -> None:
+        self.home(vars(module)).module = module
+
+    def unvisited(self) -> Iterator[tuple[Home, str]]:
+        """Each global that is used, until visiting them brings up no more."""
+        while True:
+            self._import_by_name()
+            for home in self.homes.values():
+                if home.module is not None:
+                    public = {name for name in home.globals if not name.startswith("__")}
+                    reached = public if self.names & _REACH_ANY_MEMBER else public & self.names
+                    special = home.globals.keys() & ({"__all__", "__version__"} & self.names | {"__getattr__"})
+                    home.members = reached | special
+                    home.used |= home.members
+            waiting = [(home, name) for home in self.homes.values() for name in sorted(home.used)]
+            waiting = [each for each in waiting if each not in self._visited]
+            if not waiting:
+                return
+            self._visited.update(waiting)
+            yield from waiting
+
+    def _finder(self, home: Home) -> Any:
+        importer = Importer.of(home.globals)
+        return importer.sources if importer else self._live
+
+    def _add_source(self, name: str, source: ModuleSource, finder: Finder) -> None:
+        """A module's source, and that of every module of the user's that it imports, however far away."""
+        waiting = [(name, source)]
+        while waiting:
+            name, source = waiting.pop()
+            if name in self.sources:
+                continue
+            self.sources[name] = source
+            package = name if source.folders else name.rpartition(".")[0]
+            for statement in [code.Import(name, 0, ()), *code.imports_of(source)]:
+                waiting += self._users(statement.modules(package), finder)
+
+    def _users(self, names: list[str], finder: Finder) -> list[tuple[str, ModuleSource]]:
+        """Those of a statement's modules that are the user's. A library is noted instead."""
+        if names and finder.get(names[0]) is None:
+            self.libraries.add(names[0])
+            return []
+        self.libraries.update(name for name in names if libraries.is_library(sys.modules.get(name)))
+        return [(name, source) for name in names if (source := finder.get(name)) is not None]
+
+    def _import(self, names: list[str], home: Home) -> None:
+        """Import now what a function would import later, so that the values in it count too."""
+        importer, finder = Importer.of(home.globals), self._finder(home)
+        for name, source in self._users(names, finder):
+            self._add_source(name, source, finder)
+            self.names.update(name.split("."))
+            try:
+                self.imported[name] = (importer or importlib).import_module(name)
+            except (Exception, SystemExit):
+                return  # it may need what only workers have: they get its source
+            self.add_module(self.imported[name])
+
+    def _import_by_name(self) -> None:
+        """With `import_module`, any word in the code or among its values may name a module."""
+        for home, tried in list(self._dynamic.items()):
+            fresh = (self.names | self.words) - tried
+            tried |= fresh
+            for word in _module_names(sorted(fresh)):
+                names = code.Import(word.lstrip("."), len(word) - len(word.lstrip(".")), ()).modules(home.package)
+                source = names and self._finder(home).get(names[-1])
+                if source and source.file:
+                    self._import(names, home)
+
+
+def _module_names(words: Iterable[str]) -> list[str]:
+    return [word for word in words if all(part.isidentifier() for part in word.lstrip(".").split("."))]

@@ -1,0 +1,154 @@
+"""A whole build: the five stages in order."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
+
+from shardwright.core.errors import storage_errors
+from shardwright.core.manifest import Manifest
+from shardwright.core.options import explained
+from shardwright.core.progress import Progress, counted, for_standard_error, in_bytes
+from shardwright.engine.chunks import chunks
+from shardwright.engine.inputs import raw_inputs, results
+from shardwright.engine.inputs.dividing import divide
+from shardwright.engine.inputs.snapshot import Snapshot
+from shardwright.engine.pieces import pieces
+from shardwright.engine.plan import chunk_plan
+from shardwright.engine.prepared import PreparedRecipe
+from shardwright.engine.publish import assemble, index
+from shardwright.engine.stage import Build, StageProgress
+from shardwright.executors import Executor, open_executor
+from shardwright.recipe import Recipe
+from shardwright.recipe.sections import Run
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    path: str
+    """The real folder that holds the manifest."""
+    digest: str
+    rows: int
+    """Over all splits."""
+    rejected: int
+    pieces_built: int
+    pieces_reused: int
+    chunks_built: int
+    chunks_reused: int
+
+
+def build(recipe: Recipe | str | os.PathLike[str], *, workers: int | None = None, repair: bool = False) -> BuildResult:
+    """Build a recipe, or the recipe in a YAML file, redoing only what has changed.
+
+    The output's bytes do not depend on `workers`. With `repair`, every file that is kept is checked by
+    content, and what is damaged is built again.
+
+    Raises `RecipeError` for a wrong call or recipe, and another `ShardwrightError` for bad data or a
+    failed build. Nothing is then published, and all finished work is kept for the next try.
+    """
+    recipe = recipe if isinstance(recipe, Recipe) else Recipe.from_file(recipe)
+    with open_build(with_workers(recipe, workers), repair=repair) as opened:
+        return run_stages(opened)
+
+
+@contextmanager
+def open_build(
+    recipe: Recipe | str | os.PathLike[str],
+    *,
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+    repair: bool = False,
+    read_only: bool = False,
+) -> Iterator[Build]:
+    """Prepare a recipe for running stages. Unless `read_only`, `gc` keeps away until the block ends."""
+    recipe = recipe if isinstance(recipe, Recipe) else Recipe.from_file(recipe)
+    with storage_errors(), ExitStack() as stack:
+        # First, since a recipe's modules and an object store's client may start threads, which rule out a fork.
+        executor = executor or stack.enter_context(open_executor(recipe.run))
+        prepared = PreparedRecipe.prepare(recipe)
+        prepared.destination.check_ours()
+        progress = progress or for_standard_error()
+        if not read_only:
+            stack.enter_context(prepared.destination.building())
+        yield Build(prepared, executor, progress, repair)
+
+
+def with_workers(recipe: Recipe, workers: int | None) -> Recipe:
+    if workers is None:
+        return recipe
+    with explained():
+        return recipe.model_copy(update={"run": Run.model_validate(dict(recipe.run) | {"workers": workers})})
+
+
+def run_stages(opened: Build) -> BuildResult:
+    piece_progress, chunk_progress = StageProgress(), StageProgress()
+    with ExitStack() as turn:
+        snapshot = _snapshot_in_turn(opened, turn)
+        mended_pieces, mended_chunks = _replay_appends(opened, snapshot) if opened.repair else (0, 0)
+        if published := results.confirmed(opened, snapshot):
+            piece_progress.reuse(range(len(snapshot.pieces)))
+        else:
+            pieces(opened, snapshot, None, piece_progress)
+            chunk_plan(opened, snapshot, piece_progress)
+            chunks(opened, snapshot, None, chunk_progress, piece_progress)
+            published = index(opened, snapshot, chunk_progress)
+    manifest = published.manifest
+    result = BuildResult(
+        path=str(published.folder),
+        digest=manifest.digest,
+        rows=manifest.rows,
+        rejected=manifest.rejected,
+        pieces_built=len(piece_progress.built) + mended_pieces,
+        pieces_reused=len(piece_progress.reused),
+        chunks_built=len(chunk_progress.built) + mended_chunks,
+        chunks_reused=len(manifest.chunks) - len(chunk_progress.built) - mended_chunks,
+    )
+    if snapshot.base and not snapshot.new_files:
+        opened.progress.note("nothing new to append")
+    opened.progress.note(_totals(result, manifest))
+    return result
+
+
+def _snapshot_in_turn(opened: Build, turn: ExitStack) -> Snapshot:
+    if opened.prepared.recipe.output.mode == "append":  # each append builds on the one before it
+        turn.enter_context(opened.turn(None))
+        return raw_inputs(opened)
+    snapshot = raw_inputs(opened)
+    turn.enter_context(opened.turn(snapshot.id))
+    return snapshot
+
+
+def _replay_appends(opened: Build, snapshot: Snapshot) -> tuple[int, int]:
+    """Go through each published append again, to put what it has lost back in the cache.
+
+    Returns how many pieces and chunks that took.
+    """
+    if (published := snapshot.base) is None:
+        return 0, 0
+    base, pieces_built, chunks_built = None, 0, 0
+    for count in accumulate([append.inputs for append in published.history or []] or [len(published.inputs)]):
+        names = {(entry.input, entry.file) for entry in published.inputs[:count]}
+        files = [each for each in snapshot.files if (each.input, each.name) in names]
+        if len(files) < count:  # data in memory, which is gone
+            break
+        earlier = divide(opened.prepared, snapshot.ticket, files, [], base)
+        piece_progress, chunk_progress = pieces(opened, earlier), StageProgress()
+        chunk_plan(opened, earlier, piece_progress)
+        chunks(opened, earlier, None, chunk_progress, piece_progress)
+        base = assemble(opened, earlier, chunk_progress)
+        pieces_built, chunks_built = pieces_built + len(piece_progress.built), chunks_built + len(chunk_progress.built)
+    return pieces_built, chunks_built
+
+
+def _totals(result: BuildResult, manifest: Manifest) -> str:
+    tokens = sum(chunk.tokens or 0 for chunk in manifest.chunks)
+    size = in_bytes(sum(entry.file_bytes for entry in manifest.entries))
+    held = [counted(result.rows, "row"), *([counted(tokens, "token")] if tokens else []), size]
+    read = counted(manifest.counts[0].rows_in, "record")
+    rejected = f"; {counted(result.rejected, 'record')} rejected, see rejected.jsonl" if result.rejected else ""
+    return (
+        f"{counted(len(manifest.chunks), 'chunk')} ({', '.join(held)}) from {read}{rejected}\n"
+        f"pieces: {result.pieces_built:,} built, {result.pieces_reused:,} reused; "
+        f"chunks: {result.chunks_built:,} built, {result.chunks_reused:,} reused"
+    )

@@ -1,0 +1,66 @@
+"""Finished work, stored under keys that follow its content.
+
+Every file here is checked when it is read, so none but the chunks needs an fsync, and damage costs
+only the work of making the file again. The layout is private: `VERSION` is part of every key.
+"""
+
+from dataclasses import dataclass
+
+from shardwright.core.errors import BuildError
+from shardwright.core.storage import Location
+
+VERSION = 1
+"""Raise this whenever the same key would come to mean other content."""
+
+
+class DamagedCache(BuildError):
+    """A cached file is missing or fails its checksum. The stages catch this and make it again."""
+
+
+@dataclass(frozen=True)
+class Cache:
+    root: Location
+    owner: str = ""
+    """Tells apart the outputs that share one `run.work`."""
+
+    @property
+    def newest(self) -> Location:
+        """Points to the output's newest snapshot."""
+        return self.root / f"newest{self.owner}"
+
+    @property
+    def pins(self) -> Location:
+        """Points from each unfinished Dagster run or backfill to its snapshot."""
+        return self.root / "pins"
+
+    @property
+    def snapshots(self) -> Location:
+        return self.root / "snapshots"
+
+    @property
+    def pieces(self) -> Location:
+        """`<key>.blocks` and `<key>.ledger` for each piece."""
+        return self.root / "pieces"
+
+    @property
+    def plans(self) -> Location:
+        return self.root / "plans"
+
+    @property
+    def scattered(self) -> Location:
+        """A large shuffle's records, regrouped; a folder for each snapshot, removed once it is published."""
+        return self.root / "scattered"
+
+    @property
+    def chunks(self) -> Location:
+        """Finished chunk files, by SHA-256. On a local disk the published files are hard links to these."""
+        return self.root / "chunks"
+
+    @property
+    def receipts(self) -> Location:
+        return self.root / "receipts"
+
+    @property
+    def results(self) -> Location:
+        """Which manifest each finished snapshot gave."""
+        return self.root / "results"

@@ -1,0 +1,98 @@
+"""Staged records: files of Arrow blocks, each with its own schema and checksum."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import BinaryIO, NamedTuple
+
+import pyarrow as pa
+
+from shardwright.core import digests
+from shardwright.core.storage import LocalPath, Location
+from shardwright.engine.cache import DamagedCache
+
+_ALIGNMENT = 64
+_MAPPED_BYTES = 1 << 16
+
+
+class StoredBlock(NamedTuple):
+    file: str
+    """Relative to the cache."""
+    offset: int
+    size: int
+    rows: int
+    checksum: str
+
+
+class BlockWriter:
+    def __init__(self, stream: BinaryIO, file: str) -> None:
+        self.blocks: list[StoredBlock] = []
+        self.closed = False  # Arrow asks
+        self._stream, self._file = stream, file
+        self._hasher = digests.Hasher()
+
+    def add(self, table: pa.Table) -> None:
+        offset = self._stream.tell()
+        self._hasher.reset()
+        with pa.ipc.new_stream(self, table.schema) as writer:
+            writer.write_table(table.combine_chunks())
+        size = self._stream.tell() - offset
+        self.blocks.append(StoredBlock(self._file, offset, size, table.num_rows, self._hasher.hexdigest()))
+        self._stream.write(bytes(-size % _ALIGNMENT))
+
+    def write(self, data: bytes) -> int:
+        """For Arrow, which hands over its buffers without a copy."""
+        self._hasher.update(data)
+        return self._stream.write(data)
+
+
+@contextmanager
+def writing(cache: Location, file: str) -> Iterator[BlockWriter]:
+    """The file gets its name only if the body succeeds."""
+    place = cache / file
+    with place.scratch() as scratch:
+        with open(scratch, "wb", buffering=1 << 18) as stream:
+            yield BlockWriter(stream, file)
+        place.put(scratch, durable=False)
+
+
+class BlockReader:
+    """Checks each block it loads, and keeps the most recent `keep_bytes` of them. Local ones are mapped."""
+
+    def __init__(self, cache: Location, keep_bytes: int) -> None:
+        self._cache, self._keep_bytes = cache, keep_bytes
+        self._kept: OrderedDict[StoredBlock, pa.Table] = OrderedDict()
+        self._kept_bytes = 0
+
+    def table(self, block: StoredBlock) -> pa.Table:
+        # Popping and putting back marks it recent, and is safe where tasks are threads.
+        table = self._kept.pop(block, None)
+        if table is None:
+            table = pa.ipc.open_stream(self._checked(block)).read_all()
+            self._kept_bytes += block.size
+        self._kept[block] = table
+        while self._kept_bytes > self._keep_bytes and len(self._kept) > 1:
+            self._kept_bytes -= self._kept.popitem(last=False)[0].size
+        return table
+
+    def is_whole(self, block: StoredBlock) -> bool:
+        try:
+            self._checked(block)
+        except DamagedCache:
+            return False
+        return True
+
+    def _checked(self, block: StoredBlock) -> pa.Buffer:
+        place = self._cache / block.file
+        try:
+            if isinstance(place, LocalPath) and block.size >= _MAPPED_BYTES:
+                with pa.memory_map(place.url) as mapped:
+                    mapped.seek(min(block.offset, mapped.size()))
+                    data = mapped.read_buffer(min(block.size, mapped.size() - mapped.tell()))
+            else:
+                data = pa.py_buffer(place.read(block.offset, block.offset + block.size))
+        except FileNotFoundError:
+            raise DamagedCache(f"{place} is missing from the cache") from None
+        if digests.of_bytes(data) != block.checksum:
+            raise DamagedCache(f"{place} fails its checksum")
+        return data

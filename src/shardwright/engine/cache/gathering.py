@@ -1,0 +1,79 @@
+"""Fetching staged records in any order."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from shardwright.core.records import arrays, schemas
+from shardwright.engine.cache.blocks import BlockReader, StoredBlock
+
+_SLICE_BYTES = 1 << 16
+"""Runs of neighbours this long are passed on as they lie, without a copy."""
+_OUTPUT_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Records by block and row, with just the blocks that they are in."""
+
+    blocks: Mapping[int, StoredBlock]
+    block: npt.NDArray[Any]
+    row: npt.NDArray[Any]
+
+    @classmethod
+    def of(
+        cls, blocks: Sequence[StoredBlock] | Mapping[int, StoredBlock], block: npt.NDArray[Any], row: npt.NDArray[Any]
+    ) -> Self:
+        return cls({number: blocks[number] for number in np.unique(block).tolist()}, block, row)
+
+    def addresses(self) -> npt.NDArray[np.int64]:
+        return self.block.astype(np.int64) << 32 | self.row
+
+    def distinct(self) -> tuple["Selection", npt.NDArray[np.int64]]:
+        """Each record once, in stored order, and where each of ours is among those."""
+        addresses, places = np.unique(self.addresses(), return_inverse=True)
+        return Selection(self.blocks, addresses >> 32, addresses & 0xFFFFFFFF), places
+
+
+def gather(reader: BlockReader, selection: Selection, schema: pa.Schema, size: int) -> Iterator[pa.Table]:
+    """The records in order, under `schema`. They take about `size` bytes, which are held at once."""
+    block, row = selection.block, selection.row
+    if len(block) == 0:
+        return
+    edges = np.flatnonzero(np.diff(selection.addresses(), prepend=-2, append=-2) != 1).tolist()
+    if len(edges) - 2 <= size // _SLICE_BYTES:
+        for start, stop in pairwise(edges):
+            table = reader.table(selection.blocks[int(block[start])])
+            yield schemas.conform(table.slice(int(row[start]), stop - start), schema)
+        return
+    distinct, places = selection.distinct()
+    table = fetch(reader, distinct, schema)
+    for part in np.array_split(places, min(size // _OUTPUT_BYTES + 1, len(places))):
+        yield take(table, part)
+
+
+def fetch(reader: BlockReader, distinct: Selection, schema: pa.Schema) -> pa.Table:
+    """Records that are in stored order, as one unchunked table."""
+    parts = []
+    for start, stop in pairwise(np.flatnonzero(np.diff(distinct.block, prepend=-1, append=-1)).tolist()):
+        table = reader.table(distinct.blocks[int(distinct.block[start])])
+        if table.num_columns != len(schema):
+            table = table.select([name for name in table.column_names if name in schema.names])
+        parts.append(
+            schemas.conform(table if stop - start == len(table) else take(table, distinct.row[start:stop]), schema)
+        )
+    return pa.concat_tables(parts).combine_chunks()
+
+
+def take(table: pa.Table, rows: npt.NDArray[Any]) -> pa.Table:
+    indices = arrays.from_numpy(rows)
+    if table.num_columns == 0:
+        return table.take(indices)
+    return pa.Table.from_arrays(
+        [arrays.take(arrays.single(column), indices) for column in table.columns], schema=table.schema
+    )

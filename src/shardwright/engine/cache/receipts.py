@@ -1,0 +1,35 @@
+"""Receipts: the proof that a chunk was written whole."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from shardwright.engine.cache import Cache, checksummed
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    """A file in `Cache.chunks`."""
+
+    sha256: str
+    size: int
+    stamp: str
+    """Its `Stat.stamp` when its content was last known to be right."""
+
+
+@dataclass(frozen=True)
+class Receipt:
+    files: dict[str, StoredFile]
+    """The chunk itself under `""`, and its sidecars by suffix. Empty if it waits for the final schema."""
+    tokens: int | None
+    details: dict[str, Any]
+    schema: str | None = None
+    """In a one-pass build: the schema that its own records turned out to have."""
+
+    def save(self, cache: Cache, key: str) -> None:
+        checksummed.write(cache.receipts / key, self)
+
+    @classmethod
+    def load(cls, cache: Cache, key: str) -> Self | None:
+        if (value := checksummed.read_value(cache.receipts / key)) is None:
+            return None
+        return cls(**value | {"files": {suffix: StoredFile(**file) for suffix, file in value["files"].items()}})

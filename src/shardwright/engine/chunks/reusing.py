@@ -1,0 +1,67 @@
+"""Checking stored files by content, before anything trusts them again."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from shardwright.core import digests
+from shardwright.core.storage import Location
+from shardwright.engine.cache import Cache
+from shardwright.engine.cache.receipts import Receipt, StoredFile
+
+T = TypeVar("T")
+
+
+def fault(place: Location, size: int, sha256: str) -> str | None:
+    """What is wrong with a file, if anything."""
+    stat = place.stat()
+    if stat is None:
+        return "is missing"
+    if stat.size != size:
+        return f"has {stat.size:,} bytes instead of {size:,}"
+    return None if digests.sha256(place.blocks()) == sha256 else "fails its checksum"
+
+
+def whole_chunks(shared: tuple[Cache, Mapping[str, Location]], keys: list[str]) -> list[str]:
+    """The keys whose chunks are in the cache and right. One that is not is taken from what is published."""
+    cache, published = shared
+    whole = []
+    for key in keys:
+        if (receipt := Receipt.load(cache, key)) is None:
+            continue
+        checked = {suffix: _checked(cache, file, published) for suffix, file in receipt.files.items()}
+        files = {suffix: file for suffix, file in checked.items() if file}
+        if len(files) < len(checked):
+            (cache.receipts / key).remove()
+            continue
+        if files != receipt.files:
+            replace(receipt, files=files).save(cache, key)
+        whole.append(key)
+    return whole
+
+
+def in_groups(items: Sequence[T], sizes: Sequence[int], most_bytes: int, workers: int) -> Iterator[list[T]]:
+    """Neighbours share a task, so that tiny ones are not all overhead, while every worker still gets several."""
+    most = min(max(len(items) // (4 * workers), 1), 64)
+    group: list[T] = []
+    total = 0
+    for item, size in zip(items, sizes, strict=True):
+        if group and (len(group) == most or total + size > most_bytes):
+            yield group
+            group, total = [], 0
+        group.append(item)
+        total += size
+    if group:
+        yield group
+
+
+def _checked(cache: Cache, file: StoredFile, published: Mapping[str, Location]) -> StoredFile | None:
+    place = cache.chunks / file.sha256
+    stat = place.stat()  # before reading, so that a later write still shows
+    if fault(place, file.size, file.sha256):
+        source = published.get(file.sha256)
+        if source is None or fault(source, file.size, file.sha256):
+            return None
+        place.copy_from(source)
+        stat = place.stat()
+    return stat and replace(file, stamp=stat.stamp)

@@ -1,0 +1,37 @@
+"""Stage 1: take a snapshot of the inputs."""
+
+from dataclasses import replace
+
+from shardwright.core import manifest
+from shardwright.core.progress import counted, listed
+from shardwright.engine.inputs import append, gc_pause, store
+from shardwright.engine.inputs.dividing import divide
+from shardwright.engine.inputs.scanning import scan_inputs
+from shardwright.engine.inputs.snapshot import Snapshot
+from shardwright.engine.stage import Build
+
+
+def raw_inputs(build: Build, pin: str | None = None) -> Snapshot:
+    """List, hash and divide the inputs. `snapshots.store.resume` finds the result again by `pin`."""
+    prepared = build.prepared
+    # Before listing, so that a build that saw older files always has the lower ticket.
+    ticket = prepared.destination.issue_ticket(prepared.cache.root)
+    with gc_pause.paused():
+        earlier = store.read(prepared.cache, prepared.cache.newest) or store.StoredSnapshot()
+        snapshot = look(build, earlier, ticket)
+        store.save(prepared, snapshot, earlier, pin)
+    if snapshot.passed_over:
+        build.progress.warn(f"{counted(len(snapshot.passed_over), 'file')} not read: {listed(snapshot.passed_over)}")
+    return snapshot
+
+
+def look(build: Build, earlier: store.StoredSnapshot, ticket: int = 0) -> Snapshot:
+    """The snapshot, with nothing written. Files that `earlier` knows unchanged are not read."""
+    prepared = build.prepared
+    base = manifest.read(prepared.destination.path) if prepared.recipe.output.mode == "append" else None
+    if base:
+        append.check_recipe(prepared, base)
+    files, passed_over = scan_inputs(build, earlier.files)
+    if base:
+        append.check_inputs(prepared, base, files)
+    return replace(divide(prepared, ticket, files, earlier.runs, base), passed_over=passed_over)

@@ -1,0 +1,74 @@
+"""Mode `append`: what it asks of a new snapshot, and the files that one append hands to the next."""
+
+import re
+
+import numpy as np
+
+from shardwright.core import digests, ids
+from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.manifest import REJECTED, FileEntry, Manifest
+from shardwright.core.progress import listed
+from shardwright.engine.inputs.snapshot import ScannedFile
+from shardwright.engine.prepared import PreparedRecipe
+
+_WAY_OUT = "or build into a new output path"
+_DEDUP_KEYS = re.compile(r"dedup-\d+\.keys")
+
+
+def check_recipe(prepared: PreparedRecipe, base: Manifest) -> None:
+    # What mode `replace` wrote can be appended to, unless its dedup keys are needed: it keeps none.
+    before = (
+        base.recipe if prepared.recipe.dedup else base.recipe | {"output": base.recipe["output"] | {"mode": "append"}}
+    )
+    changed = [
+        key
+        for key in before | prepared.description
+        if digests.of_json(before.get(key)) != digests.of_json(prepared.description.get(key))
+    ]
+    if not changed and base.history and base.history[-1].steps != prepared.code:
+        changed = ["the steps' code, files or tokenizer"]
+    if changed:
+        raise RecipeError(
+            f"{prepared.destination.path} was built with another recipe ({listed(changed)} changed), and mode `append` "
+            f"never rewrites it: restore the recipe, {_WAY_OUT}"
+        )
+
+
+def check_inputs(prepared: PreparedRecipe, base: Manifest, files: list[ScannedFile]) -> None:
+    now = {(each.input, each.name): each.scan.digest for each in files}
+    published = [entry for entry in base.inputs if entry.size is not None]
+    removed = [entry.file for entry in published if (entry.input, entry.file) not in now]
+    changed = [entry.file for entry in published if now.get((entry.input, entry.file), entry.xxh3) != entry.xxh3]
+    for names, what in ((changed, "changed"), (removed, "removed")):
+        if names:
+            raise DataError(
+                f"{listed(names)}: {what} since being appended to {prepared.destination.path}. Mode `append` "
+                f"never takes records back: restore the input and put new records in a new file, {_WAY_OUT}"
+            )
+
+
+def dedup_keys_name(append: int) -> str:
+    return f"dedup-{append:05d}.keys"
+
+
+def dedup_keys_entries(base: Manifest | None) -> list[FileEntry]:
+    return [entry for entry in (base.files if base else []) if _DEDUP_KEYS.fullmatch(entry.file)]
+
+
+def dedup_keys(prepared: PreparedRecipe, base: Manifest | None) -> ids.Ids:
+    """The hashes of every record that earlier appends kept: pairs of little-endian 64-bit numbers."""
+    data = b"".join(_read(prepared, entry) for entry in dedup_keys_entries(base))
+    return np.frombuffer(data, "<u8").reshape(-1, 2)
+
+
+def rejected_lines(prepared: PreparedRecipe, base: Manifest | None) -> bytes:
+    return b"".join(_read(prepared, entry) for entry in (base.files if base else []) if entry.file == REJECTED)
+
+
+def _read(prepared: PreparedRecipe, entry: FileEntry) -> bytes:
+    published = prepared.destination.path / entry.file
+    for place in (published, prepared.cache.chunks / entry.sha256):
+        # An append that died on an object store may have added lines already.
+        if place.is_file() and digests.sha256([data := place.read(0, entry.file_bytes)]) == entry.sha256:
+            return data
+    raise DataError(f"{published} is missing or damaged: build with --repair")

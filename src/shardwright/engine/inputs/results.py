@@ -1,0 +1,55 @@
+"""Remembering what each snapshot gave, so that a build with nothing to do does nothing."""
+
+from dataclasses import dataclass
+
+from shardwright.core import manifest
+from shardwright.core.manifest import FileEntry, Manifest
+from shardwright.core.storage import Location
+from shardwright.engine.cache import checksummed
+from shardwright.engine.inputs import gc_pause
+from shardwright.engine.inputs.snapshot import Snapshot
+from shardwright.engine.output.base import name_of
+from shardwright.engine.stage import Build
+
+
+@dataclass(frozen=True)
+class Published:
+    folder: Location
+    manifest: Manifest
+    name: str
+    """The version's id."""
+
+
+def remember(build: Build, snapshot: Snapshot, name: str) -> None:
+    checksummed.write(build.prepared.cache.results / snapshot.id, name)
+
+
+@gc_pause.paused()
+def finished(build: Build, snapshot: Snapshot) -> Published | None:
+    """The snapshot's dataset, if it is published and every file has its size."""
+    if build.repair:
+        return None
+    if snapshot.base and not snapshot.new_files:
+        name = None
+    elif (name := checksummed.read_value(build.prepared.cache.results / snapshot.id)) is None:
+        return None
+    folder = build.prepared.destination.folder_of(name or "")
+    try:
+        data = (folder / manifest.NAME).read()
+    except FileNotFoundError:
+        return None
+    if name not in (None, name_of(data)):
+        return None
+    found = Manifest.model_validate_json(data)
+    return None if wrong_sizes(folder, found.entries) else Published(folder, found, name_of(data))
+
+
+def confirmed(build: Build, snapshot: Snapshot) -> Published | None:
+    """`finished`, and made the newest if it is."""
+    done = finished(build, snapshot)
+    return done if done and build.prepared.destination.confirm(done.name, snapshot.ticket) else None
+
+
+def wrong_sizes(folder: Location, entries: list[FileEntry]) -> list[FileEntry]:
+    sizes = {name: stat.size for name, stat in folder.walk().items()}
+    return [entry for entry in entries if sizes.get(entry.file) != entry.file_bytes]

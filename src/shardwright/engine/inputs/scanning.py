@@ -1,0 +1,110 @@
+"""Listing the inputs, and hashing the files that changed since the last snapshot."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from shardwright import sources
+from shardwright.core.storage import LocalPath
+from shardwright.engine.inputs.snapshot import ScannedFile, source_key
+from shardwright.engine.inputs.stamps import stamps_hold, unchanged
+from shardwright.engine.prepared import PreparedRecipe
+from shardwright.engine.stage import Build
+from shardwright.executors import Task
+from shardwright.sources.base import InputFile, Scan, row_count
+
+_TASK_BYTES, _TASK_FILES = 16 << 20, 500
+
+
+def scan_inputs(build: Build, earlier: Sequence[ScannedFile]) -> tuple[list[ScannedFile], list[str]]:
+    """Every input's files in order, and the names of those passed over."""
+    known = {(each.input, each.file.location.url): each for each in earlier if each.file}
+    prepared = build.prepared
+    files: list[ScannedFile] = []
+    passed_over: list[str] = []
+    for number, given in enumerate(prepared.recipe.inputs):
+        if given.in_memory:
+            files.append(_scan_memory(prepared, number))
+            continue
+        found = sources.discover(given, prepared.recipe.folder, [*prepared.destination.own_places, prepared.cache.root])
+        passed_over += found.passed_over
+        files += _scan_files(build, number, found.files, known)
+    return files, passed_over
+
+
+def _scan_memory(prepared: PreparedRecipe, number: int) -> ScannedFile:
+    from shardwright.sources import memory
+
+    scan = memory.scan(memory.select(prepared.recipe.inputs[number]), prepared.batch_multiple(number))
+    # Data in memory has no name, so each append of some counts as a new file.
+    return ScannedFile(number, scan.digest if prepared.recipe.output.mode == "append" else "", None, scan)
+
+
+def _scan_files(
+    build: Build, number: int, files: list[InputFile], known: dict[tuple[int, str], ScannedFile]
+) -> Iterator[ScannedFile]:
+    given = build.prepared.recipe.inputs[number]
+    count_rows = bool(given.limit or given.sample)
+    # Under a limit, files are taken in growing waves, so that those far past it are never read.
+    start, wave, rows = 0, 1 if given.limit else len(files), 0
+    while start < len(files):
+        batch = files[start : start + wave]
+        scans = [_still_valid(known.get((number, file.location.url)), file, count_rows) for file in batch]
+        stale = [(place, file) for place, file in enumerate(batch) if scans[place] is None]
+        for results in build.run("raw_inputs", _scan, count_rows, _tasks(stale), len(stale), "files"):
+            for place, fresh in results:
+                scans[place] = fresh
+        for file, scan in zip(batch, scans, strict=True):
+            assert scan is not None
+            yield ScannedFile(number, file.name, file, scan)
+            rows += sum(part.rows or 0 for part in scan.parts)
+            if given.limit and rows >= given.limit:
+                return
+        start, wave = start + wave, wave * 2
+
+
+def _still_valid(earlier: ScannedFile | None, file: InputFile, count_rows: bool) -> Scan | None:
+    if earlier is None or earlier.file is None:
+        return None
+    old = earlier.file
+    same = (old.name, old.stat.stamp, _stamps(old)) == (file.name, file.stat.stamp, _stamps(file))
+    counted = not count_rows or all(part.rows is not None for part in earlier.scan.parts)
+    same_source = type(old.source) is type(file.source) and old.source.__dict__ == file.source.__dict__
+    same_source = same_source or source_key(old.source) == source_key(file.source)
+    return earlier.scan if same and same_source and counted and stamps_hold(earlier.scan.depends_on) else None
+
+
+def _stamps(file: InputFile) -> dict[str, str]:
+    return {url: stat.stamp for url, stat in file.companions.items()}
+
+
+def _tasks(files: list[tuple[int, InputFile]]) -> Iterator[Task]:
+    group: list[tuple[int, InputFile]] = []
+    size = 0
+    for entry in files:
+        group.append(entry)
+        size += entry[1].stat.size
+        if size >= _TASK_BYTES or len(group) == _TASK_FILES or entry is files[-1]:
+            yield Task(f"hashing {group[0][1].location}", group, len(group))
+            group, size = [], 0
+
+
+def _scan(count_rows: bool, files: list[tuple[int, InputFile]]) -> list[tuple[int, Scan]]:
+    scans = []
+    for place, file in files:
+        _outwait_the_clock(file)
+        with unchanged(file, None, {}):
+            scan = sources.scan(file)
+            if count_rows and scan.parts and (last := scan.parts[-1]).rows is None:
+                rows = sum(map(row_count, sources.read(file, last)))
+                scan = replace(scan, parts=[*scan.parts[:-1], replace(last, rows=rows)])
+        scans.append((place, scan))
+    return scans
+
+
+def _outwait_the_clock(file: InputFile) -> None:
+    """Change times move in ticks. Once the file's tick is over, any further write shows in its stamp."""
+    if isinstance(file.location, LocalPath):
+        changed = max(stat.modified for stat in (file.stat, *file.companions.values()))
+        tick = 2.0 if changed.is_integer() else 0.02
+        time.sleep(min(max(changed + tick - time.time(), 0), tick))

@@ -1,0 +1,152 @@
+"""Snapshots in the cache, which is how stages in different processes hand over."""
+
+import importlib
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import orjson
+
+from shardwright.core import digests
+from shardwright.core.errors import BuildError
+from shardwright.core.manifest import Manifest
+from shardwright.core.storage import Location, Stat, locate
+from shardwright.engine import cache as cache_module
+from shardwright.engine.cache import Cache, checksummed
+from shardwright.engine.inputs.dividing import divide
+from shardwright.engine.inputs.snapshot import ScannedFile, Snapshot
+from shardwright.engine.prepared import PreparedRecipe
+from shardwright.sources.base import InputFile, Part, Scan, Source
+
+
+@dataclass(frozen=True)
+class StoredSnapshot:
+    """A snapshot as the cache has it. Its units and pieces follow from this and the job."""
+
+    id: str = ""
+    prepared: str = ""
+    description: dict[str, Any] = field(default_factory=dict)
+    step_keys: list[str] = field(default_factory=list)
+    files: list[ScannedFile] = field(default_factory=list)
+    runs: list[list[str]] = field(default_factory=list)
+    pieces: list[str] = field(default_factory=list)
+    base: dict[str, Any] | None = None
+    passed_over: list[str] = field(default_factory=list)
+    ticket: int = 0
+    name: str = ""
+
+
+def save(prepared: PreparedRecipe, snapshot: Snapshot, earlier: StoredSnapshot, pin: str | None = None) -> None:
+    """Store it, and make it the newest unless a later one is."""
+    same = (snapshot.id, snapshot.passed_over) == (earlier.id, earlier.passed_over)
+    # A scan is carried over only while its file's place and stamp are the same.
+    if same and all(new.scan is old.scan for new, old in zip(snapshot.files, earlier.files, strict=True)):
+        name = earlier.name
+    else:
+        name = _write(prepared, snapshot)
+    pointer = orjson.dumps({"ticket": snapshot.ticket, "snapshot": name})
+    if pin:
+        _pin(prepared.cache, pin).write(pointer, durable=False)
+    # A ticket from the future was issued beside an output that has been deleted since.
+    later = range(snapshot.ticket + 1, prepared.destination.last_ticket() + 1)
+    prepared.cache.newest.update(lambda current: None if _pointer(current).get("ticket") in later else pointer)
+
+
+def _write(prepared: PreparedRecipe, snapshot: Snapshot) -> str:
+    sources: dict[int, tuple[int, Source]] = {}
+    files = [_encode_file(each, sources) for each in snapshot.files]
+    staged = [*snapshot.pieces, *(piece for sample in snapshot.samples.values() for piece in sample.pieces)]
+    value = {
+        "version": cache_module.VERSION,
+        "id": snapshot.id,
+        "prepared": snapshot.prepared,
+        "description": prepared.description,
+        "step_keys": prepared.step_keys,
+        "sources": [_encode_source(source) for _, source in sources.values()],
+        "files": files,
+        "runs": [[unit.key for unit in piece.units] for piece in snapshot.pieces],
+        "pieces": [piece.key for piece in staged],
+        "base": snapshot.base and snapshot.base.model_dump(mode="json"),
+        "passed_over": snapshot.passed_over,
+    }
+    encoded = orjson.dumps(value)
+    name = digests.of_bytes(encoded)
+    checksummed.write(prepared.cache.snapshots / name, orjson.Fragment(encoded))
+    return name
+
+
+def read(cache: Cache, pointer: Location) -> StoredSnapshot | None:
+    try:
+        target = _pointer(pointer.read())
+    except FileNotFoundError:
+        return None
+    value = checksummed.read_value(cache.snapshots / target["snapshot"]) if target else None
+    if value is None or value.pop("version") != cache_module.VERSION:
+        return None
+    try:
+        sources = [_decode_source(*each) for each in value.pop("sources")]
+    except (ImportError, AttributeError, ValueError):  # a plug-in has gone or changed
+        return None
+    files = [_decode_file(each, sources) for each in value.pop("files")]
+    return StoredSnapshot(**value, files=files, ticket=target["ticket"], name=target["snapshot"])
+
+
+def resume(prepared: PreparedRecipe, pin: str | None = None) -> Snapshot:
+    """The snapshot that `raw_inputs` took under this pin, or else the newest."""
+    stored = (read(prepared.cache, _pin(prepared.cache, pin)) if pin else None) or read(
+        prepared.cache, prepared.cache.newest
+    )
+    if stored is None:
+        raise BuildError(f"{prepared.cache.root} holds no snapshot of the inputs: materialize raw_inputs first")
+    if stored.prepared != prepared.fingerprint:
+        raise BuildError(
+            "the recipe or its code has changed since the inputs were listed: materialize raw_inputs again"
+        )
+    base = Manifest.model_validate(stored.base) if stored.base else None
+    return replace(divide(prepared, stored.ticket, stored.files, stored.runs, base), passed_over=stored.passed_over)
+
+
+def unpin(cache: Cache, pin: str) -> None:
+    _pin(cache, pin).remove()
+
+
+def _pin(cache: Cache, pin: str) -> Location:
+    return cache.pins / digests.of_json(pin)
+
+
+def _pointer(data: bytes | None) -> dict[str, Any]:
+    try:
+        value = orjson.loads(data or b"")
+        return {"ticket": int(value["ticket"]), "snapshot": str(value["snapshot"])}
+    except (ValueError, KeyError, TypeError):
+        return {}
+
+
+def _encode_source(source: Source) -> list[Any]:
+    return [type(source).__module__, type(source).__qualname__, source.model_dump(mode="json", by_alias=True)]
+
+
+def _decode_source(module: str, name: str, options: dict[str, Any]) -> Source:
+    cls = getattr(importlib.import_module(module), name)
+    if not issubclass(cls, Source):
+        raise ValueError(name)
+    return cls.model_validate(options)
+
+
+def _encode_file(each: ScannedFile, sources: dict[int, tuple[int, Source]]) -> list[Any]:
+    stored = None
+    if file := each.file:
+        source, _ = sources.setdefault(id(file.source), (len(sources), file.source))
+        companions = {url: tuple(stat) for url, stat in file.companions.items()}
+        stored = [file.location.url, tuple(file.stat), source, companions]
+    parts = [(part.digest, part.size, part.rows, part.where) for part in each.scan.parts]
+    return [each.input, each.name, stored, each.scan.digest, parts, dict(each.scan.depends_on)]
+
+
+def _decode_file(row: list[Any], sources: list[Source]) -> ScannedFile:
+    number, name, stored, digest, parts, depends_on = row
+    file = None
+    if stored:
+        url, stat, source, companions = stored
+        companions = {place: Stat(*each) for place, each in companions.items()}
+        file = InputFile(name, locate(url), Stat(*stat), sources[source], companions)
+    return ScannedFile(number, name, file, Scan(digest, [Part(*part) for part in parts], depends_on))

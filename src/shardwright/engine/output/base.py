@@ -1,0 +1,162 @@
+"""What every output mode shares: the order of builds, and knowing which are running."""
+
+import os
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import orjson
+
+from shardwright.core import digests, manifest
+from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.manifest import FileEntry, Manifest
+from shardwright.core.storage import Location, lease, locate
+
+
+@dataclass(frozen=True)
+class Release:
+    """A dataset to publish."""
+
+    manifest: Manifest
+    store: Location
+    """Holds each new file under its SHA-256."""
+    damaged: Callable[[Location, list[FileEntry]], list[FileEntry]]
+    """Which of these files, already in a folder, cannot be kept."""
+
+    @cached_property
+    def manifest_bytes(self) -> bytes:
+        return self.manifest.to_bytes()
+
+    @cached_property
+    def name(self) -> str:
+        return name_of(self.manifest_bytes)
+
+    def is_in(self, folder: Location) -> bool:
+        place = folder / manifest.NAME
+        return place.is_file() and place.read() == self.manifest_bytes
+
+
+def name_of(manifest_bytes: bytes) -> str:
+    """A version's id."""
+    return digests.sha256([manifest_bytes])[:20]
+
+
+def is_version(folder: Location) -> bool:
+    return folder.parent.name == "versions" and bool(re.fullmatch("[0-9a-f]{20}", folder.name))
+
+
+@dataclass(frozen=True)
+class Destination(ABC):
+    path: Location
+
+    @property
+    @abstractmethod
+    def control(self) -> Location:
+        """Where builds of this output coordinate. The cache is there too, unless `run.work` moves it."""
+
+    @property
+    @abstractmethod
+    def own_places(self) -> list[Location]:
+        """What must never be taken for an input."""
+
+    @abstractmethod
+    def folder_of(self, name: str) -> Location:
+        """Where the dataset with this version id is, if it is anywhere."""
+
+    @abstractmethod
+    def check_ours(self) -> None:
+        """Refuse, before anything is written, an output that holds something else."""
+
+    @abstractmethod
+    def publish(self, release: Release, ticket: int) -> Location:
+        """Put the release in its folder, which is returned, and make it the newest unless a later one is."""
+
+    @abstractmethod
+    def confirm(self, name: str, ticket: int) -> bool:
+        """Make a dataset that was whole in its folder the newest, unless a later one is. False if it has gone."""
+
+    def published(self) -> tuple[Location, Manifest] | None:
+        """The newest dataset, if it can be read."""
+        try:
+            return manifest.find(self.path)
+        except DataError:
+            return None
+
+    def check_cache(self, work: Location) -> None:
+        if work != self.control and any(place.contains(work) or work.contains(place) for place in self.own_places):
+            raise RecipeError(f"run.work: {work} overlaps the output {self.path}: give the cache a folder of its own")
+
+    def issue_ticket(self, cache: Location) -> int:
+        """A number above those of all builds that listed their inputs earlier. Notes the cache, for `gc`."""
+        mine = 0
+
+        def advance(head: dict[str, Any]) -> dict[str, Any]:
+            nonlocal mine
+            mine = head["issued"] + 1
+            return head | {"issued": mine, "cache": [self.path.url, cache.url]}
+
+        self._update_head(advance)
+        return mine
+
+    def last_cache(self) -> Location:
+        """The cache of the last build, unless the output has been moved or copied since."""
+        built_at, cache = self._head()["cache"] or ("", "")
+        return locate(cache) if built_at == self.path.url else self.control
+
+    def last_ticket(self) -> int:
+        return self._head()["issued"]
+
+    def _head(self) -> dict[str, Any]:
+        place = self.control / "head"
+        return _parse_head(place.read() if place.is_file() else None)
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        """Show `gc` that a build is running. Each side announces itself and then looks for the other."""
+        mine = self.control / "running" / os.urandom(8).hex()
+        try:
+            with lease.hold(mine):
+                while lease.is_held(self.lease("gc")):
+                    time.sleep(0.2)
+                yield
+        finally:
+            with suppress(OSError):  # `gc` clears what is left
+                mine.remove()
+
+    def is_building(self) -> bool:
+        running = self.control / "running"
+        return any(lease.is_held(running / name) for name in running.children())
+
+    def lease(self, name: str) -> Location:
+        return self.control / "leases" / name
+
+    def leftovers(self) -> list[Location]:
+        """What builds that are over may have left. Only for `gc`, which holds its own lease."""
+        leases = [self.lease(name) for name in (self.control / "leases").children() if name != "gc"]
+        return [self.control / "staging", self.control / "running", *leases]
+
+    def versions(self) -> list[Location]:
+        """The folders of all versions, whole or not, where the mode keeps any."""
+        return []
+
+    def _claim(self, ticket: int) -> bool:
+        """Take the right to publish, unless a later snapshot has had it."""
+        head = self._update_head(lambda head: head | {"published": max(head["published"], ticket)})
+        return head["published"] == ticket
+
+    def _update_head(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> dict[str, Any]:
+        return _parse_head((self.control / "head").update(lambda data: orjson.dumps(change(_parse_head(data)))))
+
+
+def _parse_head(data: bytes | None) -> dict[str, Any]:
+    try:
+        head = orjson.loads(data or b"")
+        published = int(head["published"])
+        return {"issued": max(int(head["issued"]), published), "published": published, "cache": head["cache"]}
+    except (ValueError, KeyError, TypeError):
+        return {"issued": 0, "published": 0, "cache": None}

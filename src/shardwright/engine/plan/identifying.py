@@ -1,0 +1,70 @@
+"""Giving each chunk its number, and the key under which it is cached."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from shardwright.core import digests
+from shardwright.core.manifest import Manifest
+from shardwright.core.records import schemas
+from shardwright.engine import cache
+from shardwright.engine.pieces.ledgers import Ledgers, Numbers
+from shardwright.engine.plan.cutting import Cut
+from shardwright.engine.plan.groups import SLAB
+from shardwright.engine.plan.model import PlannedChunk, PlannedRows
+from shardwright.engine.plan.shapes import ChunkSchemas
+from shardwright.engine.prepared import PreparedRecipe
+
+
+def identify(
+    prepared: PreparedRecipe,
+    ledgers: Ledgers,
+    cuts: Mapping[str, list[Cut]],
+    rows: PlannedRows,
+    records: Numbers,
+    shapes: ChunkSchemas | None,
+    base: Manifest | None,
+) -> Iterator[PlannedChunk]:
+    """`records` has the record of each of the rows' segments."""
+    encoding = _encoding_key(prepared, shapes, base)
+    identities = np.empty(len(records), np.uint64)
+    for start in range(0, len(records), SLAB):
+        identities[start : start + SLAB] = ledgers.identities(records[start : start + SLAB])
+
+    def series(split: str) -> str:
+        return "" if prepared.format.layout == "flat" else split
+
+    numbered = Counter(series(chunk.split) for chunk in (base.chunks if base else []))
+    for split, its_cuts in cuts.items():
+        for cut in its_cuts:
+            index = prepared.recipe.output.start_index + numbered[series(split)]
+            numbered[series(split)] += 1
+            own = rows.between(cut.start, cut.stop)
+            content = [identities[rows.segments(cut.start, cut.stop)], own.start, own.length, own.edges]
+            key = {
+                "encoding": encoding,
+                "content": digests.of_stream(part for part in content if part is not None),
+                "tokens": (cut.skip, cut.tokens),
+                "place": (split, index) if prepared.format.positional else None,
+            }
+            size = int(own.size.sum()) if shapes else None
+            yield PlannedChunk(
+                digests.of_json(key), split, index, cut.start, cut.stop, cut.rows, cut.skip, cut.tokens, size
+            )
+
+
+def _encoding_key(prepared: PreparedRecipe, shapes: ChunkSchemas | None, base: Manifest | None) -> str:
+    """All that decides a chunk's bytes beside its records."""
+    writer, pack = prepared.format, prepared.recipe.pack
+    return digests.of_json(
+        {
+            "version": cache.VERSION,
+            "options": prepared.recipe.output.model_dump(mode="json", include={"format", *writer.options}),
+            "encoders": writer.encoders(),
+            "largest_token": writer.largest_token,
+            "schemas": [schemas.to_text(shapes.rows), schemas.to_text(shapes.stored)] if shapes else None,
+            "published_schema": base.arrow_schema if base else None,
+            "padding": (pack.length, pack.pad_id) if pack and pack.pad_id is not None else None,
+        }
+    )

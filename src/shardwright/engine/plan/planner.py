@@ -1,0 +1,150 @@
+"""The planner: a pure function from the catalog to the plan."""
+
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from shardwright.core import ids
+from shardwright.core.errors import DataError
+from shardwright.core.manifest import Count, Manifest
+from shardwright.core.progress import counted
+from shardwright.core.records import schemas
+from shardwright.engine.pieces.ledgers import Ledgers, Numbers
+from shardwright.engine.plan import choosing, counting, mixing
+from shardwright.engine.plan.cutting import Cut, Cutter
+from shardwright.engine.plan.groups import Group, joined, rows_of
+from shardwright.engine.plan.identifying import identify
+from shardwright.engine.plan.model import Plan
+from shardwright.engine.plan.staged_fields import StagedFields
+from shardwright.engine.prepared import PreparedRecipe
+from shardwright.recipe.sections import Split
+
+
+def make_plan(prepared: PreparedRecipe, ledgers: Ledgers, base: Manifest | None, published_keys: ids.Ids) -> Plan:
+    """The order of work: dedup, fraction splits, mix, shuffle, pack, counted splits, chunks."""
+    planner = _Planner(prepared, ledgers, base)
+    fields = StagedFields.of(prepared, ledgers, base)
+    records, kept_keys = planner.dedup(published_keys)
+    ordered = planner.mix_and_shuffle(choosing.by_fraction(ledgers, records, planner.splits))
+    del records
+    groups = planner.pack(ordered, fields)
+    cuts = planner.cut(groups)
+
+    rows = rows_of(list(groups.values()), ledgers)
+    in_order = joined([group.records for group in groups.values()])
+    chunks = list(identify(prepared, ledgers, cuts, rows, in_order, fields.shapes if fields else None, base))
+    if fields:
+        for chunk in chunks:
+            prepared.format.check(chunk.spec, fields.shapes.stored)
+    return Plan(
+        chunks=chunks,
+        rows=rows,
+        blocks=ledgers.blocks,
+        schema=schemas.to_text(fields.schema) if fields else None,
+        per_token=fields.per_token if fields else [],
+        counts=[count.model_dump() for count in planner.counts],
+        rejected=planner.rejected,
+        warnings=planner.warnings,
+        lengths=counting.histogram(ledgers),
+        dedup_keys=kept_keys,
+    )
+
+
+class _Planner:
+    """The steps of the plan, each of which adds to the counts and the warnings."""
+
+    def __init__(self, prepared: PreparedRecipe, ledgers: Ledgers, base: Manifest | None) -> None:
+        self.prepared, self.recipe, self.ledgers = prepared, prepared.recipe, ledgers
+        self.appends = base is not None
+        self.splits = prepared.recipe.splits or {"train": Split.model_validate({})}
+        self.counts, self.rejected = counting.step_counts(ledgers, prepared.pipeline)
+        self.warnings: list[str] = []
+
+    def dedup(self, published_keys: ids.Ids) -> tuple[Numbers, ids.Ids]:
+        """The records to keep, and in mode `append` their keys."""
+        if self.recipe.dedup is None:
+            return np.arange(len(self.ledgers)), published_keys[:0]
+        hashes = self.ledgers.column(f"key:{self.recipe.dedup.field}")
+        records = choosing.first_occurrences(hashes, published_keys)
+        self.counts.append(Count(step="dedup", rows_in=len(self.ledgers), rows_out=len(records)))
+        return records, hashes[records if self.recipe.output.mode == "append" else records[:0]]
+
+    def mix_and_shuffle(self, fractions: dict[str, Numbers]) -> dict[str, Numbers]:
+        mixed = self._mix(fractions)
+        ordered = {}
+        for name, records in fractions.items():
+            records = mixed[name].records if mixed else records
+            if self.recipe.shuffle:
+                record_ids = mixed[name].ids if mixed else self.ledgers.column("id")[records]
+                records = records[choosing.shuffled(record_ids, self.recipe.seed)]
+            ordered[name] = records
+        return ordered
+
+    def _mix(self, fractions: dict[str, Numbers]) -> dict[str, mixing.Mixed]:
+        rule, weights = self.recipe.mix, [each.weight or 0 for each in self.recipe.inputs]
+        if rule is None or len(self.ledgers) == 0:
+            return {}
+        mixed, absent = {}, {}
+        for name, records in fractions.items():
+            total = rule.total and max(round(rule.total * choosing.share_of(name, self.splits)), 1)
+            mixed[name] = mixing.mix(self.ledgers, records, weights, rule, total, self.recipe.seed)
+            absent[name] = set(range(len(weights))) - {each["input"] for each in mixed[name].report}
+            self.warnings += [
+                f"split {name} has nothing of inputs[{number}], so the others share its weight"
+                for number in sorted(absent[name])
+            ]
+            if mixed[name].short:
+                self.warnings.append(f"an input ran out before {name} reached its part of mix.total")
+        if empty := set.intersection(*absent.values()):
+            raise DataError(f"inputs[{min(empty)}] has no record left to mix")
+        rows_in, rows_out = sum(map(len, fractions.values())), sum(len(each.records) for each in mixed.values())
+        report = {name: each.report for name, each in mixed.items()}
+        self.counts.append(Count(step="mix", rows_in=rows_in, rows_out=rows_out, figures=report))
+        return mixed
+
+    def pack(self, ordered: dict[str, Numbers], fields: StagedFields | None) -> dict[str, Group]:
+        groups = {
+            name: Group.of(self.prepared, self.ledgers, records, fields.shapes.stored) if fields else Group(records)
+            for name, records in ordered.items()
+        }
+        if self.recipe.pack:
+            each_groups = [group.packed.figures if group.packed else {} for group in groups.values()]
+            figures = reduce(counting.add_figures, each_groups)
+            rows_in, rows_out = sum(map(len, ordered.values())), sum(map(len, groups.values()))
+            self.counts.append(Count(step="pack", rows_in=rows_in, rows_out=rows_out, figures=figures))
+        return groups
+
+    def cut(self, groups: dict[str, Group]) -> dict[str, list[Cut]]:
+        """Each split's cuts, counting rows through all the groups."""
+        if not any(groups.values()) and not self.appends:
+            raise DataError(f"there is nothing to write: {self._what_became_of_the_records()}")
+        # Counted splits take from the front of the rest, and only in the first build.
+        counted_splits = [name for name, split in self.splits.items() if split.counted and not self.appends]
+        cuts: dict[str, list[Cut]] = {name: [] for name in self.splits}
+        offset = 0
+        for owner, group in groups.items():
+            cutter = Cutter(
+                self.recipe.chunk, len(group), group.row_sizes(), group.tokens, self.prepared.format.token_stream
+            )
+            for name in [*counted_splits, owner] if self.splits[owner].is_rest else [owner]:
+                taken = cutter.take(self.splits[name].rows, self.splits[name].chunks) if len(group) else []
+                cuts[name] = [replace(cut, start=cut.start + offset, stop=cut.stop + offset) for cut in taken]
+                self._warn_if_short(name, taken)
+            offset += len(group)
+        return cuts
+
+    def _warn_if_short(self, name: str, cuts: list[Cut]) -> None:
+        split, rows = self.splits[name], sum(cut.rows for cut in cuts)
+        if not cuts and not self.appends:
+            self.warnings.append(f"split {name} is empty")
+        elif rows < (split.rows or 0) or len(cuts) < (split.chunks or self.recipe.chunk.count or 0):
+            got = f"{counted(rows, 'row')} in {counted(len(cuts), 'chunk')}"
+            self.warnings.append(f"split {name} has {got}, which is less than the recipe asks for")
+
+    def _what_became_of_the_records(self) -> str:
+        last = next((count for count in self.counts if count.rows_in and not count.rows_out), None)
+        if last is None:
+            return "the inputs hold no records"
+        first = f"; the first was rejected with: {self.rejected[0]['reason']}" if last.rejected else ""
+        return f"none of {counted(last.rows_in, 'record')} came through `{last.step}`{first}"

@@ -1,0 +1,75 @@
+"""The schemas that records pass through on their way into a chunk."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import pyarrow as pa
+
+from shardwright.core.errors import DataError
+from shardwright.core.manifest import Manifest
+from shardwright.core.records import measures, schemas
+from shardwright.core.records.arrays import TOKENS
+from shardwright.formats import Format
+from shardwright.recipe.sections import Pack
+
+LABELS, POSITIONS, SEQ_LENGTHS = "labels", "position_ids", "seq_lengths"
+
+
+@dataclass(frozen=True)
+class ChunkSchemas:
+    gathered: pa.Schema
+    """The staged fields that are needed, in their unified types."""
+    rows: pa.Schema
+    """Those after packing."""
+    stored: pa.Schema
+    """What the format writes."""
+    left_out: list[str]
+
+    @classmethod
+    def of(
+        cls, staged: pa.Schema, writer: Format, pack: Pack | None, per_token: list[str], published: pa.Schema | None
+    ) -> Self:
+        if not staged.names:
+            raise DataError("the records have no fields, so there is nothing to write")
+        gathered = rows = staged
+        if pack or writer.tokens_only:
+            names = [TOKENS] if writer.tokens_only else per_token
+            gathered = pa.schema([staged.field(name) for name in names])
+            rows = pa.schema([(field.name, _list_type(field, pack)) for field in gathered])
+            if pack and not writer.tokens_only:
+                rows = pa.schema([*rows, *((name, pa.list_(pa.int32())) for name in (POSITIONS, SEQ_LENGTHS))])
+        stored = writer.stored_schema(rows)
+        if published is not None:
+            stored = _appendable(stored, published)
+        return cls(gathered, rows, stored, [name for name in staged.names if name not in stored.names])
+
+
+def published_schema(base: Manifest | None) -> pa.Schema | None:
+    return schemas.from_text(base.arrow_schema) if base else None
+
+
+def _list_type(field: pa.Field, pack: Pack | None) -> pa.DataType:
+    lists = measures.token_type(field.type)
+    assert lists is not None
+    values = lists.value_type
+    if field.name == TOKENS and not (pa.types.is_integer(values) or pa.types.is_null(values)):
+        raise DataError(f"field {TOKENS!r} must hold integers, and is {schemas.describe(field.type)}")
+    if pack and pa.types.is_integer(values):
+        # The filler must fit too: the ignored label is negative, and a pad may lie outside the vocabulary.
+        unsigned = pa.types.is_unsigned_integer(values)
+        if field.name == LABELS and unsigned:
+            values = pa.int32() if values.bit_width < 32 else pa.int64()
+        if field.name == TOKENS and (pack.pad_id or 0) >= 2 ** (values.bit_width - (not unsigned)):
+            values = pa.int64()
+    return pa.list_(values)
+
+
+def _appendable(new: pa.Schema, published: pa.Schema) -> pa.Schema:
+    both = schemas.unify([(published, "the published chunks"), (new, "the new records")])
+    for field in both:
+        if field.name not in published.names or published.field(field.name).type != field.type:
+            raise DataError(
+                f"the new records have field {field.name!r} as {schemas.describe(field.type)}, and the published "
+                "chunks do not. Mode `append` keeps one schema: fix the new input, or build into a new output path"
+            )
+    return published

@@ -1,0 +1,64 @@
+"""The fields that the staged records turn out to have, checked against what the recipe needs."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import pyarrow as pa
+
+from shardwright.core.errors import DataError, suggest
+from shardwright.core.manifest import Manifest
+from shardwright.core.records import measures, schemas
+from shardwright.core.records.arrays import TOKENS
+from shardwright.engine.pieces.ledgers import Ledgers
+from shardwright.engine.plan.shapes import LABELS, POSITIONS, SEQ_LENGTHS, ChunkSchemas, published_schema
+from shardwright.engine.prepared import PreparedRecipe
+
+
+@dataclass(frozen=True)
+class StagedFields:
+    schema: pa.Schema
+    per_token: list[str]
+    """The fields that are packed."""
+    shapes: ChunkSchemas
+
+    @classmethod
+    def of(cls, prepared: PreparedRecipe, ledgers: Ledgers, base: Manifest | None) -> Self | None:
+        """None if nothing is staged."""
+        found = ledgers.placed_schemas()
+        if not found:
+            return None
+        names = list(dict.fromkeys(name for schema, _ in found for name in schema.names))
+        _check_tokens(prepared, ledgers, names)
+        if prepared.format.tokens_only:  # fields that are not written need not agree
+            tokens = schemas.unify((pa.schema([schema.field(TOKENS)]), place) for schema, place in found)
+            schema = pa.schema([*tokens, *((name, pa.null()) for name in names if name != TOKENS)])
+        else:
+            schema = schemas.unify(found)
+        per_token = _packable(schema, [each for each, _ in found], ledgers.uneven) if prepared.recipe.pack else []
+        return cls(
+            schema,
+            per_token,
+            ChunkSchemas.of(schema, prepared.format, prepared.recipe.pack, per_token, published_schema(base)),
+        )
+
+
+def _check_tokens(prepared: PreparedRecipe, ledgers: Ledgers, names: list[str]) -> None:
+    recipe = prepared.recipe
+    users = {
+        f"the format {prepared.format.name}": prepared.format.tokens_only,
+        "`pack`": recipe.pack,
+        "`chunk: {tokens: n}`": recipe.chunk.tokens,
+        "a mix by tokens": recipe.mix and recipe.mix.by == "tokens",
+    }
+    if not ledgers.has_tokens and (user := next((name for name, used in users.items() if used), None)):
+        hint = "" if TOKENS in names else f": add a `tokenize` step, or rename a field ({suggest(TOKENS, names)})"
+        place = ledgers.place(int(ledgers.column("tokens").argmin()))
+        raise DataError(f"{place}: {user} needs one flat list of tokens in {TOKENS!r}, and there is none{hint}")
+
+
+def _packable(schema: pa.Schema, found: list[pa.Schema], uneven: set[str]) -> list[str]:
+    """The fields that hold one value for each token in every record."""
+    everywhere = set.intersection(*(set(each.names) for each in found)) - uneven - {POSITIONS, SEQ_LENGTHS}
+    if LABELS in schema.names and LABELS not in everywhere and measures.token_type(schema.field(LABELS).type):
+        raise DataError(f"`pack` needs {LABELS!r} to be as long as {TOKENS!r} in every record, and in some it is not")
+    return [name for name in schema.names if name in everywhere]

@@ -1,0 +1,110 @@
+"""Naming the chunks, and writing down what a dataset holds."""
+
+import posixpath
+from collections import Counter, defaultdict
+
+import orjson
+
+from shardwright.core import manifest
+from shardwright.core.errors import RecipeError
+from shardwright.core.manifest import Append, ChunkEntry, Count, FileEntry, Manifest
+from shardwright.core.records import schemas
+from shardwright.engine.cache.receipts import Receipt, StoredFile
+from shardwright.engine.chunks.writing import store
+from shardwright.engine.inputs import append
+from shardwright.engine.inputs.snapshot import Snapshot
+from shardwright.engine.plan.counting import add_counts
+from shardwright.engine.plan.model import Plan, PlannedChunk
+from shardwright.engine.plan.shapes import ChunkSchemas, published_schema
+from shardwright.engine.prepared import PreparedRecipe
+
+_DIGEST_LENGTH = 16
+
+
+def make_manifest(
+    prepared: PreparedRecipe, snapshot: Snapshot, plan: Plan, receipts: list[Receipt], shapes: ChunkSchemas | None
+) -> Manifest:
+    """Also stores, beside the chunks, the indexes and other small files that it lists."""
+    base = snapshot.base
+    schema = shapes.stored if shapes else published_schema(base)
+    assert schema is not None
+    chunks = list(base.chunks) if base else []
+    earlier = {entry.file: entry for entry in base.files} if base else {}
+    files = [
+        earlier[manifest.sidecar_name(chunk.file, suffix)] for chunk in chunks for suffix in prepared.format.sidecars
+    ]
+    for planned, receipt in zip(plan.chunks, receipts, strict=True):
+        chunks.append(chunk := _chunk_entry(prepared, planned, receipt))
+        sidecars = (suffix for suffix in receipt.files if suffix)
+        files += [_entry(manifest.sidecar_name(chunk.file, suffix), receipt.files[suffix]) for suffix in sidecars]
+
+    folders = defaultdict(list)
+    for chunk in chunks:
+        folders[posixpath.dirname(chunk.file)].append(chunk)
+    small = prepared.format.index(folders, schema)
+    if rejected := append.rejected_lines(prepared, base) + b"".join(
+        orjson.dumps(line) + b"\n" for line in plan.rejected
+    ):
+        small[manifest.REJECTED] = rejected
+    history = _history(prepared, snapshot, len(plan.chunks))
+    if history and len(plan.dedup_keys):
+        small[append.dedup_keys_name(len(history) - 1)] = plan.dedup_keys.astype("<u8").tobytes()
+    files += [
+        *append.dedup_keys_entries(base),
+        *(_entry(name, store(prepared.cache, data)) for name, data in small.items()),
+    ]
+    files.sort(key=lambda entry: entry.file)
+    _check_names_differ([manifest.NAME, *(entry.file for entry in (*chunks, *files))])
+
+    counts = [Count(**count) for count in plan.counts]
+    return Manifest(
+        format=prepared.format.name,
+        digest=manifest.digest_of(chunks, files),
+        recipe=prepared.description,
+        schema={field.name: schemas.describe(field.type) for field in schema},
+        arrow_schema=schemas.to_text(schema),
+        left_out=list(dict.fromkeys([*(base.left_out if base else []), *(shapes.left_out if shapes else [])])),
+        encoders=prepared.format.encoders(),
+        inputs=[*(base.inputs if base else []), *(each.entry for each in snapshot.new_files)],
+        counts=add_counts(base.counts, counts) if base else counts,
+        chunks=chunks,
+        files=files,
+        history=history,
+    )
+
+
+def _chunk_entry(prepared: PreparedRecipe, planned: PlannedChunk, receipt: Receipt) -> ChunkEntry:
+    file, layout = receipt.files[""], prepared.format.layout
+    template = prepared.recipe.output.filename or prepared.format.filename
+    name = template.format(index=planned.index, split=planned.split, digest=file.sha256[:_DIGEST_LENGTH])
+    in_folder = layout == "always_folders" or (layout == "split_folders" and prepared.recipe.splits)
+    return ChunkEntry(
+        file=f"{planned.split}/{name}" if in_folder else name,
+        file_bytes=file.size,
+        sha256=file.sha256,
+        split=planned.split,
+        rows=planned.rows,
+        tokens=receipt.tokens,
+        details=receipt.details or None,
+    )
+
+
+def _entry(name: str, file: StoredFile) -> FileEntry:
+    return FileEntry(file=name, file_bytes=file.size, sha256=file.sha256)
+
+
+def _history(prepared: PreparedRecipe, snapshot: Snapshot, chunks: int) -> list[Append] | None:
+    if prepared.recipe.output.mode != "append":
+        return None
+    base, history = snapshot.base, []
+    if base:  # mode `replace` keeps no history: what it wrote counts as the first append
+        history = base.history or [Append(inputs=len(base.inputs), chunks=len(base.chunks), steps=prepared.code)]
+    if not snapshot.new_files:
+        return history
+    return [*history, Append(inputs=len(snapshot.new_files), chunks=chunks, steps=prepared.code)]
+
+
+def _check_names_differ(names: list[str]) -> None:
+    name, uses = Counter(names).most_common(1)[0]
+    if uses > 1:
+        raise RecipeError(f"output.filename: {uses} files would be named {name}: put {{index}} before the suffix")

@@ -1,0 +1,86 @@
+"""What the five stages work with."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from shardwright.core.progress import Progress, listed
+from shardwright.core.storage import LocalPath, lease
+from shardwright.engine.prepared import PreparedRecipe
+from shardwright.executors import Executor, Task
+
+T = TypeVar("T")
+
+PARTITIONS = 16
+"""Piece or chunk `i` belongs to partition `i % PARTITIONS`."""
+
+Partitions = Collection[int] | None
+"""None is all of them."""
+
+
+@dataclass(frozen=True)
+class Build:
+    prepared: PreparedRecipe
+    executor: Executor
+    progress: Progress
+    repair: bool = False
+    """Check by content what would be checked by size."""
+
+    def run(
+        self, stage: str, function: Callable[[Any, Any], T], shared: Any, tasks: Iterable[Task], total: int, unit: str
+    ) -> Iterator[T]:
+        """`Executor.run`, with progress shown."""
+        with self.progress.stage(stage, total, unit) as advance:
+            yield from self.executor.run(function, shared, tasks, advance)
+
+    def turn(self, snapshot_id: str | None) -> AbstractContextManager[None]:
+        """Of many processes with the same work, one does it. The others wait here, and then find it done."""
+        appending = self.prepared.recipe.output.mode == "append"
+        place = self.prepared.destination.lease("append" if snapshot_id is None or appending else snapshot_id)
+        return lease.hold(place, lambda: self.progress.note("another process is building this output: waiting for it"))
+
+    @property
+    def window_bytes(self) -> int:
+        """How much a worker gathers at once. It holds up to three copies, beside what it needs anyway."""
+        memory = self.prepared.recipe.run.memory
+        return min(max(memory // self.executor.workers // 10, 1 << 14), 256 << 20) if memory else 32 << 20
+
+    def fetch_all(self, fetch: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+        """Many small reads of the cache, overlapped where each is a round trip."""
+        if isinstance(self.prepared.cache.root, LocalPath):
+            return [fetch(item) for item in items]
+        with ThreadPoolExecutor(16) as threads:
+            return list(threads.map(fetch, items))
+
+
+@dataclass
+class StageProgress:
+    """Pieces or chunks by number. It fills as work finishes, so it is still true after a failure."""
+
+    wanted: set[int] = field(default_factory=set)
+    built: set[int] = field(default_factory=set)
+    reused: set[int] = field(default_factory=set)
+    started: bool = False
+
+    def start(self, total: int, partitions: Partitions) -> list[int]:
+        self.wanted = {number for number in range(total) if partitions is None or number % PARTITIONS in partitions}
+        self.started = True
+        return sorted(self.wanted)
+
+    def reuse(self, numbers: Iterable[int]) -> None:
+        self.reused |= set(numbers) - self.built
+
+    def build(self, numbers: Collection[int]) -> None:
+        self.built.update(numbers)
+        self.reused.difference_update(numbers)
+
+    def is_done(self, partition: int) -> bool:
+        unfinished = self.wanted - self.built - self.reused
+        return self.started and all(number % PARTITIONS != partition for number in unfinished)
+
+
+def name_missing(numbers: list[int], name: Callable[[int], str], what: str) -> str:
+    partitions = ", ".join(f"{each:02d}" for each in sorted({number % PARTITIONS for number in numbers}))
+    return f"{what} missing: {listed(list(map(name, numbers)), 16)}. Materialize `{what}` partitions {partitions} first"

@@ -1,0 +1,118 @@
+"""`open`: a dataset of any format as a sequence of records."""
+
+import operator
+import os
+import sys
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, SupportsIndex
+
+import pyarrow as pa
+
+from shardwright.core.errors import DataError
+from shardwright.core.records import arrays
+from shardwright.core.records.values import to_records
+from shardwright.core.storage import Location
+from shardwright.formats.base import Shard
+from shardwright.formats.finding import Dataset, find_dataset
+from shardwright.loaders.chunks import CHUNKS_AHEAD, OpenChunk, fetch_ahead
+from shardwright.loaders.prefetch import Prefetcher
+from shardwright.loaders.random_access import RandomAccess, read_tables
+from shardwright.loaders.split import PinnedSplit, open_split
+
+_RECORDS_AT_ONCE = 256
+
+
+def open(path: str | os.PathLike[str], split: str = "train") -> "Rows":
+    """One split of a dataset, local or remote, with a length, indexing, slicing and iteration.
+
+    `path` is an output path, one version, or another writer's dataset. What it holds now is what the
+    result reads for ever: a later build changes nothing, or is reported if it took the files away.
+    """
+    return Rows(open_split(path, split, _find_shards))
+
+
+def _find_shards(place: Location, split: str) -> tuple[Dataset, list[Shard]]:
+    if (dataset := find_dataset(place)) is None:
+        raise DataError(f"{place} holds no finished dataset: it has no manifest, and no format's index or shards")
+    # A split that no record fell into has no chunks to be known by.
+    ours = dataset.manifest
+    if ours and split not in ours.splits and split in (ours.recipe.get("splits") or ["train"]):
+        return dataset, []
+    return dataset, dataset.shards(split)
+
+
+class Rows(Sequence[Any]):
+    """Records, read when they are asked for. It pickles, and serves as a torch map-style dataset."""
+
+    def __init__(self, split: PinnedSplit) -> None:
+        self._split = split
+        self._access = RandomAccess(split)
+
+    def __repr__(self) -> str:
+        return f"<rows of {self._split}, in {self._split.format.name}>"
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, index: SupportsIndex | slice) -> Any:
+        """One record, or for a slice a list of them."""
+        if isinstance(index, slice):
+            return self.__getitems__(range(len(self))[index])
+        if isinstance(index, str):
+            raise TypeError(f"rows are picked by number or slice; for a field, use [row[{index!r}] for row in rows]")
+        row = operator.index(index)
+        if not -len(self) <= row < len(self):
+            raise IndexError(f"row {row} is out of range: {self._split} has {len(self)} rows")
+        row %= len(self)
+        return self._run(row, row + 1)[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        """The records of a batch, which torch's `DataLoader` asks for at once."""
+        if len(indices) > 1 and 0 <= indices[0] <= len(self) - len(indices):
+            run = range(indices[0], indices[0] + len(indices))
+            if all(map(operator.eq, indices, run)):
+                return self._run(run.start, run.stop)
+        return [self[index] for index in indices]
+
+    def __iter__(self) -> Iterator[Any]:
+        split, prefetcher = self._split, Prefetcher()
+        for number, chunk in enumerate(split.chunks):
+            fetch_ahead(split.chunks[number : number + 1 + CHUNKS_AHEAD], split.cache, prefetcher)
+            for table in read_tables(split, chunk, chunk.local(split.cache)):
+                for start in range(0, table.num_rows, _RECORDS_AT_ONCE):
+                    yield from self._records(table.slice(start, _RECORDS_AT_ONCE))
+
+    def _editions(self) -> dict[str, int]:
+        """The rows there were after each append, by the fingerprint of the data then."""
+        return {edition: self._starts[chunks] for edition, chunks in self._split.editions().items()}
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        """Worked out when first needed: another writer's index may not count rows, and iteration needs no count."""
+        return [0, *accumulate(self._split.each(self._count))]
+
+    def _count(self, chunk: OpenChunk) -> int:
+        if chunk.shard.rows is not None:
+            return chunk.shard.rows
+        with chunk.unchanged():
+            return sum(part.stop - part.start for part in self._split.format.divide(chunk.shard, sys.maxsize >> 8))
+
+    def _run(self, start: int, stop: int) -> list[Any]:
+        records: list[Any] = []
+        while (row := start + len(records)) < stop:
+            number = bisect_right(self._starts, row) - 1
+            first, end = self._starts[number], min(stop, self._starts[number + 1])
+            for table in self._access.read(number, row - first, end - first):
+                records += self._records(table)
+            if start + len(records) != end:
+                raise DataError(f"{self._split.chunks[number].shard.location} is damaged: rows are missing from it")
+        return records
+
+    def _records(self, table: pa.Table) -> list[Any]:
+        if not self._split.format.token_stream:
+            return to_records(table)
+        # The one row is a whole shard, which as a list would take twenty times its size.
+        return [{arrays.TOKENS: arrays.to_numpy(arrays.single(table[arrays.TOKENS]).flatten())}]

@@ -1,0 +1,144 @@
+"""A split's token shards as one array that is never in memory."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from itertools import accumulate
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from shardwright.core.errors import DataError
+from shardwright.formats.shared.tokens import TokenFormat, TokenSpan, stored_dtype
+from shardwright.loaders.chunks import LocalShard, OpenChunk
+from shardwright.loaders.descriptors import Descriptor
+from shardwright.loaders.split import PinnedSplit
+
+_MOST_OPEN = 128
+
+
+class _OpenShard(NamedTuple):
+    descriptor: Descriptor
+    byte_offset: int
+    local: LocalShard
+
+
+class TokenReader:
+    """Reads with `pread`: as quick as a mapping, but no page stays resident, and a file cut under it is an error
+    and not a crash. `scattered` reads keep many shards open, others only one."""
+
+    def __init__(self, split: PinnedSplit, scattered: bool) -> None:
+        self.split = split
+        self._scattered = scattered
+        self.counts, self.dtype = _measure(split)
+        self.starts = [0, *accumulate(self.counts)]
+        self._start_opening()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "opened"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_opening()
+
+    def shard_at(self, token: int) -> int:
+        return bisect_right(self.starts, token) - 1
+
+    def read_into(self, buffer: memoryview, firsts: Sequence[int]) -> None:
+        """Fill the bytes of `buffer` with equally long runs of tokens, one from each of `firsts` on."""
+        starts, width = self.starts, self.dtype.itemsize
+        length, filled, used = len(buffer) // width // len(firsts), 0, {}
+        for token in firsts:
+            stop = token + length
+            while token < stop:
+                number = bisect_right(starts, token) - 1
+                descriptor, byte_offset, local = self.opened(number)
+                count = min(stop, starts[number + 1]) - token
+                size, offset = count * width, byte_offset + (token - starts[number]) * width
+                if os.preadv(descriptor.number, (buffer[filled : filled + size],), offset) < size:
+                    raise self.split.chunks[number].files[0].gone()
+                if local.held is None:
+                    used[number] = descriptor
+                    if len(used) == _MOST_OPEN:
+                        self._check(used)
+                token += count
+                filled += size
+        self._check(used)
+
+    def _check(self, used: dict[int, Descriptor]) -> None:
+        """An open file outlives a rebuild, but not a writer that overwrites it in place."""
+        while used:
+            number, descriptor = used.popitem()
+            self.split.chunks[number].files[0].check(descriptor)
+
+    def _start_opening(self) -> None:
+        capacity = _MOST_OPEN if self._scattered else 1
+        if self.split.chunks[0].remote:  # what is open cannot be evicted
+            largest = max(chunk.size for chunk in self.split.chunks)
+            capacity = max(min(capacity, self.split.cache.limit // (2 * largest)), 1)
+        self.opened = lru_cache(capacity)(partial(_open, self.split, self.counts, self.dtype, {}))
+
+
+def _span(split: PinnedSplit, chunk: OpenChunk, local: LocalShard | None = None) -> TokenSpan:
+    with chunk.unchanged():
+        return cast(type[TokenFormat], split.format).token_span(local.shard if local else chunk.shard)
+
+
+def _measure(split: PinnedSplit) -> tuple[list[int], np.dtype[Any]]:
+    """Each shard's tokens, and their type: from the manifest if there is one, else from the headers."""
+    if None in split.tokens:
+        spans = split.each(partial(_span, split))
+        counts, dtypes = [span.count for span in spans], [span.dtype for span in spans]
+    else:
+        counts, dtypes = cast(list[int], split.tokens), [stored_dtype(chunk.shard.schema) for chunk in split.chunks]
+    for chunk, dtype in zip(split.chunks, dtypes, strict=True):
+        if dtype != dtypes[0]:
+            raise DataError(
+                f"the shards have mixed dtypes: {split.chunks[0].shard.location} is {dtypes[0]}, "
+                f"and {chunk.shard.location} is {dtype}"
+            )
+    return counts, dtypes[0]
+
+
+def _open(
+    split: PinnedSplit, counts: list[int], dtype: np.dtype[Any], offsets: dict[int, int], number: int
+) -> _OpenShard:
+    chunk = split.chunks[number]
+    local = chunk.local(split.cache)
+    if number not in offsets:
+        span = _span(split, chunk, local)
+        if (span.count, span.dtype) != (counts[number], dtype):
+            raise DataError(
+                f"{chunk.shard.location} is damaged: its header says {span.count} tokens of {span.dtype}, "
+                f"and it should hold {counts[number]} of {dtype}"
+            )
+        offsets[number] = span.byte_offset
+    descriptor = Descriptor(local.shard.location.url) if local.held else chunk.files[0].open()
+    return _OpenShard(descriptor, offsets[number], local)
+
+
+class BatchReader:
+    """Turns `runs` runs of tokens into `x` and `y`: one run for the whole batch, or one for each sequence."""
+
+    def __init__(self, stream: TokenReader, shape: tuple[int, int], runs: int) -> None:
+        self._stream, self._shape, self._runs = stream, shape, runs
+        tokens = np.empty((runs, shape[0] * shape[1] // runs + 1), stream.dtype)
+        self._bytes = tokens.reshape(-1).view(np.uint8).data
+        self._x, self._y = tokens[:, :-1].reshape(shape), tokens[:, 1:].reshape(shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BatchReader, (self._stream, self._shape, self._runs)
+
+    def read(self, firsts: Sequence[int]) -> tuple[npt.NDArray[np.int64], npt.NDArray[np.int64]]:
+        self._stream.read_into(self._bytes, firsts)
+        return _widened(self._x), _widened(self._y)
+
+
+def _widened(tokens: npt.NDArray[Any]) -> npt.NDArray[np.int64]:
+    # Arrow's pool reuses freed pages. malloc hands them back, and faulting them in again costs ten times the copy.
+    wide = np.ndarray(tokens.shape, np.int64, pa.allocate_buffer(tokens.size * 8))
+    wide[...] = tokens
+    return wide

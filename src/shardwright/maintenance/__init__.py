@@ -1,1 +1,0 @@
-"""Looking after an output: what `plan`, `inspect`, `verify`, `diff` and `gc` do."""

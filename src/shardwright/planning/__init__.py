@@ -1,1 +1,0 @@
-"""Deciding everything, on numbers alone: which record goes where in which chunk."""

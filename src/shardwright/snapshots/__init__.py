@@ -1,1 +1,0 @@
-"""Snapshots: the inputs as one build sees them, divided into units and pieces."""

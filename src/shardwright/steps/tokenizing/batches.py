@@ -1,0 +1,73 @@
+"""How the tokenizing steps read a batch, find its bad records, and write their results."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from shardwright.core.errors import DataError
+from shardwright.core.records.batch import Batch
+
+T = TypeVar("T")
+
+
+class Unusable(DataError):
+    """Some record of a batch cannot be converted. The message is the reason, without a place."""
+
+    @classmethod
+    def unless_unicode(cls, text: str) -> None:
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise cls("the text holds a lone surrogate") from None
+
+
+def _reject(batch: Batch, reason: str) -> None:
+    batch.reject(0, reason)
+
+
+def converted(
+    convert: Callable[[Batch], T], batches: Iterable[Batch], refuse: Callable[[Batch, str], None] = _reject
+) -> Iterator[T]:
+    """Convert whole batches, and halve one that fails until its bad records stand alone.
+
+    Good data thus pays nothing for the bookkeeping of rows.
+    """
+    for batch in filter(len, batches):
+        try:
+            result = convert(batch)
+        except Unusable as error:
+            reason = str(error)
+        else:
+            yield result
+            continue
+        if len(batch) == 1:
+            refuse(batch, reason)
+        else:
+            middle = len(batch) // 2
+            yield from converted(convert, [batch.take(slice(middle)), batch.take(slice(middle, None))], refuse)
+
+
+def required(batch: Batch, field: str, kind: Any, wanted: str) -> list[Any]:
+    """A field's values, all of which must be of one kind. `wanted` names that kind in the message."""
+    column = batch.column(field)
+    for found in set(map(type, column)):
+        if issubclass(found, kind) and found is not bool:
+            continue
+        if found is not type(None):
+            raise Unusable(f"field {field!r} must be {wanted}, not {found.__name__}")
+        names = batch.field_names()
+        state = "null" if field in names else "missing"
+        raise Unusable(f"field {field!r} is {state}; the record has {', '.join(map(repr, names)) or 'no fields'}")
+    return column
+
+
+def with_columns(batch: Batch, columns: Mapping[str, pa.Array], without: Sequence[str] = ()) -> Batch:
+    """The batch with new fields at its end, in place of any of the same names."""
+    dropped = [*without, *columns]
+    if set(batch.field_names()).issubset(dropped):
+        return batch.with_data(pa.Table.from_arrays(list(columns.values()), list(columns)))
+    table = batch.table(without=dropped)
+    for name, column in columns.items():
+        table = table.append_column(pa.field(name, column.type), column)
+    return batch.with_data(table)

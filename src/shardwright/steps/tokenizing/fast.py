@@ -1,0 +1,107 @@
+"""The fast engine: gigatoken, for the tokenizers and the texts on which it gives the reference's ids."""
+
+import mmap
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import orjson
+
+from shardwright.steps.tokenizing.definition import Definition, number_added_tokens
+from shardwright.steps.tokenizing.reference import ReferenceEngine, Tokens
+from shardwright.steps.tokenizing.shapes import BYTE_NAMES, Screen, Shape
+
+CACHE_BYTES = 128 << 20
+"""gigatoken remembers every word it meets. Once the process has grown this much, it is loaded afresh."""
+
+_PROBE = (
+    "It's we'll THEY'RE I'M o'clock ''s 'ſ probe\n\n\n  two   three\t\t\r\n \n x\u00a0\u00a0y\u2028\u3000z\x85\x1c\0 "
+    "1 22  333 4444 5.5e-10 x86_64 (a) -- ...\n!? café İıß Ωμέγα Привет مرحبا हिन्दी ไทย 한국어 中文，かな "
+    "👩\u200d🔬 🇳🇴 𝒳𠀀 \ufeff\ufffd a\U0001e290a\U00031350a\U00010d4aa\U000323b0a end  "
+)
+
+
+class FastEngine:
+    def __init__(self, definition: Definition, shape: Shape, reference: Callable[[], ReferenceEngine]) -> None:
+        self._json = _for_gigatoken(definition, shape)
+        self._screen = Screen(shape)
+        self._reference = reference
+        self._lock = threading.Lock()  # gigatoken refuses a second thread
+        self._load()
+
+    def _load(self) -> None:
+        from gigatoken.gigatoken_rs import load_hf_json
+
+        self._tokenizer: Any = None  # frees the old cache before the new one is made
+        self._tokenizer = load_hf_json(self._json)
+        self._memory_at_load, self._characters = _own_memory(), 0
+
+    def _growth(self) -> int:
+        memory = _own_memory()
+        if memory is None or self._memory_at_load is None:
+            return self._characters  # more than any prose adds to the cache
+        return memory - self._memory_at_load
+
+    def encode(self, texts: Sequence[str]) -> list[Tokens]:
+        with self._lock:
+            if self._growth() > CACHE_BYTES:
+                self._load()
+            self._characters += sum(map(len, texts))
+            encode = self._tokenizer.encode
+            return [
+                self._reference().encode([text])[0] if passed is None else encode(passed)
+                for text, passed in zip(texts, self._screen.passed(texts), strict=True)
+            ]
+
+
+def passes_probe(definition: Definition, shape: Shape) -> bool:
+    """Whether the installed engines agree on hard text, with this tokenizer's settings.
+
+    Loading the reference with a real vocabulary would take longer than a small build. So the probe
+    has a tiny one, which merges any two bytes that meet in it, and thereby shows where words are cut.
+    """
+    added = definition.spellable_tokens()
+    names = [token["content"] for token in added[:20] + added[-20:]]
+    texts = [_PROBE, _PROBE[::-1], "".join(names), " a ".join(names), *_PROBE.split(" ")]
+
+    spelled = "".join(BYTE_NAMES[byte] for byte in "".join(texts).encode())
+    merges = list(dict.fromkeys(pairwise(spelled)))
+    pieces = [*BYTE_NAMES.values(), *map("".join, merges), "Ġprobe"]  # the last shows `ignore_merges`
+    vocab = {piece: number for number, piece in enumerate(pieces)}
+    model = definition.settings["model"] | {"vocab": vocab, "merges": merges, "unk_token": None}
+    file = definition.settings | {"model": model, "added_tokens": [dict(token) for token in added]}
+    number_added_tokens(file, vocab)
+
+    tiny = Definition.of(file)
+    tiny_shape = replace(shape, digits={digit: vocab[digit] for digit in shape.digits}, missing=b"")
+    reference = ReferenceEngine(tiny, "the probe")
+    found = FastEngine(tiny, tiny_shape, lambda: reference).encode(texts)
+    return all(map(np.array_equal, found, reference.encode(texts)))
+
+
+def _for_gigatoken(definition: Definition, shape: Shape) -> bytes:
+    added = definition.spellable_tokens()
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
+    added += [flags | {"content": digit, "id": number} for digit, number in shape.digits.items()]
+    # The screen lets through only text that is in normal form already.
+    changes = {"added_tokens": added, "pre_tokenizer": shape.pre_tokenizer, "normalizer": None}
+
+    vocab = definition.vocab
+    if shape.missing:  # it insists on a token for each byte, though the screen keeps these from it
+        ids = orjson.loads(vocab)
+        free = max([*ids.values(), *(token["id"] for token in added)]) + 1
+        vocab = orjson.dumps(ids | {BYTE_NAMES[byte]: free + n for n, byte in enumerate(shape.missing)})
+    return replace(definition, settings=definition.settings | changes, vocab=vocab).to_json()
+
+
+def _own_memory() -> int | None:
+    """Resident bytes that no file backs, where the system tells."""
+    try:
+        with open("/proc/self/statm", "rb") as file:
+            _, resident, shared, *_ = map(int, file.read().split())
+    except OSError:
+        return None
+    return (resident - shared) * mmap.PAGESIZE

@@ -1,0 +1,87 @@
+"""Chat templates: where a tokenizer keeps its own, and the sandbox in which they are rendered."""
+
+import datetime
+import functools
+import json
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import jinja2
+from jinja2 import ext, nodes, parser, sandbox
+
+from shardwright.core.errors import RecipeError
+from shardwright.steps.tokenizing.definition import SEAL
+from shardwright.steps.tokenizing.files import TokenizerFiles, parse_object
+
+MARK = f"\0{SEAL}\0"
+"""Stands on both sides of what a `{% generation %}` block wrote."""
+
+
+def read_config(files: TokenizerFiles) -> dict[str, Any]:
+    """tokenizer_config.json. Older tokenizers name their special tokens in a file of its own."""
+
+    def read(filename: str) -> dict[str, Any]:
+        return parse_object(files.beside(filename) or b"{}", f"{filename} of {files.name!r}")
+
+    config = read("tokenizer_config.json")
+    return config if config.get("eos_token") else config | read("special_tokens_map.json")
+
+
+def own_template(files: TokenizerFiles, config: dict[str, Any]) -> str:
+    content = files.beside("chat_template.jinja")
+    template = config.get("chat_template") if content is None else as_template(content, "chat_template.jinja")
+    if isinstance(template, list):
+        template = next((each["template"] for each in template if each["name"] == "default"), None)
+    if not isinstance(template, str):
+        raise RecipeError(f"tokenizer {files.name!r} has no chat template: give one as `template`")
+    return template
+
+
+def as_template(content: bytes, name: str) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise RecipeError(f"the chat template {name} is not UTF-8") from None
+
+
+def named_tokens(config: dict[str, Any]) -> dict[str, str]:
+    """`bos_token` and its like, which templates use as variables."""
+    found = {key: value.get("content") if isinstance(value, dict) else value for key, value in config.items()}
+    return {key: value for key, value in found.items() if key.endswith("_token") and isinstance(value, str)}
+
+
+class _Generation(ext.Extension):
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: parser.Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        return nodes.CallBlock(self.call_method("_marked"), [], [], body).set_lineno(line)
+
+    def _marked(self, caller: Callable[[], str]) -> str:
+        return MARK + caller() + MARK
+
+
+def _raise_exception(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+def _to_json(value: Any, ensure_ascii: bool = False, indent: Any = None, **options: Any) -> str:
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **options)
+
+
+@functools.lru_cache(maxsize=8)
+def compiled(source: str, date: datetime.date | None) -> jinja2.Template:
+    """The template with the settings and helpers that transformers gives it, but no clock and no dice."""
+    environment = sandbox.ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, ext.loopcontrols]
+    )
+    del environment.filters["random"], environment.globals["lipsum"]
+    environment.filters["tojson"] = _to_json
+    environment.globals["raise_exception"] = _raise_exception
+    if date is not None:
+        environment.globals["strftime_now"] = date.strftime
+    try:
+        return environment.from_string(source)
+    except jinja2.TemplateSyntaxError as error:
+        raise RecipeError(f"the chat template, line {error.lineno}: {error.message}") from None

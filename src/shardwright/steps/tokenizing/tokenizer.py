@@ -1,0 +1,119 @@
+"""A tokenizer that is quick to prepare, travels to workers whole, and loads its engine there."""
+
+import contextlib
+import functools
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from dataclasses import dataclass, field
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from shardwright.core import digests
+from shardwright.core.errors import RecipeError, ShardwrightError, suggest
+from shardwright.core.records import arrays
+from shardwright.steps.tokenizing import definition
+from shardwright.steps.tokenizing.batches import Unusable
+from shardwright.steps.tokenizing.definition import Definition
+from shardwright.steps.tokenizing.fast import FastEngine, passes_probe
+from shardwright.steps.tokenizing.files import TokenizerFiles, parse_object
+from shardwright.steps.tokenizing.reference import ReferenceEngine, Tokens, library_version
+from shardwright.steps.tokenizing.shapes import Shape, shape_of
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    """Equal tokenizers share their engines, so each process loads them once however often it unpickles."""
+
+    name: str
+    digest: str
+    """Of the file's content."""
+    spells_controls: bool
+    """Whether the name of a control token in a text gives that token, or stays text."""
+    largest_id: int = field(compare=False)
+    controls: tuple[str, ...] = field(compare=False)
+    opening: tuple[int, ...] = field(compare=False)
+    """The ids, such as BOS, that the file asks for at the start of a text. `encode` does not add them."""
+    marks: Mapping[str, int] = field(compare=False)
+    """The ids of the marks that `load` was asked for."""
+    definition: Definition = field(compare=False, repr=False)
+    shape: Shape | None = field(compare=False, repr=False)
+
+    @classmethod
+    def load(cls, files: TokenizerFiles, *, marks: Iterable[str] = (), spells_controls: bool = False) -> "Tokenizer":
+        content, what = files.main(), f"tokenizer {files.name!r}"
+        file = parse_object(content, what)
+        try:
+            ids = definition.model_ids(file)
+            added = definition.number_added_tokens(file, ids)
+            largest_id = max([*ids.values(), *added.values()])
+            mark_ids = {mark: added.get(mark, ids.get(mark, -1)) for mark in marks}
+            controls = tuple(each["content"] for each in file["added_tokens"] if definition.is_control(each))
+            opening = tuple(definition.opening_ids(file.get("post_processor")))
+            definition.drop_extras(file)
+            if not spells_controls:
+                definition.seal_control_tokens(file, ids)
+            shape = shape_of(file)
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise RecipeError(f"{what} is not in the format of a tokenizer.json") from None
+        for mark, number in mark_ids.items():
+            if number < 0:
+                advice = f": {suggest(mark, controls[:20])}" if controls else ""
+                raise RecipeError(f"{what} has no token {mark!r}{advice}")
+        if file.get("version") == "2.0" and library_version().startswith("0."):
+            raise RecipeError(f"{what} was saved by tokenizers 1, and {library_version()} cannot read it")
+        return cls(
+            name=files.name,
+            digest=digests.of_bytes(content),
+            spells_controls=spells_controls,
+            largest_id=max((largest_id, *opening)),
+            controls=controls,
+            opening=opening,
+            marks=mark_ids,
+            definition=Definition.of(file),
+            shape=shape,
+        )
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """Some stages, such as BERT's and `Digits`, follow the library's own tables of Unicode."""
+        proven_alike = self.shape is not None and not self.shape.digits and not self.shape.nfc
+        return {} if proven_alike else {"tokenizers": library_version()}
+
+    def encode(self, texts: Sequence[str]) -> list[Tokens]:
+        """Each text's ids, with nothing added."""
+        engine = _fast_engine(self) or _reference_engine(self)
+        try:
+            return engine.encode(texts)
+        except (ShardwrightError, MemoryError, OSError):
+            raise
+        except Exception as error:  # tokenizers 0.x raises nothing narrower
+            for text in texts:
+                Unusable.unless_unicode(text)
+            raise Unusable(f"the tokenizer cannot encode it: {error}") from None
+
+    def decode(self, ids: list[int]) -> str:
+        return _reference_engine(self).decode(ids)
+
+    def column(self, runs: Sequence[Tokens], runs_per_row: int = 1) -> pa.Array:
+        """Lists of ids, each joined from so many consecutive runs, at the narrowest width that fits."""
+        ids = np.concatenate(runs, dtype=np.uint16 if self.largest_id < 2**16 else np.uint32, casting="unsafe")
+        return arrays.list_array(arrays.from_numpy(ids), lengths_of(runs).reshape(-1, runs_per_row).sum(axis=1))
+
+
+def lengths_of(runs: Sequence[Sized]) -> npt.NDArray[np.int64]:
+    return np.fromiter(map(len, runs), np.int64, len(runs))
+
+
+@functools.lru_cache(maxsize=4)
+def _reference_engine(tokenizer: Tokenizer) -> ReferenceEngine:
+    return ReferenceEngine(tokenizer.definition, tokenizer.name)
+
+
+@functools.lru_cache(maxsize=4)
+def _fast_engine(tokenizer: Tokenizer) -> FastEngine | None:
+    # Whatever keeps gigatoken from loading, the reference either works or says what is wrong.
+    with contextlib.suppress(ImportError, RuntimeError, ValueError):
+        if tokenizer.shape and passes_probe(tokenizer.definition, tokenizer.shape):
+            return FastEngine(tokenizer.definition, tokenizer.shape, lambda: _reference_engine(tokenizer))
+    return None
