@@ -78,6 +78,8 @@ class Scan:
     depends_on: Mapping[str, str] = field(default_factory=dict)
     """Files that only the scan could discover, such as attachments: each URL with its `Stat.stamp`,
     which is empty for a file that was looked for and is missing."""
+    warnings: Sequence[str] = ()
+    """What was left out or might have been read another way. Every build shows each after the file's name."""
 
 
 @dataclass(frozen=True)

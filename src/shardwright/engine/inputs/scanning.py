@@ -14,6 +14,7 @@ from shardwright.executors import Task
 from shardwright.sources.base import InputFile, Scan, row_count
 
 _TASK_BYTES, _TASK_FILES = 16 << 20, 500
+_MOST_WARNINGS = 20
 
 
 def scan_inputs(build: Build, earlier: Sequence[ScannedFile]) -> tuple[list[ScannedFile], list[str]]:
@@ -29,6 +30,13 @@ def scan_inputs(build: Build, earlier: Sequence[ScannedFile]) -> tuple[list[Scan
         found = sources.discover(given, prepared.recipe.folder, [*prepared.destination.own_places, prepared.cache.root])
         passed_over += found.passed_over
         files += _scan_files(build, number, found.files, known)
+        for warning in found.warnings:
+            build.progress.warn(warning)
+    warnings = [f"{each.shown}: {warning}" for each in files for warning in each.scan.warnings]
+    for warning in warnings[:_MOST_WARNINGS]:
+        build.progress.warn(warning)
+    if len(warnings) > _MOST_WARNINGS:
+        build.progress.warn(f"and {len(warnings) - _MOST_WARNINGS:,} more such warnings about the input files")
     return files, passed_over
 
 

@@ -25,6 +25,8 @@ class Discovery:
     """In the order in which they are read."""
     passed_over: list[str]
     """The names of files that are there and are not read, hidden files and leftovers aside."""
+    warnings: Sequence[str] = ()
+    """What else the user should know of this choice of files."""
 
 
 def discover(input: ReadOptions, folder: str, exclude: Sequence[Location] = ()) -> Discovery:
