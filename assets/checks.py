@@ -10,8 +10,8 @@ from shardwright.assets.metadata import table
 from shardwright.assets.steps import COMPUTE, STORAGE, run_step
 from shardwright.core import manifest
 from shardwright.core.manifest import FileEntry, Manifest
+from shardwright.engine.chain import READ
 from shardwright.engine.inputs.results import wrong_sizes
-from shardwright.engine.pieces.running import READ
 from shardwright.engine.publish.checking import faults
 from shardwright.engine.stage import Build
 

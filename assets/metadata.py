@@ -3,6 +3,7 @@
 import json
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import dagster as dg
@@ -12,9 +13,10 @@ from shardwright.cli.inspecting import sample_records
 from shardwright.core.manifest import Count
 from shardwright.core.progress import in_bytes, listed
 from shardwright.core.storage.urls import without_credentials
+from shardwright.engine.cache import Cache
 from shardwright.engine.inputs.results import Published
 from shardwright.engine.inputs.snapshot import Snapshot
-from shardwright.engine.plan.model import Plan
+from shardwright.engine.plan.model import Plan, rejected_lines
 from shardwright.engine.prepared import PreparedRecipe
 from shardwright.engine.stage import PARTITIONS, StageProgress
 
@@ -32,20 +34,18 @@ def of_snapshot(snapshot: Snapshot) -> Facts:
     return facts | ({"not read": listed(snapshot.passed_over, 20)} if snapshot.passed_over else {})
 
 
-def of_partition(tally: StageProgress, partition: int) -> Facts:
-    groups = {"built": tally.built, "reused": tally.reused}
+def of_partition(progress: StageProgress, partition: int) -> Facts:
+    groups = {"built": progress.built, "reused": progress.reused}
     return {name: sum(number % PARTITIONS == partition for number in numbers) for name, numbers in groups.items()}
 
 
-def of_plan(plan: Plan) -> Facts:
+def of_plan(plan: Plan, cache: Cache) -> Facts:
     facts: Facts = {"chunks": len(plan.chunks), "counts": _counts(Count.model_validate(each) for each in plan.counts)}
     if plan.lengths.get("counts"):
         facts["record lengths"] = dg.MetadataValue.md(pictures.record_lengths(**plan.lengths))
-    facts["rejected"] = len(plan.rejected)
-    if plan.rejected:
-        facts["rejected records"] = table(
-            [line | {"reason": without_credentials(line["reason"])} for line in plan.rejected[:_REJECTED]]
-        )
+    facts["rejected"] = sum(block.rows for block in plan.rejected)
+    if lines := list(map(json.loads, islice(rejected_lines(cache, plan.rejected), _REJECTED))):
+        facts["rejected records"] = table([line | {"reason": without_credentials(line["reason"])} for line in lines])
     return facts | ({"warnings": "\n".join(plan.warnings)} if plan.warnings else {})
 
 

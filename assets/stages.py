@@ -44,7 +44,7 @@ def chunk_plan(context: Context, build: Build) -> Result:
     """Which records go in which chunk."""
     snapshot = store.resume(build.prepared, _pin(context))
     with build.turn(snapshot.id):
-        return _result(snapshot.id, metadata.of_plan(plan.chunk_plan(build, snapshot)))
+        return _result(snapshot.id, metadata.of_plan(plan.chunk_plan(build, snapshot), build.prepared.cache))
 
 
 def chunks(context: Context, build: Build) -> Result:
@@ -86,7 +86,7 @@ def _asset(
     if isinstance(prepared, str):
         version, description = None, f"Broken recipe:\n\n{metadata.verbatim(prepared)}"
     else:
-        version = digests.of_json(prepared.step_keys) if stage is pieces else prepared.fingerprint
+        version = digests.of_json([chain.key for chain in prepared.chains]) if stage is pieces else prepared.fingerprint
         description = stage.__doc__ or ""
 
     @dg.asset(
@@ -114,21 +114,21 @@ def _by_partition(
     version: str,
 ) -> Result:
     keys = {int(key): key for key in context.partition_keys}
-    tally = StageProgress()
+    progress = StageProgress()
     try:
         # Runs of different partitions are meant to work side by side.
         with build.turn(snapshot.id) if len(keys) == PARTITIONS else nullcontext():
-            stage(build, snapshot, keys, tally)
+            stage(build, snapshot, keys, progress)
     except BaseException:
         # Dagster would mark the whole range as failed.
-        for number in filter(tally.is_done, keys):
-            facts, tags = metadata.of_partition(tally, number), {"dagster/data_version": version}
+        for number in filter(progress.is_done, keys):
+            facts, tags = metadata.of_partition(progress, number), {"dagster/data_version": version}
             context.log_event(dg.AssetMaterialization(context.asset_key, None, facts, keys[number], tags))
         raise
     for number, key in keys.items():
-        context.add_asset_metadata(metadata.of_partition(tally, number), partition_key=key)
-    build.progress.note(f"{context.asset_key.path[-1]}: {len(tally.built):,} built, {len(tally.reused):,} reused")
-    return _result(version, {"built in the run": len(tally.built), "reused in the run": len(tally.reused)})
+        context.add_asset_metadata(metadata.of_partition(progress, number), partition_key=key)
+    build.progress.note(f"{context.asset_key.path[-1]}: {len(progress.built):,} built, {len(progress.reused):,} reused")
+    return _result(version, {"built in the run": len(progress.built), "reused in the run": len(progress.reused)})
 
 
 def _pin(context: Context) -> str:

@@ -177,7 +177,7 @@ def _grouped(inputs: Any, size: int) -> list[list[Any]]:
 def _may_yield(function: Any, depth: int = 0) -> bool:
     """Whether it is a generator function, or could return what one gives.
 
-    A function that surely does not is a `map`, whose results are written once instead of being staged.
+    A function that surely does not is a `map`. Record ids depend on this choice, so it never changes.
     """
     while isinstance(function, functools.partial):
         function = function.func

@@ -197,7 +197,7 @@ def test_resources_move_the_output_and_the_work_and_change_no_byte(tmp_path, mon
 @pytest.mark.parametrize(
     "keys",
     [{"shuffle": False}, {"output": {"format": "parquet", "mode": "replace"}}, {"output": {"mode": "append"}}],
-    ids=["one pass", "replace", "append"],
+    ids=["versions", "replace", "append"],
 )
 def test_every_kind_of_build_follows_a_new_file(tmp_path, threads, keys):
     defs = recipe_definitions(in_threads(small_recipe(tmp_path, **keys), threads))

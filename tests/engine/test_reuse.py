@@ -147,22 +147,27 @@ def test_a_huge_file_is_many_pieces_and_growth_redoes_only_its_end(tmp_path):
     assert jsonl_chunks(grown.path)["train"] == [[{"n": n} for n in range(2001)]]
 
 
-def test_a_plain_one_to_one_job_writes_its_data_once(tmp_path):
-    write_jsonl(tmp_path / "raw" / "a.jsonl", [{"n": n} for n in range(100)])
-    keys = {"steps": [{"map": {"function": lambda record: {"n": -record["n"]}}}], "chunk": {"rows": 30}}
+@pytest.mark.parametrize("rows", [10, 1000])
+def test_one_new_record_in_a_file_that_sorts_first_costs_one_call(tmp_path, rows):
+    write_jsonl(tmp_path / "raw" / "b.jsonl", [{"n": n, "note": None} for n in range(100)])
+    log = tmp_path / "calls"
+
+    def logged(record):
+        with open(log, "a") as stream:
+            stream.write(".")
+        return record
+
+    keys = {"steps": [{"map": {"function": logged}}], "chunk": {"rows": rows}}
+    quick_build(tmp_path, **keys)
+    assert len(log.read_text()) == 100
+    write_jsonl(tmp_path / "raw" / "a.jsonl", [{"n": -1, "note": None}])
     result = quick_build(tmp_path, **keys)
-    assert (built(result), list(sw.open(result.path))) == ((0, 4), [{"n": -n} for n in range(100)])
-    assert not (tmp_path / "out" / ".work" / "pieces").exists()
-    write_jsonl(tmp_path / "raw" / "b.jsonl", [{"n": 1}])
-    assert built(quick_build(tmp_path, **keys)) == (0, 1)
+    assert (len(log.read_text()), [record["n"] for record in sw.open(result.path)]) == (101, list(range(-1, 100)))
 
 
-@pytest.mark.parametrize("format_name", ["parquet", "litdata", "jsonl"])
-def test_a_schema_that_drifts_in_one_pass_gives_the_staged_result(tmp_path, format_name):
-    write_jsonl(tmp_path / "raw" / "a.jsonl", [{"n": n, "note": None} for n in range(5)])
-    write_jsonl(tmp_path / "raw" / "b.jsonl", [{"n": n, "note": "x"} for n in range(5)])
-    write_jsonl(tmp_path / "raw" / "c.jsonl", [{"n": 0.5, "late": [1]}] * 5)
-    one_pass = quick_build(tmp_path, chunk={"rows": 3}, output={"format": format_name})
-    staged = quick_build(tmp_path, chunk={"rows": 3}, on_bad_record="skip", output={"format": format_name, "path": "b"})
-    assert (one_pass.pieces_built, staged.pieces_built, one_pass.chunks_built) == (0, 3, 5)
-    assert one_pass.digest == staged.digest
+@pytest.mark.parametrize("format_name", ["parquet", "litdata"])
+def test_a_schema_that_drifts_is_unified_before_any_chunk_is_written(tmp_path, format_name):
+    write_jsonl(tmp_path / "raw" / "a.jsonl", [{"n": 1, "note": "x"}] * 3)
+    write_jsonl(tmp_path / "raw" / "b.jsonl", [{"n": 0.5, "note": "y"}] * 3)
+    result = quick_build(tmp_path, chunk={"rows": 3}, output={"format": format_name})
+    assert (built(result), [repr(row["n"]) for row in sw.open(result.path)]) == ((2, 2), ["1.0"] * 3 + ["0.5"] * 3)

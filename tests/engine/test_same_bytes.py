@@ -11,7 +11,7 @@ from shardwright.core.records import canonical
 from shardwright.engine import scattering
 from shardwright.engine.build import open_build
 from shardwright.engine.chunks import chunks
-from shardwright.engine.inputs import raw_inputs, store
+from shardwright.engine.inputs import grouping, raw_inputs, store
 from shardwright.engine.pieces import pieces
 from shardwright.engine.plan import chunk_plan
 from shardwright.engine.publish import index
@@ -75,8 +75,8 @@ def test_a_scattered_shuffle_has_the_direct_shuffles_bytes(tmp_path, format_name
     keys = token_keys(chunk={"rows": 300})
     direct = quick_build(tmp_path, **keys | {"output": {"format": format_name}})
     passes = []
-    one_pass = scattering._one_pass
-    monkeypatch.setattr(scattering, "_one_pass", lambda *given: passes.append(1) or one_pass(*given))
+    scatter_once = scattering._scatter_once
+    monkeypatch.setattr(scattering, "_scatter_once", lambda *given: passes.append(1) or scatter_once(*given))
     monkeypatch.setattr(scattering, "FAN_OUT", 3)
     scattered = quick_build(tmp_path, **keys | {"output": {"format": format_name, "path": "b"}}, run={"memory": "50kB"})
     assert len(passes) > 1
@@ -121,12 +121,16 @@ def test_what_lies_under_a_null_is_scrubbed():
     assert stream(7) == stream(9)
 
 
-def test_very_many_small_files_share_pieces_and_one_more_is_read_alone(tmp_path):
-    for number in range(0, 1200, 2):
+def test_small_files_share_pieces_whatever_was_built_before(tmp_path, monkeypatch):
+    monkeypatch.setattr(grouping, "ENOUGH_PIECES", 30)
+    for number in range(0, 400, 2):
         write_jsonl(tmp_path / "raw" / f"{number}.jsonl", documents(str(number), 2))
     keys = {"shuffle": True, "chunk": {"rows": 500}}
-    assert quick_build(tmp_path, **keys).pieces_built == 300
+    first = quick_build(tmp_path, **keys)
+    assert 15 < first.pieces_built < 60
     write_jsonl(tmp_path / "raw" / "1.jsonl", documents("new", 2))
-    grown = quick_build(tmp_path, **keys)
-    assert (grown.pieces_built, grown.pieces_reused) == (1, 300)
-    assert tree(grown.path) == tree(quick_build(tmp_path, **keys, output={"path": "clean"}).path)
+    grown, clean = quick_build(tmp_path, **keys), quick_build(tmp_path, **keys, output={"path": "clean"})
+    assert (grown.pieces_built, grown.pieces_built + grown.pieces_reused) == (1, clean.pieces_built)
+    assert tree(grown.path) == tree(clean.path)
+    monkeypatch.undo()
+    assert tree(grown.path) == tree(quick_build(tmp_path, **keys, output={"path": "ungrouped"}).path)

@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from shardwright.core.errors import DataError
 from shardwright.core.storage import LocalPath, Location
@@ -90,6 +90,20 @@ class Manifest(_Stored):
     chunks: list[ChunkEntry]
     files: list[FileEntry]
     history: list[Append] | None = None
+
+    @field_validator("counts")
+    @classmethod
+    def _without_keys_step(cls, counts: list[Count], info: ValidationInfo) -> list[Count]:
+        """The first release counted the records that lack the field of `dedup` or a split under `keys`."""
+        recipe, steps = info.data.get("recipe", {}), [count.step for count in counts]
+        if "keys" not in steps or any("keys" in step for step in recipe.get("steps", ())):
+            return counts
+        keys, *later = counts[(place := steps.index("keys")) :]
+        if any("by" in split for split in recipe.get("splits", {}).values()):
+            later.insert(0, keys.model_copy(update={"step": "splits"}))
+        elif later:
+            later[0] = later[0].model_copy(update={"rows_in": keys.rows_in, "rejected": keys.rejected})
+        return counts[:place] + later
 
     @property
     def rows(self) -> int:

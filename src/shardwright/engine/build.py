@@ -92,7 +92,7 @@ def run_stages(opened: Build) -> BuildResult:
             pieces(opened, snapshot, None, piece_progress)
             chunk_plan(opened, snapshot, piece_progress)
             chunks(opened, snapshot, None, chunk_progress, piece_progress)
-            published = index(opened, snapshot, chunk_progress)
+            published = index(opened, snapshot)
     manifest = published.manifest
     result = BuildResult(
         path=str(published.folder),
@@ -132,11 +132,11 @@ def _replay_appends(opened: Build, snapshot: Snapshot) -> tuple[int, int]:
         files = [each for each in snapshot.files if (each.input, each.name) in names]
         if len(files) < count:  # data in memory, which is gone
             break
-        earlier = divide(opened.prepared, snapshot.ticket, files, [], base)
+        earlier = divide(opened.prepared, snapshot.ticket, files, base)
         piece_progress, chunk_progress = pieces(opened, earlier), StageProgress()
         chunk_plan(opened, earlier, piece_progress)
         chunks(opened, earlier, None, chunk_progress, piece_progress)
-        base = assemble(opened, earlier, chunk_progress)
+        base = assemble(opened, earlier)
         pieces_built, chunks_built = pieces_built + len(piece_progress.built), chunks_built + len(chunk_progress.built)
     return pieces_built, chunks_built
 

@@ -1,57 +1,71 @@
-"""A recipe's steps, ready to run."""
+"""An input's chain: its own steps, then the shared ones, ready to run."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
-from shardwright.core.errors import suggest
-from shardwright.core.records import measures
-from shardwright.core.records.arrays import TOKENS
-from shardwright.core.records.batch import Batch
+from shardwright.core import digests, ids
 from shardwright.steps import Operation
+
+READ = "read"
+"""What counts and `rejected.jsonl` call the reading of an input."""
+KEY_USERS = ("splits", "dedup")
+"""The sections of a recipe that may name a field, in the order in which a record that lacks it is rejected."""
+
+
+class Keyed(Protocol):
+    """What keys need to know of a part."""
+
+    @property
+    def key(self) -> str: ...
+
+    @property
+    def file_digest(self) -> str: ...
 
 
 @dataclass(frozen=True)
 class BoundStep:
     """One step as it applies to one input."""
 
-    name: str
+    kind: str
     operation: Operation
-    shared: bool = True
+    shared: bool
+    key: str
+    """A digest of its options, its code and what that uses."""
 
 
 @dataclass(frozen=True)
-class Pipeline:
-    steps: Sequence[Sequence[BoundStep]]
-    """For each input: its own steps, then the shared ones."""
+class Chain:
+    input: int
+    reading_key: str
+    """A digest of the options that decide the input's records before any step."""
+    steps: Sequence[BoundStep]
     seed: int
-    skip_bad_records: bool
-    key_fields: tuple[str, ...] = ()
-    named_pools: dict[tuple[int, int, str], Any] = field(default_factory=dict)
-    own_pools: dict[tuple[int, int, str], Any] = field(default_factory=dict)
-    """What `Scope.pool` has made in this worker, by input, step and file."""
+    skips: bool
+    """Whether a bad record is left out, rather than the end of the build."""
+    key_fields: Mapping[str, str]
+    """The field that each of `KEY_USERS` names, if any. The plan needs its hashes."""
 
+    @property
+    def batch_multiple(self) -> int:
+        """Rows that we divide ourselves are divided so that no batch of a batch function comes up short."""
+        return next(filter(None, (step.operation.batch_size for step in self.steps)), 1)
 
-def hashing_keys(fields: tuple[str, ...]) -> BoundStep:
-    """The last step of a recipe whose `dedup` or splits name fields."""
-    return BoundStep("keys", Operation(apply=partial(_hash_keys, fields)))
+    @property
+    def reads_whole_file(self) -> bool:
+        return any(step.operation.reads_whole_file for step in self.steps)
 
+    @cached_property
+    def key(self) -> str:
+        """A digest of all but the input's content that decides its pieces."""
+        return digests.of_json(self.reading_key, [step.key for step in self.steps], self.skips, self.key_fields)
 
-def _hash_keys(fields: tuple[str, ...], batches: Iterator[Batch]) -> Iterator[Batch]:
-    for batch in batches:
-        for name in fields:
-            present = batch.field_names()
-            hashes = batch.origins.keys.get(name)
-            if hashes is None or name in present:
-                hashes = measures.key_hashes(batch.column(name))
-            batch = replace(batch, origins=replace(batch.origins, keys={**batch.origins.keys, name: hashes}))
-            if not (found := hashes.any(axis=1)).all():
-                hint = "" if name in present else f": {suggest(name, present)}"
-                hint = ": a batch function after `tokenize` needs `keep: true`" if TOKENS in present and hint else hint
-                for position in np.flatnonzero(~found).tolist():
-                    batch.reject(position, f"`dedup` or a split needs the field {name!r}, which is missing{hint}")
-                batch = batch.take(np.flatnonzero(found))
-        yield batch
+    def piece_key(self, parts: Sequence[Keyed]) -> str:
+        files = [part.file_digest for part in parts] if self.reads_whole_file else None
+        return digests.of_json(self.key, [part.key for part in parts], files)
+
+    def file_id(self, name: str) -> np.uint64:
+        return ids.of_file(self.input, name)

@@ -55,10 +55,9 @@ def forecast(build: Build) -> Forecast:
 def _reasons(build: Build, earlier: store.StoredSnapshot, snapshot: Snapshot) -> list[str]:
     prepared = build.prepared
     reasons = list(changed_keys("recipe", earlier.description, prepared.description))
-    if not reasons and earlier.prepared != prepared.fingerprint:
+    if not reasons and earlier.fingerprint != prepared.fingerprint:
+        keys = [chain.key for chain in prepared.chains]
         changed = "the steps' code, a file or library that they use, or the tokenizer"
-        reasons.append(
-            f"{changed if earlier.step_keys != prepared.step_keys else 'the version of an encoder'} has changed"
-        )
+        reasons.append(f"{changed if earlier.step_keys != keys else 'the version of an encoder'} has changed")
     files = [{(each.input, each.name): each.scan.digest for each in own} for own in (earlier.files, snapshot.files)]
     return [*reasons, *changed_files(*files)]

@@ -2,6 +2,7 @@
 
 import posixpath
 import string
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -12,18 +13,19 @@ from shardwright.core.options import Options
 from shardwright.core.storage import locate
 from shardwright.engine import cache
 from shardwright.engine.cache import Cache
-from shardwright.engine.chain import BoundStep, Pipeline, hashing_keys
+from shardwright.engine.chain import BoundStep, Chain
 from shardwright.engine.output import Destination, destination_of
 from shardwright.formats import FORMATS, Format
 from shardwright.recipe import Recipe
 from shardwright.recipe.inputs import Input
-from shardwright.steps import Operation, Step
+from shardwright.steps import Step
 
 
 @dataclass(frozen=True)
 class PreparedRecipe:
     recipe: Recipe
-    pipeline: Pipeline
+    chains: list[Chain]
+    """One for each input."""
     format: Format
     destination: Destination
     cache: Cache
@@ -31,8 +33,8 @@ class PreparedRecipe:
     @classmethod
     def prepare(cls, recipe: Recipe) -> Self:
         """Raises `RecipeError` for all that can be found wrong without reading an input. Writes nothing."""
-        pipeline = _pipeline(recipe)
-        largest = [stage.operation.largest_token for stages in pipeline.steps for stage in stages]
+        chains = _chains(recipe)
+        largest = [step.operation.largest_token for chain in chains for step in chain.steps]
         known = [token for token in largest if token is not None]
         if known and recipe.pack and recipe.pack.pad_id:
             known.append(recipe.pack.pad_id)
@@ -42,15 +44,7 @@ class PreparedRecipe:
         work = locate(recipe.run.work, recipe.folder) if recipe.run.work else destination.control
         destination.check_cache(work)
         owner = "" if work == destination.control else f"-{digests.of_json(destination.path.url)}"
-        return cls(recipe, pipeline, writer, destination, Cache(work, owner))
-
-    def operations(self, input_number: int) -> list[Operation]:
-        return [stage.operation for stage in self.pipeline.steps[input_number]]
-
-    def batch_multiple(self, input_number: int) -> int:
-        """Rows that we divide ourselves are divided so that no batch of a batch function comes up short."""
-        sizes = (operation.batch_size for operation in self.operations(input_number))
-        return next(filter(None, sizes), 1)
+        return cls(recipe, chains, writer, destination, Cache(work, owner))
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -74,55 +68,42 @@ class PreparedRecipe:
     @cached_property
     def code(self) -> str:
         """A digest of what the steps are made of, the same on any machine."""
-        prints = [[each.fingerprint for each in self.operations(n)] for n in range(len(self.recipe.inputs))]
-        return digests.of_json(prints)
-
-    @cached_property
-    def step_keys(self) -> list[str]:
-        """For each input, a digest of all but its content that decides what its records become."""
-        return [digests.of_json(self._step_key(number, each)) for number, each in enumerate(self.recipe.inputs)]
-
-    def _step_key(self, number: int, given: Input) -> dict[str, Any]:
-        operations = self.operations(number)
-        return {
-            "reading": self.reading_key(number),
-            "options": _describe_steps((*given.steps, *self.recipe.steps)),
-            "code": [(operation.fingerprint, dict(operation.environment)) for operation in operations],
-            "seed": self.recipe.seed if any(operation.uses_seed for operation in operations) else None,
-            "key_fields": self.pipeline.key_fields,
-        }
-
-    def reading_key(self, number: int) -> str:
-        """The part of a step key that decides an input's records before any step."""
-        given = self.recipe.inputs[number]
-        return digests.of_json(cache.VERSION, number, given.fields, given.types, self.recipe.on_bad_record)
+        # Stored digests have one more, empty fingerprint where `dedup` or a split names a field.
+        last = [""] if self.chains[0].key_fields else []
+        return digests.of_json([[step.operation.fingerprint for step in chain.steps] + last for chain in self.chains])
 
     @cached_property
     def fingerprint(self) -> str:
         """A digest of all but the inputs' content that decides the output."""
-        return digests.of_json(self.description, self.step_keys, self.format.encoders())
+        return digests.of_json(self.description, [chain.key for chain in self.chains], self.format.encoders())
 
     def decode(self, tokens: list[int]) -> str | None:
         """Tokens as text, if the recipe has a tokenizer."""
-        decoders = [each.decode for n in range(len(self.recipe.inputs)) for each in self.operations(n) if each.decode]
+        decoders = [step.operation.decode for chain in self.chains for step in chain.steps if step.operation.decode]
         return decoders[-1](tokens) if decoders else None
 
 
-def _pipeline(recipe: Recipe) -> Pipeline:
-    def bound(steps: tuple[Step, ...], where: str, shared: bool) -> list[BoundStep]:
-        stages = []
+def _chains(recipe: Recipe) -> list[Chain]:
+    def bound(steps: tuple[Step, ...], where: str, shared: bool) -> Iterator[BoundStep]:
         for number, step in enumerate(steps):
             try:
-                stages.append(BoundStep(step.name, step.prepare(recipe.folder), shared))
+                operation = step.prepare(recipe.folder)
             except RecipeError as error:
                 raise RecipeError(f"{where}[{number}]: {error}") from None
-        return stages
+            seed = recipe.seed if operation.uses_seed else None
+            key = digests.of_json(step.name, step.describe(), operation.fingerprint, dict(operation.environment), seed)
+            yield BoundStep(step.name, operation, shared, key)
 
-    named = [recipe.dedup and recipe.dedup.field, *(split.by for split in (recipe.splits or {}).values())]
-    key_fields = tuple(sorted({name for name in named if name}))
-    shared = bound(recipe.steps, "steps", True) + ([hashing_keys(key_fields)] if key_fields else [])
-    steps = [bound(each.steps, f"inputs[{n}].steps", False) + shared for n, each in enumerate(recipe.inputs)]
-    return Pipeline(steps, recipe.seed, recipe.on_bad_record == "skip", key_fields)
+    by = next((split.by for split in (recipe.splits or {}).values() if split.by), None)
+    named = {"splits": by, "dedup": recipe.dedup.field if recipe.dedup else None}
+    key_fields = {user: name for user, name in named.items() if name}
+    shared = list(bound(recipe.steps, "steps", True))
+    chains = []
+    for number, given in enumerate(recipe.inputs):
+        reading_key = digests.of_json(cache.VERSION, number, given.fields, given.types)
+        steps = [*bound(given.steps, f"inputs[{number}].steps", False), *shared]
+        chains.append(Chain(number, reading_key, steps, recipe.seed, recipe.on_bad_record == "skip", key_fields))
+    return chains
 
 
 def _describe(options: Options | None, *left_out: str) -> dict[str, Any] | None:

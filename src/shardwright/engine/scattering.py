@@ -58,11 +58,11 @@ def scatter(
     passes = max(math.ceil(math.log(buckets, FAN_OUT) - 1e-9), 1)
     fan_out = math.ceil(buckets ** (1 / passes))
     for left in reversed(range(passes)):
-        staged, block, row = _one_pass(build, folder, staged, block, row, bucket // fan_out**left, schema)
+        staged, block, row = _scatter_once(build, folder, staged, block, row, bucket // fan_out**left, schema)
     return staged, block, row
 
 
-def _one_pass(
+def _scatter_once(
     build: Build,
     folder: str,
     staged: list[StoredBlock],

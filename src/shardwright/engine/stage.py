@@ -1,6 +1,6 @@
 """What the five stages work with."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -47,6 +47,9 @@ class Build:
         memory = self.prepared.recipe.run.memory
         return min(max(memory // self.executor.workers // 10, 1 << 14), 256 << 20) if memory else 32 << 20
 
+    def in_groups(self, items: Sequence[T], sizes: Sequence[int]) -> Iterator[list[T]]:
+        return in_groups(items, sizes, self.window_bytes, self.executor.workers)
+
     def fetch_all(self, fetch: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         """Many small reads of the cache, overlapped where each is a round trip."""
         if isinstance(self.prepared.cache.root, LocalPath):
@@ -79,6 +82,21 @@ class StageProgress:
     def is_done(self, partition: int) -> bool:
         unfinished = self.wanted - self.built - self.reused
         return self.started and all(number % PARTITIONS != partition for number in unfinished)
+
+
+def in_groups(items: Sequence[T], sizes: Sequence[int], most_bytes: int, workers: int) -> Iterator[list[T]]:
+    """Neighbours share a task, so that tiny ones are not all overhead, while every worker still gets several."""
+    most = min(max(len(items) // (4 * workers), 1), 256)
+    group: list[T] = []
+    total = 0
+    for item, size in zip(items, sizes, strict=True):
+        if group and (len(group) == most or total + size > most_bytes):
+            yield group
+            group, total = [], 0
+        group.append(item)
+        total += size
+    if group:
+        yield group
 
 
 def name_missing(numbers: list[int], name: Callable[[int], str], what: str) -> str:

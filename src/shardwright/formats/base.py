@@ -29,7 +29,7 @@ class ChunkSpec:
     tokens: int | None
     """The total length of `input_ids`. Always known to a `tokens_only` format."""
     size: int | None
-    """The records' uncompressed bytes, unless the steps have not run yet."""
+    """The records' uncompressed bytes."""
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class Operation:
     """What else should invalidate the cache, such as the versions of libraries that the code imports."""
 
     one_to_one: bool = False
-    """Each record gives one, whatever batch it is in. Such a step may run again for a new chunk size."""
+    """Each record gives one, whatever batch it is in."""
 
     batch_size: int | None = None
     """How many records it takes at once, if results depend on that. Data in memory is divided to fit."""

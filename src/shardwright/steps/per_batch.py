@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.core.records import arrays, features, huggingface, objects, values
-from shardwright.core.records.batch import Batch, with_earlier_types
+from shardwright.core.records.batch import Batch, halved, with_earlier_types
 from shardwright.steps.calls import USER_ERRORS, Call, Verb, WrongResult
 
 _FORMS = "a DataFrame, an Arrow table, a Dataset, a dict of columns or a list of records"
@@ -28,7 +28,7 @@ def apply(call: Call, verb: Verb, form: str, size: int, batches: Iterator[Batch]
         except USER_ERRORS as error:
             return error
 
-    for batch in _in_batches_of(size, batches):
+    for batch in _in_batches_of(size, (replace(each, drawn_from=None) for each in batches)):
         outcome = attempt(batch)
         if isinstance(outcome, BaseException):
             outcome = _salvage(call, batch, outcome, attempt)
@@ -41,11 +41,12 @@ def _salvage(
     """Reject the records that fail in the same way alone, and run the others again as one batch."""
     guilty = []
     if len(batch) > 1 and not isinstance(error, MemoryError | WrongResult):
-        for position in range(len(batch)):
-            alone = attempt(batch.take(slice(position, position + 1)))
+        position = 0
+        for stretch, alone in halved(batch, lambda each: error if each is batch else attempt(each)):
             if isinstance(alone, type(error)):
                 call.reject(batch, position, alone)
                 guilty.append(position)
+            position += len(stretch)
     batch = batch.without(guilty)
     if guilty and len(batch):
         outcome = attempt(batch)

@@ -37,7 +37,8 @@ class Rename(Step):
                 data = [{rename(name, name): value for name, value in each.items()} for each in batch.data]
             else:
                 data = batch.data.rename_columns([rename(name, name) for name in batch.data.column_names])
-            yield replace(batch, data=data, earlier=batch.earlier and self._renamed(batch.earlier))
+            earlier, drawn_from = (each and self._renamed(each) for each in (batch.earlier, batch.drawn_from))
+            yield replace(batch, data=data, earlier=earlier, drawn_from=drawn_from)
 
     def _without_clashes(self, batch: Batch) -> Batch:
         """A record that has a field of the new name already would lose one of the two."""

@@ -1,7 +1,7 @@
 """A batch of records on its way through the steps, with where each came from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, TypeVar
@@ -99,6 +99,9 @@ class Batch:
     scope: Scope
     earlier: pa.Schema | None = None
     """The types that Python records had in Arrow; a field gets its own back if its values still fit."""
+    drawn_from: pa.Schema | None = None
+    """The schema of a whole sample, while these of its records are as they were read. `table` widens them to
+    it, so that the fields are in the order of the input, whichever record was drawn first."""
 
     def __len__(self) -> int:
         return len(self.origins)
@@ -123,6 +126,12 @@ class Batch:
 
     def table(self, without: Sequence[str] = ()) -> pa.Table:
         """The records in Arrow. Fields named in `without` are left out, and never converted."""
+        table = self._own_table(without)
+        if self.drawn_from is None:
+            return table
+        return schemas.conform(table, pa.schema([field for field in self.drawn_from if field.name not in without]))
+
+    def _own_table(self, without: Sequence[str]) -> pa.Table:
         if not isinstance(self.data, list):
             return self.data.drop_columns([name for name in without if name in self.data.column_names])
         records = self.data
@@ -142,14 +151,8 @@ class Batch:
         return Batch(data, self.origins if origins is None else origins, self.scope, earlier)
 
     def take(self, positions: npt.ArrayLike | slice) -> "Batch":
-        if isinstance(positions, slice):
-            return replace(self, data=self.data[positions], origins=self.origins.take(positions))
-        chosen = np.asarray(positions, np.int64)
-        if isinstance(self.data, list):
-            data = [self.data[position] for position in chosen.tolist()]
-        else:
-            data = self.data.take(arrays.from_numpy(chosen))
-        return replace(self, data=data, origins=self.origins.take(chosen))
+        chosen = positions if isinstance(positions, slice) else np.asarray(positions, np.int64)
+        return replace(self, data=taken(self.data, chosen), origins=self.origins.take(chosen))
 
     def without(self, positions: Collection[int]) -> "Batch":
         """The batch less some records, such as those just rejected."""
@@ -175,6 +178,24 @@ class Batch:
         return replace(
             first, data=pa.concat_tables([schemas.conform(each, schema) for each in tables]), origins=origins
         )
+
+
+def taken(data: pa.Table | list[Any], positions: npt.NDArray[np.int64] | slice) -> pa.Table | list[Any]:
+    if isinstance(positions, slice):
+        return data[positions]
+    if isinstance(data, list):
+        return [data[position] for position in positions.tolist()]
+    return data.take(arrays.from_numpy(positions))
+
+
+def halved(batch: Batch, attempt: Callable[[Batch], T | BaseException]) -> Iterator[tuple[Batch, T | BaseException]]:
+    """Stretches of the batch in order, each with its outcome. One that fails is halved until it is one record."""
+    outcome = attempt(batch)
+    if len(batch) == 1 or not isinstance(outcome, BaseException):
+        yield batch, outcome
+    else:
+        yield from halved(batch.take(slice(len(batch) // 2)), attempt)
+        yield from halved(batch.take(slice(len(batch) // 2, None)), attempt)
 
 
 def with_earlier_types(table: pa.Table, earlier: pa.Schema) -> pa.Table:

@@ -1,7 +1,7 @@
 """Staged records: files of Arrow blocks, each with its own schema and checksum."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
 
@@ -11,6 +11,7 @@ from shardwright.core import digests
 from shardwright.core.storage import LocalPath, Location
 from shardwright.engine.cache import DamagedCache
 
+_BLOCK_BYTES = 4 << 20
 _ALIGNMENT = 64
 _MAPPED_BYTES = 1 << 16
 
@@ -54,6 +55,25 @@ def writing(cache: Location, file: str) -> Iterator[BlockWriter]:
         with open(scratch, "wb", buffering=1 << 18) as stream:
             yield BlockWriter(stream, file)
         place.put(scratch, durable=False)
+
+
+def joined(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """The same rows, with small neighbours of one schema joined into tables that are worth a block."""
+    waiting: list[pa.Table] = []
+    waiting_bytes = 0
+    for table in tables:
+        size = table.get_total_buffer_size()
+        large = size >= _BLOCK_BYTES // 4  # joining would only copy it
+        if waiting and (large or not table.schema.equals(waiting[0].schema, check_metadata=True)):
+            yield pa.concat_tables(waiting).combine_chunks()
+            waiting, waiting_bytes = [], 0
+        waiting.append(table)
+        waiting_bytes += size
+        if large or waiting_bytes >= _BLOCK_BYTES:
+            yield pa.concat_tables(waiting).combine_chunks()
+            waiting, waiting_bytes = [], 0
+    if waiting:
+        yield pa.concat_tables(waiting).combine_chunks()
 
 
 class BlockReader:

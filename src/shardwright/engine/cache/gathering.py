@@ -40,6 +40,13 @@ class Selection:
         return Selection(self.blocks, addresses >> 32, addresses & 0xFFFFFFFF), places
 
 
+def addresses_of(blocks: Sequence[StoredBlock], records: npt.NDArray[Any]) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
+    """The block and the row of each record, given its number among all the blocks' rows."""
+    starts = arrays.offsets_of([block.rows for block in blocks])
+    block = np.searchsorted(starts, records, side="right") - 1
+    return block, records - starts[block]
+
+
 def gather(reader: BlockReader, selection: Selection, schema: pa.Schema, size: int) -> Iterator[pa.Table]:
     """The records in order, under `schema`. They take about `size` bytes, which are held at once."""
     block, row = selection.block, selection.row

@@ -19,11 +19,9 @@ class StoredFile:
 @dataclass(frozen=True)
 class Receipt:
     files: dict[str, StoredFile]
-    """The chunk itself under `""`, and its sidecars by suffix. Empty if it waits for the final schema."""
+    """The chunk itself under `""`, and its sidecars by suffix."""
     tokens: int | None
     details: dict[str, Any]
-    schema: str | None = None
-    """In a one-pass build: the schema that its own records turned out to have."""
 
     def save(self, cache: Cache, key: str) -> None:
         checksummed.write(cache.receipts / key, self)

@@ -1,15 +1,12 @@
 """Checking stored files by content, before anything trusts them again."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import TypeVar
 
 from shardwright.core import digests
 from shardwright.core.storage import Location
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.receipts import Receipt, StoredFile
-
-T = TypeVar("T")
 
 
 def fault(place: Location, size: int, sha256: str) -> str | None:
@@ -38,21 +35,6 @@ def whole_chunks(shared: tuple[Cache, Mapping[str, Location]], keys: list[str]) 
             replace(receipt, files=files).save(cache, key)
         whole.append(key)
     return whole
-
-
-def in_groups(items: Sequence[T], sizes: Sequence[int], most_bytes: int, workers: int) -> Iterator[list[T]]:
-    """Neighbours share a task, so that tiny ones are not all overhead, while every worker still gets several."""
-    most = min(max(len(items) // (4 * workers), 1), 64)
-    group: list[T] = []
-    total = 0
-    for item, size in zip(items, sizes, strict=True):
-        if group and (len(group) == most or total + size > most_bytes):
-            yield group
-            group, total = [], 0
-        group.append(item)
-        total += size
-    if group:
-        yield group
 
 
 def _checked(cache: Cache, file: StoredFile, published: Mapping[str, Location]) -> StoredFile | None:

@@ -34,4 +34,4 @@ def look(build: Build, earlier: store.StoredSnapshot, ticket: int = 0) -> Snapsh
     files, passed_over = scan_inputs(build, earlier.files)
     if base:
         append.check_inputs(prepared, base, files)
-    return replace(divide(prepared, ticket, files, earlier.runs, base), passed_over=passed_over)
+    return replace(divide(prepared, ticket, files, base), passed_over=passed_over)

@@ -1,6 +1,7 @@
 """Mode `append`: what it asks of a new snapshot, and the files that one append hands to the next."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -8,10 +9,12 @@ from shardwright.core import digests, ids
 from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.manifest import REJECTED, FileEntry, Manifest
 from shardwright.core.progress import listed
+from shardwright.core.storage import Location
 from shardwright.engine.inputs.snapshot import ScannedFile
 from shardwright.engine.prepared import PreparedRecipe
 
 _WAY_OUT = "or build into a new output path"
+_READ_BYTES = 16 << 20
 _DEDUP_KEYS = re.compile(r"dedup-\d+\.keys")
 
 
@@ -57,18 +60,23 @@ def dedup_keys_entries(base: Manifest | None) -> list[FileEntry]:
 
 def dedup_keys(prepared: PreparedRecipe, base: Manifest | None) -> ids.Ids:
     """The hashes of every record that earlier appends kept: pairs of little-endian 64-bit numbers."""
-    data = b"".join(_read(prepared, entry) for entry in dedup_keys_entries(base))
+    data = b"".join(block for entry in dedup_keys_entries(base) for block in _read(prepared, entry))
     return np.frombuffer(data, "<u8").reshape(-1, 2)
 
 
-def rejected_lines(prepared: PreparedRecipe, base: Manifest | None) -> bytes:
-    return b"".join(_read(prepared, entry) for entry in (base.files if base else []) if entry.file == REJECTED)
+def rejected_lines(prepared: PreparedRecipe, base: Manifest | None) -> Iterator[bytes]:
+    entries = (entry for entry in (base.files if base else []) if entry.file == REJECTED)
+    return (block for entry in entries for block in _read(prepared, entry))
 
 
-def _read(prepared: PreparedRecipe, entry: FileEntry) -> bytes:
+def _read(prepared: PreparedRecipe, entry: FileEntry) -> Iterator[bytes]:
+    def blocks(place: Location) -> Iterator[bytes]:
+        # An append that died on an object store may have added lines already.
+        starts = range(0, entry.file_bytes, _READ_BYTES)
+        return (place.read(start, min(start + _READ_BYTES, entry.file_bytes)) for start in starts)
+
     published = prepared.destination.path / entry.file
     for place in (published, prepared.cache.chunks / entry.sha256):
-        # An append that died on an object store may have added lines already.
-        if place.is_file() and digests.sha256([data := place.read(0, entry.file_bytes)]) == entry.sha256:
-            return data
+        if place.is_file() and digests.sha256(blocks(place)) == entry.sha256:
+            return blocks(place)
     raise DataError(f"{published} is missing or damaged: build with --repair")

@@ -13,7 +13,6 @@ from shardwright.engine.stage import Build
 from shardwright.executors import Task
 from shardwright.sources.base import InputFile, Scan, row_count
 
-_TASK_BYTES, _TASK_FILES = 16 << 20, 500
 _MOST_WARNINGS = 20
 
 
@@ -43,7 +42,7 @@ def scan_inputs(build: Build, earlier: Sequence[ScannedFile]) -> tuple[list[Scan
 def _scan_memory(prepared: PreparedRecipe, number: int) -> ScannedFile:
     from shardwright.sources import memory
 
-    scan = memory.scan(memory.select(prepared.recipe.inputs[number]), prepared.batch_multiple(number))
+    scan = memory.scan(memory.select(prepared.recipe.inputs[number]), prepared.chains[number].batch_multiple)
     # Data in memory has no name, so each append of some counts as a new file.
     return ScannedFile(number, scan.digest if prepared.recipe.output.mode == "append" else "", None, scan)
 
@@ -59,7 +58,9 @@ def _scan_files(
         batch = files[start : start + wave]
         scans = [_still_valid(known.get((number, file.location.url)), file, count_rows) for file in batch]
         stale = [(place, file) for place, file in enumerate(batch) if scans[place] is None]
-        for results in build.run("raw_inputs", _scan, count_rows, _tasks(stale), len(stale), "files"):
+        groups = build.in_groups(stale, [file.stat.size for _, file in stale])
+        tasks = (Task(f"hashing {group[0][1].location}", group, len(group)) for group in groups)
+        for results in build.run("raw_inputs", _scan, count_rows, tasks, len(stale), "files"):
             for place, fresh in results:
                 scans[place] = fresh
         for file, scan in zip(batch, scans, strict=True):
@@ -84,17 +85,6 @@ def _still_valid(earlier: ScannedFile | None, file: InputFile, count_rows: bool)
 
 def _stamps(file: InputFile) -> dict[str, str]:
     return {url: stat.stamp for url, stat in file.companions.items()}
-
-
-def _tasks(files: list[tuple[int, InputFile]]) -> Iterator[Task]:
-    group: list[tuple[int, InputFile]] = []
-    size = 0
-    for entry in files:
-        group.append(entry)
-        size += entry[1].stat.size
-        if size >= _TASK_BYTES or len(group) == _TASK_FILES or entry is files[-1]:
-            yield Task(f"hashing {group[0][1].location}", group, len(group))
-            group, size = [], 0
 
 
 def _scan(count_rows: bool, files: list[tuple[int, InputFile]]) -> list[tuple[int, Scan]]:

@@ -34,64 +34,69 @@ class ScannedFile:
 
 
 @dataclass(frozen=True, slots=True)
-class Unit:
-    """Raw records that go through the steps together: a part of a file, or a stretch of a sample.
-
-    Units are fixed by the inputs' content, and are all that can influence a byte.
-    """
+class KeyedPart:
+    """Raw records that go through the steps together: a part of a file, or of a sample."""
 
     key: str
+    """Changes whenever its records, as they are read, may. No step has a share in it."""
     input: int
     file: int | None
-    """A place in `Snapshot.files`; None in a sample, where `first_row` is a place in the sample."""
-    part: int
+    """A place in `Snapshot.files`. None in a sample, where `first_row` is a place in the sample."""
+    number: int
+    """Its place in its file's `Scan.parts`."""
     first_row: int
     rows: int | None
     size: int
+    file_digest: str
+    """Of its whole file, or of all a sample's files, for a step that reads beyond the part."""
     chosen: npt.NDArray[np.int64] | None = None
     """The rows of the file to read, where a `limit` or a `sample` leaves out others."""
 
     @property
     def expected_rows(self) -> int:
-        """For showing progress. A compressed stream's rows are not known until it is read."""
+        """A compressed stream's rows are not known until it is read."""
         return max(self.size // 1000, 1) if self.rows is None else self.rows
 
 
 @dataclass(frozen=True)
 class Piece:
-    """A task's worth of units. How units are grouped into pieces never changes a byte."""
+    """The work of one task: one part, or several small files that follow each other in one input."""
 
-    units: tuple[Unit, ...]
+    key: str
+    parts: tuple[KeyedPart, ...]
 
-    @cached_property
-    def key(self) -> str:
-        return digests.of_json([unit.key for unit in self.units])
+    @property
+    def input(self) -> int:
+        return self.parts[0].input
 
 
 @dataclass(frozen=True)
-class Sample:
-    """An input that is read in random order. Its chosen records are staged raw, then gathered."""
+class DrawnRecords:
+    """The records that an input's `sample` picks."""
 
-    pieces: list[Piece]
-    units: list[Unit]
+    groups: list[tuple[KeyedPart, ...]]
+    """The parts that hold them, in input order, grouped as pieces are."""
+    place: npt.NDArray[np.int64]
+    """For each record in the sample's order: its place among them in input order, its file and its row."""
     file: npt.NDArray[np.int64]
     row: npt.NDArray[np.int64]
-    """With `file`, the chosen records in the sample's order."""
+
+    @property
+    def keys(self) -> list[str]:
+        """Those under which the groups' records are cached."""
+        return [digests.of_json("sample", [part.key for part in group]) for group in self.groups]
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    prepared: str
-    """The job's fingerprint."""
+    fingerprint: str
+    """That of the prepared recipe."""
     ticket: int
     """Orders the snapshots of one output by when their inputs were listed."""
     files: list[ScannedFile]
     """With mode `append`, these include the files that are published already."""
-    units: list[Unit]
     pieces: list[Piece]
-    """Empty in a one-pass build, which stages nothing."""
-    samples: dict[int, Sample]
-    one_pass: bool
+    samples: dict[int, DrawnRecords]
     base: Manifest | None = None
     """With mode `append`, what this build adds to."""
     passed_over: list[str] = field(default_factory=list)
@@ -106,4 +111,12 @@ class Snapshot:
         """Equal for snapshots that give the same output."""
         files = [(each.input, each.name, each.scan.digest) for each in self.files]
         base = self.base and (self.base.digest, len(self.base.inputs))
-        return digests.of_json(self.prepared, files, [unit.key for unit in self.units], base)
+        return digests.of_json(self.fingerprint, files, [piece.key for piece in self.pieces], base)
+
+    def files_of(self, piece: Piece) -> list[int]:
+        """The files that a piece's records come from, in ascending order."""
+        first = piece.parts[0]
+        if first.file is not None:
+            return [part.file for part in piece.parts if part.file is not None]
+        drawn = self.samples[first.input].file[first.first_row : first.first_row + first.expected_rows]
+        return np.unique(drawn).tolist()

@@ -20,14 +20,13 @@ from shardwright.sources.base import InputFile, Part, Scan, Source
 
 @dataclass(frozen=True)
 class StoredSnapshot:
-    """A snapshot as the cache has it. Its units and pieces follow from this and the job."""
+    """A snapshot as the cache has it. Its parts and pieces follow from this and the recipe."""
 
     id: str = ""
-    prepared: str = ""
+    fingerprint: str = ""
     description: dict[str, Any] = field(default_factory=dict)
     step_keys: list[str] = field(default_factory=list)
     files: list[ScannedFile] = field(default_factory=list)
-    runs: list[list[str]] = field(default_factory=list)
     pieces: list[str] = field(default_factory=list)
     base: dict[str, Any] | None = None
     passed_over: list[str] = field(default_factory=list)
@@ -54,17 +53,16 @@ def save(prepared: PreparedRecipe, snapshot: Snapshot, earlier: StoredSnapshot, 
 def _write(prepared: PreparedRecipe, snapshot: Snapshot) -> str:
     sources: dict[int, tuple[int, Source]] = {}
     files = [_encode_file(each, sources) for each in snapshot.files]
-    staged = [*snapshot.pieces, *(piece for sample in snapshot.samples.values() for piece in sample.pieces)]
+    sampled = [key for drawn in snapshot.samples.values() for key in drawn.keys]
     value = {
         "version": cache_module.VERSION,
         "id": snapshot.id,
-        "prepared": snapshot.prepared,
+        "fingerprint": snapshot.fingerprint,
         "description": prepared.description,
-        "step_keys": prepared.step_keys,
+        "step_keys": [chain.key for chain in prepared.chains],
         "sources": [_encode_source(source) for _, source in sources.values()],
         "files": files,
-        "runs": [[unit.key for unit in piece.units] for piece in snapshot.pieces],
-        "pieces": [piece.key for piece in staged],
+        "pieces": [piece.key for piece in snapshot.pieces] + sampled,
         "base": snapshot.base and snapshot.base.model_dump(mode="json"),
         "passed_over": snapshot.passed_over,
     }
@@ -97,12 +95,12 @@ def resume(prepared: PreparedRecipe, pin: str | None = None) -> Snapshot:
     )
     if stored is None:
         raise BuildError(f"{prepared.cache.root} holds no snapshot of the inputs: materialize raw_inputs first")
-    if stored.prepared != prepared.fingerprint:
+    if stored.fingerprint != prepared.fingerprint:
         raise BuildError(
             "the recipe or its code has changed since the inputs were listed: materialize raw_inputs again"
         )
     base = Manifest.model_validate(stored.base) if stored.base else None
-    return replace(divide(prepared, stored.ticket, stored.files, stored.runs, base), passed_over=stored.passed_over)
+    return replace(divide(prepared, stored.ticket, stored.files, base), passed_over=stored.passed_over)
 
 
 def unpin(cache: Cache, pin: str) -> None:

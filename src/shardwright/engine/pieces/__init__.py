@@ -1,18 +1,15 @@
 """Stage 2: read each piece, run the steps, and stage the results."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 
-from shardwright.engine.cache import Cache, DamagedCache
-from shardwright.engine.cache.ledger import Ledger
-from shardwright.engine.chain import Pipeline
+from shardwright.engine.cache import Cache
 from shardwright.engine.inputs import results
-from shardwright.engine.inputs.snapshot import Piece, Snapshot, Unit
+from shardwright.engine.inputs.snapshot import Piece, Snapshot
 from shardwright.engine.pieces import staging
-from shardwright.engine.pieces.feeding import Feeder
-from shardwright.engine.pieces.ledgers import Ledgers
-from shardwright.engine.pieces.readers import Feed
-from shardwright.engine.pieces.sampling import sample_feeds
-from shardwright.engine.stage import Build, Partitions, StageProgress, name_missing
+from shardwright.engine.pieces.readers import FileReaders
+from shardwright.engine.pieces.running import FileLabel, Runner
+from shardwright.engine.pieces.sampling import sample_readers
+from shardwright.engine.stage import Build, Partitions, StageProgress
 from shardwright.executors import Task
 
 
@@ -20,23 +17,25 @@ def pieces(
     build: Build,
     snapshot: Snapshot,
     partitions: Partitions = None,
-    tally: StageProgress | None = None,
+    progress: StageProgress | None = None,
     audit: bool = False,
 ) -> StageProgress:
     """Build the pieces that the cache lacks. With `audit`, those it has are checked by content first."""
-    tally = tally or StageProgress()
-    wanted = {number: snapshot.pieces[number] for number in tally.start(len(snapshot.pieces), partitions)}
-    missing = {} if not audit and results.finished(build, snapshot) else _missing(build, wanted, audit or build.repair)
-    tally.reuse(wanted.keys() - missing.keys())
-    feeder = Feeder(build.prepared, snapshot)
-    sampled = {unit.input for piece in missing.values() for unit in piece.units if unit.file is None}
-    samples = {number: _stage_sample(build, snapshot, number, feeder) for number in sorted(sampled)}
+    progress = progress or StageProgress()
+    wanted = {number: snapshot.pieces[number] for number in progress.start(len(snapshot.pieces), partitions)}
+    if audit or build.repair:
+        missing = _damaged_pieces(build, wanted)
+    else:
+        missing = {} if results.finished(build, snapshot) else missing_pieces(build.prepared.cache, wanted)
+    progress.reuse(wanted.keys() - missing.keys())
 
-    def feed(unit: Unit) -> Feed:
-        return samples[unit.input](unit) if unit.file is None else feeder.feed(unit)
-
-    _build(build, snapshot, build.prepared.pipeline, missing, feed, tally)
-    return tally
+    parts = [part for piece in missing.values() for part in piece.parts]
+    unit = "records" if all(part.rows is not None for part in parts) else "records (estimated)"
+    runners = [Runner(chain, build.prepared.cache) for chain in build.prepared.chains]
+    total = sum(part.expected_rows for part in parts)
+    for number in build.run("pieces", staging.build_piece, runners, _tasks(build, snapshot, missing), total, unit):
+        progress.build([number])
+    return progress
 
 
 def missing_pieces(cache: Cache, wanted: dict[int, Piece]) -> dict[int, Piece]:
@@ -44,61 +43,33 @@ def missing_pieces(cache: Cache, wanted: dict[int, Piece]) -> dict[int, Piece]:
     return {n: piece for n, piece in wanted.items() if not {f"{piece.key}.ledger", f"{piece.key}.blocks"} <= present}
 
 
-def read_ledgers(build: Build, snapshot: Snapshot, staged: Sequence[Piece], units: Sequence[Unit]) -> Ledgers:
-    loaded = build.fetch_all(lambda piece: Ledger.load(build.prepared.cache, piece.key), staged)
-    if lost := [number for number, ledger in enumerate(loaded) if ledger is None]:
-        raise DamagedCache(name_missing(lost, lambda number: name_piece(snapshot, number, staged[number]), "pieces"))
-    return Ledgers.of_ledgers(units, snapshot.files, [ledger for ledger in loaded if ledger])
+def name_piece(snapshot: Snapshot, number: int) -> str:
+    first, *others = snapshot.pieces[number].parts
+    start = f"the sample of inputs[{first.input}]" if first.file is None else snapshot.files[first.file].shown
+    row = f" from row {first.first_row + 1}" if first.first_row else ""
+    return f"piece {number} ({start}{row}{f' and {len(others)} more' if others else ''})"
 
 
-def name_piece(snapshot: Snapshot, number: int, piece: Piece) -> str:
-    unit = piece.units[0]
-    start = f"the sample of inputs[{unit.input}]" if unit.file is None else snapshot.files[unit.file].shown
-    more = f" and {len(piece.units) - 1} more" if len(piece.units) > 1 else ""
-    return f"piece {number} ({start}{f' from row {unit.first_row + 1}' if unit.first_row else ''}{more})"
+def _tasks(build: Build, snapshot: Snapshot, missing: dict[int, Piece]) -> Iterator[Task]:
+    """Samples are copied at once. Each task is made only when its turn comes, since it may carry data."""
+    readers = FileReaders(build.prepared, snapshot)
+    sampled = sorted({piece.input for piece in missing.values()} & snapshot.samples.keys())
+    makers = {number: sample_readers(build, snapshot, number) for number in sampled}
+
+    def task(number: int, piece: Piece) -> Task:
+        files, own = snapshot.files_of(piece), list(map(makers.get(piece.input, readers.of_part), piece.parts))
+        labels = {n: FileLabel(snapshot.files[n].name, snapshot.files[n].shown) for n in files}
+        whole = {n: readers.of_whole_file(n) for n in files if build.prepared.chains[piece.input].reads_whole_file}
+        argument = staging.PieceTask(number, piece.key, own, labels, whole)
+        return Task(name_piece(snapshot, number), argument, sum(part.expected_rows for part in piece.parts))
+
+    return (task(number, piece) for number, piece in missing.items())
 
 
-def _missing(build: Build, wanted: dict[int, Piece], audit: bool) -> dict[int, Piece]:
-    if not audit:
-        return missing_pieces(build.prepared.cache, wanted)
+def _damaged_pieces(build: Build, wanted: dict[int, Piece]) -> dict[int, Piece]:
     tasks = (Task(f"checking piece {number}", (number, piece.key)) for number, piece in wanted.items())
     whole = dict(build.run("checking", _check_piece, build.prepared.cache, tasks, len(wanted), "pieces"))
     return {number: piece for number, piece in wanted.items() if not whole[number]}
-
-
-def _build(
-    build: Build,
-    snapshot: Snapshot,
-    pipeline: Pipeline,
-    missing: dict[int, Piece],
-    feed: Callable[[Unit], Feed],
-    tally: StageProgress,
-) -> None:
-    sizes = {number: sum(unit.expected_rows for unit in piece.units) for number, piece in missing.items()}
-    tasks = (
-        Task(name_piece(snapshot, n, piece), (n, piece.key, [(unit.key, feed(unit)) for unit in piece.units]), sizes[n])
-        for n, piece in missing.items()
-    )
-    known = all(unit.rows is not None for piece in missing.values() for unit in piece.units)
-    unit = "records" if known else "records (estimated)"
-    for number in build.run("pieces", _build_piece, (pipeline, build.prepared.cache), tasks, sum(sizes.values()), unit):
-        tally.build([number])
-
-
-def _stage_sample(build: Build, snapshot: Snapshot, number: int, feeder: Feeder) -> Callable[[Unit], Feed]:
-    """Stage an input's chosen records raw. Returns the maker of the feeds that gather them in order."""
-    prepared, sample = build.prepared, snapshot.samples[number]
-    no_steps = Pipeline([[] for _ in prepared.recipe.inputs], prepared.recipe.seed, prepared.pipeline.skip_bad_records)
-    raw = _missing(build, dict(enumerate(sample.pieces)), audit=True)
-    _build(build, snapshot, no_steps, raw, feeder.feed, StageProgress())
-    ledgers = read_ledgers(build, snapshot, sample.pieces, sample.units)
-    return sample_feeds(build, snapshot, number, ledgers, feeder)
-
-
-def _build_piece(shared: tuple[Pipeline, Cache], task: tuple[int, str, list[tuple[str, Feed]]]) -> int:
-    number, key, feeds = task
-    staging.build_piece(*shared, key, feeds)
-    return number
 
 
 def _check_piece(cache: Cache, task: tuple[int, str]) -> tuple[int, bool]:

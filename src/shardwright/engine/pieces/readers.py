@@ -1,8 +1,10 @@
-"""Feeds: stretches of raw records that travel to a worker and give it batches."""
+"""Readers: each travels to a worker with a part, and gives it the part's records."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -10,127 +12,110 @@ import numpy.typing as npt
 from shardwright import sources
 from shardwright.core import ids
 from shardwright.core.errors import DataError
-from shardwright.core.records import schemas
-from shardwright.core.records.batch import Batch, Origins, Scope
-from shardwright.core.storage import Location
-from shardwright.engine.cache.blocks import BlockReader
-from shardwright.engine.cache.gathering import Selection, gather
+from shardwright.core.records.batch import Batch, Origins, Scope, taken
+from shardwright.engine.chain import Chain
+from shardwright.engine.inputs.dividing import keyed_parts
+from shardwright.engine.inputs.snapshot import KeyedPart, ScannedFile, Snapshot
 from shardwright.engine.inputs.stamps import unchanged
-from shardwright.sources import base
-from shardwright.sources.base import BadRecord, InputFile, Part, row_count
+from shardwright.engine.prepared import PreparedRecipe
+from shardwright.sources.base import BadRecord, Block, InputFile, Scan, row_count
 
-LastPart = dict[tuple[str, int, str], list[base.Block]]
-"""Holds the part read last, for a task whose chunks each take some of its rows."""
+NumberedBlocks = Iterator[tuple[npt.NDArray[np.int64], Block]]
+"""Blocks of records, each with their rows in the file."""
 
 
 @dataclass(frozen=True)
-class FileLabel:
-    name: str
-    """As in the manifest."""
-    shown: str
-    """As in messages."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Feed(ABC):
-    input: int
-    labels: Mapping[int, FileLabel]
-    """For each number in `Origins.file`."""
-    whole_files: Mapping[int, "WholeFile"] = field(default_factory=dict)
-    """Only for steps that read a record's whole file."""
+class PartReader(ABC):
+    part: KeyedPart
 
     @abstractmethod
-    def batches(self, scope: Scope, last_part: LastPart | None = None) -> Iterator[Batch]: ...
+    def batches(self, scope: Scope) -> Iterator[Batch]:
+        """The part's records. Those that cannot be parsed are rejected through `scope`."""
 
 
 @dataclass(frozen=True)
-class WholeFile:
-    digest: str
-    feeds: list[Feed]
+class FileReader(PartReader):
+    """Reads a part of a file, or of data in memory."""
 
+    file_id: np.uint64
+    blocks: Callable[[], NumberedBlocks]
 
-@dataclass(frozen=True, kw_only=True)
-class _Consecutive(Feed):
-    """Rows of one file from `first_row` on; all of them, or those in `chosen`."""
-
-    number: int
-    first_row: int
-    chosen: npt.NDArray[np.int64] | None = None
-
-    def _numbered(self, blocks: Iterable[base.Block], scope: Scope) -> Iterator[Batch]:
-        file_id = ids.of_file(self.input, self.labels[self.number].name)
-        stop = self.first_row
-        for block in blocks:
-            start, stop = stop, stop + row_count(block)
-            if self.chosen is None:
-                rows = np.arange(start, stop)
+    def batches(self, scope: Scope) -> Iterator[Batch]:
+        assert self.part.file is not None
+        for rows, block in self.blocks():
+            if isinstance(block, BadRecord):
+                scope.reject(self.part.file, int(rows[0]), block.reason)
             else:
-                rows = self.chosen[slice(*np.searchsorted(self.chosen, [start, stop]))]
-            if len(rows) and isinstance(block, BadRecord):
-                scope.reject(self.number, start, block.reason)
-            elif len(rows) and not isinstance(block, BadRecord):
-                every_row = np.arange(start, stop)
-                origins = Origins(ids.child(file_id, every_row), np.full(stop - start, self.number), every_row)
-                whole = Batch(block, origins, scope)
-                dense = rows[-1] - rows[0] + 1 == len(rows)
-                yield whole.take(slice(rows[0] - start, rows[-1] + 1 - start) if dense else rows - start)
-            if self.chosen is not None and stop > self.chosen[-1]:
-                return
+                yield Batch(
+                    block, Origins(ids.child(self.file_id, rows), np.full(len(rows), self.part.file), rows), scope
+                )
 
 
-@dataclass(frozen=True, kw_only=True)
-class FileFeed(_Consecutive):
-    file: InputFile
-    part: Part
-    digest: str
-    depends_on: Mapping[str, str]
+class FileReaders:
+    """Makes the readers of a snapshot's files, in the driver."""
 
-    def batches(self, scope: Scope, last_part: LastPart | None = None) -> Iterator[Batch]:
-        with unchanged(self.file, self.digest, self.depends_on):
-            if last_part is None:
-                yield from self._numbered(self._blocks(), scope)
-                return
-            if (key := (self.file.location.url, self.first_row, self.part.digest + str(self.input))) not in last_part:
-                last_part.clear()
-                last_part[key] = list(self._blocks())
-            yield from self._numbered(last_part[key], scope)
+    def __init__(self, prepared: PreparedRecipe, snapshot: Snapshot) -> None:
+        self._prepared, self._files = prepared, snapshot.files
+        self._selected: dict[int, Any] = {}
 
-    def _blocks(self) -> Iterator[base.Block]:
-        rows = 0
-        for block in sources.read(self.file, self.part):
-            rows += row_count(block)
-            yield block
-        if self.part.rows not in (None, rows):
-            raise DataError(f"{self.file.location} gave {rows:,} records where {self.part.rows:,} were counted")
-
-
-@dataclass(frozen=True, kw_only=True)
-class MemoryFeed(_Consecutive):
-    payload: bytes
-    fields: tuple[str, ...] | None
-    types: dict[str, object] | None
-
-    def batches(self, scope: Scope, last_part: LastPart | None = None) -> Iterator[Batch]:
+    def of_part(self, part: KeyedPart) -> FileReader:
+        assert part.file is not None
+        each, chain = self._files[part.file], self._prepared.chains[part.input]
+        if each.file:
+            return file_reader(chain, each, part)
         from shardwright.sources import memory
 
-        return self._numbered(sources.shape(memory.unpack(self.payload), self.fields, self.types), scope)
+        given = self._prepared.recipe.inputs[each.input]
+        if each.input not in self._selected:
+            self._selected[each.input] = memory.select(given)
+        where = each.scan.parts[part.number].where
+        start, stop = where if part.chosen is None else (int(part.chosen[0]), int(part.chosen[-1]) + 1)
+        payload = memory.pack(self._selected[each.input], start, stop)
+        blocks = partial(_from_memory, payload, given.fields, given.types, start, part.chosen)
+        return FileReader(part, chain.file_id(each.name), blocks)
+
+    def of_whole_file(self, number: int) -> list[PartReader]:
+        """Whatever `limit` or `sample` leave out."""
+        each = self._files[number]
+        return list(map(self.of_part, keyed_parts(self._prepared.chains[each.input].reading_key, [(number, each)])))
 
 
-@dataclass(frozen=True, kw_only=True)
-class SampleFeed(Feed):
-    """Records that were staged raw, in a sample's order."""
+def file_reader(chain: Chain, scanned: ScannedFile, part: KeyedPart) -> FileReader:
+    assert scanned.file is not None
+    # A task would otherwise carry the list of all its file's parts.
+    scan = replace(scanned.scan, parts=[scanned.scan.parts[part.number]])
+    return FileReader(part, chain.file_id(scanned.name), partial(_from_file, scanned.file, scan, part))
 
-    cache: Location
-    selection: Selection
-    schema: str
-    size: int
-    origins: Origins
-    bad_records: list[tuple[int, int, str]]
-    """Those that were drawn but could not be parsed: file, row and reason."""
 
-    def batches(self, scope: Scope, last_part: LastPart | None = None) -> Iterator[Batch]:
-        for file, row, reason in self.bad_records:
-            scope.reject(file, row, reason)
-        start = 0
-        for table in gather(BlockReader(self.cache, 0), self.selection, schemas.from_text(self.schema), self.size):
-            yield Batch(table, self.origins.take(slice(start, start := start + len(table))), scope)
+def _from_file(file: InputFile, scan: Scan, part: KeyedPart) -> NumberedBlocks:
+    (stored,) = scan.parts
+
+    def counted() -> Iterator[Block]:
+        rows = 0
+        for block in sources.read(file, stored):
+            rows += row_count(block)
+            yield block
+        if stored.rows not in (None, rows):
+            raise DataError(f"{file.location} gave {rows:,} records where {stored.rows:,} were counted")
+
+    with unchanged(file, scan.digest, scan.depends_on):
+        yield from _numbered(counted(), part.first_row, part.chosen)
+
+
+def _from_memory(
+    payload: bytes, fields: Any, types: Any, first_row: int, chosen: npt.NDArray[np.int64] | None
+) -> NumberedBlocks:
+    from shardwright.sources import memory
+
+    return _numbered(sources.shape(memory.unpack(payload), fields, types), first_row, chosen)
+
+
+def _numbered(blocks: Iterable[Block], first_row: int, chosen: npt.NDArray[np.int64] | None) -> NumberedBlocks:
+    stop = first_row
+    for block in blocks:
+        start, stop = stop, stop + row_count(block)
+        rows = np.arange(start, stop) if chosen is None else chosen[slice(*np.searchsorted(chosen, [start, stop]))]
+        if len(rows):
+            yield rows, block if len(rows) == stop - start else taken(block, rows - start)
+        if chosen is not None and stop > chosen[-1]:
+            return

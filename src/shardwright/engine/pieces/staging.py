@@ -1,83 +1,126 @@
-"""Building one piece: its units' records go through the steps into blocks, beside a ledger."""
+"""Building one piece: its parts' records go through the steps into blocks, beside a ledger."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+import orjson
 import pyarrow as pa
 
-from shardwright.core.records import canonical, measures, schemas
+from shardwright.core.errors import suggest
+from shardwright.core.records import arrays, canonical, measures, schemas
 from shardwright.core.records.batch import Batch
 from shardwright.engine.cache import Cache, blocks
-from shardwright.engine.cache.ledger import Ledger, UnitReport
-from shardwright.engine.chain import Pipeline
-from shardwright.engine.pieces.readers import Feed
-from shardwright.engine.pieces.running import run
-
-_BLOCK_BYTES = 4 << 20
+from shardwright.engine.cache.ledger import Ledger, StepCounts
+from shardwright.engine.chain import KEY_USERS, READ, Chain
+from shardwright.engine.pieces.readers import PartReader
+from shardwright.engine.pieces.running import ChainRun, FileLabel, Runner, StepScope
 
 
-def build_piece(pipeline: Pipeline, cache: Cache, key: str, feeds: Sequence[tuple[str, Feed]]) -> None:
-    """`feeds` are the piece's units, each with its key. The ledger comes last, and marks the piece done."""
-    reports = []
-    with blocks.writing(cache.root, f"{cache.pieces.name}/{key}.blocks") as writer:
-        stager = _Stager(writer)
-        for unit_key, feed in feeds:
-            batches, tallies = run(pipeline, feed)
-            used = dict.fromkeys(stager.add(batch) for batch in batches)
-            reports.append(UnitReport(unit_key, tallies[-1].rows_out, list(used), tallies))
-        stager.flush()
+@dataclass(frozen=True)
+class PieceTask:
+    number: int
+    key: str
+    readers: Sequence[PartReader]
+    labels: Mapping[int, FileLabel]
+    """The piece's files, in ascending order."""
+    whole_files: Mapping[int, Sequence[PartReader]]
+
+
+def build_piece(runners: Sequence[Runner], task: PieceTask) -> int:
+    """The ledger is written last, and marks the piece as done."""
+    runner = runners[task.readers[0].part.input]
+    chain, cache = runner.chain, runner.cache
+    run = ChainRun(runner, task.labels, task.whole_files, reports_progress=True)
+    counts = [StepCounts() for _ in range(1 + len(chain.steps))]
+    batches = run.results(task.readers, counts[:])
+    for user in KEY_USERS:
+        counts.append(StepCounts())
+        scope = StepScope(run, len(chain.steps), counts[-1])
+        if name := chain.key_fields.get(user):
+            batches = scope.leaving(map(partial(_with_key, name), scope.entering(batches)))
+    stager = _Stager(list(task.labels), sorted(set(chain.key_fields.values())))
+    with blocks.writing(cache.root, f"{cache.pieces.name}/{task.key}.blocks") as writer:
+        for table in blocks.joined(map(stager.add, batches)):
+            stager.measure(table)
+            writer.add(table)
+        records = writer.blocks[:]
+        for lines in _rejected_lines(chain, task, counts):
+            writer.add(pa.Table.from_arrays([arrays.from_bytes(lines, text=False)], ["line"]))
     columns = {name: np.concatenate(parts) for name, parts in stager.columns.items()}
-    texts = [schemas.to_text(schema) for schema in stager.schemas]
-    Ledger(reports, writer.blocks, texts, sorted(stager.uneven), columns).save(cache, key)
+    for name in columns.keys() & {"file", "row"}:
+        columns[name] = columns[name].astype(np.min_scalar_type(columns[name].max()))
+    totals = [each.totals() for each in counts]
+    rejected = writer.blocks[len(records) :]
+    Ledger(totals, records, rejected, stager.schemas, sorted(stager.uneven), columns).save(cache, task.key)
+    return task.number
 
 
 def is_whole(cache: Cache, key: str) -> bool:
     ledger, reader = Ledger.load(cache, key), blocks.BlockReader(cache.root, 0)
-    return ledger is not None and all(map(reader.is_whole, ledger.blocks))
+    return ledger is not None and all(map(reader.is_whole, [*ledger.blocks, *ledger.rejected]))
+
+
+def _with_key(name: str, batch: Batch) -> Batch:
+    """The records that have a value in this field, each with its hash. A step that removed the field left that."""
+    present = batch.field_names()
+    hashes = batch.origins.keys.get(name)
+    if hashes is None or name in present:
+        hashes = measures.key_hashes(batch.column(name))
+    batch = replace(batch, origins=replace(batch.origins, keys={**batch.origins.keys, name: hashes}))
+    lacking = np.flatnonzero(~hashes.any(axis=1)).tolist()
+    hint = ""
+    if lacking and name not in present:
+        after_tokens = arrays.TOKENS in present
+        hint = (
+            ": a batch function after `tokenize` needs `keep: true`" if after_tokens else f": {suggest(name, present)}"
+        )
+    for position in lacking:
+        batch.reject(position, f"`dedup` or a split needs the field {name!r}, which is missing{hint}")
+    return batch.without(lacking)
+
+
+def _rejected_lines(chain: Chain, task: PieceTask, counts: Sequence[StepCounts]) -> Iterator[list[bytes]]:
+    """The piece's lines of `rejected.jsonl`, by file and row, some at a time."""
+    kinds = [READ, *(step.kind for step in chain.steps), *KEY_USERS]
+    names = [label.name for label in task.labels.values()]
+    order = {name: place for place, name in enumerate(sorted(names) if task.readers[0].part.file is None else names)}
+    found = [(*each, kind) for kind, own in zip(kinds, counts, strict=True) for each in own.rejected]
+    found.sort(key=lambda each: (order[each[0]], each[1]))
+    for start in range(0, len(found), 10_000):
+        yield [
+            orjson.dumps({"input": chain.input, "file": file, "row": row + 1, "step": kind, "reason": reason}) + b"\n"
+            for file, row, reason, kind in found[start : start + 10_000]
+        ]
 
 
 class _Stager:
-    """Joins small batches of one schema into blocks, and measures their records."""
+    """Turns batches into tables, and gathers the ledger's columns."""
 
-    def __init__(self, writer: blocks.BlockWriter) -> None:
-        self.schemas: list[pa.Schema] = []
+    def __init__(self, files: list[int], key_fields: list[str]) -> None:
+        self.schemas: dict[str, int] = {}
         self.uneven: set[str] = set()
         self.columns: dict[str, list[Any]] = defaultdict(list)
-        self._writer = writer
-        self._waiting: list[pa.Table] = []
-        self._waiting_bytes = 0
-        self._current = -1
+        self._files, self._key_fields = np.array(files), key_fields
+        self._measured = 0
 
-    def add(self, batch: Batch) -> int:
-        """Returns the place of the batch's schema in `schemas`."""
-        table = canonical.plain(batch.table())
-        if not (self.schemas and table.schema.equals(self.schemas[self._current], check_metadata=True)):
-            self.flush()
-            same = (n for n, known in enumerate(self.schemas) if known.equals(table.schema, check_metadata=True))
-            self._current = next(same, len(self.schemas))
-            self.schemas[self._current : self._current + 1] = [table.schema]
+    def add(self, batch: Batch) -> pa.Table:
         self.columns["id"].append(batch.origins.id)
+        # Not the file's place in the snapshot, which changes when another file is added.
+        self.columns["file"].append(np.searchsorted(self._files, batch.origins.file))
         self.columns["row"].append(batch.origins.row)
-        for name, hashes in batch.origins.keys.items():
-            self.columns[f"key:{name}"].append(hashes)
-        size = table.get_total_buffer_size()
-        if size >= _BLOCK_BYTES // 4:  # big enough alone: joining would only copy it
-            self.flush()
-        self._waiting.append(table)
-        self._waiting_bytes += size
-        if self._waiting_bytes >= _BLOCK_BYTES or size >= _BLOCK_BYTES // 4:
-            self.flush()
-        return self._current
+        for name in self._key_fields:
+            self.columns[f"key:{name}"].append(batch.origins.keys[name])
+        return canonical.plain(batch.table())
 
-    def flush(self) -> None:
-        if not self._waiting:
-            return
-        table = pa.concat_tables(self._waiting).combine_chunks()
-        self._waiting, self._waiting_bytes = [], 0
+    def measure(self, table: pa.Table) -> None:
+        """The next block of records that were added."""
+        self.schemas.setdefault(schemas.to_text(table.schema), self._measured)
+        self._measured += len(table)
         tokens = measures.token_counts(table)
         self.columns["size"].append(measures.row_sizes(table))
         self.columns["tokens"].append(tokens)
         self.uneven |= {name for name in table.column_names if (measures.lengths(table, name) != tokens).any()}
-        self._writer.add(table)

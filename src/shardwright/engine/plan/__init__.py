@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import TypeVar
 
@@ -12,10 +13,11 @@ from shardwright.core.records import schemas
 from shardwright.core.records.arrays import offsets_of, under_ceiling
 from shardwright.engine.cache import DamagedCache, checksummed
 from shardwright.engine.cache.blocks import StoredBlock
+from shardwright.engine.cache.ledger import Ledger
 from shardwright.engine.inputs import append, results
 from shardwright.engine.inputs.snapshot import Snapshot
-from shardwright.engine.pieces import missing_pieces, name_piece, pieces, read_ledgers
-from shardwright.engine.pieces.ledgers import Ledgers, Numbers
+from shardwright.engine.pieces import missing_pieces, name_piece, pieces
+from shardwright.engine.plan.ledgers import Ledgers, Numbers
 from shardwright.engine.plan.model import Plan
 from shardwright.engine.plan.planner import make_plan
 from shardwright.engine.plan.shapes import ChunkSchemas, published_schema
@@ -35,7 +37,7 @@ def chunk_plan(build: Build, snapshot: Snapshot, piece_progress: StageProgress |
         if plan := Plan.load(cache, snapshot.id):
             return plan
     elif missing := missing_pieces(cache, dict(enumerate(snapshot.pieces))):
-        raise BuildError(name_missing(list(missing), lambda n: name_piece(snapshot, n, missing[n]), "pieces"))
+        raise BuildError(name_missing(list(missing), partial(name_piece, snapshot), "pieces"))
     plan = healing(build, snapshot, piece_progress, lambda _: replan(build, snapshot))
     for warning in plan.warnings:
         build.progress.warn(warning)
@@ -44,12 +46,15 @@ def chunk_plan(build: Build, snapshot: Snapshot, piece_progress: StageProgress |
 
 def compute_plan(build: Build, snapshot: Snapshot) -> Plan:
     """The plan alone, with nothing written."""
-    prepared = build.prepared
-    if snapshot.one_pass:
-        ledgers = Ledgers.of_row_counts(snapshot.units, snapshot.files, [len(each) for each in prepared.pipeline.steps])
-    else:
-        ledgers = read_ledgers(build, snapshot, snapshot.pieces, snapshot.units)
-    return make_plan(prepared, ledgers, snapshot.base, append.dedup_keys(prepared, snapshot.base))
+    published_keys = append.dedup_keys(build.prepared, snapshot.base)
+    return make_plan(build.prepared, read_ledgers(build, snapshot), snapshot.base, published_keys)
+
+
+def read_ledgers(build: Build, snapshot: Snapshot) -> Ledgers:
+    loaded = build.fetch_all(lambda piece: Ledger.load(build.prepared.cache, piece.key), snapshot.pieces)
+    if lost := [number for number, ledger in enumerate(loaded) if ledger is None]:
+        raise DamagedCache(name_missing(lost, partial(name_piece, snapshot), "pieces"))
+    return Ledgers(snapshot, [ledger for ledger in loaded if ledger])
 
 
 def replan(build: Build, snapshot: Snapshot) -> Plan:
@@ -84,9 +89,8 @@ def with_best_addresses(build: Build, snapshot: Snapshot, plan: Plan) -> tuple[P
     if found is None or found.value["chunks"] != [chunk.key for chunk in plan.chunks]:
         return plan, window_edges(build, plan)
     rows = replace(plan.rows, block=found.arrays["block"], row=found.arrays["row"])
-    return replace(plan, rows=rows, blocks=[StoredBlock(*each) for each in found.value["blocks"]]), found.arrays[
-        "windows"
-    ]
+    blocks = [StoredBlock(*each) for each in found.value["blocks"]]
+    return replace(plan, rows=rows, blocks=blocks), found.arrays["windows"]
 
 
 def window_edges(build: Build, plan: Plan) -> Numbers:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from shardwright.core import ids
-from shardwright.engine.pieces.ledgers import Ledgers, Numbers
+from shardwright.engine.plan.ledgers import Ledgers, Numbers
 from shardwright.recipe.sections import Split
 
 

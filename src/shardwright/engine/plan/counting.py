@@ -1,66 +1,50 @@
-"""Accounting for every record, from the pieces' tallies."""
+"""Accounting for every record, from the pieces' ledgers."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from shardwright.core.manifest import Count
-from shardwright.engine.chain import Pipeline
-from shardwright.engine.pieces.ledgers import Ledgers
-from shardwright.engine.pieces.running import READ
+from shardwright.engine.chain import KEY_USERS, READ, Chain
+from shardwright.engine.plan.ledgers import Ledgers
 
 
-def step_counts(ledgers: Ledgers, pipeline: Pipeline) -> tuple[list[Count], list[dict[str, Any]]]:
-    """The counts through reading and each step, and the lines of `rejected.jsonl`."""
-    # A shared step is known by its distance from the end, which is the same for every input.
-    slots: list[list[tuple[str, int | None, int]]] = [
-        [(READ, None, 0)]
-        + [(s.name, None, n - len(stages)) if s.shared else (s.name, number, n) for n, s in enumerate(stages)]
-        for number, stages in enumerate(pipeline.steps)
+def step_counts(ledgers: Ledgers, chains: Sequence[Chain]) -> list[Count]:
+    """Reading, each input's own steps, the shared steps, and what `splits` and `dedup` reject."""
+    by_input: list[list[list[dict[str, Any]]]] = [[] for _ in chains]
+    for piece, counts in zip(ledgers.snapshot.pieces, ledgers.counts, strict=True):
+        by_input[piece.input].append(counts)
+
+    read = _total(READ, None, [counts[0] for counts in ledgers.counts])
+    totals = [read.model_copy(update={"rows_in": read.rows_out + read.rejected})]
+    for chain, own in zip(chains, by_input, strict=True):
+        steps = [step for step in chain.steps if not step.shared]
+        totals += [_total(step.kind, chain.input, [each[n] for each in own]) for n, step in enumerate(steps, 1)]
+    # What all inputs have in common is at the same distance from the end of each one's counts.
+    common = [*(step.kind for step in chains[0].steps if step.shared), *KEY_USERS]
+    counts_of_all = [
+        _total(kind, None, [counts[n] for counts in ledgers.counts]) for n, kind in enumerate(common, -len(common))
     ]
-    in_order = sorted(dict.fromkeys(slot for each in slots for slot in each), key=lambda slot: slot[2] < 0)
-    sums: dict[Any, Counter[str]] = {slot: Counter() for slot in in_order}
-    figures: dict[Any, Counter[str]] = {slot: Counter() for slot in in_order}
-    rejected = []
-    for unit, tallies in zip(ledgers.units, ledgers.tallies, strict=True):
-        lines = []
-        for slot, tally in zip(slots[unit.input], tallies, strict=True):
-            total = sums[slot]
-            total["rows_in"] += tally.rows_out + len(tally.rejected) if slot[0] == READ else tally.rows_in
-            total["rows_out"] += tally.rows_out
-            total["rejected"] += len(tally.rejected)
-            if tally.figures:
-                figures[slot].update(tally.figures)
-            lines += [
-                {"input": unit.input, "file": file, "row": row + 1, "step": slot[0], "reason": reason}
-                for file, row, reason in tally.rejected
-            ]
-        rejected += sorted(lines, key=lambda line: (line["file"], line["row"]))
-    counts = [
-        Count(
-            step=slot[0],
-            input=slot[1],
-            rows_in=total["rows_in"],
-            rows_out=total["rows_out"],
-            rejected=total["rejected"],
-            figures=dict(sorted(figures[slot].items())) or None,
-        )
-        for slot, total in sums.items()
-    ]
-    return counts, rejected
+    shared, key_users = counts_of_all[: -len(KEY_USERS)], counts_of_all[-len(KEY_USERS) :]
+    return [*totals, *shared, *(count for count in key_users if count.step in chains[0].key_fields)]
+
+
+def _total(kind: str, input_number: int | None, counts: list[dict[str, Any]]) -> Count:
+    sums = {name: sum(each[name] for each in counts) for name in ("rows_in", "rows_out", "rejected")}
+    figures: Counter[str] = Counter()
+    for each in counts:
+        figures.update(each["figures"])
+    return Count(step=kind, input=input_number, **sums, figures=dict(sorted(figures.items())) or None)
 
 
 def add_counts(earlier: list[Count], later: list[Count]) -> list[Count]:
     """The counts of two appends together."""
     return [
-        Count(
-            step=one.step,
-            input=one.input,
-            rows_in=one.rows_in + other.rows_in,
-            rows_out=one.rows_out + other.rows_out,
-            rejected=one.rejected + other.rejected,
-            figures=add_figures(one.figures or {}, other.figures or {}) or None,
+        other.model_copy(
+            update={name: getattr(one, name) + getattr(other, name) for name in ("rows_in", "rows_out", "rejected")}
+            | {"figures": add_figures(one.figures or {}, other.figures or {}) or None}
         )
         for one, other in zip(earlier, later, strict=True)
     ]
@@ -73,7 +57,7 @@ def add_figures(one: dict[str, int], other: dict[str, int]) -> dict[str, int]:
 def histogram(ledgers: Ledgers) -> dict[str, Any]:
     """The records' lengths, in bins that double, since they span orders of magnitude."""
     unit = "tokens" if ledgers.has_tokens else "bytes"
-    lengths = ledgers.columns.get("tokens" if ledgers.has_tokens else "size", np.empty(0, np.int64))
+    lengths = ledgers.column("tokens" if ledgers.has_tokens else "size")
     counts = np.bincount(np.frexp(lengths.astype(np.float32))[1])
     first = int(np.argmax(counts > 0)) if len(counts) else 0
     edges = [(1 << power) >> 1 for power in range(first, len(counts) + 1)]

@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 import numpy as np
 
 from shardwright.core.records.arrays import offsets_of, under_ceiling
-from shardwright.engine.pieces.ledgers import Numbers
+from shardwright.engine.plan.ledgers import Numbers
 from shardwright.recipe.sections import Chunk
 
 
@@ -26,9 +26,9 @@ class Cut:
 class Cutter:
     """Takes chunks from the front, so that counted splits and the rest follow each other."""
 
-    def __init__(self, rule: Chunk, rows: int, sizes: Numbers | None, tokens: Numbers | None, stream: bool) -> None:
+    def __init__(self, rule: Chunk, rows: int, sizes: Numbers, tokens: Numbers | None, stream: bool) -> None:
         self._rule, self._total = rule, rows
-        self._sizes = None if sizes is None else offsets_of(sizes)
+        self._sizes = offsets_of(sizes)
         self._tokens = None if tokens is None else offsets_of(tokens)
         self._through_documents = stream and rule.tokens is not None
         self._row = self._token = 0

@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.core.records.arrays import offsets_of
-from shardwright.engine.pieces.ledgers import Ledgers, Numbers
+from shardwright.engine.cache.gathering import addresses_of
 from shardwright.engine.plan import packing
+from shardwright.engine.plan.ledgers import Ledgers, Numbers
 from shardwright.engine.plan.model import PlannedRows, per_row
 from shardwright.engine.plan.shapes import SEQ_LENGTHS
 from shardwright.engine.prepared import PreparedRecipe
@@ -23,11 +24,11 @@ _VARIABLE_WIDTH_BYTES = 8
 
 @dataclass(frozen=True)
 class Group:
-    """One fraction, or the rest. Sizes and tokens are unknown in a one-pass build."""
+    """One fraction, or the rest."""
 
     records: Numbers
     """For each segment."""
-    sizes: Numbers | None = None
+    sizes: Numbers
     """For each segment."""
     tokens: Numbers | None = None
     """For each row."""
@@ -53,8 +54,8 @@ class Group:
     def __len__(self) -> int:
         return len(self.packed.row_edges) - 1 if self.packed else len(self.records)
 
-    def row_sizes(self) -> Numbers | None:
-        return per_row(self.sizes, self.packed.row_edges) if self.packed and self.sizes is not None else self.sizes
+    def row_sizes(self) -> Numbers:
+        return per_row(self.sizes, self.packed.row_edges) if self.packed else self.sizes
 
 
 def rows_of(groups: Sequence[Group], ledgers: Ledgers) -> PlannedRows:
@@ -63,8 +64,8 @@ def rows_of(groups: Sequence[Group], ledgers: Ledgers) -> PlannedRows:
     block, row = np.empty(len(records), np.int32), np.empty(len(records), np.int32)
     for start in range(0, len(records), SLAB):
         slab = slice(start, start + SLAB)
-        block[slab], row[slab] = ledgers.addresses(records[slab])
-    sizes = joined([np.ones(len(group), np.int64) if group.sizes is None else group.sizes for group in groups])
+        block[slab], row[slab] = addresses_of(ledgers.blocks, records[slab])
+    sizes = joined([group.sizes for group in groups])
     if not (packs := [group.packed for group in groups if group.packed]):
         return PlannedRows(block, row, sizes)
     edges = offsets_of(joined([np.diff(each.row_edges) for each in packs]))

@@ -9,9 +9,9 @@ from shardwright.core import digests
 from shardwright.core.manifest import Manifest
 from shardwright.core.records import schemas
 from shardwright.engine import cache
-from shardwright.engine.pieces.ledgers import Ledgers, Numbers
 from shardwright.engine.plan.cutting import Cut
 from shardwright.engine.plan.groups import SLAB
+from shardwright.engine.plan.ledgers import Ledgers, Numbers
 from shardwright.engine.plan.model import PlannedChunk, PlannedRows
 from shardwright.engine.plan.shapes import ChunkSchemas
 from shardwright.engine.prepared import PreparedRecipe
@@ -23,7 +23,7 @@ def identify(
     cuts: Mapping[str, list[Cut]],
     rows: PlannedRows,
     records: Numbers,
-    shapes: ChunkSchemas | None,
+    shapes: ChunkSchemas,
     base: Manifest | None,
 ) -> Iterator[PlannedChunk]:
     """`records` has the record of each of the rows' segments."""
@@ -48,13 +48,13 @@ def identify(
                 "tokens": (cut.skip, cut.tokens),
                 "place": (split, index) if prepared.format.positional else None,
             }
-            size = int(own.size.sum()) if shapes else None
+            size = int(own.size.sum())
             yield PlannedChunk(
                 digests.of_json(key), split, index, cut.start, cut.stop, cut.rows, cut.skip, cut.tokens, size
             )
 
 
-def _encoding_key(prepared: PreparedRecipe, shapes: ChunkSchemas | None, base: Manifest | None) -> str:
+def _encoding_key(prepared: PreparedRecipe, shapes: ChunkSchemas, base: Manifest | None) -> str:
     """All that decides a chunk's bytes beside its records."""
     writer, pack = prepared.format, prepared.recipe.pack
     return digests.of_json(
@@ -63,7 +63,7 @@ def _encoding_key(prepared: PreparedRecipe, shapes: ChunkSchemas | None, base: M
             "options": prepared.recipe.output.model_dump(mode="json", include={"format", *writer.options}),
             "encoders": writer.encoders(),
             "largest_token": writer.largest_token,
-            "schemas": [schemas.to_text(shapes.rows), schemas.to_text(shapes.stored)] if shapes else None,
+            "schemas": [schemas.to_text(shapes.rows), schemas.to_text(shapes.stored)],
             "published_schema": base.arrow_schema if base else None,
             "padding": (pack.length, pack.pad_id) if pack and pack.pad_id is not None else None,
         }

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardwright.core import ids
-from shardwright.engine.pieces.ledgers import Ledgers, Numbers
+from shardwright.engine.plan.ledgers import Ledgers, Numbers
 from shardwright.recipe.sections import Mix
 
 

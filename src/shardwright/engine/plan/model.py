@@ -1,5 +1,6 @@
 """The plan: every chunk, and where each of its records is staged."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
@@ -7,8 +8,8 @@ import numpy as np
 import numpy.typing as npt
 
 from shardwright.engine.cache import Cache, checksummed
-from shardwright.engine.cache.blocks import StoredBlock
-from shardwright.engine.pieces.ledgers import Numbers
+from shardwright.engine.cache.blocks import BlockReader, StoredBlock
+from shardwright.engine.plan.ledgers import Numbers
 from shardwright.formats.base import ChunkSpec
 
 
@@ -24,7 +25,7 @@ class PlannedChunk:
     rows: int
     skip: int
     tokens: int | None
-    size: int | None
+    size: int
 
     @property
     def spec(self) -> ChunkSpec:
@@ -64,6 +65,11 @@ class PlannedRows:
         return {name: array for name, array in vars(self).items() if array is not None}
 
 
+def rejected_lines(cache: Cache, blocks: Sequence[StoredBlock]) -> Iterator[bytes]:
+    reader = BlockReader(cache.root, 0)
+    return (line for block in blocks for line in reader.table(block)["line"].to_pylist())
+
+
 def per_row(amounts: Numbers, edges: Numbers) -> Numbers:
     return np.add.reduceat(amounts, edges[:-1]) if len(amounts) else amounts
 
@@ -73,13 +79,13 @@ class Plan:
     chunks: list[PlannedChunk]
     rows: PlannedRows
     blocks: list[StoredBlock]
-    """Empty in a one-pass build, where `PlannedRows.block` counts the snapshot's units instead."""
     schema: str | None
-    """That of the staged records; unknown in a one-pass build."""
+    """That of the staged records, if there are any."""
     per_token: list[str]
     """The fields that are packed."""
     counts: list[dict[str, Any]]
-    rejected: list[dict[str, Any]]
+    rejected: list[StoredBlock]
+    """These hold the lines of `rejected.jsonl`."""
     warnings: list[str]
     lengths: dict[str, Any]
     """A histogram of the records' lengths: `unit`, `edges` and `counts`."""
@@ -90,7 +96,7 @@ class Plan:
         header = {
             each.name: getattr(self, each.name) for each in fields(self) if each.name not in ("rows", "dedup_keys")
         }
-        header["blocks"] = [tuple(block) for block in self.blocks]
+        header |= {name: list(map(tuple, header[name])) for name in ("blocks", "rejected")}
         checksummed.write(cache.plans / name, header, self.rows.arrays() | {"dedup_keys": self.dedup_keys})
 
     @classmethod
@@ -99,5 +105,5 @@ class Plan:
             return None
         header, arrays = found.value, dict(found.arrays)
         header["chunks"] = [PlannedChunk(**chunk) for chunk in header["chunks"]]
-        header["blocks"] = [StoredBlock(*block) for block in header["blocks"]]
+        header |= {name: [StoredBlock(*block) for block in header[name]] for name in ("blocks", "rejected")}
         return cls(**header, dedup_keys=arrays.pop("dedup_keys"), rows=PlannedRows(**arrays))

@@ -8,7 +8,7 @@ import numpy as np
 
 from shardwright.core.errors import DataError
 from shardwright.core.records.arrays import offsets_of
-from shardwright.engine.pieces.ledgers import Numbers
+from shardwright.engine.plan.ledgers import Numbers
 from shardwright.recipe.sections import Pack
 
 WINDOW = 16384

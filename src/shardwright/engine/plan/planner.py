@@ -4,18 +4,19 @@ from dataclasses import replace
 from functools import reduce
 
 import numpy as np
+import orjson
 
 from shardwright.core import ids
 from shardwright.core.errors import DataError
 from shardwright.core.manifest import Count, Manifest
 from shardwright.core.progress import counted
 from shardwright.core.records import schemas
-from shardwright.engine.pieces.ledgers import Ledgers, Numbers
 from shardwright.engine.plan import choosing, counting, mixing
 from shardwright.engine.plan.cutting import Cut, Cutter
 from shardwright.engine.plan.groups import Group, joined, rows_of
 from shardwright.engine.plan.identifying import identify
-from shardwright.engine.plan.model import Plan
+from shardwright.engine.plan.ledgers import Ledgers, Numbers
+from shardwright.engine.plan.model import Plan, rejected_lines
 from shardwright.engine.plan.staged_fields import StagedFields
 from shardwright.engine.prepared import PreparedRecipe
 from shardwright.recipe.sections import Split
@@ -33,8 +34,9 @@ def make_plan(prepared: PreparedRecipe, ledgers: Ledgers, base: Manifest | None,
 
     rows = rows_of(list(groups.values()), ledgers)
     in_order = joined([group.records for group in groups.values()])
-    chunks = list(identify(prepared, ledgers, cuts, rows, in_order, fields.shapes if fields else None, base))
+    chunks = []
     if fields:
+        chunks = list(identify(prepared, ledgers, cuts, rows, in_order, fields.shapes, base))
         for chunk in chunks:
             prepared.format.check(chunk.spec, fields.shapes.stored)
     return Plan(
@@ -44,7 +46,7 @@ def make_plan(prepared: PreparedRecipe, ledgers: Ledgers, base: Manifest | None,
         schema=schemas.to_text(fields.schema) if fields else None,
         per_token=fields.per_token if fields else [],
         counts=[count.model_dump() for count in planner.counts],
-        rejected=planner.rejected,
+        rejected=ledgers.rejected,
         warnings=planner.warnings,
         lengths=counting.histogram(ledgers),
         dedup_keys=kept_keys,
@@ -58,7 +60,7 @@ class _Planner:
         self.prepared, self.recipe, self.ledgers = prepared, prepared.recipe, ledgers
         self.appends = base is not None
         self.splits = prepared.recipe.splits or {"train": Split.model_validate({})}
-        self.counts, self.rejected = counting.step_counts(ledgers, prepared.pipeline)
+        self.counts = counting.step_counts(ledgers, prepared.chains)
         self.warnings: list[str] = []
 
     def dedup(self, published_keys: ids.Ids) -> tuple[Numbers, ids.Ids]:
@@ -67,7 +69,7 @@ class _Planner:
             return np.arange(len(self.ledgers)), published_keys[:0]
         hashes = self.ledgers.column(f"key:{self.recipe.dedup.field}")
         records = choosing.first_occurrences(hashes, published_keys)
-        self.counts.append(Count(step="dedup", rows_in=len(self.ledgers), rows_out=len(records)))
+        self.counts[-1] = self.counts[-1].model_copy(update={"rows_out": len(records)})
         return records, hashes[records if self.recipe.output.mode == "append" else records[:0]]
 
     def mix_and_shuffle(self, fractions: dict[str, Numbers]) -> dict[str, Numbers]:
@@ -105,7 +107,9 @@ class _Planner:
 
     def pack(self, ordered: dict[str, Numbers], fields: StagedFields | None) -> dict[str, Group]:
         groups = {
-            name: Group.of(self.prepared, self.ledgers, records, fields.shapes.stored) if fields else Group(records)
+            name: Group.of(self.prepared, self.ledgers, records, fields.shapes.stored)
+            if fields
+            else Group(records, records)
             for name, records in ordered.items()
         }
         if self.recipe.pack:
@@ -146,5 +150,6 @@ class _Planner:
         last = next((count for count in self.counts if count.rows_in and not count.rows_out), None)
         if last is None:
             return "the inputs hold no records"
-        first = f"; the first was rejected with: {self.rejected[0]['reason']}" if last.rejected else ""
+        line = next(rejected_lines(self.prepared.cache, self.ledgers.rejected)) if last.rejected else None
+        first = f"; the first was rejected with: {orjson.loads(line)['reason']}" if line else ""
         return f"none of {counted(last.rows_in, 'record')} came through `{last.step}`{first}"

@@ -1,36 +1,29 @@
 """Stage 5: check the chunks against the plan, write the indexes and the manifest, and publish."""
 
-from dataclasses import replace
-
-import pyarrow as pa
-
-from shardwright.core import digests
 from shardwright.core.errors import BuildError, DataError
 from shardwright.core.manifest import FileEntry, Manifest
 from shardwright.core.progress import listed
-from shardwright.core.records import schemas
 from shardwright.core.storage import Location
 from shardwright.engine.cache.receipts import Receipt
-from shardwright.engine.chunks import check_chunks, ensure_chunks, name_chunk
+from shardwright.engine.chunks import check_chunks, name_chunk
 from shardwright.engine.chunks.reusing import fault
 from shardwright.engine.inputs import results
 from shardwright.engine.inputs.results import Published
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.output.base import Release
-from shardwright.engine.plan import shapes_of, stored_plan
-from shardwright.engine.plan.model import Plan, PlannedChunk
-from shardwright.engine.plan.shapes import ChunkSchemas, published_schema
+from shardwright.engine.plan import healing, shapes_of, stored_plan
+from shardwright.engine.plan.model import PlannedChunk
 from shardwright.engine.publish.checking import faults
 from shardwright.engine.publish.describing import make_manifest
-from shardwright.engine.stage import Build, StageProgress, name_missing
+from shardwright.engine.stage import Build, name_missing
 
 
-def index(build: Build, snapshot: Snapshot, chunk_progress: StageProgress | None = None) -> Published:
+def index(build: Build, snapshot: Snapshot) -> Published:
     """Refuses, naming them, while any chunks are missing."""
     prepared = build.prepared
     if done := results.confirmed(build, snapshot):
         return done
-    manifest = assemble(build, snapshot, chunk_progress or StageProgress())
+    manifest = healing(build, snapshot, None, lambda _: assemble(build, snapshot))
     release = Release(manifest, prepared.cache.chunks, lambda folder, entries: _damaged(build, folder, entries))
     results.remember(build, snapshot, release.name)
     folder = prepared.destination.publish(release, snapshot.ticket)
@@ -39,17 +32,11 @@ def index(build: Build, snapshot: Snapshot, chunk_progress: StageProgress | None
     return Published(folder, manifest, release.name)
 
 
-def assemble(build: Build, snapshot: Snapshot, chunk_progress: StageProgress) -> Manifest:
+def assemble(build: Build, snapshot: Snapshot) -> Manifest:
     """The manifest, with every new file that it lists whole in the cache."""
     plan = stored_plan(build, snapshot)
     receipts = _receipts(build, plan.chunks)
-    if not plan.chunks:  # an append that adds no record
-        shapes = None
-    elif snapshot.one_pass:
-        schema, receipts = _settle_schema(build, snapshot, plan, receipts, chunk_progress)
-        shapes = ChunkSchemas.of(schema, build.prepared.format, None, [], published_schema(snapshot.base))
-    else:
-        shapes = shapes_of(build, snapshot, plan)
+    shapes = shapes_of(build, snapshot, plan) if plan.chunks else None  # an append may add no record
     return make_manifest(build.prepared, snapshot, plan, receipts, shapes)
 
 
@@ -74,28 +61,6 @@ def _receipts(build: Build, planned: list[PlannedChunk]) -> list[Receipt]:
     if missing := [number for number, chunk in doubtful.items() if chunk.key not in whole or not receipts[number]]:
         raise BuildError(name_missing(missing, lambda number: name_chunk(planned[number]), "chunks"))
     return [receipt for receipt in receipts if receipt]
-
-
-def _settle_schema(
-    build: Build, snapshot: Snapshot, plan: Plan, receipts: list[Receipt], tally: StageProgress
-) -> tuple[pa.Schema, list[Receipt]]:
-    """Unify what the chunks of a one-pass build found, and write again those that found something else."""
-    places: dict[str, str] = {}
-    for chunk, receipt in sorted(zip(plan.chunks, receipts, strict=True), key=lambda pair: pair[0].start):
-        unit = snapshot.units[plan.rows.block[chunk.start]]
-        first = f"{snapshot.files[unit.file or 0].shown}, row {unit.first_row + plan.rows.row[chunk.start] + 1}"
-        places.setdefault(receipt.schema or "", f"the chunk that starts at {first}")
-    found = [(schemas.from_text(text), place) for text, place in places.items()]
-    schema = schemas.unify(found)
-    text = schemas.to_text(schema)
-    again = {
-        number: replace(chunk, key=digests.of_json(chunk.key, text))
-        for number, (chunk, receipt) in enumerate(zip(plan.chunks, receipts, strict=True))
-        if not receipt.files or receipt.schema != text
-    }
-    ensure_chunks(build, snapshot, plan, again, tally, found)
-    settled = dict(zip(again, _receipts(build, list(again.values())), strict=True))
-    return schema, [settled.get(number, receipt) for number, receipt in enumerate(receipts)]
 
 
 def _damaged(build: Build, folder: Location, entries: list[FileEntry]) -> list[FileEntry]:

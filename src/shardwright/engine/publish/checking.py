@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from shardwright.core.manifest import FileEntry
 from shardwright.core.progress import Progress
 from shardwright.core.storage import Location
-from shardwright.engine.chunks.reusing import fault, in_groups
+from shardwright.engine.chunks.reusing import fault
+from shardwright.engine.stage import in_groups
 from shardwright.executors import Executor, Task
 
 _TASK_BYTES = 64 << 20

@@ -2,8 +2,8 @@
 
 import posixpath
 from collections import Counter, defaultdict
-
-import orjson
+from collections.abc import Iterable
+from itertools import chain
 
 from shardwright.core import manifest
 from shardwright.core.errors import RecipeError
@@ -14,7 +14,7 @@ from shardwright.engine.chunks.writing import store
 from shardwright.engine.inputs import append
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.plan.counting import add_counts
-from shardwright.engine.plan.model import Plan, PlannedChunk
+from shardwright.engine.plan.model import Plan, PlannedChunk, rejected_lines
 from shardwright.engine.plan.shapes import ChunkSchemas, published_schema
 from shardwright.engine.prepared import PreparedRecipe
 
@@ -41,14 +41,13 @@ def make_manifest(
     folders = defaultdict(list)
     for chunk in chunks:
         folders[posixpath.dirname(chunk.file)].append(chunk)
-    small = prepared.format.index(folders, schema)
-    if rejected := append.rejected_lines(prepared, base) + b"".join(
-        orjson.dumps(line) + b"\n" for line in plan.rejected
-    ):
-        small[manifest.REJECTED] = rejected
+    small: dict[str, Iterable[bytes]] = {name: [data] for name, data in prepared.format.index(folders, schema).items()}
+    if plan.rejected or manifest.REJECTED in earlier:
+        earlier_lines = append.rejected_lines(prepared, base)
+        small[manifest.REJECTED] = chain(earlier_lines, rejected_lines(prepared.cache, plan.rejected))
     history = _history(prepared, snapshot, len(plan.chunks))
     if history and len(plan.dedup_keys):
-        small[append.dedup_keys_name(len(history) - 1)] = plan.dedup_keys.astype("<u8").tobytes()
+        small[append.dedup_keys_name(len(history) - 1)] = [plan.dedup_keys.astype("<u8").tobytes()]
     files += [
         *append.dedup_keys_entries(base),
         *(_entry(name, store(prepared.cache, data)) for name, data in small.items()),

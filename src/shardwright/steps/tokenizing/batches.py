@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.core.records.batch import Batch
+from shardwright.core.records.batch import Batch, halved
 
 T = TypeVar("T")
 
@@ -29,23 +29,20 @@ def _reject(batch: Batch, reason: str) -> None:
 def converted(
     convert: Callable[[Batch], T], batches: Iterable[Batch], refuse: Callable[[Batch, str], None] = _reject
 ) -> Iterator[T]:
-    """Convert whole batches, and halve one that fails until its bad records stand alone.
+    """Convert whole batches, so that good data pays nothing for the bookkeeping of rows."""
 
-    Good data thus pays nothing for the bookkeeping of rows.
-    """
-    for batch in filter(len, batches):
+    def attempt(batch: Batch) -> T | Unusable:
         try:
-            result = convert(batch)
+            return convert(batch)
         except Unusable as error:
-            reason = str(error)
-        else:
-            yield result
-            continue
-        if len(batch) == 1:
-            refuse(batch, reason)
-        else:
-            middle = len(batch) // 2
-            yield from converted(convert, [batch.take(slice(middle)), batch.take(slice(middle, None))], refuse)
+            return error
+
+    for batch in filter(len, batches):
+        for stretch, outcome in halved(batch, attempt):
+            if isinstance(outcome, BaseException):
+                refuse(stretch, str(outcome))
+            else:
+                yield outcome
 
 
 def required(batch: Batch, field: str, kind: Any, wanted: str) -> list[Any]:
