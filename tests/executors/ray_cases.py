@@ -1,5 +1,6 @@
 """Ray's own matters. `test_ray.py` runs these, in a network namespace."""
 
+import json
 import os
 import runpy
 import signal
@@ -11,7 +12,6 @@ import pytest
 
 import shardwright as sw
 from shardwright.executors import Task, open_executor
-from shardwright.executors.ray import kept_private
 from shardwright.recipe.sections import Run
 from support.building import build_json, quick_build, shardwright, tree, write_jsonl, write_recipe
 from support.clusters import RAY_SETTINGS, assert_ray_may_start, is_running, own_ray, wait_until
@@ -28,6 +28,15 @@ def clean(record, rng):
         os.kill(os.getpid(), signal.SIGKILL)
     return {"draw": rng.random()}
 """
+STAND_IN = """
+import json, os, pathlib, types
+
+exceptions = types.SimpleNamespace(RayError=RuntimeError)
+settings = {name: value for name, value in os.environ.items() if name.startswith("RAY_")}
+
+def init(**options):
+    raise RuntimeError(json.dumps([settings, (pathlib.Path.home() / "ray_bootstrap_config.yaml").read_text(), options]))
+"""
 KEYS = {"steps": [{"map": {"function": "cleaning:clean"}}], "shuffle": True, "chunk": {"rows": 25}}
 
 
@@ -43,20 +52,27 @@ def expected(tmp_path):
     return tree(quick_build(tmp_path, **KEYS, output={"path": "local"}).path)
 
 
-def test_the_safeguards_hold_even_if_ray_was_imported_without_them(monkeypatch):
-    """No Ray starts here."""
-    from ray._private import ray_constants as constants
+def test_the_safeguards_hold_even_if_ray_was_imported_without_them(tmp_path, monkeypatch):
+    """No Ray starts here: a new process finds a stand-in, which tells how it was imported and called."""
+    import ray  # noqa: F401
 
+    (tmp_path / "ray.py").write_text(STAND_IN)
+    monkeypatch.syspath_prepend(tmp_path)
     for name in RAY_SETTINGS:
         monkeypatch.delenv(name)
-    monkeypatch.setattr(constants, "ENABLE_RAY_CLUSTER", True)
-    monkeypatch.setattr(constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", True)
-    with kept_private() as home:
-        assert RAY_SETTINGS.items() <= os.environ.items()
-        assert not (constants.ENABLE_RAY_CLUSTER or constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV)
-        assert Path(home, "ray_bootstrap_config.yaml").read_text() == "{}"
+    with open_executor(Run(executor="ray", workers=2)) as executor, pytest.raises(sw.BuildError) as caught:
+        list(executor.run(lambda *_: None, None, [Task("a", 0)]))
+    environment, config, options = json.loads(str(caught.value).removeprefix("cannot start Ray: "))
+    assert RAY_SETTINGS.items() <= environment.items()
+    assert config == "{}"
+    assert options == {
+        "address": "local",
+        "include_dashboard": False,
+        "num_cpus": 2,
+        "num_gpus": 0,
+        "resources": {"TPU": 0},
+    }
     assert not RAY_SETTINGS.keys() & os.environ.keys()
-    assert constants.ENABLE_RAY_CLUSTER
 
 
 def test_a_private_ray_stays_on_loopback_and_leaves_nothing_changed():

@@ -24,9 +24,9 @@ def test_what_is_shared_is_sent_about_once_to_each_worker():
     class Weighing(ThreadPoolExecutor):
         copies = 0
 
-        def submit(self, function, errand):
-            self.copies += errand.shared is not None
-            return super().submit(function, errand)
+        def submit(self, function, request):
+            self.copies += request.call.shared is not None
+            return super().submit(function, request)
 
     with Weighing(4) as threads, open_executor(Run(executor=threads)) as executor:
         tasks = [Task("a", 0)] * 200

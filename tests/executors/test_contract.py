@@ -18,7 +18,7 @@ from support.clusters import dask_cluster, in_namespace, own_ray
 
 SLOW = ["private dask", "dask"]
 BORROWED = ["threads", "processes"]
-KINDS = ["ray"] if in_namespace() else ["local", *SLOW, *BORROWED]
+KINDS = ["private ray", "ray"] if in_namespace() else ["local", *SLOW, *BORROWED]
 
 
 def marked(kinds):
@@ -168,6 +168,14 @@ def test_an_abandoned_run_leaves_nothing_to_the_next(executor):
     assert next(results) == "old"
     results.close()
     assert list(executor.run(lambda *_: "new", None, numbered(4))) == ["new"] * 4
+
+
+def test_a_run_may_start_inside_another(executor):
+    def inner(number):
+        return sum(executor.run(lambda factor, each: factor * each, number, numbered(3)))
+
+    tasks = (Task("outer", inner(number)) for number in range(4))
+    assert sorted(map(inner, executor.run(lambda _, number: number + 1, None, tasks))) == [3, 12, 21, 30]
 
 
 def test_a_hung_task_is_tried_again_and_at_last_named(settings, tmp_path):

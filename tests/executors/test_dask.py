@@ -57,8 +57,8 @@ def test_every_task_run_twice_at_once_changes_no_byte(tmp_path, bucket, expected
     from distributed import Client
 
     class Twice(ThreadPoolExecutor):
-        def submit(self, function, errand):
-            copies = [client.submit(function, errand, pure=False, workers=[name]) for name in client.nthreads()]
+        def submit(self, function, request):
+            copies = [client.submit(function, request, pure=False, workers=[name]) for name in client.nthreads()]
             return super().submit(lambda: client.gather(copies)[-1])
 
     upload(tmp_path / "raw", f"{bucket}/raw")

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from shardwright.executors.base import Executor, Task, report_progress
+from shardwright.executors.base import Task, report_progress
+from shardwright.executors.scheduler import Executor
 
 if TYPE_CHECKING:
     from shardwright.recipe.sections import Run
@@ -25,9 +26,9 @@ def open_executor(run: "Run", *, fork: bool | None = None) -> Executor:
 
         return DaskExecutor(run) if run.address else PrivateDaskExecutor(run)
     if run.executor == "ray":
-        from shardwright.executors.ray import RayExecutor
+        from shardwright.executors.ray import open_ray
 
-        return RayExecutor(run)
+        return open_ray(run)
     from shardwright.executors.futures import BorrowedExecutor
 
     return BorrowedExecutor(run)

@@ -4,6 +4,8 @@ import pickle
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import cloudpickle
@@ -25,12 +27,35 @@ def pack(value: Any) -> bytes:
         ) from error
 
 
-def perform(call: Callable[[], Any]) -> bytes:
-    """The outcome of a call, for `unpack`. Nothing that the call raises gets out."""
-    try:
-        return cloudpickle.dumps((call(), None))
-    except BaseException as error:
-        return pickle.dumps((None, _describe(error)))
+class Shared:
+    """A worker's copy of `shared`. It is unpickled on first use, so that a failure to load is a task's outcome."""
+
+    def __init__(self, pickled: bytes) -> None:
+        self._pickled = pickled
+
+    @cached_property
+    def value(self) -> Any:
+        value = pickle.loads(self._pickled)
+        del self._pickled
+        return value
+
+
+@dataclass(frozen=True)
+class Call:
+    shared_key: str
+    shared: bytes | None = field(repr=False)
+    """Left out when the worker should have it already."""
+    function: bytes = field(repr=False)
+    argument: bytes = field(repr=False)
+
+    def perform(self, shared: Shared, on_loaded: Callable[[], None]) -> bytes:
+        """The outcome, for `unpack`; nothing is raised. A time-out starts at `on_loaded`, after the imports."""
+        try:
+            value, argument, function = shared.value, pickle.loads(self.argument), pickle.loads(self.function)
+            on_loaded()
+            return cloudpickle.dumps((function(value, argument), None))
+        except BaseException as error:
+            return pickle.dumps((None, _describe(error)))
 
 
 def _describe(error: BaseException) -> tuple[bytes, str, str]:
@@ -42,7 +67,7 @@ def _describe(error: BaseException) -> tuple[bytes, str, str]:
     return pickled, summary, "".join(traceback.format_exception(error)).rstrip()
 
 
-def unpack(outcome: bytes | bytearray, task_name: str) -> Any:
+def unpack(outcome: bytes, task_name: str) -> Any:
     """Return what the call returned, or raise what it raised."""
     result, failure = pickle.loads(outcome)
     if failure is None:

@@ -1,27 +1,17 @@
-"""Messages between the pool and a worker, over a socket that may be blocking or not."""
+"""Pickled messages between two of our processes, over a socket that may be blocking or not."""
 
-import enum
+import pickle
+import select
 import socket
 import struct
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
-_HEADER = struct.Struct("<BQ")
-_JOIN_BYTES = 1 << 16
+_SIZE = struct.Struct("<Q")
+_TICK_MILLISECONDS = 100
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)
-
-
-class Kind(enum.IntEnum):
-    # To the worker.
-    IMPORT_PATH = enum.auto()
-    SHARED = enum.auto()
-    FUNCTION = enum.auto()
-    TASK = enum.auto()
-    # From the worker.
-    STARTED = enum.auto()
-    PROGRESS = enum.auto()
-    OUTCOME = enum.auto()
 
 
 class Channel:
@@ -29,14 +19,14 @@ class Channel:
         self.connection = connection
         self.unsent: deque[memoryview] = deque()
         self.ended = False
-        self.arriving: Kind | None = None
-        """The kind of the message whose body is being read."""
-        self._buffer = bytearray(_HEADER.size)
+        self.in_message = False
+        """A message's size has been read, but not yet all of its body."""
+        self._buffer = bytearray(_SIZE.size)
         self._filled = 0
 
-    def send(self, kind: Kind, body: bytes = b"") -> None:
-        header = _HEADER.pack(kind, len(body))
-        self.unsent.extend(map(memoryview, [header + body] if len(body) < _JOIN_BYTES else [header, body]))
+    def send(self, message: Any) -> None:
+        body = pickle.dumps(message)
+        self.unsent.append(memoryview(_SIZE.pack(len(body)) + body))
         self.flush()
 
     def flush(self) -> None:
@@ -51,16 +41,15 @@ class Channel:
         except ConnectionError:  # what the other side sent before it went can still be read
             self.unsent.clear()
 
-    def receive(self) -> Iterator[tuple[Kind, bytearray]]:
+    def receive(self) -> Iterator[Any]:
         """Whole messages, until the socket would block or has ended."""
         while self._fill():
-            body, kind, self._filled = self._buffer, self.arriving, 0
-            if kind is None:
-                code, size = _HEADER.unpack(body)
-                self.arriving, self._buffer = Kind(code), bytearray(size)
+            self.in_message, self._filled = not self.in_message, 0
+            if self.in_message:
+                self._buffer = bytearray(*_SIZE.unpack(self._buffer))
             else:
-                self.arriving, self._buffer = None, bytearray(_HEADER.size)
-                yield kind, body
+                message, self._buffer = pickle.loads(self._buffer), bytearray(_SIZE.size)
+                yield message
 
     def _fill(self) -> bool:
         while self._filled < len(self._buffer):
@@ -75,3 +64,12 @@ class Channel:
                 return False
             self._filled += count
         return True
+
+
+def wait_for(channels: list[Channel]) -> list[Channel]:
+    """Wait a moment, and return the channels that can receive, or send more of what is unsent."""
+    poller = select.poll()
+    for channel in channels:
+        poller.register(channel.connection, select.POLLIN | (select.POLLOUT if channel.unsent else 0))
+    ready = dict(poller.poll(_TICK_MILLISECONDS))
+    return [channel for channel in channels if channel.connection.fileno() in ready]

@@ -18,7 +18,7 @@ def can_fork() -> bool:
     if threading.active_count() > 1 or not _TASKS.exists():
         return False
     if _native_threads() > 1:
-        # numpy's BLAS ends its threads at a fork. One that does nothing shows whether they were the only ones.
+        # numpy's BLAS stops its threads whenever the process forks. So fork once, and count the threads that remain.
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             if (pid := os.fork()) == 0:
                 os._exit(0)
@@ -29,7 +29,7 @@ def can_fork() -> bool:
 
 @contextmanager
 def blas_limited() -> Iterator[None]:
-    """Around the forks: libraries that are loaded have read their variables already, and inherit this instead."""
+    """Limit BLAS while forking: it has read its environment variables already, but a copy inherits this limit."""
     from threadpoolctl import threadpool_limits
 
     chosen = {"OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"} & os.environ.keys()
@@ -49,7 +49,7 @@ def reset_libraries() -> None:
 
 
 def _native_threads() -> int:
-    """Less that of Arrow's allocator, which is made for forks."""
+    """Not counting the thread of Arrow's allocator, which is safe to fork."""
     try:
         return sum((task / "comm").read_text() != "jemalloc_bg_thd\n" for task in _TASKS.iterdir())
     except OSError:  # one ended as we looked

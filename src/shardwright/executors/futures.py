@@ -1,30 +1,25 @@
-"""Tasks on anything that hands out futures: the one mechanism behind Dask, Ray and the caller's executor."""
+"""Workers behind futures: what Dask, Ray and the caller's executor have in common."""
 
 import os
 import queue
 import socket
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from shardwright.core import digests
 from shardwright.core.errors import BuildError, RecipeError
-from shardwright.executors.backlog import Backlog, Ticket, overdue
-from shardwright.executors.base import Executor, Result, Task
-from shardwright.executors.calls import pack, unpack
-from shardwright.executors.cores import usable_cores
-from shardwright.executors.errands import Errand, Setback, run_errand
+from shardwright.executors.remote import Request, run_request
+from shardwright.executors.scheduler import Attempt, Executor, Lost, Reply, TaskQueue, overdue
 
 if TYPE_CHECKING:
     from shardwright.recipe.sections import Run
 
-Pending = Future[bytes | Setback]
-
 CONNECT_SECONDS = 5
 _TICK_SECONDS = 0.2
+_RECOUNT_SECONDS = 2
 # Up to this size, sending `shared` with every task costs less than finding out who lacks it.
 _SMALL_SHARED_BYTES = 32 << 10
 
@@ -33,122 +28,85 @@ class FuturesExecutor(Executor):
     owns_processes = False
 
     def __init__(self, run: "Run") -> None:
-        self.workers = run.workers or usable_cores()
-        self.options = run
-        self.environment: dict[str, str] = {}
-        """Set in a worker before it loads anything."""
+        super().__init__(run)
+        self._resources = ExitStack()
         self._name = os.urandom(8).hex()
+        self._pending: dict[Future[Reply], tuple[Attempt, float]] = {}
+        self._done: queue.SimpleQueue[Future[Reply]] = queue.SimpleQueue()
+        self._copies_sent: dict[str, int] = {}
+        self._counted = 0.0
 
     @abstractmethod
-    def submit(self, errand: Errand) -> Pending: ...
+    def submit(self, request: Request) -> Future[Reply]: ...
 
-    @abstractmethod
-    def explain_loss(self, error: BaseException) -> str | None:
-        """What happened to the worker, if another attempt may go better."""
-
-    def tend(self) -> None:
-        """Called often while tasks run. It may change `workers`."""
-
-    def cancel(self, future: Pending) -> None:
+    def cancel(self, future: Future[Reply]) -> None:
         future.cancel()
 
-    def run(
-        self,
-        function: Callable[[Any, Any], Result],
-        shared: Any,
-        tasks: Iterable[Task],
-        on_progress: Callable[[int], None] | None = None,
-    ) -> Iterator[Result]:
-        backlog = Backlog(tasks, self.options.retries, on_progress)
-        if backlog.is_empty():
-            return
-        flight = _Flight(self, backlog, pack(function), pack(shared), self._name)
+    def explain_loss(self, error: BaseException) -> Lost | None:
+        """What happened to the worker, if another attempt may go better."""
+        return None
+
+    def maintain(self) -> None:
+        """Called often while tasks run: the place to start workers, and to raise if the cluster is gone."""
+
+    def count_workers(self) -> int:
+        return self.workers
+
+    def recount(self) -> None:
+        if time.monotonic() - self._counted > _RECOUNT_SECONDS:  # clusters grow and shrink
+            self.workers, self._counted = self.options.workers or max(self.count_workers(), 1), time.monotonic()
+
+    def try_start(self, attempt: Attempt) -> bool:
+        self.maintain()
+        # A dying worker takes all its tasks along. So a last try runs alone, where no other task can spoil it.
+        running = [other for other, _ in self._pending.values()]
+        if len(running) >= self.workers or (running and (attempt.is_last or running[0].is_last)):
+            return False
+        key = attempt.queue.shared_key
+        copies = self._copies_sent[key] = self._copies_sent.get(key, 0) + 1
+        call = attempt.call(with_shared=copies <= self.workers or len(attempt.queue.shared) <= _SMALL_SHARED_BYTES)
         try:
-            flight.fill()
-            while flight.pending:
-                results = flight.collect()
-                flight.fill()
-                yield from results
-        finally:
-            for future in flight.pending:
+            future = self.submit(Request(self._name, call, self.options.timeout, self.owns_processes))
+        except RuntimeError as error:  # broken, or shut down
+            raise BuildError(f"the executor did not take {attempt.task.name}: {error}") from None
+        self._pending[future] = attempt, time.monotonic()
+        future.add_done_callback(self._done.put)
+        return True
+
+    def wait(self) -> None:
+        with suppress(queue.Empty):
+            if (future := self._done.get(timeout=_TICK_SECONDS)) in self._pending:  # else it was cancelled
+                self._receive(future)
+        self.maintain()
+        self.recount()
+
+    def _receive(self, future: Future[Reply]) -> None:
+        attempt, sent = self._pending.pop(future)
+        try:
+            reply = future.result()
+        except Exception as error:  # a task's own errors come back as outcomes, so this is the executor's
+            if (reply := self.explain_loss(error)) is None:
+                names = ", ".join([attempt.task.name, *(other.task.name for other, _ in self._pending.values())][:4])
+                raise BuildError(
+                    f"the executor failed while running {names}: {type(error).__name__}: {error}"
+                ) from None
+        timeout = self.options.timeout
+        if reply is None:
+            # A worker lacks `shared`. We cannot choose who gets a task, so each of the next few carries a copy.
+            self._copies_sent[attempt.queue.shared_key] = 0
+        elif isinstance(reply, Lost) and self.owns_processes and timeout and time.monotonic() - sent >= timeout:
+            reply = overdue(timeout)  # that is why the worker exited
+        attempt.end(reply)
+
+    def abandon(self, tasks: TaskQueue) -> None:
+        self._copies_sent.pop(tasks.shared_key, None)
+        for future, (attempt, _) in list(self._pending.items()):
+            if attempt.queue is tasks:
+                del self._pending[future]
                 self.cancel(future)
 
-
-class _Flight:
-    """The tasks of one `run` that are out."""
-
-    def __init__(self, executor: FuturesExecutor, backlog: Backlog, function: bytes, shared: bytes, name: str):
-        self.pending: dict[Pending, tuple[Ticket, float]] = {}
-        self._executor = executor
-        self._backlog = backlog
-        self._function = function
-        self._shared = shared
-        self._shared_key = name + digests.of_bytes(shared)
-        self._copies_owed = executor.workers
-        self._done: queue.SimpleQueue[Pending] = queue.SimpleQueue()
-
-    def fill(self) -> None:
-        self._executor.tend()
-        while len(self.pending) < self._executor.workers and (ticket := self._backlog.take()):
-            # A dying worker takes its other tasks along. Alone on its last try, a task is surely to blame.
-            company = [other for other, _ in self.pending.values()]
-            if company and any(map(self._backlog.is_last_chance, (ticket, company[0]))):
-                self._backlog.put_back(ticket)
-                return
-            self._send(ticket, with_shared=self._copies_owed > 0 or len(self._shared) <= _SMALL_SHARED_BYTES)
-
-    def _send(self, ticket: Ticket, *, with_shared: bool) -> None:
-        executor = self._executor
-        errand = Errand(
-            self._shared_key,
-            self._shared if with_shared else None,
-            self._function,
-            pack(ticket.task.argument),
-            executor.options.timeout,
-            executor.owns_processes,
-            executor.environment,
-        )
-        self._copies_owed -= with_shared
-        try:
-            future = executor.submit(errand)
-        except RuntimeError as error:  # broken, or shut down
-            raise BuildError(f"the executor did not take {ticket.task.name}: {error}") from None
-        self.pending[future] = ticket, time.monotonic()
-        future.add_done_callback(self._done.put)
-
-    def collect(self) -> list[Any]:
-        """Wait a moment, and return the result if one came."""
-        try:
-            future = self._done.get(timeout=_TICK_SECONDS)
-        except queue.Empty:
-            return []
-        ticket, sent = self.pending.pop(future)
-        try:
-            outcome = future.result()
-        except Exception as error:
-            self._lose(ticket, error, time.monotonic() - sent)
-            return []
-        if outcome is Setback.NEEDS_SHARED:
-            # No copy can be addressed to that worker. Alone, one may go to the others time after time.
-            self._copies_owed = self._executor.workers
-            self._send(ticket, with_shared=True)
-        elif outcome is Setback.OVERDUE:
-            self._backlog.retry(ticket, overdue(self._executor.options.timeout))
-        else:
-            result = unpack(outcome, ticket.task.name)
-            self._backlog.finish(ticket)
-            return [result]
-        return []
-
-    def _lose(self, ticket: Ticket, error: BaseException, seconds: float) -> None:
-        if (cause := self._executor.explain_loss(error)) is None:
-            # A task's own errors come back as outcomes, so this is the executor's.
-            names = ", ".join([ticket.task.name, *(other.task.name for other, _ in self.pending.values())][:4])
-            raise BuildError(f"the executor failed while running {names}: {type(error).__name__}: {error}")
-        timeout = self._executor.options.timeout
-        if self._executor.owns_processes and timeout and seconds >= timeout:
-            cause = overdue(timeout)
-        self._backlog.retry(ticket, cause)
+    def close(self) -> None:
+        self._resources.close()
 
 
 class BorrowedExecutor(FuturesExecutor):
@@ -156,17 +114,11 @@ class BorrowedExecutor(FuturesExecutor):
 
     def __init__(self, run: "Run") -> None:
         super().__init__(run)
-        # The interface has no way to ask, but the standard executors and their heirs keep it here.
+        # The interface has no way to ask, but the standard executors and their subclasses keep it here.
         self.workers = run.workers or getattr(run.executor, "_max_workers", None) or self.workers
 
-    def submit(self, errand: Errand) -> Pending:
-        return self.options.executor.submit(run_errand, errand)
-
-    def explain_loss(self, error: BaseException) -> str | None:
-        return None  # a standard executor that lost a worker is broken for good
-
-    def close(self) -> None:
-        pass
+    def submit(self, request: Request) -> Future[Reply]:
+        return self.options.executor.submit(run_request, request)
 
 
 def check_reachable(what: str, address: str, default_port: int) -> None:

@@ -8,6 +8,7 @@ import stat
 import subprocess
 import sys
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -38,9 +39,9 @@ def import_path() -> list[str]:
 
 
 class WorkerProcess:
-    """A worker in a process group of its own: Ctrl-C reaches only us, and a kill takes its children too."""
+    """Runs `main` in a process group of its own: Ctrl-C reaches only us, and a kill takes its children too."""
 
-    def __init__(self, settings: dict[str, str], *, fork: bool = False) -> None:
+    def __init__(self, main: Callable[[Channel], None], settings: dict[str, str], *, fork: bool = False) -> None:
         ours, theirs = socket.socketpair()
         watched, held = os.pipe()
         self._lifeline = open(held, "wb", buffering=0)  # noqa: SIM115
@@ -52,6 +53,7 @@ class WorkerProcess:
         with theirs, open(watched, "rb", buffering=0):
             ends = theirs.fileno(), watched
             self._process = _Fork(ends, settings) if fork else _spawn(ends, settings)
+        self.channel.send(main)
 
     def is_alive(self) -> bool:
         # The socket alone cannot tell: a task's own child may hold it open.

@@ -5,143 +5,167 @@ import signal
 import sys
 import tempfile
 import threading
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shardwright.core.errors import BuildError, require
+from shardwright.executors.channel import Channel, wait_for
 from shardwright.executors.cores import thread_settings
-from shardwright.executors.errands import Errand, run_errand
-from shardwright.executors.futures import FuturesExecutor, Pending, check_reachable
-from shardwright.executors.processes import import_path
+from shardwright.executors.futures import FuturesExecutor, check_reachable
+from shardwright.executors.processes import WorkerProcess, import_path
+from shardwright.executors.remote import Request, run_request
+from shardwright.executors.scheduler import Lost, Reply
 
 if TYPE_CHECKING:
     from shardwright.recipe.sections import Run
 
-_RECOUNT_SECONDS = 2
 _PRIVATE_SETTINGS = {
     # Despite its name, on every system: listen on loopback, and do not probe for a route to the internet.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
+_LOSSES = {"WorkerCrashedError", "NodeDiedError", "LocalRayletDiedError", "OutOfMemoryError", "ObjectLostError"}
 
 
 def _ray() -> Any:
     return require("ray", "`executor: ray`", "shardwright[ray]")
 
 
-@contextmanager
-def _environment(settings: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in settings if name in os.environ}
-    os.environ.update(settings)
-    try:
-        yield
-    finally:
-        for name in settings:
-            os.environ.pop(name, None)
-        os.environ.update(before)
-
-
-def _reread_settings() -> None:
-    """Ray keeps what it first read, and the caller may have used it before us, or may do so after us."""
-    _ray()._raylet.AuthenticationTokenLoader.instance().reset_cache()  # its token is a file in HOME
-    constants = _ray()._private.ray_constants
-    clusters = not constants.IS_WINDOWS_OR_OSX
-    constants.ENABLE_RAY_CLUSTER = constants.env_bool("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", clusters)
-    constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = constants.env_bool("RAY_ENABLE_UV_RUN_RUNTIME_ENV", True)
-
-
-@contextmanager
-def kept_private() -> Iterator[str]:
-    """Keep a Ray that starts in this block on loopback. Gives the `HOME` to start it with."""
-    try:
-        with _environment(_PRIVATE_SETTINGS), tempfile.TemporaryDirectory(prefix="shardwright-ray-") as home:
-            _reread_settings()
-            # Without this file Ray asks the clouds' metadata services where it runs, statistics or not.
-            Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-            yield home
-    finally:
-        if "ray" in sys.modules:
-            _reread_settings()
+def open_ray(run: "Run") -> FuturesExecutor:
+    if ("ray" in sys.modules or not find_spec("ray")) and _ray().is_initialized():  # raises if it is not installed
+        return RayExecutor(run)
+    if run.address in (None, "", "local"):
+        return PrivateRayExecutor(run)
+    if run.address != "auto":
+        check_reachable("the Ray cluster", run.address, 10001 if "://" in run.address else 6379)
+    return RayExecutor(run, address=run.address)
 
 
 class RayExecutor(FuturesExecutor):
     owns_processes = True
 
-    def __init__(self, run: "Run") -> None:
+    def __init__(self, run: "Run", **init: Any) -> None:
         super().__init__(run)
-        self._resources = ExitStack()
-        self._references: dict[Pending, Any] = {}
-        self._remote: Any = None
-        self._private = False
-        if not ("ray" in sys.modules and _ray().is_initialized()):
-            if not run.address or run.address == "local":
-                self._private = True
-                return
-            if run.address != "auto":
-                check_reachable("the Ray cluster", run.address, 10001 if "://" in run.address else 6379)
-            self._init(address=run.address)
-        self._count_workers()
+        if init:
+            on_terminate = signal.getsignal(signal.SIGTERM)
+            try:
+                _ray().init(**init)
+            except (ConnectionError, RuntimeError, _ray().exceptions.RayError) as error:
+                raise BuildError(f"cannot {'start' if init['address'] == 'local' else 'join'} Ray: {error}") from None
+            finally:  # Ray puts its own handler in the caller's place
+                if on_terminate is not None and threading.current_thread() is threading.main_thread():
+                    signal.signal(signal.SIGTERM, on_terminate)
+            self._resources.callback(_ray().shutdown)
+        self._references: dict[Future[Reply], Any] = {}
+        self._remote = _ray().remote(num_cpus=1, max_retries=0)(run_request)
+        self.recount()
 
-    def _init(self, **options: Any) -> None:
-        on_terminate = signal.getsignal(signal.SIGTERM)
-        try:
-            _ray().init(**options)
-        except (ConnectionError, RuntimeError, _ray().exceptions.RayError) as error:
-            raise BuildError(f"cannot {'start' if self._private else 'join'} Ray: {error}") from None
-        finally:  # Ray puts its own handler in the caller's place
-            if on_terminate is not None and threading.current_thread() is threading.main_thread():
-                signal.signal(signal.SIGTERM, on_terminate)
-        self._resources.callback(_ray().shutdown)
+    def count_workers(self) -> int:
+        return int(_ray().cluster_resources().get("CPU", 0))
 
-    def _start_private(self) -> None:
-        home = self._resources.enter_context(kept_private())
-        # Tasks get the real one back: it holds the user's AWS settings and caches.
-        self.environment = {"HOME": os.path.expanduser("~")}
-        inherited = {"HOME": home, "PYTHONPATH": os.pathsep.join(import_path())}
-        with _environment(inherited | thread_settings()):
-            # Counting accelerators would ask a metadata service too.
-            self._init(
-                address="local", include_dashboard=False, num_cpus=self.workers, num_gpus=0, resources={"TPU": 0}
-            )
-
-    def _count_workers(self) -> None:
-        self._counted = time.monotonic()
-        self.workers = self.options.workers or max(int(_ray().cluster_resources().get("CPU", 0)), 1)
-
-    def tend(self) -> None:
-        if self._remote is None:
-            if self._private:
-                self._start_private()
-            self._remote = _ray().remote(num_cpus=1, max_retries=0)(run_errand)
-        if not self._private and time.monotonic() - self._counted > _RECOUNT_SECONDS:
-            self._count_workers()
-
-    def submit(self, errand: Errand) -> Pending:
-        reference = self._remote.remote(errand)
-        future: Pending = reference.future()
+    def submit(self, request: Request) -> Future[Reply]:
+        reference = self._remote.remote(request)
+        future: Future[Reply] = reference.future()
         self._references[future] = reference
         future.add_done_callback(self._references.pop)
         return future
 
-    def cancel(self, future: Pending) -> None:
+    def cancel(self, future: Future[Reply]) -> None:
         if (reference := self._references.get(future)) is not None:
             _ray().cancel(reference, force=True)
 
-    def explain_loss(self, error: BaseException) -> str | None:
-        errors = _ray().exceptions
-        lost = (
-            errors.WorkerCrashedError,
-            errors.NodeDiedError,
-            errors.LocalRayletDiedError,
-            errors.OutOfMemoryError,
-            errors.ObjectLostError,
-        )
-        return f"its worker died ({type(error).__name__})" if isinstance(error, lost) else None
+    def explain_loss(self, error: BaseException) -> Lost | None:
+        lost = isinstance(error, tuple(getattr(_ray().exceptions, name) for name in _LOSSES))
+        return Lost(f"its worker died ({type(error).__name__})") if lost else None
 
-    def close(self) -> None:
-        self._resources.close()
-        self._remote = None
+
+class PrivateRayExecutor(FuturesExecutor):
+    """Ray reads the settings that keep it private only once in a process. So a new process starts it and relays."""
+
+    owns_processes = True
+
+    def __init__(self, run: "Run") -> None:
+        super().__init__(run)
+        self._relay: WorkerProcess | None = None
+        self._relayed: dict[int, Future[Reply]] = {}
+
+    def maintain(self) -> None:
+        if self._relay is None:
+            self._relay = self._start_relay()
+
+    def _start_relay(self) -> WorkerProcess:
+        home = self._resources.enter_context(tempfile.TemporaryDirectory(prefix="shardwright-ray-"))
+        # Without this file Ray asks the clouds' metadata services where it runs, statistics or not.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        settings = _PRIVATE_SETTINGS | {"HOME": home, "PYTHONPATH": os.pathsep.join(import_path())}
+        relay = WorkerProcess(partial(_relay, self.options, self.workers), settings | thread_settings())
+        self._resources.callback(relay.end)
+        while not (started := _messages(relay)):
+            pass
+        if isinstance(started[0], BuildError):
+            raise started[0]
+        return relay
+
+    def wait(self) -> None:
+        assert self._relay
+        for number, reply in _messages(self._relay):
+            future = self._relayed.pop(number)
+            future.set_exception(reply) if isinstance(reply, Exception) else future.set_result(reply)
+        while not self._done.empty():
+            super().wait()
+
+    def submit(self, request: Request) -> Future[Reply]:
+        future: Future[Reply] = Future()
+        self._relayed[id(future)] = future
+        # Tasks get the real HOME back: it holds the user's AWS settings and caches.
+        self._send(future, replace(request, home=os.path.expanduser("~")))
+        return future
+
+    def cancel(self, future: Future[Reply]) -> None:
+        self._send(future, None)
+
+    def _send(self, future: Future[Reply], request: Request | None) -> None:
+        if self._relay and self._relay.is_alive():
+            self._relay.channel.send((id(future), request))
+
+
+def _messages(relay: WorkerProcess) -> list[Any]:
+    wait_for([relay.channel])
+    relay.channel.flush()
+    if not (messages := list(relay.channel.receive())) and not relay.is_alive():
+        raise BuildError(f"the process that started Ray {relay.end()}")
+    return messages
+
+
+def _relay(run: "Run", workers: int, channel: Channel) -> None:
+    """Start a Ray, submit each numbered request to it, and send the replies back. None cancels a request."""
+    try:
+        # Counting accelerators would ask a metadata service too.
+        ray = RayExecutor(
+            run, address="local", include_dashboard=False, num_cpus=workers, num_gpus=0, resources={"TPU": 0}
+        )
+    except BuildError as error:
+        channel.send(error)
+        return
+    channel.send("started")
+    futures: dict[int, Future[Reply]] = {}
+    sending = threading.Lock()
+
+    def answer(number: int, future: Future[Reply]) -> None:
+        del futures[number]
+        error = future.exception()
+        reply = future.result() if error is None else ray.explain_loss(error) or RuntimeError(repr(error))
+        with sending:
+            channel.send((number, reply))
+
+    for number, request in channel.receive():
+        if request is not None:
+            futures[number] = ray.submit(request)
+            futures[number].add_done_callback(partial(answer, number))
+        elif future := futures.get(number):
+            ray.cancel(future)

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import pickle
 import signal
 import socket
 import sys
@@ -10,19 +9,19 @@ import threading
 import time
 import traceback
 from contextlib import suppress
-from functools import cached_property, partial
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from shardwright.executors.base import progress_sink
-from shardwright.executors.calls import perform
-from shardwright.executors.channel import Channel, Kind
+from shardwright.executors.calls import Shared
+from shardwright.executors.channel import Channel
 from shardwright.executors.heap import keep_freed_memory
 
+STARTED = "started"
 _PROGRESS_SECONDS = 0.1
 
 
 def serve(connection: int, lifeline: int) -> NoReturn:
-    """Run tasks until the pool goes. The process must lead a process group of its own."""
+    """Run the function that the first message holds. The process must lead a process group of its own."""
     try:
         for descriptor in (connection, lifeline):
             os.set_inheritable(descriptor, False)
@@ -32,7 +31,8 @@ def serve(connection: int, lifeline: int) -> NoReturn:
         signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # we print from outside the terminal's foreground
         sys.stdout = sys.stderr
         keep_freed_memory()
-        _run_tasks(Channel(socket.socket(fileno=connection)))
+        channel = Channel(socket.socket(fileno=connection))
+        next(channel.receive())(channel)
     except BaseException:
         traceback.print_exc()
     finally:
@@ -58,19 +58,6 @@ def _die_with_parent(lifeline: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-class _Parcel:
-    """Unpickled on first use, so that a failure to load is a task's outcome."""
-
-    def __init__(self, pickled: bytearray) -> None:
-        self._pickled = pickled
-
-    @cached_property
-    def value(self) -> Any:
-        value = pickle.loads(self._pickled)
-        del self._pickled
-        return value
-
-
 class _Progress:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
@@ -81,32 +68,27 @@ class _Progress:
         self._reached += int(amount)
         if (now := time.monotonic()) >= self._next_report:
             self._next_report = now + _PROGRESS_SECONDS
-            self._channel.send(Kind.PROGRESS, b"%d" % self._reached)
+            self._channel.send(self._reached)
 
 
-def _run_tasks(channel: Channel) -> None:
+def run_calls(channel: Channel) -> None:
+    """Be a worker of the local pool. For each call, send `STARTED`, then its progress, then its outcome."""
     pid = os.getpid()
-    parcels: dict[Kind, _Parcel] = {}
 
-    def call(argument: _Parcel) -> Any:
-        loaded = parcels[Kind.SHARED].value, argument.value
-        function = parcels[Kind.FUNCTION].value
+    def on_loaded() -> None:
         progress_sink.set(_Progress(channel).add)
-        channel.send(Kind.STARTED)
-        return function(*loaded)
+        channel.send(STARTED)
 
-    # A process that a task forks must not speak on our socket.
+    # A process that a task forks must not write to our socket.
     os.register_at_fork(after_in_child=lambda: progress_sink.set(None))
-    for kind, body in channel.receive():
-        if kind is Kind.IMPORT_PATH:
-            sys.path[:] = pickle.loads(body)
-        elif kind is Kind.TASK:
-            outcome = perform(partial(call, _Parcel(body)))
-            if os.getpid() != pid:
-                return
-            for stream in (sys.stderr, sys.__stdout__):  # we end by SIGKILL, which flushes nothing
-                with suppress(AttributeError, OSError, ValueError):
-                    stream.flush()  # type: ignore[union-attr]
-            channel.send(Kind.OUTCOME, outcome)
-        else:
-            parcels[kind] = _Parcel(body)
+    for import_path, call in channel.receive():
+        sys.path[:] = import_path
+        if call.shared is not None:
+            shared = Shared(call.shared)
+        outcome = call.perform(shared, on_loaded)
+        if os.getpid() != pid:
+            return
+        for stream in (sys.stderr, sys.__stdout__):  # we end by SIGKILL, which flushes nothing
+            with suppress(AttributeError, OSError, ValueError):
+                stream.flush()  # type: ignore[union-attr]
+        channel.send(outcome)

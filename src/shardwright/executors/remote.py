@@ -1,0 +1,85 @@
+"""What runs inside a worker of Dask, Ray or the caller's executor."""
+
+import faulthandler
+import os
+import sys
+import threading
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
+
+from shardwright.executors.calls import Call, Shared
+from shardwright.executors.scheduler import Reply, overdue
+
+# A cluster's worker may serve a few builds in turn.
+_KEPT_PER_WORKER = 3
+# Each thread is a worker of its own: what `shared` holds need not be thread-safe.
+_worker = threading.local()
+
+
+@dataclass
+class _Pickled:
+    data: bytes
+
+
+# For as long as one thread keeps what is shared, the others of its process can load their own from it.
+_in_process: WeakValueDictionary[str, _Pickled] = WeakValueDictionary()
+
+
+@dataclass(frozen=True)
+class Request:
+    sender: str
+    """Two executors never share what a worker keeps."""
+    call: Call
+    timeout: float | None
+    owns_process: bool
+    """The process runs nothing else and will be replaced, so a time-out may end it."""
+    home: str | None = None
+    """The task's `HOME`, where the worker was started with another."""
+
+
+def run_request(request: Request) -> Reply:
+    """The reply is None if neither the request nor this process has `shared`."""
+    call, key = request.call, request.sender + request.call.shared_key
+    pickled = _in_process.get(key) if call.shared is None else _in_process.setdefault(key, _Pickled(call.shared))
+    if pickled is None:
+        return None
+    kept: dict[str, tuple[Shared, _Pickled]] = vars(_worker).setdefault("kept", {})
+    shared, _ = kept[key] = kept.pop(key, (Shared(pickled.data), pickled))
+    if len(kept) > _KEPT_PER_WORKER:
+        del kept[next(iter(kept))]
+    if request.home:
+        os.environ["HOME"] = request.home
+    if request.owns_process:
+        return _perform_or_exit(call, shared, request.timeout)
+    if request.timeout is None:
+        return call.perform(shared, lambda: None)
+    if (outcome := _perform_in_thread(call, shared, request.timeout)) is None:
+        del kept[key]  # the hung task may still be using it
+    return outcome or overdue(request.timeout)
+
+
+def _perform_or_exit(call: Call, shared: Shared, timeout: float | None) -> bytes:
+    def watch() -> None:
+        if timeout:  # this watchdog needs no GIL, and prints where the task hung
+            faulthandler.dump_traceback_later(timeout, exit=True, file=2)
+
+    with redirect_stdout(sys.stderr):
+        outcome = call.perform(shared, watch)
+    faulthandler.cancel_dump_traceback_later()
+    return outcome
+
+
+def _perform_in_thread(call: Call, shared: Shared, timeout: float) -> bytes | None:
+    """A worker that is not ours must live on, so a hung task is left behind in its thread."""
+    outcomes: list[bytes] = []
+    loaded = threading.Event()
+
+    def perform() -> None:
+        outcomes.append(call.perform(shared, loaded.set))
+        loaded.set()
+
+    (thread := threading.Thread(target=perform, daemon=True)).start()
+    loaded.wait()
+    thread.join(timeout)
+    return outcomes[0] if outcomes else None
