@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardwright.core.errors import DataError
-from shardwright.formats.parquet import Parquet
+from shardwright.formats.parquet import ParquetFormat
 from support.building import tree
 from support.shards import input_files, input_tables, read_back, save
 
@@ -49,7 +49,7 @@ def test_bytes_do_not_depend_on_threads_or_the_processors_instructions(tmp_path)
 
 
 def test_a_big_shard_is_read_in_parts_of_whole_row_groups(tmp_path, monkeypatch):
-    monkeypatch.setattr(Parquet, "batch_bytes", 50_000)
+    monkeypatch.setattr(ParquetFormat, "batch_bytes", 50_000)
     monkeypatch.setattr("shardwright.sources.dataset.PART_BYTES", 100_000)
     table = mixed_table()
     (shard,) = save(tmp_path, "parquet", [table]).shards("train")

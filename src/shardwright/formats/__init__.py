@@ -8,8 +8,8 @@ __all__ = ["FORMATS", "Format"]
 FORMATS: Registry[Format] = Registry(
     "format",
     {
-        "parquet": "shardwright.formats.parquet:Parquet",
-        "jsonl": "shardwright.formats.jsonl:JsonLines",
+        "parquet": "shardwright.formats.parquet:ParquetFormat",
+        "jsonl": "shardwright.formats.jsonl:JsonLinesFormat",
         "hf": "shardwright.formats.hf:HuggingFace",
         "litdata": "shardwright.formats.litdata:LitData",
         "webdataset": "shardwright.formats.webdataset:WebDataset",

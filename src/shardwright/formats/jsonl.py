@@ -16,7 +16,7 @@ from shardwright.core.records import arrays, values
 from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
 from shardwright.formats.shared import fields
-from shardwright.formats.shared.codecs import Codec, Pieces
+from shardwright.formats.shared.codecs import BufferStream, Codec
 from shardwright.formats.shared.shards import check_rows, merged, naming_damage, opened, overlap
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ _BLOCK_BYTES = 1 << 20
 _dump_line = partial(orjson.dumps, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY)
 
 
-class JsonLines(Format):
+class JsonLinesFormat(Format):
     name = "jsonl"
     options = ("compression",)
     layout = "always_folders"
@@ -142,7 +142,7 @@ def _gzip(text: Iterable[bytearray]) -> Iterator[bytes]:
     """One gzip member for each block. libdeflate, unlike the system's zlib, is the same everywhere."""
     import deflate
 
-    return (bytes(deflate.gzip_compress(block, 3)) for block in Pieces(text).blocks(_BLOCK_BYTES))
+    return (bytes(deflate.gzip_compress(block, 3)) for block in BufferStream(text).blocks(_BLOCK_BYTES))
 
 
 @contextmanager

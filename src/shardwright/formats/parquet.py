@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _LEVELS = {"zstd": 1, "gzip": 6, "snappy": None, "none": None}
 
 
-class Parquet(Format):
+class ParquetFormat(Format):
     name = "parquet"
     options = ("compression",)
     layout = "always_folders"

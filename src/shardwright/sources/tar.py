@@ -20,14 +20,14 @@ class Tar(archive.Archive):
     suffixes = (".tar", ".tgz", ".tbz2", ".txz", ".tzst")
 
     @contextmanager
-    def open(self, file: InputFile, *, any_order: bool) -> Iterator[tars.Reader]:
+    def open(self, file: InputFile, *, any_order: bool) -> Iterator[tars.TarReader]:
         with open_decompressed(file) as stream:
             if stream.seekable() or not any_order:
-                yield tars.Reader(stream)
+                yield tars.TarReader(stream)
                 return
             with tempfile.TemporaryFile() as copy:
                 shutil.copyfileobj(stream, copy, 1 << 20)
-                yield tars.Reader(copy)
+                yield tars.TarReader(copy)
 
     def parts(self, file: InputFile, whole: list[Sample], apart: bool) -> Iterator[tuple[range, Any]]:
         compressed = codec_of(file, file.location.read(0, MAGIC_BYTES))
@@ -43,6 +43,6 @@ class Tar(archive.Archive):
             yield from super().part_samples(file, part)
             return
         with open_decompressed(file) as stream:
-            reader = tars.Reader(stream, part.where["offset"])
+            reader = tars.TarReader(stream, part.where["offset"])
             found = self.runs(reader.members(), partial(archive.load, reader))
             yield from islice(filterfalse(archive.is_aside, found), part.rows)

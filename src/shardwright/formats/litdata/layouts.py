@@ -15,7 +15,7 @@ from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import Shard
 from shardwright.formats.shared import cells, rowfile
 from shardwright.formats.shared.cells import Cells, Spans
-from shardwright.formats.shared.codecs import Codec, Pieces
+from shardwright.formats.shared.codecs import BufferStream, Codec
 from shardwright.formats.shared.shards import overlap, read_range, size_of
 
 BATCH_ROWS = 256
@@ -37,7 +37,7 @@ def write_frames(sink: Sink, blocks: Iterable[Sequence[Cells]], codec: Codec) ->
         start = _FRAMES_START.pack(_FRAMES_MAGIC, 1, 0, rows, frame_rows, len(firsts))
         header = [start, offsets.astype("<u4").tobytes()]
         sink.reserve(sum(map(len, header)) + _FRAME.size * len(firsts))
-        stream, compressor = Pieces(pieces), zstandard.ZstdCompressor(codec.level, write_checksum=True)
+        stream, compressor = BufferStream(pieces), zstandard.ZstdCompressor(codec.level, write_checksum=True)
         for first in firsts:
             last = min(first + frame_rows, rows)
             data = stream.read(int(offsets[last] - offsets[first]))

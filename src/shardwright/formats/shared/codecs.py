@@ -52,12 +52,12 @@ class Codec:
         else:
             compressor = bz2.BZ2Compressor(self.level)
         # Blocks of one size, because how the input is fed can change a compressor's choices.
-        for block in Pieces(pieces).blocks(_BLOCK_BYTES):
+        for block in BufferStream(pieces).blocks(_BLOCK_BYTES):
             yield compressor.compress(block)
         yield compressor.flush()
 
 
-class Pieces:
+class BufferStream:
     """Buffers of any sizes, read as one stream."""
 
     def __init__(self, pieces: Iterable[Any]) -> None:

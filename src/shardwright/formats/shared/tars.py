@@ -78,7 +78,7 @@ class Member(NamedTuple):
     """Why it has no data to read."""
 
 
-class Reader:
+class TarReader:
     """The files in a tar, from `position` on. A stream that cannot seek gives each one's data only in its turn."""
 
     def __init__(self, stream: IO[bytes], position: int = 0) -> None:

@@ -25,9 +25,9 @@ from shardwright.formats.shared.cells import Cells
 from shardwright.formats.shared.fields import refuse_no_fields
 from shardwright.formats.shared.samples import KEY, Sample
 from shardwright.formats.shared.shards import check_rows, merged, naming_damage
-from shardwright.formats.webdataset import packing
+from shardwright.formats.webdataset import member_rules
 from shardwright.formats.webdataset.keys import Stems
-from shardwright.formats.webdataset.packing import MemberRule, Path, column_at, locate
+from shardwright.formats.webdataset.member_rules import FieldPath, MemberRule, column_at, locate
 
 if TYPE_CHECKING:
     from shardwright.recipe.sections import Output
@@ -50,7 +50,7 @@ class WebDataset(Format):
         if named and not self.codec:
             raise RecipeError("output.filename says gzip, and output.compression none")
         if output.members is not None:
-            packing.check(output.members)
+            member_rules.check(output.members)
 
     @property
     def filename(self) -> str:
@@ -141,17 +141,19 @@ class WebDataset(Format):
                 check_rows(shard, row + sum(1 for _ in found))
 
 
-def _layout(members: Mapping[str, Any] | None, key: str | None, schema: pa.Schema) -> tuple[list[MemberRule], Path]:
+def _layout(
+    members: Mapping[str, Any] | None, key: str | None, schema: pa.Schema
+) -> tuple[list[MemberRule], FieldPath]:
     """The members, and the field that holds the key; `()` if samples are numbered."""
     if key is None and KEY not in schema.names:
-        return packing.plan(members, schema, ()), ()
+        return member_rules.plan(members, schema, ()), ()
     path, arrow_type = locate(schema, key or KEY, "output.key")
     if not (plain.is_text(arrow_type) or pa.types.is_integer(arrow_type)):
         raise plain.refusal("webdataset", key or KEY, arrow_type, " as a key")
-    return packing.plan(members, schema, path), path
+    return member_rules.plan(members, schema, path), path
 
 
-def _pruned(fields: Iterable[pa.Field], kept: set[Path]) -> Iterator[pa.Field]:
+def _pruned(fields: Iterable[pa.Field], kept: set[FieldPath]) -> Iterator[pa.Field]:
     for field in fields:
         if (field.name,) in kept:
             yield field
@@ -160,7 +162,7 @@ def _pruned(fields: Iterable[pa.Field], kept: set[Path]) -> Iterator[pa.Field]:
             yield field if narrow == field.type else pa.field(field.name, narrow)
 
 
-def _tar(tables: Iterable[pa.Table], members: list[MemberRule], key: Path, chunk: ChunkSpec) -> Iterator[Any]:
+def _tar(tables: Iterable[pa.Table], members: list[MemberRule], key: FieldPath, chunk: ChunkSpec) -> Iterator[Any]:
     stems, row = Stems(max(len(member.name) for member in members)), 0
     for table in tables:
         step = min(max(cells.BLOCK_BYTES * len(table) // max(table.nbytes, 1), 1), _BLOCK_ROWS)
@@ -198,10 +200,10 @@ def _member_cells(table: pa.Table, members: list[MemberRule], names: list[bytes]
 
 
 @contextmanager
-def _opened(shard: Shard, offset: int) -> Iterator[tars.Reader]:
+def _opened(shard: Shard, offset: int) -> Iterator[tars.TarReader]:
     with naming_damage(shard.location, "WebDataset"), shard.location.open() as stream:
         compression = shard.details.get("compression")
-        yield tars.Reader(codecs.decompressing(stream, compression) if compression else stream, offset)
+        yield tars.TarReader(codecs.decompressing(stream, compression) if compression else stream, offset)
 
 
 @lru_cache(256)
@@ -230,14 +232,14 @@ def _table(block: list[Sample], shard: Shard) -> pa.Table:
     members, key = _layout(shard.details.get("members"), shard.details.get("key"), shard.schema)
     if strays := {suffix for sample in block for suffix in sample.data} - {member.name for member in members}:
         raise ValueError(f"it has a member {min(strays)!r} that its manifest does not")
-    columns: dict[Path, pa.Array] = {}
+    columns: dict[FieldPath, pa.Array] = {}
     if key:
         keys = [sample.key if sample.first.comment is None else sample.first.comment for sample in block]
         columns[key] = values.to_array(keys, KEY)  # `as_stored` makes integers of them again
     for member in members:
         columns |= member.decode([sample.data.get(member.name) for sample in block])
 
-    def assembled(field: pa.Field, path: Path) -> pa.Array:
+    def assembled(field: pa.Field, path: FieldPath) -> pa.Array:
         if path in columns:
             return columns[path]
         children = [assembled(child, (*path, child.name)) for child in field.type]

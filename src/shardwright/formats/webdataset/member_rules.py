@@ -21,7 +21,7 @@ _DECODED = (*samples.TEXT_SUFFIXES, *samples.INTEGER_SUFFIXES)
 _MEMBER_NAMES = ("txt", "cls", "json", "npy", "npz")
 """A field with such a suffix is surely meant as that member."""
 
-Path = tuple[str, ...]
+FieldPath = tuple[str, ...]
 """A field, or one nested in it."""
 
 Encoding = Literal["bytes", "text", "integer", "json", "npy", "npz"]
@@ -31,7 +31,7 @@ Encoding = Literal["bytes", "text", "integer", "json", "npy", "npz"]
 class MemberRule:
     name: str
     encoding: Encoding
-    fields: Mapping[Path, pa.DataType]
+    fields: Mapping[FieldPath, pa.DataType]
     by_name: bool = False
     """It holds a mapping from its fields' names to their values, and not one field's value."""
 
@@ -47,7 +47,7 @@ class MemberRule:
             return [cells.of_values(list(map(plain.json_writer(column.type), column.to_pylist())))], present
         return [cells.of_column(column.cast(pa.string()) if self.encoding == "integer" else column)], present
 
-    def decode(self, stored: Sequence[bytes | None]) -> dict[Path, pa.Array]:
+    def decode(self, stored: Sequence[bytes | None]) -> dict[FieldPath, pa.Array]:
         """The reverse of `encode`, but for the widths of numbers, which the caller restores."""
         load: Any = {"bytes": bytes, "text": bytes.decode, "integer": int, "json": json.loads}.get(self.encoding)
         load = load or (npz.load_npy if self.encoding == "npy" else npz.load_npz)
@@ -88,14 +88,14 @@ def check(option: Mapping[str, Any]) -> None:
             raise RecipeError(f"output.members.{name}: only a .json or .npz member holds several fields")
 
 
-def plan(option: Mapping[str, Any] | None, schema: pa.Schema, key: Path) -> list[MemberRule]:
+def plan(option: Mapping[str, Any] | None, schema: pa.Schema, key: FieldPath) -> list[MemberRule]:
     """Raises `DataError` for a field that its member cannot hold."""
     if option is None:
         return _default_members(schema, key)
     return [_member(name, given, schema) for name, given in option.items()]
 
 
-def locate(schema: pa.Schema, name: str, option: str) -> tuple[Path, pa.DataType]:
+def locate(schema: pa.Schema, name: str, option: str) -> tuple[FieldPath, pa.DataType]:
     """The field with this name, or else with this dotted path."""
     known = {".".join(path): (path, each) for path, each in _paths(schema) if len(path) > 1}
     known |= {field.name: ((field.name,), field.type) for field in schema}
@@ -104,7 +104,7 @@ def locate(schema: pa.Schema, name: str, option: str) -> tuple[Path, pa.DataType
     return known[name]
 
 
-def column_at(table: pa.Table, path: Path) -> pa.Array:
+def column_at(table: pa.Table, path: FieldPath) -> pa.Array:
     column = arrays.single(table[path[0]])
     for depth, name in enumerate(path[1:], 1):
         plain.refuse_nulls("webdataset", ".".join(path[:depth]), column)
@@ -112,7 +112,7 @@ def column_at(table: pa.Table, path: Path) -> pa.Array:
     return column
 
 
-def _paths(fields: Any, parent: Path = ()) -> Iterator[tuple[Path, pa.DataType]]:
+def _paths(fields: Any, parent: FieldPath = ()) -> Iterator[tuple[FieldPath, pa.DataType]]:
     for field in fields:
         yield (*parent, field.name), field.type
         if plain.is_record(field.type):
@@ -157,12 +157,12 @@ def _member(name: str, given: str | Sequence[str], schema: pa.Schema) -> MemberR
     return MemberRule(name, "json" if as_json else "npz", fields, by_name=True)
 
 
-def _default_members(schema: pa.Schema, key: Path) -> list[MemberRule]:
+def _default_members(schema: pa.Schema, key: FieldPath) -> list[MemberRule]:
     """Bytes and arrays get a member each, as do fields named like one; all others share `json`."""
     members: dict[str, MemberRule] = {}
-    shared: dict[Path, pa.DataType] = {}
+    shared: dict[FieldPath, pa.DataType] = {}
 
-    def add(wanted: str, encoding: Encoding, fields: dict[Path, pa.DataType], by_name: bool = False) -> None:
+    def add(wanted: str, encoding: Encoding, fields: dict[FieldPath, pa.DataType], by_name: bool = False) -> None:
         words = re.findall(r"[a-z0-9_-]+", wanted.lower()[-(MAX_NAME_BYTES - 8) :])
         name = base = ".".join(words).lstrip("_-.") or "bin"
         if encoding == "bytes" and _suffix(name) in _DECODED and _suffix(name) not in _MEMBER_NAMES:
@@ -172,7 +172,7 @@ def _default_members(schema: pa.Schema, key: Path) -> list[MemberRule]:
             name = f"{number}.{base}" if name in members else name
         members[name] = MemberRule(name, encoding, fields, by_name)
 
-    def place(field: pa.Field, path: Path) -> None:
+    def place(field: pa.Field, path: FieldPath) -> None:
         name, own = ".".join(path), {path: field.type}
         suffix = _suffix(name) if _suffix(name) in _MEMBER_NAMES else None
         is_array_feature = b'"Array' in (field.metadata or {}).get(arrays.FEATURE, b"")
