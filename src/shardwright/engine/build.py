@@ -132,7 +132,7 @@ def _replay_appends(opened: Build, snapshot: Snapshot) -> tuple[int, int]:
         files = [each for each in snapshot.files if (each.input, each.name) in names]
         if len(files) < count:  # data in memory, which is gone
             break
-        earlier = divide(opened.prepared, snapshot.ticket, files, base)
+        earlier = divide(opened.prepared, snapshot.sequence_number, files, base)
         piece_progress, chunk_progress = pieces(opened, earlier), StageProgress()
         chunk_plan(opened, earlier, piece_progress)
         chunks(opened, earlier, None, chunk_progress, piece_progress)

@@ -14,18 +14,18 @@ from shardwright.engine.stage import Build
 def raw_inputs(build: Build, pin: str | None = None) -> Snapshot:
     """List, hash and divide the inputs. `snapshots.store.resume` finds the result again by `pin`."""
     prepared = build.prepared
-    # Before listing, so that a build that saw older files always has the lower ticket.
-    ticket = prepared.destination.issue_ticket(prepared.cache.root)
+    # Before listing, so that a build that saw older files always has the lower sequence number.
+    sequence_number = prepared.destination.next_sequence_number(prepared.cache.root)
     with gc_pause.paused():
         earlier = store.read(prepared.cache, prepared.cache.newest) or store.StoredSnapshot()
-        snapshot = look(build, earlier, ticket)
+        snapshot = look(build, earlier, sequence_number)
         store.save(prepared, snapshot, earlier, pin)
     if snapshot.passed_over:
         build.progress.warn(f"{counted(len(snapshot.passed_over), 'file')} not read: {listed(snapshot.passed_over)}")
     return snapshot
 
 
-def look(build: Build, earlier: store.StoredSnapshot, ticket: int = 0) -> Snapshot:
+def look(build: Build, earlier: store.StoredSnapshot, sequence_number: int = 0) -> Snapshot:
     """The snapshot, with nothing written. Files that `earlier` knows unchanged are not read."""
     prepared = build.prepared
     base = manifest.read(prepared.destination.path) if prepared.recipe.output.mode == "append" else None
@@ -34,4 +34,4 @@ def look(build: Build, earlier: store.StoredSnapshot, ticket: int = 0) -> Snapsh
     files, passed_over = scan_inputs(build, earlier.files)
     if base:
         append.check_inputs(prepared, base, files)
-    return replace(divide(prepared, ticket, files, base), passed_over=passed_over)
+    return replace(divide(prepared, sequence_number, files, base), passed_over=passed_over)

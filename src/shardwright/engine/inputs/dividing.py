@@ -12,7 +12,7 @@ from shardwright.engine.inputs.snapshot import DrawnRecords, KeyedPart, Piece, S
 from shardwright.engine.prepared import PreparedRecipe
 
 
-def divide(prepared: PreparedRecipe, ticket: int, files: list[ScannedFile], base: Manifest | None) -> Snapshot:
+def divide(prepared: PreparedRecipe, sequence_number: int, files: list[ScannedFile], base: Manifest | None) -> Snapshot:
     published = {(entry.input, entry.file) for entry in base.inputs} if base else set()
     pieces, samples = [], {}
     for number, (given, chain) in enumerate(zip(prepared.recipe.inputs, prepared.chains, strict=True)):
@@ -23,7 +23,7 @@ def divide(prepared: PreparedRecipe, ticket: int, files: list[ScannedFile], base
         if given.sample:
             samples[number], parts = _sample(prepared, number, files, parts)
         pieces += [Piece(chain.piece_key(group), group) for group in grouped(parts, files)]
-    return Snapshot(prepared.fingerprint, ticket, files, pieces, samples, base)
+    return Snapshot(prepared.fingerprint, sequence_number, files, pieces, samples, base)
 
 
 def keyed_parts(

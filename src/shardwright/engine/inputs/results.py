@@ -47,7 +47,7 @@ def finished(build: Build, snapshot: Snapshot) -> Published | None:
 def confirmed(build: Build, snapshot: Snapshot) -> Published | None:
     """`finished`, and made the newest if it is."""
     done = finished(build, snapshot)
-    return done if done and build.prepared.destination.confirm(done.name, snapshot.ticket) else None
+    return done if done and build.prepared.destination.confirm(done.name, snapshot.sequence_number) else None
 
 
 def wrong_sizes(folder: Location, entries: list[FileEntry]) -> list[FileEntry]:

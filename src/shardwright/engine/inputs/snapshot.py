@@ -91,7 +91,7 @@ class DrawnRecords:
 class Snapshot:
     fingerprint: str
     """That of the prepared recipe."""
-    ticket: int
+    sequence_number: int
     """Orders the snapshots of one output by when their inputs were listed."""
     files: list[ScannedFile]
     """With mode `append`, these include the files that are published already."""

@@ -30,7 +30,7 @@ class StoredSnapshot:
     pieces: list[str] = field(default_factory=list)
     base: dict[str, Any] | None = None
     passed_over: list[str] = field(default_factory=list)
-    ticket: int = 0
+    sequence_number: int = 0
     name: str = ""
 
 
@@ -42,11 +42,11 @@ def save(prepared: PreparedRecipe, snapshot: Snapshot, earlier: StoredSnapshot, 
         name = earlier.name
     else:
         name = _write(prepared, snapshot)
-    pointer = orjson.dumps({"ticket": snapshot.ticket, "snapshot": name})
+    pointer = orjson.dumps({"ticket": snapshot.sequence_number, "snapshot": name})
     if pin:
         _pin(prepared.cache, pin).write(pointer, durable=False)
-    # A ticket from the future was issued beside an output that has been deleted since.
-    later = range(snapshot.ticket + 1, prepared.destination.last_ticket() + 1)
+    # A number above the output's last one is no later build's: the output was deleted, and counts from 1 again.
+    later = range(snapshot.sequence_number + 1, prepared.destination.last_sequence_number() + 1)
     prepared.cache.newest.update(lambda current: None if _pointer(current).get("ticket") in later else pointer)
 
 
@@ -85,7 +85,7 @@ def read(cache: Cache, pointer: Location) -> StoredSnapshot | None:
     except (ImportError, AttributeError, ValueError):  # a plug-in has gone or changed
         return None
     files = [_decode_file(each, sources) for each in value.pop("files")]
-    return StoredSnapshot(**value, files=files, ticket=target["ticket"], name=target["snapshot"])
+    return StoredSnapshot(**value, files=files, sequence_number=target["ticket"], name=target["snapshot"])
 
 
 def resume(prepared: PreparedRecipe, pin: str | None = None) -> Snapshot:
@@ -100,7 +100,7 @@ def resume(prepared: PreparedRecipe, pin: str | None = None) -> Snapshot:
             "the recipe or its code has changed since the inputs were listed: materialize raw_inputs again"
         )
     base = Manifest.model_validate(stored.base) if stored.base else None
-    return replace(divide(prepared, stored.ticket, stored.files, base), passed_over=stored.passed_over)
+    return replace(divide(prepared, stored.sequence_number, stored.files, base), passed_over=stored.passed_over)
 
 
 def unpin(cache: Cache, pin: str) -> None:
@@ -112,6 +112,7 @@ def _pin(cache: Cache, pin: str) -> Location:
 
 
 def _pointer(data: bytes | None) -> dict[str, Any]:
+    """The sequence number is stored as `ticket`."""
     try:
         value = orjson.loads(data or b"")
         return {"ticket": int(value["ticket"]), "snapshot": str(value["snapshot"])}

@@ -73,11 +73,11 @@ class Destination(ABC):
         """Refuse, before anything is written, an output that holds something else."""
 
     @abstractmethod
-    def publish(self, release: Release, ticket: int) -> Location:
+    def publish(self, release: Release, sequence_number: int) -> Location:
         """Put the release in its folder, which is returned, and make it the newest unless a later one is."""
 
     @abstractmethod
-    def confirm(self, name: str, ticket: int) -> bool:
+    def confirm(self, name: str, sequence_number: int) -> bool:
         """Make a dataset that was whole in its folder the newest, unless a later one is. False if it has gone."""
 
     def published(self) -> tuple[Location, Manifest] | None:
@@ -91,7 +91,7 @@ class Destination(ABC):
         if work != self.control and any(place.contains(work) or work.contains(place) for place in self.own_places):
             raise RecipeError(f"run.work: {work} overlaps the output {self.path}: give the cache a folder of its own")
 
-    def issue_ticket(self, cache: Location) -> int:
+    def next_sequence_number(self, cache: Location) -> int:
         """A number above those of all builds that listed their inputs earlier. Notes the cache, for `gc`."""
         mine = 0
 
@@ -108,7 +108,7 @@ class Destination(ABC):
         built_at, cache = self._head()["cache"] or ("", "")
         return locate(cache) if built_at == self.path.url else self.control
 
-    def last_ticket(self) -> int:
+    def last_sequence_number(self) -> int:
         return self._head()["issued"]
 
     def _head(self) -> dict[str, Any]:
@@ -144,10 +144,10 @@ class Destination(ABC):
         """The folders of all versions, whole or not, where the mode keeps any."""
         return []
 
-    def _claim(self, ticket: int) -> bool:
+    def _claim(self, sequence_number: int) -> bool:
         """Take the right to publish, unless a later snapshot has had it."""
-        head = self._update_head(lambda head: head | {"published": max(head["published"], ticket)})
-        return head["published"] == ticket
+        head = self._update_head(lambda head: head | {"published": max(head["published"], sequence_number)})
+        return head["published"] == sequence_number
 
     def _update_head(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> dict[str, Any]:
         return _parse_head((self.control / "head").update(lambda data: orjson.dumps(change(_parse_head(data)))))

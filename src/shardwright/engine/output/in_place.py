@@ -50,13 +50,13 @@ class InPlace(Destination):
             "alone: choose another output path, or empty it yourself"
         )
 
-    def publish(self, release: Release, ticket: int) -> Location:
+    def publish(self, release: Release, sequence_number: int) -> Location:
         with lease.hold(self.lease("publish")):
             self.check_ours()
             current, present = self._current(), release.is_in(self.path)
             if self.append and current and not _extends(release.manifest, current):
                 raise BuildError(f"another build has appended to {self.path} in the meantime: build again")
-            if not self._claim(ticket) and not (present or self.append):
+            if not self._claim(sequence_number) and not (present or self.append):
                 raise BuildError(f"a newer build has published to {self.path}, so this older one was not published")
             entries = release.manifest.entries
             kept = set(map(_identity, current.entries)) if current and (present or self.append) else set()
@@ -66,12 +66,12 @@ class InPlace(Destination):
                 self._write(release, fresh, current, withdraw=not (present or self.append))
         return self.path
 
-    def confirm(self, name: str, ticket: int) -> bool:
+    def confirm(self, name: str, sequence_number: int) -> bool:
         with lease.hold(self.lease("publish")):
             place = self.path / manifest.NAME
             if not (place.is_file() and name_of(place.read()) == name):
                 return False
-            self._claim(ticket)
+            self._claim(sequence_number)
             return True
 
     def _write(

@@ -36,7 +36,7 @@ class Versions(Destination):
         if isinstance(latest, LocalPath) and os.path.exists(latest.url) and not os.path.islink(latest.url):
             raise RecipeError(f"{latest} should be a symbolic link: remove it, or choose another output path")
 
-    def publish(self, release: Release, ticket: int) -> Location:
+    def publish(self, release: Release, sequence_number: int) -> Location:
         folder = self.folder_of(release.name)
         entries = release.manifest.entries
         present = release.is_in(folder)
@@ -45,19 +45,19 @@ class Versions(Destination):
             folders.swap_in(folder, release, fresh, [], self.control / "staging", read_only=True)
         elif fresh:
             folders.upload(folder, release, fresh)
-        self.confirm(release.name, ticket)
+        self.confirm(release.name, sequence_number)
         return folder
 
-    def confirm(self, name: str, ticket: int) -> bool:
+    def confirm(self, name: str, sequence_number: int) -> bool:
         latest = self.path / "latest"
         if isinstance(latest, LocalPath):
             with lease.hold(self.lease("publish")), (self.control / "latest").scratch() as link:
-                if self._claim(ticket):
+                if self._claim(sequence_number):
                     os.symlink(f"versions/{name}", link)
                     os.replace(link, latest.url)
                     sync(self.path.url)
         else:
-            # With the ticket in it, a later build always changes the pointer, so an earlier one's swap fails.
-            pointer = orjson.dumps({"version": name, "ticket": ticket})
-            latest.update(lambda _: pointer if self._claim(ticket) else None)
+            # With the number in it, a later build always changes the pointer, so an earlier one's swap fails.
+            pointer = orjson.dumps({"version": name, "ticket": sequence_number})
+            latest.update(lambda _: pointer if self._claim(sequence_number) else None)
         return True

@@ -26,7 +26,7 @@ def index(build: Build, snapshot: Snapshot) -> Published:
     manifest = healing(build, snapshot, None, lambda _: assemble(build, snapshot))
     release = Release(manifest, prepared.cache.chunks, lambda folder, entries: _damaged(build, folder, entries))
     results.remember(build, snapshot, release.name)
-    folder = prepared.destination.publish(release, snapshot.ticket)
+    folder = prepared.destination.publish(release, snapshot.sequence_number)
     (prepared.cache.scattered / snapshot.id).remove()
     _remark(build, manifest)
     return Published(folder, manifest, release.name)
