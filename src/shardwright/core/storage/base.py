@@ -44,6 +44,15 @@ class Location(ABC):
     def with_name(self, name: str) -> Self:
         return self.parent / name
 
+    @property
+    def is_local(self) -> bool:
+        """Whether `url` is a path that the operating system can open. Elsewhere each call is a round trip."""
+        return False
+
+    def real(self) -> Self:
+        """The same place, with every symbolic link followed."""
+        return self
+
     def contains(self, other: "Location") -> bool:
         return other.url == self.url or other.url.startswith(self.url.rstrip("/") + "/")
 

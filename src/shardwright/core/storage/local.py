@@ -7,7 +7,7 @@ import shutil
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
 from shardwright.core.errors import StorageError
 from shardwright.core.storage.base import Location, Stat
@@ -31,9 +31,12 @@ def sync(path: str) -> None:
 
 
 class LocalPath(Location):
-    def real(self) -> "LocalPath":
-        """The same place, with every link followed."""
-        return LocalPath(os.path.realpath(self.url))
+    @property
+    def is_local(self) -> bool:
+        return True
+
+    def real(self) -> Self:
+        return type(self)(os.path.realpath(self.url))
 
     def stat(self) -> Stat | None:
         try:
