@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from shardwright.core.errors import DataError
-from shardwright.core.storage import LocalPath, Location
+from shardwright.core.storage import Location
 
 NAME = "manifest.json"
 FORMAT_VERSION = 1
@@ -166,8 +166,8 @@ def read(folder: Location) -> Manifest | None:
 def resolve(path: Location) -> Location:
     """The real folder behind an output path, its `latest`, or one version. `latest` is read once."""
     pointer = path if path.name == "latest" else path / "latest"
-    if isinstance(path, LocalPath):
-        return LocalPath((pointer if (pointer / NAME).is_file() else path).url).real()
+    if path.is_local:
+        return (pointer if (pointer / NAME).is_file() else path).real()
     if pointer.is_file():
         try:
             return pointer.parent / "versions" / _inside(json.loads(pointer.read())["version"])

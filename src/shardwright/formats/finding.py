@@ -9,7 +9,7 @@ from shardwright.core import manifest as manifests
 from shardwright.core.errors import DataError, RecipeError, suggest
 from shardwright.core.manifest import Manifest
 from shardwright.core.records import schemas
-from shardwright.core.storage import LocalPath, Location
+from shardwright.core.storage import Location
 from shardwright.formats import FORMATS
 from shardwright.formats.base import Format, Shard
 from shardwright.formats.shared import naming
@@ -194,7 +194,7 @@ class _Search:
 
 def _refuse_unpublished(place: Location) -> None:
     """On an object store our chunks arrive before their manifest, and would pass for another writer's whole set."""
-    if isinstance(place, LocalPath):
+    if place.is_local:
         return
     ours = {".work", "versions"} <= set(place.children())
     with suppress(OSError):  # access to a folder is often granted without its siblings

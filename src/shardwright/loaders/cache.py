@@ -20,7 +20,7 @@ from typing import NamedTuple, Self
 from shardwright.core.errors import RecipeError, StorageError
 from shardwright.core.options import parse_quantity
 from shardwright.core.storage.local import sync
-from shardwright.loaders.descriptors import Descriptor, locked, share_lock
+from shardwright.core.storage.locks import Descriptor, locked, share_lock
 
 FOLDER_VARIABLE = "SHARDWRIGHT_CACHE"
 SIZE_VARIABLE = "SHARDWRIGHT_CACHE_SIZE"

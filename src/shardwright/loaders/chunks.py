@@ -35,7 +35,7 @@ class OpenChunk:
 
     @property
     def remote(self) -> bool:
-        return not isinstance(self.shard.location, LocalPath)
+        return not self.shard.location.is_local
 
     @property
     def size(self) -> int:

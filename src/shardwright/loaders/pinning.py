@@ -7,7 +7,7 @@ from shardwright.core import digests
 from shardwright.core.errors import DataError
 from shardwright.core.storage import LocalPath, Location
 from shardwright.core.storage.base import BLOCK_BYTES
-from shardwright.loaders.descriptors import Descriptor
+from shardwright.core.storage.locks import Descriptor
 
 Stamp = str | tuple[int, int, int]
 

@@ -11,7 +11,7 @@ from shardwright.core import digests
 from shardwright.core import manifest as manifests
 from shardwright.core.errors import DataError, ShardwrightError
 from shardwright.core.manifest import FileEntry
-from shardwright.core.storage import LocalPath, Location, Stat, locate
+from shardwright.core.storage import Location, Stat, locate
 from shardwright.formats.base import Format, Shard
 from shardwright.formats.finding import Dataset
 from shardwright.loaders.cache import ShardCache
@@ -74,7 +74,7 @@ def open_split(path: str | os.PathLike[str] | Location, name: str, find: Finder)
 
 
 def _manifest_stamps(place: Location) -> list[Stat | None]:
-    folders = [place, place.parent] if isinstance(place, LocalPath) else [place]
+    folders = [place, place.parent] if place.is_local else [place]
     return [(folder / manifests.NAME).stat() for folder in folders]
 
 
@@ -116,7 +116,7 @@ def _pin_file(place: Location, entry: FileEntry | None, listing: dict[str, Stat]
 
 
 def _size_and_stamp(place: Location, listing: dict[str, Stat]) -> tuple[int, Stamp]:
-    if isinstance(place, LocalPath):
+    if place.is_local:
         status = os.stat(place.url)
         return status.st_size, local_stamp(status)
     if (stat := listing.get(place.url) or place.stat()) is None:
@@ -125,7 +125,7 @@ def _size_and_stamp(place: Location, listing: dict[str, Stat]) -> tuple[int, Sta
 
 
 def _ask(folder: Location, question: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    if isinstance(folder, LocalPath):
+    if folder.is_local:
         return list(map(question, items))
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
         return list(pool.map(question, items))

@@ -12,9 +12,9 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
+from shardwright.core.storage.locks import Descriptor
 from shardwright.formats.shared.tokens import TokenFormat, TokenSpan, stored_dtype
 from shardwright.loaders.chunks import LocalShard, OpenChunk
-from shardwright.loaders.descriptors import Descriptor
 from shardwright.loaders.split import PinnedSplit
 
 _MOST_OPEN = 128

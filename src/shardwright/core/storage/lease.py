@@ -1,15 +1,13 @@
 """One holder at a time, while it lives. A lease only avoids duplicate work: nothing may rest on it."""
 
-import fcntl
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import BinaryIO
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
+from shardwright.core.storage import locks
 from shardwright.core.storage.base import Location
-from shardwright.core.storage.local import LocalPath
 
 RENEW_SECONDS = 2.0
 EXPIRY_SECONDS = 15.0
@@ -20,17 +18,18 @@ _FREE = b"free"
 
 def hold(place: Location, on_wait: Callable[[], None] | None = None) -> AbstractContextManager[None]:
     """Hold the lease in the file `place`. If another has it, call `on_wait` once, and wait."""
-    return (_lock if isinstance(place, LocalPath) else _lease)(place, on_wait or (lambda: None))
+    return (_lock if place.is_local else _lease)(place, on_wait or (lambda: None))
 
 
 def is_held(place: Location) -> bool:
     """On an object store this watches for a renewal, so a dead holder takes `EXPIRY_SECONDS` to tell."""
-    if isinstance(place, LocalPath):
+    if place.is_local:
         try:
-            with open(place.url, "rb") as stream:
-                return not _try_lock(stream, fcntl.LOCK_SH)
-        except FileNotFoundError:
-            return False
+            with suppress(FileNotFoundError, locks.NoLocks):
+                locks.share_lock(place.url, wait=False).close()
+        except BlockingIOError:
+            return True
+        return False
     first, since = _read(place), time.monotonic()
     while first != _FREE and time.monotonic() - since < EXPIRY_SECONDS:
         time.sleep(_POLL_SECONDS)
@@ -39,46 +38,16 @@ def is_held(place: Location) -> bool:
     return False
 
 
-# A lock lasts while any copy of its descriptor does, so a fork must not keep one past our death.
-_lock_files: set[BinaryIO] = set()
-
-
-def _close_lock_files() -> None:
-    while _lock_files:
-        _lock_files.pop().close()
-
-
-os.register_at_fork(after_in_child=_close_lock_files)
-
-
-def _try_lock(stream: BinaryIO, kind: int) -> bool:
-    try:
-        fcntl.flock(stream, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError:  # a file system without locks: everyone works, which is safe
-        pass
-    return True
-
-
 @contextmanager
 def _lock(place: Location, on_wait: Callable[[], None]) -> Iterator[None]:
-    waited = False
-    while True:
-        os.makedirs(place.parent.url, exist_ok=True)
-        with open(place.url, "ab", buffering=0) as stream:
-            _lock_files.add(stream)
+    with ExitStack() as held:
+        with suppress(locks.NoLocks):  # then everyone works, which is safe
             try:
-                if not _try_lock(stream, fcntl.LOCK_EX):
-                    if not waited:
-                        on_wait()
-                    waited = True
-                    fcntl.flock(stream, fcntl.LOCK_EX)
-                if os.fstat(stream.fileno()).st_nlink:  # or it was removed meanwhile, and excludes nobody
-                    yield
-                    return
-            finally:
-                _lock_files.discard(stream)
+                held.enter_context(locks.locked(place.url, wait=False))
+            except BlockingIOError:
+                on_wait()
+                held.enter_context(locks.locked(place.url))
+        yield
 
 
 def _read(place: Location) -> bytes:

@@ -1,7 +1,6 @@
 """Local disks, where we need more than fsspec offers: fsync, hard links, locks and change times."""
 
 import errno
-import fcntl
 import os
 import shutil
 import stat
@@ -10,6 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO, Self
 
 from shardwright.core.errors import StorageError
+from shardwright.core.storage import locks
 from shardwright.core.storage.base import Location, Stat
 
 SCRATCH_PREFIX = ".partial-"
@@ -110,27 +110,19 @@ class LocalPath(Location):
 
     def copy_from(self, source: Location) -> None:
         with self.scratch() as scratch:
-            if not (isinstance(source, LocalPath) and _link(source.url, scratch)):
+            if not (source.is_local and _link(source.url, scratch)):
                 with open(scratch, "wb") as stream:
                     stream.writelines(source.blocks())
                 sync(scratch)
             self.put(scratch, durable=False)
 
     def update(self, change: Callable[[bytes | None], bytes | None]) -> bytes | None:
-        with self.with_name(f".{self.name}.lock").locked():
+        with locks.locked(self.with_name(f".{self.name}.lock").url):
             current = self.read() if self.is_file() else None
             if (new := change(current)) is None:
                 return current
             self.write(new)
             return new
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Hold this file's lock. The kernel frees it when the process dies."""
-        os.makedirs(self.parent.url, exist_ok=True)
-        with open(self.url, "ab") as stream:
-            fcntl.flock(stream, fcntl.LOCK_EX)
-            yield
 
     def make_writable(self) -> None:
         """Let this folder's entries be deleted: published folders are read-only."""

@@ -87,7 +87,7 @@ class Web(Store):
     def locate(self, url: Url) -> tuple[str, dict[str, str]]:
         """The address to ask, and the headers that say who asks."""
         address = quote(url.public + url.query.partition("#")[0], safe="%/:?@[]!$&'()*+,;=")
-        login = base64.b64encode(unquote_to_bytes(url.user_info[:-1] + ":" * (":" not in url.user_info)))
+        login = base64.b64encode(unquote_to_bytes(url.user_info[:-1] + ("" if ":" in url.user_info else ":")))
         headers = {"Authorization": f"Basic {login.decode()}"} if url.user_info else {}
         return re.sub(r"%(?![0-9a-fA-F]{2})", "%25", address), headers
 

@@ -1,6 +1,6 @@
 """Making a finished dataset visible: whole, or not at all."""
 
-from shardwright.core.storage import LocalPath, Location
+from shardwright.core.storage import Location
 from shardwright.engine.output.base import Destination
 from shardwright.engine.output.in_place import InPlace
 from shardwright.engine.output.versions import Versions
@@ -9,5 +9,5 @@ __all__ = ["Destination", "destination_of"]
 
 
 def destination_of(path: Location, mode: str) -> Destination:
-    path = path.real() if isinstance(path, LocalPath) else path
+    path = path.real()
     return Versions(path) if mode == "versions" else InPlace(path, append=mode == "append")

@@ -16,7 +16,7 @@ from shardwright.engine.output.base import Release
 
 
 def swap_in(
-    folder: LocalPath,
+    folder: Location,
     release: Release,
     fresh: Sequence[FileEntry],
     outdated: Sequence[str],
@@ -33,8 +33,8 @@ def swap_in(
         (new / manifest.NAME).write(release.manifest_bytes)
         for parent, _, files in os.walk(new.url):
             if read_only:
-                for path in [os.path.join(parent, name) for name in files] + [parent] * (parent != new.url):
-                    _take_write_permission(path)
+                for name in files if parent == new.url else [*files, "."]:
+                    _take_write_permission(os.path.join(parent, name))
             sync(parent)
         os.makedirs(folder.parent.url, exist_ok=True)
         _move_into_place(new.url, folder.url)

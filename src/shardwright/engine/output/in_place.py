@@ -6,7 +6,7 @@ from shardwright.core import manifest
 from shardwright.core.errors import BuildError, DataError, RecipeError
 from shardwright.core.manifest import Manifest
 from shardwright.core.progress import listed
-from shardwright.core.storage import LocalPath, Location, lease
+from shardwright.core.storage import Location, lease
 from shardwright.engine.cache import checksummed
 from shardwright.engine.output import folders
 from shardwright.engine.output.base import Destination, Release, is_version, name_of
@@ -83,7 +83,7 @@ class InPlace(Destination):
             raise BuildError(f"{self.path} holds {listed(theirs)}, which Shardwright did not write: move it away")
         checksummed.write(self.control / "journal", sorted(names | earlier))
         outdated = sorted(earlier - names)
-        if isinstance(self.path, LocalPath):
+        if self.path.is_local:
             folders.swap_in(self.path, release, fresh, outdated, self.control / "staging", read_only=False)
         else:
             # No reader may find an index beside chunks that are half old and half new.

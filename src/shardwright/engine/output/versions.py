@@ -6,7 +6,7 @@ import orjson
 
 from shardwright.core import manifest
 from shardwright.core.errors import RecipeError
-from shardwright.core.storage import LocalPath, Location, lease
+from shardwright.core.storage import Location, lease
 from shardwright.core.storage.local import sync
 from shardwright.engine.output import folders
 from shardwright.engine.output.base import Destination, Release, is_version
@@ -33,7 +33,7 @@ class Versions(Destination):
         if manifest.read(self.path):
             raise RecipeError(f"{self.path} holds a dataset directly: use mode `replace` or `append`, or another path")
         latest = self.path / "latest"
-        if isinstance(latest, LocalPath) and os.path.exists(latest.url) and not os.path.islink(latest.url):
+        if latest.is_local and os.path.exists(latest.url) and not os.path.islink(latest.url):
             raise RecipeError(f"{latest} should be a symbolic link: remove it, or choose another output path")
 
     def publish(self, release: Release, sequence_number: int) -> Location:
@@ -41,7 +41,7 @@ class Versions(Destination):
         entries = release.manifest.entries
         present = release.is_in(folder)
         fresh = release.damaged(folder, entries) if present else entries
-        if fresh and isinstance(folder, LocalPath):
+        if fresh and folder.is_local:
             folders.swap_in(folder, release, fresh, [], self.control / "staging", read_only=True)
         elif fresh:
             folders.upload(folder, release, fresh)
@@ -50,7 +50,7 @@ class Versions(Destination):
 
     def confirm(self, name: str, sequence_number: int) -> bool:
         latest = self.path / "latest"
-        if isinstance(latest, LocalPath):
+        if latest.is_local:
             with lease.hold(self.lease("publish")), (self.control / "latest").scratch() as link:
                 if self._claim(sequence_number):
                     os.symlink(f"versions/{name}", link)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from shardwright.core.errors import DataError, ShardwrightError
-from shardwright.core.storage import LocalPath, Location
+from shardwright.core.storage import Location
 from shardwright.formats.base import Shard, Stretch
 
 FAULTS = (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError, struct.error, zlib.error)
@@ -49,7 +49,7 @@ def size_of(location: Location) -> int:
 @contextmanager
 def opened(location: Location) -> Iterator[pa.NativeFile]:
     """The file for Arrow to read: mapped if it is local, so that what is skipped costs nothing."""
-    if isinstance(location, LocalPath):
+    if location.is_local:
         with pa.memory_map(location.url) as mapped:
             yield mapped
     else:
@@ -59,7 +59,7 @@ def opened(location: Location) -> Iterator[pa.NativeFile]:
 
 def read_range(location: Location, start: int, stop: int) -> pa.Buffer:
     """Exactly these bytes, without a copy if the file is local."""
-    if isinstance(location, LocalPath):
+    if location.is_local:
         with opened(location) as mapped:
             mapped.seek(min(start, mapped.size()))
             data = mapped.read_buffer(stop - start)

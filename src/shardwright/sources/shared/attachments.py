@@ -11,7 +11,7 @@ import pyarrow as pa
 from shardwright.core import digests
 from shardwright.core.errors import DataError, RecipeError, suggest
 from shardwright.core.records import values
-from shardwright.core.storage import LocalPath, Location, Stat, names
+from shardwright.core.storage import Location, Stat, names
 from shardwright.sources import base
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan
 from shardwright.sources.shared import lines
@@ -110,7 +110,7 @@ class _Finder:
         location = folder / path
         stat = location.stat()
         self.stamps[location.url] = stat.stamp if stat else ""
-        if isinstance(location, LocalPath) and not LocalPath(folder.url).real().contains(location.real()):
+        if location.is_local and not folder.real().contains(location.real()):
             raise ValueError(f"the path {shown!r} is a link that leaves its folder")
         if stat is None:
             raise ValueError(f"there is no file {shown!r}, relative to the folder of the records' file")

@@ -13,7 +13,6 @@ from pydantic import Field, field_validator
 
 from shardwright.core import digests
 from shardwright.core.errors import DataError
-from shardwright.core.storage import LocalPath
 from shardwright.sources import base
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan, Source
 from shardwright.sources.shared import compression
@@ -247,7 +246,7 @@ def _pieces(head: bytes, read: Callable[[], bytes]) -> Iterator[bytes]:
 
 def _range(file: InputFile, start: int, stop: int) -> Iterator[bytes]:
     # From afar, one exact request: a stream would read ahead into the next part.
-    local = isinstance(file.location, LocalPath)
+    local = file.location.is_local
     with file.location.open() if local else io.BytesIO(file.location.read(start, stop)) as stream:
         stream.seek(start if local else 0)
         while start < stop:

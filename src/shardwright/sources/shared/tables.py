@@ -9,7 +9,7 @@ import pyarrow as pa
 from shardwright.core import digests
 from shardwright.core.errors import DataError
 from shardwright.core.records import schemas
-from shardwright.core.storage import LocalPath, names
+from shardwright.core.storage import names
 from shardwright.formats.shared.shards import is_system_error
 from shardwright.sources import base
 from shardwright.sources.base import InputFile, Part
@@ -32,7 +32,7 @@ def opened(file: InputFile, kind: str, *, mapped: bool = False) -> Iterator[Any]
     if codec := names.compression(file.name):
         raise DataError(f"{file.name}: {kind} cannot be read through {codec}: decompress the file first")
     local = pa.memory_map if mapped else pa.OSFile
-    with local(file.location.url) if isinstance(file.location, LocalPath) else file.location.open() as stream:
+    with local(file.location.url) if file.location.is_local else file.location.open() as stream:
         try:
             yield stream
         except pa.ArrowMemoryError as error:  # a damaged length asks for petabytes
