@@ -1,8 +1,9 @@
 """Single rows of any format, quickly.
 
-Some formats seek straight to a row, and others decode a row group or a whole chunk for it. Once that
-waste in a chunk has cost about as much as decoding all of it, the chunk is decoded once, to plain Arrow
-in the shard cache, where every worker maps it. So no pattern of access costs much over twice its best.
+Some formats seek straight to a row. Others decode a row group, or a whole chunk, to return one row.
+`RandomAccess` adds up, for each chunk, the time spent on rows that nobody asked for. When that sum passes
+the estimated time to decode the whole chunk, it does so, and keeps the result as plain Arrow in the shard
+cache, where every worker maps it. So no pattern of access takes much more than twice as long as it must.
 """
 
 import time
@@ -109,7 +110,7 @@ class RandomAccess:
         if opened.decoded is None and self._wasted[number] > worth:
             began = time.thread_time()
             opened.decode()
-            # A copy that did not fit, or is evicted, has to earn back what it really cost.
+            # The copy may not fit, or be evicted. The next try then waits for as much waste as this one took.
             self._wasted[number] = began - time.thread_time()
         if opened.decoded is not None:
             return opened.decoded.read(start, stop)
