@@ -1,14 +1,24 @@
 """Compressed files as plain streams. A stream that is cut off or corrupt always fails, by name."""
 
+import bz2
 import io
+import lzma
 import re
-import zlib
-from collections.abc import Generator, Iterator
+import sys
+from collections.abc import Callable
 from typing import Any, BinaryIO
+
+from isal import igzip, isal_zlib
 
 from shardwright.core.errors import DataError
 from shardwright.core.storage import names
+from shardwright.formats.shared.shards import is_system_error
 from shardwright.sources.base import InputFile
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 MAX_EXPANSION = 1000
 FREE_BYTES = 1_000_000_000
@@ -21,7 +31,14 @@ _MAGIC = {
     "bzip2": re.compile(rb"BZh[1-9](1AY&SY|\x17\x72\x45\x38\x50\x90)"),
     "xz": re.compile(rb"\xfd7zXZ\x00"),
 }
-_STEP_BYTES = 1 << 20
+_DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+    # Public dumps are often made with `zstd --long=31`.
+    "zstd": lambda: zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 31}),
+    "bzip2": bz2.BZ2Decompressor,
+    "xz": lzma.LZMADecompressor,
+}
+_FAULTS: tuple[Any, ...] = (OSError, isal_zlib.error, zstd.ZstdError, lzma.LZMAError)
+_STEP_BYTES = 1 << 16
 
 
 def codec_of(file: InputFile, head: bytes) -> str | None:
@@ -42,79 +59,57 @@ def open_decompressed(file: InputFile) -> BinaryIO:
     except BaseException:
         stream.close()
         raise
-    if codec is None:
-        return stream
-    return io.BufferedReader(_Reader(_limited(_decompressed(stream, codec, file.name), file), stream), 1 << 16)
+    return io.BufferedReader(_Content(stream, codec, file), _STEP_BYTES) if codec else stream
 
 
-class _Reader(io.RawIOBase):
-    def __init__(self, pieces: Generator[bytes, None, None], stream: BinaryIO) -> None:
-        self._pieces, self._stream, self._left = pieces, stream, memoryview(b"")
+class _Content(io.RawIOBase):
+    def __init__(self, stream: BinaryIO, codec: str, file: InputFile) -> None:
+        self._stream, self._codec, self._name = stream, codec, file.name
+        self._read = igzip.open(stream).read if codec == "gzip" else _Members(stream, _DECOMPRESSORS[codec]).read
+        self._allowed = max(FREE_BYTES, MAX_EXPANSION * file.stat.size)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        if not self._left:
-            self._left = memoryview(next(self._pieces, b""))
-        size = min(len(buffer), len(self._left))
-        buffer[:size], self._left = self._left[:size], self._left[size:]
-        return size
+        try:
+            data = self._read(len(buffer))
+        except EOFError:
+            raise DataError(f"{self._name} is cut off: its {self._codec} stream ends too early") from None
+        except _FAULTS as error:
+            if is_system_error(error) and not isinstance(error, igzip.BadGzipFile):
+                raise
+            raise DataError(f"{self._name} is corrupt: its {self._codec} stream cannot be decoded ({error})") from None
+        self._allowed -= len(data)
+        if self._allowed < 0:
+            raise DataError(
+                f"{self._name} expands to more than {MAX_EXPANSION:,} times its size, which is the limit: "
+                "if it is real data, decompress it first"
+            )
+        buffer[: len(data)] = data
+        return len(data)
 
     def close(self) -> None:
-        self._pieces.close()
         self._stream.close()
         super().close()
 
 
-def _limited(pieces: Iterator[bytes], file: InputFile) -> Generator[bytes, None, None]:
-    allowed = max(FREE_BYTES, MAX_EXPANSION * file.stat.size)
-    for piece in filter(None, pieces):
-        allowed -= len(piece)
-        if allowed < 0:
-            raise DataError(
-                f"{file.name} expands to more than {MAX_EXPANSION:,} times its size, which is the limit: "
-                "if it is real data, decompress it first"
-            )
-        yield piece
+class _Members:
+    """`bz2.open` and `lzma.open` take a damaged second member for the end, and `zstd.open` refuses padding."""
 
+    def __init__(self, stream: BinaryIO, start: Callable[[], Any]) -> None:
+        self._stream, self._start, self._member = stream, start, start()
 
-def _decompressed(stream: BinaryIO, codec: str, name: str) -> Iterator[bytes]:
-    """Member after member. The libraries' own readers end quietly at a cut (zstd) or a bad member (bzip2, xz)."""
-    # zlib and zstd return at once all that their input holds, so they get little at a time.
-    feed = 1 << 12 if codec == "zstd" else 1 << 16
-    start, errors = _library(codec)
-    member = None
-    while data := stream.read(feed):
-        while data := data if member else data.lstrip(b"\0"):  # members may be padded
-            member = member or start()
-            try:
-                if codec in ("gzip", "zstd"):
-                    yield member.decompress(data)
-                else:
-                    yield member.decompress(data, _STEP_BYTES)
-                    while not (member.eof or member.needs_input):
-                        yield member.decompress(b"", _STEP_BYTES)
-            except errors as error:
-                raise DataError(f"{name} is corrupt: its {codec} stream cannot be decoded ({error})") from None
-            data, member = (member.unused_data, None) if member.eof else (b"", member)
-    if member:
-        raise DataError(f"{name} is cut off: its {codec} stream ends too early")
-
-
-def _library(codec: str) -> tuple[Any, type[Exception]]:
-    """What makes one member's decompressor, and the error that it raises."""
-    if codec == "gzip":
-        return lambda: zlib.decompressobj(zlib.MAX_WBITS | 16), zlib.error
-    if codec == "zstd":
-        import zstandard
-
-        # Public dumps are often made with `zstd --long=31`.
-        return zstandard.ZstdDecompressor(max_window_size=1 << 31).decompressobj, zstandard.ZstdError
-    if codec == "bzip2":
-        import bz2
-
-        return bz2.BZ2Decompressor, OSError
-    import lzma
-
-    return lzma.LZMADecompressor, lzma.LZMAError
+    def read(self, size: int) -> bytes:
+        while True:
+            data = b""
+            if self._member.eof:
+                data = self._member.unused_data
+                while not (data := data.lstrip(b"\0")):
+                    if not (data := self._stream.read(_STEP_BYTES)):
+                        return b""
+                self._member = self._start()
+            elif self._member.needs_input and not (data := self._stream.read(_STEP_BYTES)):
+                raise EOFError
+            if piece := self._member.decompress(data, size):
+                return piece
