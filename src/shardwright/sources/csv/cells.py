@@ -1,42 +1,54 @@
-"""Delimited text as cells, each spelled exactly as in the file."""
+"""Delimited text as cells, each spelled exactly as in the file.
+
+pyarrow parses a run of rows at once. It cannot name a row's line, so Python's `csv` parses runs with irregular rows.
+"""
 
 import codecs
+import csv
 import re
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.sources.base import BadRecord
+from shardwright.sources.base import MAX_RECORD_BYTES, BadRecord
 from shardwright.sources.shared import lines
 
 _QUOTE_ADVICE = 'if quotes are ordinary characters in this file, set `quote: ""`'
 
 
-def _any_number(pattern: str) -> str:
-    """`(?:pattern)*+`, which is unreliable before Python 3.11.5. The batches bound the matcher's memory."""
-    return f"(?>(?:(?>(?:{pattern}){{1,1000}}))*)"
+# Python's own limit for a cell is 128 kB, and can only be raised for the whole process.
+csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
+
+
+class Row(NamedTuple):
+    cells: list[str]
+    line: int
+    last_line: int
+
+    @property
+    def width(self) -> int:
+        """Up to the last cell that holds anything."""
+        return next((number for number in range(len(self.cells), 0, -1) if self.cells[number - 1].strip()), 0)
+
+    def fits(self, header: "Row") -> bool:
+        return self.width <= len(header.cells) and len(self.cells) >= header.width
 
 
 class Dialect:
-    """RFC 4180 with any delimiter and line ends. A quote is special only at the start of a cell.
-
-    A delimiter such as `", "` takes any spaces after it along.
-    """
+    """RFC 4180 with any delimiter and line ends. A delimiter such as `", "` takes any spaces after it along."""
 
     def __init__(self, delimiter: str, quote: str, name: str) -> None:
         self.delimiter, self.quote, self._name = delimiter, quote, name
         self._spaced = len(delimiter) > 1
-        stop, mark = re.escape(delimiter[0]), re.escape(quote)
-        gap = f"{stop} *+" if self._spaced else stop
-        quoted = f"{mark}[^{mark}]*+{_any_number(f'{mark}{mark}[^{mark}]*+')}{mark}" if quote else "(?!)"
-        bare = (f"(?!{mark})" if quote else "") + rf"[^{stop}\r\n]*+"
-        leading = f"(?>(?:(?:{quoted}|{bare}){gap})*)"
-        end = r"(?:\r\n?+|\n|\Z)"
-        self._sound = re.compile(f"(?>(?:{leading}(?:{quoted}|{bare}){end})*)".encode())
-        # Text after a closing quote spoils the rest of its line.
-        self._any = re.compile(rf"{leading}(?:{quoted}([^\r\n]*+)|{bare}){end}".encode())
-        self._cell = re.compile(f"({quoted}|{bare}){gap}")
+        # Neither parser tells where in the bytes a record ends, and parts are cut there.
+        stop, mark, spaces = re.escape(delimiter[0]), re.escape(quote or '"'), " *+" if self._spaced else ""
+        # Doubled quotes are matched a thousand at a time, which bounds the matcher's memory.
+        quoted = f"{spaces}(?>(?:(?>(?:{mark}[^{mark}]*+{mark}){{1,1000}}))+)(?!{mark})"
+        bare = rf"{spaces}(?!{mark})[^{stop}\r\n]*+"
+        record = rf"(?>(?:(?:{quoted}|{bare}){stop})*)(?:{bare}|{quoted}(?P<stray>[^\r\n]++)?)(?:\r\n?+|\n|\Z)"
+        self._records = re.compile(f"(?>(?:{record})*)".encode())
 
     def whole_records(self, chunks: Iterable[bytes], line: int) -> Iterator[tuple[bytes, int, bool]]:
         """Whole lines regrouped into whole records, each run with its first line and whether its quotes are sound."""
@@ -48,7 +60,7 @@ class Dialect:
             if chunk and size < 2 * tried:  # so that a long quoted cell takes linear time
                 continue
             data = b"".join(held)
-            end, sound = self._end_of_records(data)
+            end, sound = self.end_of_records(data)
             if end:
                 yield data[:end], line, sound
                 line += lines.count_lines(data[:end])[0]
@@ -61,32 +73,45 @@ class Dialect:
                 f"{_QUOTE_ADVICE}"
             )
 
-    def rows(self, data: bytes, line: int) -> Iterator[tuple[list[str] | BadRecord, int]]:
-        """The cells and first line of each row that holds anything, up to a quote that does not close."""
-        start = 0
-        while start < len(data) and (match := self._any.match(data, start)):
-            record, start = match[0].rstrip(b"\r\n"), match.end()
-            breaks = record.count(b"\n") + record.count(b"\r") - record.count(b"\r\n")
-            if match[1]:
-                fault = f"line {line + breaks} has text after a closing quote"
-                if breaks:  # a stray quote may have swallowed any number of rows
-                    raise DataError(f"{self._name}: {fault}, in a row that starts at line {line}: {_QUOTE_ADVICE}")
-                yield BadRecord(f"{fault}: {_QUOTE_ADVICE}"), line
-            elif isinstance(text := lines.decoded(record, line), BadRecord):
-                yield text, line
-            else:
-                cells = self._cells(text)
-                # `""` is how a table of one column spells an empty value.
-                if any(cell.strip(" \t") for cell in cells) or (len(cells) == 1 and cells[0] != text):
-                    yield cells, line
-            line += breaks + 1
+    def end_of_records(self, data: bytes) -> tuple[int, bool]:
+        """Where the last whole record ends, and whether none of them has text after a closing quote."""
+        match = self._records.match(data) if self.quote and self.quote.encode() in data else None
+        return (match.end(), not match["stray"]) if match else (len(data), True)
+
+    def rows(self, data: bytes, line: int) -> Iterator[Row | BadRecord]:
+        """Each of the whole records in `data` that holds anything."""
+        found = data.splitlines(keepends=True)
+        texts = (each.decode(errors="replace") for each in found)
+        quote = self.quote or None
+        reader = csv.reader(
+            texts, delimiter=self.delimiter[0], quotechar=quote, skipinitialspace=self._spaced, strict=True
+        )
+        while (start := reader.line_num) < len(found):
+            try:
+                row = Row(next(reader), line + start, line + reader.line_num - 1)
+            except csv.Error:
+                fault = f"line {line + reader.line_num - 1} has text after a closing quote"
+                if reader.line_num > start + 1:  # a stray quote may have swallowed any number of rows
+                    raise DataError(
+                        f"{self._name}: {fault}, in a row that starts at line {line + start}: {_QUOTE_ADVICE}"
+                    ) from None
+                yield BadRecord(f"{fault}: {_QUOTE_ADVICE}")
+                continue
+            text = lines.decoded(b"".join(found[start : reader.line_num]), row.line)
+            if isinstance(text, BadRecord):
+                yield text
+            # `""` is how a table of one column spells an empty value.
+            elif "".join(row.cells).strip(" \t") or (len(row.cells) == 1 and text.strip(" \t\r\n")):
+                if self._spaced:  # only the spaces after a delimiter belong to it
+                    row.cells[0] = " " * (len(text) - len(text.lstrip(" "))) + row.cells[0]
+                yield row
 
     def tables(self, data: bytes, line: int, sound: bool, width: int, least: int) -> Iterator[pa.Table | BadRecord]:
         """Whole records as tables of `width` strings. A row may leave out the cells after `least`."""
         if sound and (table := self._in_arrow(data, width)) is not None:
             yield table
             return
-        fitted = (_fitted(cells, number, width, least) for cells, number in self.rows(data, line))
+        fitted = (row if isinstance(row, BadRecord) else _fitted(row, width, least) for row in self.rows(data, line))
         for block in lines.in_blocks(fitted):
             if isinstance(block, BadRecord):
                 yield block
@@ -94,23 +119,8 @@ class Dialect:
                 columns = [pa.array(column, pa.string()) for column in zip(*block, strict=True)]
                 yield pa.Table.from_arrays(columns, list(map(str, range(width))))
 
-    def _end_of_records(self, data: bytes) -> tuple[int, bool]:
-        if not self.quote or self.quote.encode() not in data:
-            return len(data), True
-        end = sound = self._sound.match(data).end()  # type: ignore[union-attr]
-        while end < len(data) and (match := self._any.match(data, end)):
-            end = match.end()
-        return end, end == sound
-
-    def _cells(self, text: str) -> list[str]:
-        quote = self.quote
-        if not self._spaced and (not quote or quote not in text):
-            return text.split(self.delimiter)
-        cells = self._cell.findall(text + self.delimiter)
-        return [cell[1:-1].replace(quote * 2, quote) if quote and cell[:1] == quote else cell for cell in cells]
-
     def _in_arrow(self, data: bytes, width: int) -> pa.Table | None:
-        """The fast path, for rows that are all of the same width, valid and not blank."""
+        """The rows, if all are of the same width, valid and not blank."""
         from pyarrow import compute, csv
 
         if self._spaced or data.startswith(codecs.BOM_UTF8):  # pyarrow would drop the mark from its cell
@@ -134,12 +144,12 @@ class Dialect:
         return None
 
 
-def _fitted(cells: list[str] | BadRecord, line: int, width: int, least: int) -> list[str] | BadRecord:
-    if isinstance(cells, BadRecord) or len(cells) == width:
-        return cells
+def _fitted(row: Row, width: int, least: int) -> list[str] | BadRecord:
+    cells = row.cells
     if len(cells) < least or any(cell.strip(" \t") for cell in cells[width:]):
+        count = "1 cell" if len(cells) == 1 else f"{len(cells)} cells"
         return BadRecord(
-            f"line {line} has {len(cells)} cell{'s' * (len(cells) != 1)} where there are {least} columns: "
+            f"line {row.line} has {count} where there are {least} columns: "
             "if the row is right, check `delimiter` and `header`"
         )
     return (cells + [""] * width)[:width]

@@ -7,8 +7,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from shardwright.core.errors import DataError
-from shardwright.sources.base import BadRecord, Unsettled
-from shardwright.sources.csv.cells import Dialect
+from shardwright.sources.base import Unsettled
+from shardwright.sources.csv.cells import Dialect, Row
 from shardwright.sources.shared import lines
 
 DELIMITERS = ",;\t|"
@@ -25,27 +25,10 @@ class Layout(NamedTuple):
     """The first line after the header."""
 
 
-class _Row(NamedTuple):
-    cells: list[str]
-    line: int
-
-    @property
-    def width(self) -> int:
-        """Up to the last cell that holds anything."""
-        return max((number for number, cell in enumerate(self.cells, 1) if cell.strip()), default=0)
-
-    @property
-    def last_line(self) -> int:
-        return self.line + sum(len(re.findall(r"\r\n?|\n", cell)) for cell in self.cells)
-
-    def fits(self, header: "_Row") -> bool:
-        return self.width <= len(header.cells) and len(self.cells) >= header.width
-
-
 class _Reading(NamedTuple):
     delimiter: str
-    title: list[_Row]
-    rows: list[_Row]
+    title: list[Row]
+    rows: list[Row]
     """From the header on."""
 
     @property
@@ -93,18 +76,18 @@ def find_layout(
 def _read(head: bytes, line: int, dialect: Dialect, guessing: bool) -> _Reading:
     # Bytes that are not text spoil no row here: reading the rows reports them.
     text = head.decode(errors="replace").encode()
-    rows: list[_Row] = []
+    rows: list[Row] = []
     with suppress(DataError):
-        for cells, number in islice(dialect.rows(text, line), _SAMPLE_ROWS):
-            if not isinstance(cells, BadRecord):
-                rows.append(_Row(cells, number))
+        for row in islice(dialect.rows(text[: dialect.end_of_records(text)[0]], line), _SAMPLE_ROWS):
+            if isinstance(row, Row):
+                rows.append(row)
             elif not rows:
                 break
     start = _title_rows(rows) if guessing else 0
     return _Reading(dialect.delimiter, rows[:start], rows[start:])
 
 
-def _title_rows(rows: list[_Row]) -> int:
+def _title_rows(rows: list[Row]) -> int:
     """A title is lines with only their first cell filled, or narrower lines that a blank one sets apart."""
     lone = next((number for number, row in enumerate(rows) if row.width > 1), 0)
     for start in range(lone + 1, min(len(rows) - 1, 20)):
@@ -115,7 +98,7 @@ def _title_rows(rows: list[_Row]) -> int:
     return lone if _is_table(rows[lone:]) else 0
 
 
-def _is_table(rows: list[_Row]) -> bool:
+def _is_table(rows: list[Row]) -> bool:
     return 2 * sum(row.fits(rows[0]) for row in rows) > len(rows)
 
 
@@ -159,7 +142,7 @@ def _check_header(reading: _Reading, name: str) -> None:
         )
 
 
-def _names(header: _Row, name: str) -> list[str]:
+def _names(header: Row, name: str) -> list[str]:
     names = [cell.strip() for cell in header.cells]
     if any("\ufffd" in each for each in names):
         raise Unsettled(f"{name}: line {header.line} {lines.NOT_TEXT}", {"encoding": "cp1252"})
