@@ -23,6 +23,7 @@ MESSY = {
     "utf-16 unmarked": CLEAN.encode("utf-16-le"),
     "utf-16 in gzip": gzip.compress(CLEAN.encode("utf-16")),
     "utf-32": CLEAN.encode("utf-32"),
+    "utf-32 unmarked": CLEAN.encode("utf-32-be"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "cr cr lf": CLEAN.replace("\n", "\r\r\n"),

@@ -1,7 +1,7 @@
 """Plain text: a record for each file, line or paragraph."""
 
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import Literal
 
 from pydantic import Field
@@ -61,17 +61,9 @@ def _paragraphs(data: bytes, line: int) -> list[tuple[bytes, int]]:
 
 def _whole_paragraphs(chunks: Iterable[bytes], name: str) -> Iterator[bytes]:
     """The same bytes, cut only after blank lines."""
-    held: list[bytes] = []
-    for data in chunks:
-        end = len(data)
-        for line in reversed(data.splitlines(keepends=True)):
-            if line.isspace():
-                break
-            end -= len(line)
-        if end:
-            yield b"".join([*held, data[:end]])
-            held = []
-        held.append(data[end:])
-        lines.check_size(sum(map(len, held)), name, "a paragraph", ": try `by: line`")
-    if any(held):
-        yield b"".join(held)
+    return lines.recut(chunks, _end_of_paragraphs, name, "a paragraph", ": try `by: line`")
+
+
+def _end_of_paragraphs(data: bytes) -> int:
+    unfinished = takewhile(lambda line: not line.isspace(), reversed(data.splitlines(keepends=True)))
+    return len(data) - sum(map(len, unfinished))

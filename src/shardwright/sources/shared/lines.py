@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import json
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
@@ -25,14 +26,6 @@ RUN_BYTES = 1 << 20
 NOT_TEXT = "is not valid UTF-8: if the file is in another encoding, name it, such as `encoding: cp1252`"
 
 _TYPICAL_EXPANSION = 4
-# UTF-32's marks come first, because one of them starts with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
 # Undecodable bytes become a lone surrogate, which no UTF-8 parser accepts: only their record is bad.
 codecs.register_error("shardwright.mark", lambda error: ("\udcff", getattr(error, "end", 0)))
 
@@ -58,7 +51,8 @@ class TextSource(Source):
         with compression.open_decompressed(file) as stream:
             head = stream.read(4)
             encoding, mark = self._encoding_of(head)
-            pieces = _pieces(head[mark:], partial(stream.read, size or RUN_BYTES))
+            read = partial(stream.read, size or RUN_BYTES)
+            pieces = filter(None, chain([head[mark:] + read()], iter(read, b"")))
             if encoding == "utf-8":
                 yield from pieces
                 return
@@ -75,7 +69,8 @@ class TextSource(Source):
 
     def chunks(self, file: InputFile, span: Sequence[int] | None = None) -> Iterator[bytes]:
         """The whole lines of a file, or of a span that `divide` gave."""
-        return whole_lines(self.content(file) if span is None else _range(file, span[0], span[1]), file.name)
+        pieces = self.content(file) if span is None else _range(file, span[0], span[1])
+        return recut(pieces, _end_of_lines, file.name, "a line")
 
     def whole_text(self, file: InputFile, advice: str = "") -> str | BadRecord:
         """A file that is one value, with its line ends as LF."""
@@ -109,13 +104,11 @@ class TextSource(Source):
         return divide(file, start, ((data, *count_lines(data)) for data in self.chunks(file)))
 
     def _encoding_of(self, head: bytes) -> tuple[str, int]:
-        """The encoding, and the length of its mark."""
-        for mark, encoding in _MARKS.items():
-            if head.startswith(mark):
-                return encoding, len(mark)
-        # Text that starts with two ASCII characters gives UTF-16 away even without a mark.
-        zeros = "".join("x" if byte else "0" for byte in head[:4])
-        return self.encoding or {"x0x0": "utf-16-le", "0x0x": "utf-16-be"}.get(zeros, "utf-8"), 0
+        """The encoding, and how many bytes to skip. A byte-order mark overrules the option."""
+        found = json.detect_encoding(head)  # UTF-8, 16 or 32, of any text
+        if found == "utf-8-sig":
+            return "utf-8", len(codecs.BOM_UTF8)
+        return found if found in ("utf-16", "utf-32") else self.encoding or found, 0
 
 
 def divide(file: InputFile, start: int, counted: Iterable[tuple[bytes, int, int]], line: int = 1) -> Scan:
@@ -139,21 +132,26 @@ def divide(file: InputFile, start: int, counted: Iterable[tuple[bytes, int, int]
     return Scan(whole.hexdigest(), parts)
 
 
-def whole_lines(pieces: Iterable[bytes], name: str) -> Iterator[bytes]:
-    """The same bytes, cut only at line ends."""
+def recut(
+    pieces: Iterable[bytes], last_end: Callable[[bytes], int], name: str, what: str, advice: str = ""
+) -> Iterator[bytes]:
+    """The same bytes, cut only where `last_end` finds the end of a record in a piece."""
     held: list[bytes | memoryview] = []
     size = 0
     for piece in pieces:
-        end = piece.rfind(b"\n") + 1
-        end = piece.rfind(b"\r", end, -1) + 1 or end  # a last CR may be half of a CRLF
-        check_size(size, name, "a line")
-        if end:
+        check_size(size, name, what, advice)
+        if end := last_end(piece):
             yield b"".join([*held, memoryview(piece)[:end]])
             held, size = [], 0
         held.append(piece[end:])
         size += len(piece) - end
     if size:
         yield b"".join(held)
+
+
+def _end_of_lines(piece: bytes) -> int:
+    end = piece.rfind(b"\n") + 1
+    return piece.rfind(b"\r", end, -1) + 1 or end  # a last CR may be half of a CRLF
 
 
 def check_size(size: int, name: str, what: str, advice: str = "") -> None:
@@ -236,12 +234,6 @@ def in_blocks(records: Iterable[Any]) -> Iterator[Block]:
             block.append(record)
     if block:
         yield block
-
-
-def _pieces(head: bytes, read: Callable[[], bytes]) -> Iterator[bytes]:
-    if first := head + read():
-        yield first
-        yield from iter(read, b"")
 
 
 def _range(file: InputFile, start: int, stop: int) -> Iterator[bytes]:
