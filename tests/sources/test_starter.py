@@ -1,5 +1,4 @@
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -7,7 +6,7 @@ import shardwright as sw
 from shardwright.cli import survey
 from shardwright.cli.starter import write_recipe
 from shardwright.core.errors import DataError, RecipeError
-from support.building import quick_build, shardwright, write_jsonl
+from support.building import built_from, quick_build, shardwright, write_jsonl
 from support.inputs import save
 
 CASES = {
@@ -46,38 +45,33 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def built(recipe):
-    with ThreadPoolExecutor(1) as threads:
-        return list(sw.open(sw.build(sw.Recipe.from_file(recipe, {"run.executor": threads})).path))
-
-
 @pytest.mark.parametrize("case", CASES)
 def test_the_recipe_builds_as_it_stands(tmp_path, case):
     files, records = CASES[case]
     for name, content in files.items():
         save(tmp_path / "raw" / name, content)
     assert write_recipe("raw") == "raw.yaml"
-    assert built("raw.yaml") == records
+    assert built_from("raw.yaml") == records
 
 
 @pytest.mark.parametrize("folder", ["my data: #1", "${HOME}", "2024", "no", "données [v2]"])
 def test_any_path_works_from_a_recipe_in_another_folder(tmp_path, folder):
     write_jsonl(tmp_path / folder / "a.jsonl", [{"a": 1}])
     (tmp_path / "recipes").mkdir()
-    assert built(write_recipe(f"{folder}/*.jsonl", "recipes/r.yaml")) == [{"a": 1}]
-    assert built(write_recipe(folder)) == [{"a": 1}]
+    assert built_from(write_recipe(f"{folder}/*.jsonl", "recipes/r.yaml")) == [{"a": 1}]
+    assert built_from(write_recipe(folder)) == [{"a": 1}]
 
 
 def test_a_recipe_for_the_current_folder_builds_again(tmp_path):
     write_jsonl(tmp_path / "a.jsonl", [{"a": 1}])
     recipe = write_recipe(".")
-    assert built(recipe) == built(recipe) == [{"a": 1}]
+    assert built_from(recipe) == built_from(recipe) == [{"a": 1}]
 
 
 def test_a_dataset_with_splits_gets_one_named(tmp_path):
     write_jsonl(tmp_path / "raw/a.jsonl", [{"a": 1}, {"a": 2}])
     quick_build(tmp_path, splits={"val": {"rows": 1}, "train": "rest"})
-    assert built(write_recipe("out")) == [{"a": 2}]
+    assert built_from(write_recipe("out")) == [{"a": 2}]
 
 
 def test_nothing_is_overwritten(tmp_path):

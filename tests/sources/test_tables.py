@@ -4,14 +4,19 @@ import datetime
 import decimal
 import json
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import shardwright as sw
 from shardwright import sources
+from shardwright.cli.starter import write_recipe
 from shardwright.core.errors import DataError
 from shardwright.core.records import arrays
-from support.inputs import discover, read, scan, shrink
+from support.building import built_from, quick_build
+from support.inputs import discover, read, scan, shrink, told
 
 TABLE = pa.table(
     {
@@ -96,3 +101,86 @@ def test_a_damaged_length_fails_by_name(tmp_path):
 def test_repeated_column_names_are_refused(tmp_path, form):
     with pytest.raises(DataError, match="more than one column named 'a'"):
         read(write(tmp_path, form, pa.table([[1], [2]], names=["a", "a"]), 1))
+
+
+NEAR, FAR = datetime.datetime(2024, 1, 1), [datetime.datetime(9999, 12, 31), datetime.datetime(1600, 5, 1, 0, 0, 0, 7)]
+
+
+def as_spark(path, columns, **metadata):
+    table = pa.table(columns, metadata={f"org.apache.spark.{key}": value for key, value in metadata.items()})
+    with pq.ParquetWriter(path, table.schema, use_deprecated_int96_timestamps=True, store_schema=False) as writer:
+        writer.write_table(table, 1)
+        writer.add_key_value_metadata(table.schema.metadata or {})
+    return path
+
+
+def test_sparks_timestamps_reach_any_year(tmp_path, monkeypatch):
+    shrink(monkeypatch, part=20)
+    columns = {
+        "to": [NEAR, *FAR],
+        "from": [NEAR, None, NEAR],
+        "nested": [None, {"times": FAR}, {"times": []}],
+        "map": pa.array([[], [("a", FAR[0])], None], pa.map_(pa.string(), pa.timestamp("us"))),
+    }
+    path = as_spark(tmp_path / "a.parquet", columns)
+    assert (read(path), told(path)) == (pa.table(columns).to_pylist(), [])
+    assert {(block["to"].type.unit, block["from"].type.unit) for block in blocks(path)} == {("us", "ns")}
+
+
+def test_sparks_nanoseconds_are_kept_or_their_loss_is_told(tmp_path):
+    fine = pa.array([1, 2], pa.timestamp("ns"))
+    path = as_spark(tmp_path / "a.parquet", {"fine": fine, "far": FAR})
+    (warning,) = told(path)
+    assert warning.startswith("column 'fine' loses its nanoseconds")
+    assert told(path, fields=["fine"]) == []
+    assert blocks(path, fields=["fine"])[0]["fine"].combine_chunks() == fine
+
+
+def test_far_years_in_only_some_of_sparks_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "raw").mkdir()
+    as_spark("raw/a.parquet", {"to": [NEAR]})
+    as_spark("raw/b.parquet", {"to": FAR})
+    records = [{"to": each} for each in (NEAR, *FAR)]
+    with pytest.raises(DataError, match=r"'to'.*`schema`"):
+        quick_build(tmp_path)
+    assert (
+        list(sw.open(quick_build(tmp_path, inputs={"path": "raw", "schema": {"to": "timestamp[us]"}}).path)) == records
+    )
+    assert built_from(write_recipe("raw")) == records
+
+
+@pytest.mark.parametrize(
+    ("metadata", "warned"),
+    [
+        ({"version": "2.4.8"}, ["day", "time"]),
+        ({"version": "3.0.1"}, ["time"]),
+        ({"version": "3.5.0", "legacyDateTime": ""}, ["day"]),
+        ({"version": "3.5.0"}, []),
+    ],
+)
+def test_sparks_old_calendar_gets_a_word(tmp_path, metadata, warned):
+    columns = {"day": [datetime.date(1500, 1, 1)], "time": [datetime.datetime(1500, 1, 1)], "late": [NEAR]}
+    warnings = told(as_spark(tmp_path / "a.parquet", columns, **metadata))
+    assert [warning.split("'")[1] for warning in warnings] == warned
+
+
+@forms
+def test_what_only_the_metadata_says_gets_a_word(tmp_path, form):
+    frame = pd.DataFrame({"month": pd.period_range("2024-01", periods=2, freq="M")}, pd.RangeIndex(7, 9, name="id"))
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.zeros((2, 2, 2)))
+    path = write(tmp_path, form, pa.Table.from_pandas(frame).append_column("tensor", tensors), 2)
+    month, tensor, index = told(path)
+    assert "pandas.period values, which are read as the int64" in month
+    assert "arrow.fixed_shape_tensor" in tensor
+    assert "index 'id'" in index
+    assert told(path, fields=["month"], schema={"month": "int64"}) == []
+    path = write(tmp_path, form, pa.Table.from_pandas(frame.reset_index()), 2)
+    assert read(path, fields=["id"]) == [{"id": 7}, {"id": 8}]
+
+
+@forms
+def test_repeated_names_in_a_struct_are_refused(tmp_path, form):
+    twice = pa.StructArray.from_arrays([pa.array([1]), pa.array([2])], ["a", "a"])
+    with pytest.raises(DataError, match=r"more than one column named 's\.a'"):
+        read(write(tmp_path, form, pa.table({"s": twice}), 1))

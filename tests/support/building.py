@@ -43,6 +43,12 @@ def quick_build(folder, repair=False, **keys):
         return sw.build(quick_recipe(folder, threads, **keys), repair=repair)
 
 
+def built_from(recipe_file):
+    """The records that a recipe file gives, built in this process."""
+    with ThreadPoolExecutor(1) as threads:
+        return list(sw.open(sw.build(sw.Recipe.from_file(recipe_file, {"run.executor": threads})).path))
+
+
 def shardwright(*arguments, status=0, **options):
     """Run the real command, and check its exit status."""
     done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)

@@ -1,6 +1,9 @@
 """Reading inputs as the engine does, with no build around it."""
 
+import re
+
 import pyarrow as pa
+import yaml
 
 from shardwright import sources
 from shardwright.core.records import values
@@ -55,3 +58,17 @@ def shrink(monkeypatch, run=64, part=256):
     monkeypatch.setattr(base, "PART_BYTES", part)
     monkeypatch.setattr(base, "BLOCK_BYTES", part // 2)
     monkeypatch.setattr(base, "BLOCK_ROWS", 5)
+
+
+def told(path, **keys):
+    """Every warning that a build would give of this input."""
+    found = discover(path, **keys)
+    scanned = [(file, sources.scan(file)) for file in found.files]
+    doubts = sources.doubts(Input.model_validate({"path": path, **keys}), ".", scanned)
+    return [*found.warnings, *(doubt.message for doubt in doubts), *(w for _, scan in scanned for w in scan.warnings)]
+
+
+def advised(message):
+    """Each choice of options that a message offers, as a user would copy it into a recipe."""
+    choices = ["\n".join(re.findall(r"`(\w+: [^`]+)`", clause)) for clause in re.split("; | or ", str(message))]
+    return [yaml.safe_load(choice) for choice in choices if choice]

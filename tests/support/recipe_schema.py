@@ -7,6 +7,7 @@ from shardwright.formats import FORMATS
 from shardwright.recipe import Recipe, sections
 from shardwright.recipe.inputs import Input
 from shardwright.sources import SOURCES
+from shardwright.sources.tokens import HeaderlessTokens
 from shardwright.steps import STEPS
 
 TEXT = {"type": "string"}
@@ -46,8 +47,8 @@ def model_schema(model, **given):
 def recipe_schema():
     steps = {"type": "array", "items": reference("step")}
     one_input = model_schema(Input, steps=steps, path=TEXT)
-    for name in SOURCES.builtin:
-        for key, option in model_schema(SOURCES.get(name))["properties"].items():
+    for source in (*map(SOURCES.get, SOURCES.builtin), HeaderlessTokens):
+        for key, option in model_schema(source)["properties"].items():
             one_input["properties"].setdefault(key, option)
     output = model_schema(sections.Output, format={"anyOf": [{"enum": list(FORMATS.builtin)}, TEXT]})
     recipe = model_schema(

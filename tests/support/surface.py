@@ -14,6 +14,7 @@ from shardwright.formats import FORMATS
 from shardwright.recipe import Recipe, sections
 from shardwright.recipe.inputs import Input
 from shardwright.sources import SOURCES
+from shardwright.sources.tokens import HeaderlessTokens
 from shardwright.steps import STEPS
 
 
@@ -75,6 +76,7 @@ def surface():
     for registry in (STEPS, SOURCES):
         for name in registry.builtin:
             yield from keys(f"{registry.kind} {name}", registry.get(name))
+    yield from keys("source tokens", HeaderlessTokens)
     for name in FORMATS.builtin:
         yield from (f"format {name} {option}" for option in ("filename", *FORMATS.get(name).options))
     from shardwright.pipelines.definitions import defs

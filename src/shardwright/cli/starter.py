@@ -2,13 +2,14 @@
 
 import os
 import re
+import textwrap
 from itertools import count
 from typing import Any
 
 import yaml
 from rich import filesize
 
-from shardwright.cli.survey import Findings, survey
+from shardwright.cli.survey import GUESS, Findings, survey
 from shardwright.core.errors import RecipeError
 from shardwright.core.progress import Progress
 from shardwright.core.records import arrays, schemas
@@ -16,6 +17,7 @@ from shardwright.core.storage import globs, names
 
 _TEXT_FIELDS = ("text", "content", "document", "body", "txt")
 _CHAT_FIELDS = ("messages", "conversations", "conversation")
+_MOST_WARNINGS = 5
 
 
 def write_recipe(path: str, recipe_file: str | None = None) -> str:
@@ -33,6 +35,9 @@ def write_recipe(path: str, recipe_file: str | None = None) -> str:
         raise taken from None
     except OSError as error:
         raise RecipeError(f"cannot write {recipe_file}: {error.strerror}") from None
+    guesses = [f"`{key}` is {found.reasons[key]}" for key in found.keys if found.reasons.get(key, "").startswith(GUESS)]
+    for warning in (*guesses, *found.warnings[:_MOST_WARNINGS]):
+        Progress().warn(_printable(warning))
     if found.first_bad:
         unread = f"{found.bad_rows:,} of the {found.rows + found.bad_rows:,} records looked at cannot be read"
         Progress().warn(_printable(f"{unread}, and the recipe skips them. The first is in {found.first_bad}"))
@@ -129,6 +134,8 @@ def _escaped(value: Any) -> Any:
 
 
 def _line(setting: str, remark: str | None) -> str:
+    if remark and len(remark) > 80:
+        return "".join(f"  {_comment(line)}\n" for line in textwrap.wrap(remark, 110, break_on_hyphens=False)) + setting
     return f"{setting:<32} {_comment(remark)}" if remark else setting
 
 

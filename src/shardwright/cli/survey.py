@@ -2,9 +2,9 @@
 
 import os
 import posixpath
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
 from typing import Any
@@ -13,20 +13,22 @@ import pyarrow as pa
 
 from shardwright import sources
 from shardwright.core.errors import DataError, RecipeError
-from shardwright.core.records import schemas, values
-from shardwright.core.storage import locate, names
+from shardwright.core.records import arrays, schemas, values
+from shardwright.core.storage import Stat, locate, names
 from shardwright.formats.finding import find_dataset
 from shardwright.formats.shared.naming import in_natural_order
 from shardwright.recipe.inputs import Input
-from shardwright.sources.base import BadRecord, Block, InputFile, Unsettled
+from shardwright.sources.base import BadRecord, Block, InputFile, Scan, Unsettled
+from shardwright.sources.doubting import HUGE_RECORD_BYTES, MANY_FILES
 from shardwright.sources.registry import source_for
-from shardwright.sources.shared import lines
-from shardwright.sources.shared.json_arrays import Document
+from shardwright.sources.shared import hive, json_layouts, json_records, lines
 
 SAMPLE_BYTES = 64_000_000
+GUESS = "a guess, to check"
 _SAMPLE_FILES = 2000
-_MANY_DOCUMENTS = 5
-"""From this many text files on, each is taken for one document, unless they are huge."""
+_JSON_FILES = 20
+_BY = "what one record is: a file, line or paragraph"
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 @dataclass
@@ -37,6 +39,9 @@ class Findings:
     """Why each key is there."""
     files: list[InputFile] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)
+    scanned: list[tuple[InputFile, Scan]] = field(default_factory=list)
+    """The files that were sampled."""
+    warnings: list[str] = field(default_factory=list)
     schema: pa.Schema = field(default_factory=lambda: pa.schema([]))
     rows: int = 0
     whole: bool = True
@@ -46,9 +51,13 @@ class Findings:
     def settle(self, key: str, value: Any, reason: str) -> None:
         self.keys[key], self.reasons[key] = value, reason
 
+    def guess(self, options: dict[str, Any], doubt: str) -> None:
+        for number, (key, value) in enumerate(options.items()):
+            self.settle(key, value, "" if number else f"{GUESS}: {doubt}")
+
     def discover(self) -> None:
         found = sources.discover(Input.model_validate(self.keys), os.getcwd())
-        self.files, self.passed_over = found.files, found.passed_over
+        self.files, self.passed_over, self.warnings = found.files, found.passed_over, list(found.warnings)
 
     def files_of(self, source: str) -> list[InputFile]:
         return [file for file in self.files if file.source.name == source]
@@ -58,7 +67,9 @@ def survey(path: str) -> Findings:
     found = Findings({"path": path})
     dataset = find_dataset(locate(path)) if locate(path).children() else None
     if dataset is None:
-        _settle_media(found)
+        listing = locate(path).walk(names.is_clutter) if locate(path).children() else {}
+        if not _settle_code(found, listing):
+            _settle_media(found, listing)
     elif len(splits := list(dataset.splits)) > 1:
         found.settle("split", "train" if "train" in splits else splits[0], f"one of {', '.join(splits)}")
     while True:
@@ -67,15 +78,16 @@ def survey(path: str) -> Findings:
             if _settle_text(found) or _settle_json(found):
                 continue
             blocks = list(_sample(found))
-            if not (_settle_encoding(found, blocks) or _settle_types(found, blocks)):
+            settled = _settle_doubts(found) or _settle_encoding(found, blocks) or _settle_values(found)
+            if not (settled or _settle_types(found, blocks)):
                 break
         except Unsettled as doubt:
             if not doubt.guess or any(key in found.keys for key in doubt.guess):
                 raise
-            for key, value in doubt.guess.items():
-                found.settle(key, value, f"a guess, to check: {doubt}")
+            found.guess(doubt.guess, str(doubt))
     if not found.rows:
         raise DataError(f"no record can be read in {found.first_bad or locate(path)}")
+    found.warnings += [f"{file.name}: {warning}" for file, scan in found.scanned for warning in scan.warnings]
     return found
 
 
@@ -85,11 +97,15 @@ def _sample(found: Findings) -> Iterator[Block]:
     total = sum(file.stat.size for file in files)
     if total > 16 * SAMPLE_BYTES:  # a scan reads its whole file
         files = files[:: -(-total // (16 * SAMPLE_BYTES))]
+    # Files of several formats often alternate, so even steps could miss a format.
+    picked = {file.name for file in (*files, *{file.source.name: file for file in reversed(found.files)}.values())}
+    files = [file for file in found.files if file.name in picked]
+    found.scanned = [(file, sources.scan(file)) for file in files]
     found.whole, found.rows, found.bad_rows, found.first_bad = len(files) == len(found.files), 0, 0, None
     left = SAMPLE_BYTES
-    for number, file in enumerate(files):
+    for number, (file, scan) in enumerate(found.scanned):
         floor = left - left // (len(files) - number) if total > SAMPLE_BYTES else 0
-        for block in (block for part in sources.scan(file).parts for block in sources.read(file, part)):
+        for block in (block for part in scan.parts for block in sources.read(file, part)):
             if isinstance(block, BadRecord):
                 found.bad_rows += 1
                 found.first_bad = found.first_bad or f"{file.name}: {block.reason}"
@@ -114,27 +130,65 @@ def _settle_text(found: Findings) -> bool:
     assert isinstance(source, lines.TextSource)
     rows = [line.strip() for line in source.head(texts[0]).splitlines()]
     gaps = sum(bool(one) and not other for one, other in pairwise(rows))
-    if len(texts) >= _MANY_DOCUMENTS and max(file.stat.size for file in texts) < 10_000_000:
+    if len(texts) >= MANY_FILES and max(file.stat.size for file in texts) < HUGE_RECORD_BYTES:
         by = "file"
     else:
         by = "paragraph" if gaps and 50 * gaps >= len(rows) else "line"
-    found.settle("by", by, "what one record is: a file, line or paragraph")
+    found.settle("by", by, _BY)
     return True
 
 
 def _settle_json(found: Findings) -> bool:
-    """One object around a long array of objects is a wrapper, not a record."""
+    """Files that are each one JSON object may be tables, or pages of records."""
     documents = found.files_of("json")
-    if not documents or "records" in found.keys or len(documents) >= _MANY_DOCUMENTS:
+    if not documents or {"records", "orient"} & found.keys.keys():
         return False
-    keys = set()
-    for file in documents:
+    seen = []
+    for file in documents[:_JSON_FILES]:
         assert isinstance(file.source, lines.TextSource)
-        with suppress(DataError):  # JSON Lines whose first is broken
-            keys.add(Document(file.source.content(file), file.name).wrapped_key())
-    if len(keys) != 1 or not (key := keys.pop()) or "." in key:
+        start = json_layouts.look(file.source.content(file), (), SAMPLE_BYTES // min(len(documents), _JSON_FILES))
+        seen.append(start.layout)
+    if not (guesses := [layout for layout in seen if layout]):
         return False
-    found.settle("records", key, "the key whose array holds the records")
+    agree = all(layout.options == guesses[0].options for layout in guesses)
+    is_typical = 2 * len(guesses) > len(seen) and any(layout.typical for layout in guesses)
+    if agree and (is_typical or len(guesses) == len(documents) < MANY_FILES):
+        found.guess(guesses[0].options, "each file is one object that holds many records")
+    elif len(documents) >= MANY_FILES and not any(layout.typical for layout in guesses):
+        found.guess({"orient": "records"}, "each file is one record")
+    else:
+        return False
+    return True
+
+
+def _settle_doubts(found: Findings) -> bool:
+    doubts = sources.doubts(Input.model_validate(found.keys), os.getcwd(), found.scanned)
+    for doubt in doubts:
+        if doubt.guess and not doubt.guess.keys() & found.reasons.keys() & found.keys.keys():
+            if doubt.guess.keys() & {"path", "format"}:  # some options may have been for the files that now go
+                found.keys = {key: value for key, value in found.keys.items() if key in ("path", "format", "attach")}
+            found.guess(doubt.guess, doubt.message)
+            return True
+    found.warnings += [doubt.message for doubt in doubts]
+    return False
+
+
+def _settle_values(found: Findings) -> bool:
+    """JSON values of which none is an object need names."""
+    if found.rows or json_records.NO_OBJECT not in (found.first_bad or "") or "value_field" in found.keys:
+        return False
+    trial = Findings(found.keys | {"value_field": "value"})
+    trial.discover()
+    seen = [record["value"] for record in next((each for each in _sample(trial) if isinstance(each, list)), [])]
+    kinds = set(map(type, seen))
+    cells = {type(cell) for row in seen if isinstance(row, list) for cell in row}
+    if kinds == {list} and cells == {int}:
+        options: dict[str, Any] = {"value_field": arrays.TOKENS}
+    elif kinds == {list} and not cells & {dict} and len(set(map(len, seen))) == 1 and "columns" not in found.keys:
+        options = {"columns": [f"column_{number}" for number in range(1, len(seen[0]) + 1)]}
+    else:
+        options = {"value_field": "text" if str in kinds else "value"}
+    found.guess(options, "the values are no objects, so they have no names of their own")
     return True
 
 
@@ -151,7 +205,7 @@ def _settle_encoding(found: Findings, blocks: list[Block]) -> bool:
     )
     if not all(text.decode(errors="ignore").isascii() for text in texts):
         return False
-    found.settle("encoding", "cp1252", "a guess, to check: the text is not UTF-8")
+    found.settle("encoding", "cp1252", f"{GUESS}: the text is not UTF-8")
     return True
 
 
@@ -165,7 +219,8 @@ def _settle_types(found: Findings, blocks: list[Block]) -> bool:
         elif isinstance(block, list):
             for name in {name: None for record in block for name in record}:
                 columns[name].append([record.get(name) for record in block])
-    fields, declared = [], {}
+    fields, earlier = [], found.keys.get("schema", {})
+    declared = _numbered_folders(found)
     for name, pieces in columns.items():
         try:
             tables = [
@@ -175,14 +230,32 @@ def _settle_types(found: Findings, blocks: list[Block]) -> bool:
             if "struct<>" in schemas.describe(fields[-1].type):  # Parquet cannot store an empty mapping
                 declared[name] = "json"
         except DataError:
-            if "schema" in found.keys:
+            if name in earlier:
                 raise
-            declared[name] = "json" if any(map(_is_nested, pieces)) else "string"
+            declared[name] = _common_type(pieces)
     found.schema = pa.schema(fields)
-    if not declared or "schema" in found.keys:
+    if declared.keys() <= earlier.keys():
         return False
-    found.settle("schema", declared, "no one type holds these fields' values, so they are kept as text")
+    found.settle("schema", declared | earlier, "types that hold all the values of these fields")
     return True
+
+
+def _numbered_folders(found: Findings) -> dict[str, str]:
+    """A folder's name is text, but `year=2024` was a number before it was written."""
+    if not found.keys.get("hive_partitioning"):
+        return {}
+    is_number = {name: False for _, scan in found.scanned for shape in scan.shapes for name in shape}
+    for file in found.files:
+        for name, value in hive.columns(file.name).items():
+            is_number[name] = is_number.get(name, True) and (value is None or bool(_WHOLE_NUMBER.fullmatch(value)))
+    return {name: "int64" for name in is_number if is_number[name]}
+
+
+def _common_type(pieces: list[Any]) -> str:
+    kinds = {piece.schema.types[0] if isinstance(piece, pa.Table) else None for piece in pieces}
+    if kinds == {pa.timestamp("ns"), pa.timestamp("us")}:
+        return "timestamp[us]"
+    return "json" if any(map(_is_nested, pieces)) else "string"
 
 
 def _is_nested(piece: pa.Table | list[Any]) -> bool:
@@ -191,14 +264,29 @@ def _is_nested(piece: pa.Table | list[Any]) -> bool:
     return bool(pa.types.is_nested(piece.schema.types[0]))
 
 
-def _settle_media(found: Findings) -> None:
+def _settle_code(found: Findings, listing: dict[str, Stat]) -> bool:
+    """In a folder of source code the code is the data, and not the README or the odd table beside it."""
+    code = {name: stat.size for name, stat in listing.items() if name.lower().endswith(names.CODE_SUFFIXES)}
+    readable = {name: kind.name for name in listing if (kind := source_for(names.suffix(name)))}
+    readable |= {name: "tokens" for name in listing if name.endswith(names.TOKEN_SUFFIXES)}
+    others = [name for name in readable if not names.is_documentation(name) and not names.is_project_file(name)]
+    tables = [name for name in others if readable[name] not in ("text", "json", "media")]
+    outweighs = sum(code.values()) > sum(listing[name].size for name in others) or len(code) > 10 * len(others)
+    outnumbers = len(code) > max(len(others), 5 * len(tables), (len(listing) - len(readable)) / 4)
+    if not (outnumbers and outweighs):
+        return False
+    endings = [suffix[1:] for suffix, _ in Counter(map(names.suffix, sorted(code))).most_common()]
+    pattern = f"**/*.{{{','.join(endings)}}}" if len(endings) > 1 else f"**/*.{endings[0]}"
+    found.settle("path", posixpath.join(found.keys["path"], pattern), f"{GUESS}: most of it is source code")
+    found.settle("format", "text", "the suffixes of source code do not tell a format")
+    found.settle("by", "file", _BY)
+    return True
+
+
+def _settle_media(found: Findings, listing: dict[str, Stat]) -> None:
     """Join a folder's one table to the media files that it names."""
     path = found.keys["path"]
-    kinds = (
-        {name: source_for(names.suffix(name)) for name in locate(path).walk(names.is_clutter)}
-        if locate(path).children()
-        else {}
-    )
+    kinds = {name: source_for(names.suffix(name)) for name in listing}
     media = [name for name, kind in kinds.items() if kind and kind.name == "media"]
     stems = set(map(names.stem, media)) | set(media)
     tables = [

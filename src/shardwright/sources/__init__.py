@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan, Source
 from shardwright.sources.discovery import Discovery, discover
+from shardwright.sources.doubting import doubts
 from shardwright.sources.registry import SOURCES
-from shardwright.sources.shared import attachments
+from shardwright.sources.shared import attachments, hive
 from shardwright.sources.shared.shaping import shape
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "Scan",
     "Source",
     "discover",
+    "doubts",
     "read",
     "scan",
     "shape",
@@ -32,8 +34,9 @@ def scan(file: InputFile) -> Scan:
 
 
 def read(file: InputFile, part: Part) -> Iterator[Block]:
-    """A part's records, with the input's `attach`, `fields` and `schema` applied in that order."""
+    """A part's records, with the input's `attach`, `hive_partitioning`, `fields` and `schema` applied in that order."""
     source = file.source
-    if source.attach:
-        return shape(attachments.read(file, part), source.fields, source.types)
-    return shape(source.read(file, part), source.fields, source.types)
+    blocks = attachments.read(file, part) if source.attach else source.read(file, part)
+    if source.hive_partitioning and (columns := hive.columns(file.name)):
+        blocks = hive.added(blocks, columns)
+    return shape(blocks, source.fields, source.types)

@@ -22,7 +22,7 @@ class Arrow(Source):
         digest = digests.of_stream(file.location.blocks())
         with tables.opened(file, "Arrow", mapped=True) as stream:
             extents = [tables.Extent(at, batch.num_rows, batch.nbytes) for at, batch in _batches(stream, file)]
-        return Scan(digest, tables.parts(digest, extents))
+            return tables.scan(file, digest, extents, _reader(stream).schema)
 
     def read(self, file: InputFile, part: Part) -> Iterator[Block]:
         with tables.opened(file, "Arrow", mapped=True) as stream:
@@ -32,17 +32,22 @@ class Arrow(Source):
                 yield from tables.blocks(batch.select(tables.wanted_columns(schema, self.fields)), schema)
 
 
-def _batches(stream: Any, file: InputFile, first: int = 0) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """The batches from an address on, each with its own: a number in a file, an offset in a stream."""
+def _reader(stream: Any) -> Any:
+    stream.seek(0)
     is_file = stream.read(len(_FILE_MAGIC)) == _FILE_MAGIC
     stream.seek(0)
-    options = pa.ipc.IpcReadOptions(use_threads=False)
-    if is_file:
-        reader = pa.ipc.open_file(stream, options=options)
+    return (pa.ipc.open_file if is_file else pa.ipc.open_stream)(
+        stream, options=pa.ipc.IpcReadOptions(use_threads=False)
+    )
+
+
+def _batches(stream: Any, file: InputFile, first: int = 0) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """The batches from an address on, each with its own: a number in a file, an offset in a stream."""
+    reader = _reader(stream)
+    if isinstance(reader, pa.ipc.RecordBatchFileReader):
         for number in range(first, reader.num_record_batches):
             yield number, _checked(reader.get_batch(number))
         return
-    reader = pa.ipc.open_stream(stream, options=options)
     if first and not any(_has_dictionary(field.type) for field in reader.schema):
         stream.seek(first)
     at = stream.tell()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeAlias
 
 import pyarrow as pa
+import yaml
 from pydantic import Field
 
 from shardwright.core.errors import DataError
@@ -27,10 +28,22 @@ MAX_RECORD_BYTES = 256_000_000
 MAX_FILE_BYTES = 2_000_000_000
 """The largest file that can be one field: Arrow addresses a value with 32 bits."""
 
+LARGE_RECORD_BYTES = 100_000
+"""A file this large that gives only one record gets a warning: it may be many records in another layout."""
+
 
 def check_field_size(size: int, name: str) -> None:
     if size > MAX_FILE_BYTES:
         raise DataError(f"{name} is larger than {MAX_FILE_BYTES / 1e9:g} GB, which is the limit for a field")
+
+
+def spelt(options: Mapping[str, Any]) -> str:
+    """Options as a message advises them, ready to be copied into a recipe."""
+    return " and ".join(f"`{key}: {_as_yaml(value)}`" for key, value in options.items())
+
+
+def _as_yaml(value: Any) -> str:
+    return yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=1 << 30).strip()[1:-1]
 
 
 class Unsettled(DataError):
@@ -80,6 +93,8 @@ class Scan:
     which is empty for a file that was looked for and is missing."""
     warnings: Sequence[str] = ()
     """What was left out or might have been read another way. Every build shows each after the file's name."""
+    shapes: Sequence[Sequence[str]] = ()
+    """The names of the fields, for each kind of record that the scan saw. A build warns of unrelated kinds."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +123,8 @@ class Source(Options, ABC):
     types: dict[str, Any] | None = Field(None, alias="schema")
     """`sources.read` applies these two to every block; a source may use them to do less or better."""
     attach: dict[str, str] | None = None
-    """`sources.scan` and `sources.read` see to this too."""
+    hive_partitioning: bool | None = None
+    """`sources.scan` and `sources.read` see to these two as well."""
 
     def claim(self, listed: Sequence[str]) -> dict[str, list[str]]:
         """Of the files offered, those that it reads, each with the names of its companions."""

@@ -83,8 +83,7 @@ def dataset_files(path: Location, input: ReadOptions, skip: Sequence[Location] =
 
 def _input_file(dataset: Dataset, shard: Shard, input: ReadOptions, options: DatasetOptions) -> InputFile:
     source = DatasetShard(
-        fields=input.fields,
-        schema=input.types,
+        **input.shared_options,
         format=dataset.format.name,
         rows=shard.rows,
         details=dict(shard.details),

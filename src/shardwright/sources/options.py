@@ -20,6 +20,9 @@ class ReadOptions(Options):
     types: dict[str, Any] | None = Field(None, alias="schema", description="Types for fields, by name.")
     split: str | None = Field(None, description="Which split of a dataset to read.")
     attach: dict[str, str] | None = Field(None, description="Fields to fill with the bytes of files.")
+    hive_partitioning: bool | None = Field(
+        None, description="Whether a folder such as `lang=en` gives its records a field. Default: no, with a warning."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -31,7 +34,9 @@ class ReadOptions(Options):
             return given | {"path": os.fspath(given["path"])}
         if given.get("path") is None:
             keys = listed([repr(key) for key in given if key != "path"])
-            raise ValueError("an input needs a `path`" + f", and this has only {keys}" * bool(keys))
+            raise ValueError(
+                f"an input needs a `path`, and this has only {keys}" if keys else "an input needs a `path`"
+            )
         return given
 
     @property
@@ -41,6 +46,16 @@ class ReadOptions(Options):
     @property
     def format_options(self) -> dict[str, Any]:
         return dict(self.model_extra or {})
+
+    @property
+    def shared_options(self) -> dict[str, Any]:
+        """Those that every source takes."""
+        return {
+            "fields": self.fields,
+            "schema": self.types,
+            "attach": self.attach,
+            "hive_partitioning": self.hive_partitioning,
+        }
 
 
 def is_dataset_dict(given: Any) -> bool:

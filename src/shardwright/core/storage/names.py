@@ -9,6 +9,12 @@ _SOUNDS = ".wav .flac .mp3 .ogg .opus .m4a .aac .aiff"
 _VIDEOS = ".mp4 .webm .mkv .mov .avi"
 MEDIA_SUFFIXES = tuple(f"{_IMAGES} {_SOUNDS} {_VIDEOS}".split())
 SIDECAR_SUFFIXES = (".txt", ".caption", ".lab", ".json", ".cls")
+TOKEN_SUFFIXES = (".npy", ".bin")
+_CODE = (
+    ".py .pyi .pyx .c .h .cc .cpp .cxx .hpp .cu .cuh .cs .java .kt .scala .go .rs .swift .m .zig .js .jsx .mjs .ts "
+    ".tsx .vue .html .css .php .rb .pl .lua .r .dart .hs .ml .ex .erl .clj .lisp .f90 .sh .ps1 .sql .tex .lean .v"
+)
+CODE_SUFFIXES = tuple(_CODE.split())
 
 _CLUTTER = re.compile(
     r"\..*|.*~|#.*#|~\$.*|.*\.(bak|orig|sw[a-p])|__macosx|__pycache__|thumbs\.db|desktop\.ini|_success",
@@ -19,6 +25,7 @@ _DOCUMENTATION = re.compile(
     r"|(_.*|config|dataset_infos?|manifest|meta|metadata|state|stats|tokenizer\w*)\.json",
     re.IGNORECASE | re.DOTALL,
 )
+_PROJECT_FILE = re.compile(r"(requirements.*|cmakelists)\.txt|(package(-lock)?|[tj]sconfig.*)\.json", re.IGNORECASE)
 
 
 def _split(name: str) -> tuple[str, str]:
@@ -44,6 +51,11 @@ def compression(name: str) -> str | None:
 def is_clutter(name: str) -> bool:
     """Whether a path ends in a hidden file or folder, or in one that an editor or a system left behind."""
     return _CLUTTER.fullmatch(name.rpartition("/")[2]) is not None
+
+
+def is_project_file(name: str) -> bool:
+    """Whether a file says how to build the source code beside it."""
+    return _PROJECT_FILE.fullmatch(name.rpartition("/")[2]) is not None
 
 
 def is_documentation(name: str) -> bool:

@@ -26,10 +26,14 @@ def scan_inputs(build: Build, earlier: Sequence[ScannedFile]) -> tuple[list[Scan
         if given.in_memory:
             files.append(_scan_memory(prepared, number))
             continue
-        found = sources.discover(given, prepared.recipe.folder, [*prepared.destination.own_places, prepared.cache.root])
+        folder, work = prepared.recipe.folder, prepared.cache.root
+        own = prepared.destination.own_places
+        found = sources.discover(given, folder, [*own, work], None if work in own else work)
         passed_over += found.passed_over
-        files += _scan_files(build, number, found.files, known)
-        for warning in found.warnings:
+        scanned = list(_scan_files(build, number, found.files, known))
+        files += scanned
+        doubts = sources.doubts(given, folder, [(each.file, each.scan) for each in scanned if each.file])
+        for warning in (*found.warnings, *(doubt.message for doubt in doubts)):
             build.progress.warn(warning)
     warnings = [f"{each.shown}: {warning}" for each in files for warning in each.scan.warnings]
     for warning in warnings[:_MOST_WARNINGS]:

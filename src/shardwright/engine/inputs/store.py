@@ -138,14 +138,15 @@ def _encode_file(each: ScannedFile, sources: dict[int, tuple[int, Source]]) -> l
         companions = {url: tuple(stat) for url, stat in file.companions.items()}
         stored = [file.location.url, tuple(file.stat), source, companions]
     parts = [(part.digest, part.size, part.rows, part.where) for part in each.scan.parts]
-    return [each.input, each.name, stored, each.scan.digest, parts, dict(each.scan.depends_on), each.scan.warnings]
+    rest = [dict(each.scan.depends_on), each.scan.warnings, each.scan.shapes]
+    return [each.input, each.name, stored, each.scan.digest, parts, *rest]
 
 
 def _decode_file(row: list[Any], sources: list[Source]) -> ScannedFile:
-    number, name, stored, digest, parts, depends_on, warnings = row
+    number, name, stored, digest, parts, *rest = row
     file = None
     if stored:
         url, stat, source, companions = stored
         companions = {place: Stat(*each) for place, each in companions.items()}
         file = InputFile(name, locate(url), Stat(*stat), sources[source], companions)
-    return ScannedFile(number, name, file, Scan(digest, [Part(*part) for part in parts], depends_on, warnings))
+    return ScannedFile(number, name, file, Scan(digest, [Part(*part) for part in parts], *rest))

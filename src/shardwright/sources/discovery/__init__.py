@@ -2,16 +2,19 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 from urllib.parse import unquote, urlsplit
 
 from shardwright.core.errors import RecipeError, suggest
+from shardwright.core.progress import listed
 from shardwright.core.records import type_names
 from shardwright.core.storage import LocalPath, Location, Stat, globs, locate, names
 from shardwright.formats.shared.naming import in_natural_order
 from shardwright.sources.base import InputFile
-from shardwright.sources.discovery import choosing
+from shardwright.sources.discovery import choosing, repeats, walking
+from shardwright.sources.discovery.walking import Walk, real
 from shardwright.sources.options import ReadOptions
 from shardwright.sources.registry import SOURCES
 from shardwright.sources.shared import attachments
@@ -29,28 +32,40 @@ class Discovery:
     """What else the user should know of this choice of files."""
 
 
-def discover(input: ReadOptions, folder: str, exclude: Sequence[Location] = ()) -> Discovery:
-    """The files of an input given by path. Nothing under `exclude` is ever among them."""
+def discover(
+    input: ReadOptions, folder: str, exclude: Sequence[Location] = (), work: Location | None = None
+) -> Discovery:
+    """The files of an input given by path. Nothing under `exclude` is ever among them.
+
+    `work` is the one of those that `run.work` names, which may be a folder with files of the user's in it.
+    """
     type_names.parse_schema(input.types or {})  # mistakes in these are told before any work
     attachments.templates(input.attach or {})
     location = locate(input.path, folder)
-    if any(each.contains(_real(location)) for each in map(_real, exclude)):
+    if any(each.contains(real(location)) for each in map(real, exclude)):
         raise RecipeError(f"{location} is inside the build's own output or cache: choose another output")
-    if any(_real(each.parent) == _real(location) for each in exclude if each.name == "latest"):
+    if any(real(each.parent) == real(location) for each in exclude if each.name == "latest"):
         raise RecipeError(
             f"{location} is also the output, so the next build would read this one: choose another output"
         )
     if stat := location.stat():
         return _in_file(location, stat, input)
-    if glob := globs.split(input.path, lambda path: bool(locate(path, folder).children())):
-        return _in_glob(locate(glob[0], folder), glob[1], input, exclude)
-    return _in_folder(location, input, exclude)
+    if split := globs.split(input.path, lambda path: bool(locate(path, folder).children())):
+        location, glob = locate(split[0], folder), split[1]
+        found = _in_glob(location, glob, input, exclude)
+    else:
+        glob, found = globs.Glob(["**"]), _in_folder(location, input, exclude)
+    if work:
+        walking.refuse_hidden(location, work, glob, found.files, input.format)
+    return found
 
 
 def _in_file(location: Location, stat: Stat, input: ReadOptions) -> Discovery:
     name = _file_name(location)
     if _may_be_shard(name, input) and (shards := _dataset(location, input)) is not None:
         return _found(location, shards, [])
+    if name == location.name and (tokens := choosing.headerless_tokens(location.parent, {name: stat}, input)):
+        return Discovery(tokens, [])
     source = choosing.for_file(name, input)
     return Discovery([InputFile(name, location, stat, source)], [])
 
@@ -58,19 +73,22 @@ def _in_file(location: Location, stat: Stat, input: ReadOptions) -> Discovery:
 def _in_folder(root: Location, input: ReadOptions, exclude: Sequence[Location]) -> Discovery:
     if (shards := _dataset(root, input, exclude)) is not None:
         return _found(root, shards, [])
-    listing = _walk(root, names.is_clutter, exclude)
-    if not listing:
+    walk = walking.walk(root, names.is_clutter, exclude)
+    if not walk.files:
         raise RecipeError(_nothing_at(root))
-    return _found(root, *choosing.for_listing(root, listing, input, picked=False))
+    return _checked(walk, *choosing.for_listing(root, walk.files, input, picked=False))
 
 
 def _in_glob(root: Location, glob: globs.Glob, input: ReadOptions, exclude: Sequence[Location]) -> Discovery:
     matches: dict[str, dict[str, Stat]] = {}
-    for name, stat in _walk(root, glob.skips, exclude).items():
+    walk = walking.walk(root, glob.skips, exclude)
+    for name, stat in walk.files.items():
         if match := glob.match(name):
             matches.setdefault(match, {})[name] = stat
     if not matches:
         raise RecipeError(f"no file matches {root / glob.text}")
+    if missing := glob.missing(matches):
+        raise RecipeError(f"{root / glob.text} names {listed(missing)}, and no such file or folder is there to read")
     groups: dict[str, list[InputFile]] = {}
     listing: dict[str, Stat] = {}
     for match, held in matches.items():
@@ -87,7 +105,7 @@ def _in_glob(root: Location, glob: globs.Glob, input: ReadOptions, exclude: Sequ
         groups |= {file.name: [file] for file in files}
         # Both halves of a .bin and .idx pair may match.
         files = list({file.name: file for name in in_natural_order(groups) for file in groups[name]}.values())
-    return _found(root, files, passed_over)
+    return _checked(walk, files, passed_over, glob.text)
 
 
 def _sidecars(root: Location, listing: dict[str, Stat]) -> dict[str, Stat]:
@@ -102,7 +120,17 @@ def _sidecars(root: Location, listing: dict[str, Stat]) -> dict[str, Stat]:
         while folder:
             wanted.add(folder)
             folder = folder.rpartition("/")[0]
-    return root.walk(lambda name: name not in wanted and names.stem(name) + names.suffix(name) not in wanted)
+
+    def is_unwanted(name: str) -> bool:
+        return name not in wanted and names.stem(name) + names.suffix(name) not in wanted
+
+    return walking.walk(root, is_unwanted, ()).files
+
+
+def _checked(walk: Walk, files: list[InputFile], passed_over: list[str], pattern: str = "") -> Discovery:
+    walking.refuse_broken(files)
+    files, warnings = repeats.without_copies(walk, files, pattern)
+    return replace(_found(walk.root, files, passed_over), warnings=[*walk.warnings, *warnings])
 
 
 def _found(root: Location, files: list[InputFile], passed_over: list[str]) -> Discovery:
@@ -120,6 +148,8 @@ def _found(root: Location, files: list[InputFile], passed_over: list[str]) -> Di
 
 
 def _may_be_shard(name: str, input: ReadOptions) -> bool:
+    if "dtype" in input.format_options:
+        return False
     if input.format:
         return input.format not in SOURCES.builtin
     return names.suffix(name) in _SHARD_SUFFIXES
@@ -128,30 +158,7 @@ def _may_be_shard(name: str, input: ReadOptions) -> bool:
 def _dataset(location: Location, input: ReadOptions, exclude: Sequence[Location] = ()) -> list[InputFile] | None:
     from shardwright.sources.dataset import dataset_files
 
-    shards = dataset_files(location, input, exclude)
-    if shards is None or not input.attach:
-        return shards
-    return [replace(each, source=each.source.model_copy(update={"attach": input.attach})) for each in shards]
-
-
-def _walk(root: Location, skip: Callable[[str], bool], exclude: Sequence[Location]) -> dict[str, Stat]:
-    below = {
-        inner.url[len(outer.url) :].lstrip("/")
-        for each in exclude
-        for outer, inner in ((root, each), (_real(root), _real(each)))
-        if outer.contains(inner)
-    }
-    listing = root.walk(lambda name: name in below or skip(name))
-    real = list(map(_real, exclude))
-    folders = {name.rpartition("/")[0] for name in listing}
-    linked = {folder for folder in folders if any(each.contains(_real(root / folder)) for each in real)}
-    return (
-        {name: stat for name, stat in listing.items() if name.rpartition("/")[0] not in linked} if linked else listing
-    )
-
-
-def _real(location: Location) -> Location:
-    return location.real() if isinstance(location, LocalPath) else location
+    return dataset_files(location, input, exclude)
 
 
 def _file_name(location: Location) -> str:
@@ -163,6 +170,9 @@ def _file_name(location: Location) -> str:
 def _nothing_at(location: Location) -> str:
     if not isinstance(location, LocalPath):
         return f"there is no file or folder at {location}"
+    for place in (location, *map(LocalPath, map(str, PurePath(location.url).parents))):
+        if os.path.islink(place.url) and not os.path.exists(place.url):
+            return walking.broken_link(place)
     if os.path.isdir(location.url):
         return f"the folder {location} holds no files to read"
     if os.path.exists(location.url):

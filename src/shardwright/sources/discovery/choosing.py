@@ -33,6 +33,9 @@ def for_listing(
     ordered = in_natural_order(listing)
     if input.attach:
         ordered = attachments.without_attachments(ordered, input.attach)
+    if tokens := headerless_tokens(root, listing, input):
+        read = {file.name for file in tokens}
+        return tokens, [name for name in ordered if name not in read]
     if input.format:
         offers = _by_format(ordered, SOURCES.get(input.format), picked)
     else:
@@ -46,6 +49,20 @@ def for_listing(
             used.update(others)
     unread = [name for name in ordered if name not in files and name not in used]
     return [files[name] for name in ordered if name in files], unread
+
+
+def headerless_tokens(root: Location, listing: Mapping[str, Stat], input: ReadOptions) -> list[InputFile]:
+    """The token files, if the input gives their `dtype`. Raises if it has to and does not."""
+    unclaimed = (name.endswith(names.TOKEN_SUFFIXES) and not source_for(names.suffix(name)) for name in listing)
+    if input.format not in (None, "npy", "llmc") or not any(unclaimed):
+        return []
+    from shardwright.sources import tokens
+
+    if "dtype" in input.format_options:
+        return tokens.token_files(root, listing, input)
+    others = [] if input.format else [name for name in listing if source_for(names.suffix(name))]
+    tokens.refuse_headerless(root, listing, others)
+    return []
 
 
 def _by_format(listed: list[str], kind: type[Source], picked: bool) -> Offers:
@@ -108,7 +125,7 @@ def _configured(kinds: Collection[type[Source]], input: ReadOptions) -> dict[typ
         if key not in known:
             formats = " or ".join(kind.name for kind in kinds)
             raise RecipeError(f"unknown key {key!r} for an input in {formats}: {suggest(key, known)}")
-    given = input.format_options | {"fields": input.fields, "schema": input.types, "attach": input.attach}
+    given = input.format_options | input.shared_options
     with explained():
         return {
             kind: kind.model_validate({key: given[key] for key in kind.recipe_keys() if key in given}) for kind in kinds

@@ -113,7 +113,7 @@ class Archive(Source):
             Part(digests.of_json(digest, rows.start, rows.stop), sum(whole[row].size for row in rows), len(rows), where)
             for rows, where in self.parts(file, whole, apart)
         ]
-        return Scan(digest, parts)
+        return Scan(digest, parts, shapes=[sorted(suffixes)])
 
     def read(self, file: InputFile, part: Part) -> Iterator[Block]:
         with naming_damage(file.location, self.name):

@@ -37,7 +37,7 @@ class Template:
             raise RecipeError("attach: a path must be relative to the file that holds the records")
         self.folder, _, start = pieces[0][0].rpartition("/")
         self._pieces = [(start, *pieces[0][1:]), *pieces[1:]]
-        self.pattern = "(.*/)?" + "".join(re.escape(fixed) + ".+" * bool(field) for fixed, field, _, _ in pieces)
+        self.pattern = "(.*/)?" + "".join(re.escape(fixed) + (".+" if field else "") for fixed, field, _, _ in pieces)
 
     def path(self, record: Any) -> str:
         """Relative to the folder. Raises `ValueError` with the reason if the record names no such path."""
@@ -147,7 +147,7 @@ def scan(file: InputFile) -> Scan:
                 size += sum(stat.size for _, stat in found.values())
             rows += 1
     digest = digests.of_json(own.digest, [part.digest for part in parts])
-    return Scan(digest, parts, {**own.depends_on, **finder.stamps})
+    return replace(own, digest=digest, parts=parts, depends_on={**own.depends_on, **finder.stamps})
 
 
 def read(file: InputFile, part: Part) -> Iterator[Block]:

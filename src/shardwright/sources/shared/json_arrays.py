@@ -1,4 +1,4 @@
-"""The elements of a JSON document's array, found in bounded memory."""
+"""The values in a JSON document, found in bounded memory."""
 
 import json
 import re
@@ -20,70 +20,77 @@ class Document:
     """A cursor over JSON text. A fault of syntax hides where later records start, so it is fatal."""
 
     def __init__(self, pieces: Iterator[bytes], name: str) -> None:
-        self._pieces, self._name = pieces, name
+        self._pieces, self.name = pieces, name
         self._text = ""  # decoded as Latin-1, one character for each byte
         self._at = self._counted = 0
         self._line = 1
 
     def elements(self, keys: Sequence[str] = ()) -> Iterator[tuple[bytes, int]]:
         """The text and line of each record: the elements of the array under `keys`, or a lone value."""
-        while self._peek():
+        for _ in self.find(keys):
+            yield from self._elements()
+
+    def find(self, keys: Sequence[str]) -> Iterator[None]:
+        """Stops at the value under `keys` in each of the file's documents, for the caller to read it."""
+        while self.peek():
             yield from self._under(keys)
 
-    def wrapped_key(self) -> str | None:
-        """The key of the longest array of objects, if the document is one object that has any."""
-        if self._peek() != "{":
-            return None
-        lengths = {
-            key: sum(text[:1] == b"{" for text, _ in self._under(())) * is_array for key, is_array in self._keys()
-        }
-        longest = max(lengths, key=lengths.__getitem__, default=None)
-        return longest if longest and lengths[longest] and not self._peek() else None
+    def labels(self, reader: str, of: str = "{[") -> Iterator[bytes]:
+        """Stops at each value of an object or an array, with the JSON text of its key or its number."""
+        opening = self.peek()
+        if opening and opening not in of:
+            kinds = " or ".join({"{": "an object", "[": "an array"}[each] for each in of)
+            raise DataError(f"{self.name}: line {self._line_now()}: {reader} needs {kinds}")
+        for number, _ in enumerate(self._items("[", "]") if opening == "[" else self._items("{", "}")):
+            yield b'"%d"' % number if opening == "[" else self._key()
 
-    def _keys(self) -> Iterator[tuple[str, bool]]:
-        """Stops before each value of an object, with its key and whether it is an array."""
-        for _ in self._items("{", "}"):
-            if self._peek() != '"':
-                raise self._fault("expecting a key in double quotes")
-            key = json.loads(self._value()[0].decode(errors="replace"))
-            self._take(":")
-            yield key, self._peek() == "["
+    def skip(self) -> None:
+        """Pass a value element by element, as it may be huge."""
+        for _ in self._elements():
+            pass
 
-    def _under(self, keys: Sequence[str]) -> Iterator[tuple[bytes, int]]:
-        if keys:
-            yield from self._in_object(keys)
-        elif self._peek() == "[":
+    def _key(self) -> bytes:
+        if self.peek() != '"':
+            raise self._fault("expecting a key in double quotes")
+        key = self.value()[0]
+        self._take(":")
+        return key
+
+    def _elements(self) -> Iterator[tuple[bytes, int]]:
+        if self.peek() == "[":
             for _ in self._items("[", "]"):
-                yield self._value()
+                yield self.value()
         else:
-            yield self._value()
+            yield self.value()
 
-    def _in_object(self, keys: Sequence[str]) -> Iterator[tuple[bytes, int]]:
-        if self._peek() != "{":
-            raise DataError(f"{self._name} has no object with the key {keys[0]!r} that `records` names")
+    def _under(self, keys: Sequence[str]) -> Iterator[None]:
+        if not keys:
+            yield
+            return
+        if self.peek() != "{":
+            raise DataError(f"{self.name} has no object with the key {keys[0]!r} that `records` names")
         seen = []
-        for key, _ in self._keys():
-            seen.append(key)
-            if key == keys[0]:
+        for label in self.labels("`records`"):
+            seen.append(json.loads(label.decode(errors="replace")))
+            if seen[-1] == keys[0]:
                 yield from self._under(keys[1:])
             else:
-                for _ in self._under(()):  # element by element, as it may be huge too
-                    pass
+                self.skip()
         if keys[0] not in seen:
-            raise DataError(f"{self._name} has no key {keys[0]!r} for `records`: {suggest(keys[0], seen[:50])}")
+            raise DataError(f"{self.name} has no key {keys[0]!r} for `records`: {suggest(keys[0], seen[:50])}")
 
     def _items(self, opening: str, closing: str) -> Iterator[None]:
         """Stops at the start of each item, for the caller to read it."""
         self._take(opening)
-        if self._peek() == closing:
+        if self.peek() == closing:
             self._take(closing)
             return
         yield
         while self._take("," + closing) == ",":
             yield
 
-    def _value(self) -> tuple[bytes, int]:
-        self._peek()
+    def value(self) -> tuple[bytes, int]:
+        self.peek()
         while True:
             try:
                 end = _SKIMMER.raw_decode(self._text, self._at)[1]
@@ -94,13 +101,13 @@ class Document:
                 self._at = error.pos
                 raise self._fault(error.msg.removesuffix(" at").removesuffix(" starting").lower()) from None
             except RecursionError:
-                raise DataError(f"{self._name}: line {self._line_now()} {TOO_DEEP}") from None
+                raise DataError(f"{self.name}: line {self._line_now()} {TOO_DEEP}") from None
             if end <= len(self._text) - _MARGIN or not self._grow():
                 found = self._text[self._at : end].encode("latin-1"), self._line_now()
                 self._at = end
                 return found
 
-    def _peek(self) -> str:
+    def peek(self) -> str:
         """The next character that is not a space, or nothing at the end."""
         while True:
             self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
@@ -108,7 +115,7 @@ class Document:
                 return self._text[self._at : self._at + 1]
 
     def _take(self, expected: str) -> str:
-        found = self._peek()
+        found = self.peek()
         if not found or found not in expected:
             raise self._fault(f"expecting {' or '.join(map(repr, expected))}")
         self._at += 1
@@ -117,7 +124,7 @@ class Document:
     def _grow(self) -> bool:
         """Double what is buffered, so that trying a long value again and again takes linear time."""
         held = len(self._text) - self._at
-        lines.check_size(held, self._name, "a JSON value", ": if it holds the records, name its key in `records`")
+        lines.check_size(held, self.name, "a JSON value", ": if it holds the records, set `records` or `orient`")
         more, size = [], 0
         while size <= held and (piece := next(self._pieces, None)) is not None:
             more.append(piece.decode("latin-1"))
@@ -136,5 +143,5 @@ class Document:
     def _fault(self, cause: str) -> DataError:
         near = self._text[self._at : self._at + 20].encode("latin-1").decode(errors="replace")
         if not near or cause.startswith("unterminated"):
-            return DataError(f"{self._name} is cut off: its JSON ends too early, at line {self._line_now()}")
-        return DataError(f"{self._name}: line {self._line_now()} is not valid JSON: {cause} at {near!r}")
+            return DataError(f"{self.name} is cut off: its JSON ends too early, at line {self._line_now()}")
+        return DataError(f"{self.name}: line {self._line_now()} is not valid JSON: {cause} at {near!r}")

@@ -1,5 +1,6 @@
 """What the sources of files that hold Arrow tables share."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -12,10 +13,13 @@ from shardwright.core.records import schemas
 from shardwright.core.storage import names
 from shardwright.formats.shared.shards import is_system_error
 from shardwright.sources import base
-from shardwright.sources.base import InputFile, Part
+from shardwright.sources.base import InputFile, Part, Scan
 
 _MOST_SLICES = 8
 """A slice may have to decode the rows before it too, so a huge row group is cut in only a few."""
+
+_PLAIN_EXTENSIONS = ("arrow.json", "arrow.uuid", "datasets.", "pandas.interval")
+"""Extension types whose stored values say all that there is to say, or whose feature is kept."""
 
 
 class Extent(NamedTuple):
@@ -44,7 +48,48 @@ def opened(file: InputFile, kind: str, *, mapped: bool = False) -> Iterator[Any]
             raise DataError(f"{file.name} is cut off, corrupt or not {kind}: {cause}") from None
 
 
-def parts(digest: str, extents: Sequence[Extent]) -> list[Part]:
+def scan(file: InputFile, digest: str, extents: Sequence[Extent], stored: pa.Schema) -> Scan:
+    return Scan(digest, _parts(digest, extents), warnings=list(_losses(file, stored)), shapes=[stored.names])
+
+
+def _losses(file: InputFile, stored: pa.Schema) -> Iterator[str]:
+    """What the file says only in its metadata, which records do not carry."""
+    fields, declared = file.source.fields, file.source.types or {}
+    for field in stored:
+        if field.name in (fields or [field.name]) and field.name not in declared and (kind := _extension(field)):
+            plain = schemas.describe(schemas.plain(pa.schema([field]))[0].type)
+            yield (
+                f"column {field.name!r} holds {kind} values, which are read as the {plain} that stores them: "
+                "save it in a plain type, declare that one in `schema`, or leave it out with `fields`"
+            )
+    for name in _range_indexes(stored):
+        if name in (fields or [name]) and name not in stored.names:
+            yield (
+                f"pandas kept the index {name!r} out of the columns, so it is not read: "
+                "save the file after `reset_index()`, or name the other columns in `fields`"
+            )
+
+
+def _extension(field: pa.Field) -> str | None:
+    """The first such type in a field. pyarrow leaves the name of one that it does not know in the metadata."""
+    unknown = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode(errors="replace")
+    if name := getattr(field.type, "extension_name", unknown):
+        return None if name.startswith(_PLAIN_EXTENSIONS) else name
+    return next(filter(None, (_extension(field.type.field(at)) for at in range(field.type.num_fields))), None)
+
+
+def _range_indexes(stored: pa.Schema) -> list[str]:
+    try:
+        return [
+            str(each["name"])
+            for each in stored.pandas_metadata["index_columns"]
+            if isinstance(each, dict) and each["name"]
+        ]
+    except (KeyError, TypeError, ValueError):  # none that pandas could read either
+        return []
+
+
+def _parts(digest: str, extents: Sequence[Extent]) -> list[Part]:
     """Small extents joined, and huge ones sliced."""
     runs: list[list[Extent]] = []
     size = 0
@@ -86,13 +131,20 @@ def rows_in(budget: int, rows: int, size: int) -> int:
 
 def record_schema(stored: pa.Schema, file: InputFile) -> pa.Schema:
     """The schema that records get: plain types, with their Hugging Face features."""
-    if repeated := [name for name in stored.names if len(stored.get_all_field_indices(name)) > 1]:
-        raise DataError(f"{file.name} has more than one column named {repeated[0]!r}")
+    if (repeated := next(_repeated(list(stored)), None)) is not None:
+        raise DataError(f"{file.name} has more than one column named {repeated!r}")
     if b"huggingface" in (stored.metadata or {}):
         from shardwright.core.records.features import with_features
 
         stored = with_features(stored)
     return schemas.plain(stored)
+
+
+def _repeated(fields: list[pa.Field], prefix: str = "") -> Iterator[str]:
+    yield from (prefix + name for name, count in Counter(field.name for field in fields).items() if count > 1)
+    for field in fields:
+        if children := [field.type.field(at) for at in range(field.type.num_fields)]:
+            yield from _repeated(children, f"{prefix}{field.name}.")
 
 
 def blocks(batch: pa.RecordBatch, schema: pa.Schema) -> Iterator[pa.Table]:

@@ -1,0 +1,127 @@
+"""What is worth a word about an input as a whole, once its files are scanned."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from shardwright.core.progress import in_bytes, listed
+from shardwright.core.storage import globs, locate, names
+from shardwright.sources.base import LARGE_RECORD_BYTES, InputFile, Scan, spelt
+from shardwright.sources.options import ReadOptions
+from shardwright.sources.shared import hive
+
+Scanned: TypeAlias = Sequence[tuple[InputFile, Scan]]
+
+MANY_FILES = 5
+"""From this many files on, it is no surprise that each is one record, unless it is huge."""
+HUGE_RECORD_BYTES = 10_000_000
+
+_IDS = frozenset({"id", "key", "__key__", "index"})
+"""Records of any two kinds may have these in common."""
+_DIVIDING_OPTION = {"text": "by", "tar": "contents", "zip": "contents"}
+
+
+class Doubt(NamedTuple):
+    message: str
+    guess: dict[str, Any]
+    """The options that most likely settle it, for `shardwright init`."""
+
+
+def doubts(input: ReadOptions, folder: str, scanned: Scanned) -> list[Doubt]:
+    return [*_unrelated_shapes(input, folder, scanned), *_folder_columns(input, scanned), *_undivided(input, scanned)]
+
+
+def _folder_columns(input: ReadOptions, scanned: Scanned) -> Iterator[Doubt]:
+    if input.hive_partitioning and not any(hive.columns(file.name) for file, _ in scanned):
+        yield Doubt(f"`hive_partitioning` adds nothing: no folder below {input.path} is named like lang=en", {})
+    if input.hive_partitioning is not None:
+        return
+    for file, scan in scanned:
+        for key in hive.columns(file.name):
+            if key in (input.fields or [key]) and not any(key in shape for shape in scan.shapes):
+                yield Doubt(
+                    f"the folder of {file.name} names a field {key!r}, which the records do not get: to add it, "
+                    "set `hive_partitioning: true`; to do without, set `hive_partitioning: false`",
+                    {"hive_partitioning": True},
+                )
+                return
+
+
+def _undivided(input: ReadOptions, scanned: Scanned) -> Iterator[Doubt]:
+    """A large text or archive that is one record. JSON says this of itself, with the layout that it sees."""
+    least = LARGE_RECORD_BYTES if len(scanned) < MANY_FILES else HUGE_RECORD_BYTES
+    for file, scan in scanned:
+        option = _DIVIDING_OPTION.get(file.source.name)
+        if not option or option in input.format_options or [part.rows for part in scan.parts] != [1]:
+            continue
+        if scan.parts[0].size >= least:
+            advice = {
+                "by": "to divide it, set `by: line` or `by: paragraph`; to keep it as one, set `by: file`",
+                "contents": "to read the records in its member, name their format in `contents`; "
+                "to keep it as one, set `contents: samples`",
+            }
+            yield Doubt(f"{file.name} ({in_bytes(file.stat.size)}) is read as one record: {advice[option]}", {})
+            return
+
+
+class _Kind(NamedTuple):
+    """Records whose shapes are linked by fields in common."""
+
+    fields: dict[str, None]
+    files: dict[str, InputFile]
+
+    @property
+    def size(self) -> int:
+        return sum(file.stat.size for file in self.files.values())
+
+    def __str__(self) -> str:
+        return f"{listed(list(self.fields))} in {listed(list(self.files), 1)}"
+
+
+def _kinds(scanned: Scanned) -> list[_Kind]:
+    by_shape: dict[tuple[str, ...], dict[str, InputFile]] = {}
+    for file, scan in scanned:
+        for shape in scan.shapes:
+            by_shape.setdefault(tuple(shape), {})[file.name] = file
+    owners: dict[str, _Kind] = {}
+    for shape, files in by_shape.items():
+        fields = [name for name in shape if name not in _IDS]
+        linked = {id(owners[name]): owners[name] for name in fields if name in owners}
+        kind, *smaller = sorted(linked.values(), key=lambda each: -len(each.fields)) or [_Kind({}, {})]
+        for other in (*smaller, _Kind(dict.fromkeys(fields), files)):
+            kind.fields.update(other.fields)
+            kind.files.update(other.files)
+            owners.update(dict.fromkeys(other.fields, kind))
+    return list({id(kind): kind for kind in owners.values()}.values())
+
+
+def _unrelated_shapes(input: ReadOptions, folder: str, scanned: Scanned) -> Iterator[Doubt]:
+    """Statistics, indexes and notes beside the data have none of its fields."""
+    # With `fields`, a record that has none of them is a bad one, and the build says so.
+    if input.fields or len(kinds := _kinds(scanned)) < 2:
+        return
+    main, other, *_ = sorted(kinds, key=lambda kind: -kind.size)
+    guess = _choosing_only(main, input, folder, [file for file, _ in scanned])
+    alone = f"set {spelt(guess)}" if guess else "pick its files with a glob"
+    advice = f"to read only the first kind, {alone}; to read all, list them as separate inputs"
+    if not main.files.keys().isdisjoint(other.files):
+        guess, advice = {}, "name those that you want in `fields`, which makes a record with none of them a bad one"
+    yield Doubt(f"records with no field in common are read together ({main}; {other}): {advice}", guess)
+
+
+def _choosing_only(kind: _Kind, input: ReadOptions, folder: str, files: list[InputFile]) -> dict[str, Any]:
+    """A format or a glob that picks these files and none of the others."""
+    glob = globs.split(input.path, lambda path: bool(locate(path, folder).children()))
+    first = next(iter(kind.files.values()))
+    same_format = {file.name for file in files if file.source.name == first.source.name}
+    if not glob and not input.format and same_format == kind.files.keys():
+        return {"format": first.source.name}
+    top, _, name = first.name.partition("/")[0], *first.name.rpartition("/")[1:]
+    ending = name[name.lower().rfind(names.suffix(name)) :]
+    numbered = re.sub(r"\d+", "[0-9]*", name)
+    for pattern in (f"**/*{ending}", f"{top}/**/*{ending}", f"**/{numbered}", f"**/{name}"):
+        matcher = globs.Glob(pattern.split("/"))
+        if {file.name for file in files if matcher.match(file.name)} == kind.files.keys():
+            return {"path": os.path.join(glob[0] if glob else input.path, pattern)}
+    return {}
