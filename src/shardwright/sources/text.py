@@ -1,6 +1,7 @@
 """Plain text: a record for each file, line or paragraph."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import groupby, takewhile
 from typing import Literal
 
@@ -19,6 +20,9 @@ class Text(lines.TextSource):
     by: Literal["file", "line", "paragraph"] = Field("file", description="What one record is.")
 
     def scan(self, file: InputFile) -> Scan:
+        return replace(self._divide(file), shapes=[("text",)])
+
+    def _divide(self, file: InputFile) -> Scan:
         if self.by == "line":
             return self.scan_lines(file)
         if self.by == "file":

@@ -70,7 +70,7 @@ class Csv(lines.TextSource):
             replace(part, digest=digests.of_json(part.digest, table), where=table | {"span": part.where})
             for part in scan.parts
         ]
-        return replace(scan, parts=parts)
+        return replace(scan, parts=parts, shapes=[layout.names])
 
     def read(self, file: InputFile, part: Part) -> Iterator[Block]:
         from shardwright.sources.csv.column_types import typed
