@@ -14,7 +14,7 @@ from shardwright.core.storage import LocalPath, Location, Stat, globs, locate, n
 from shardwright.formats.shared.naming import in_natural_order
 from shardwright.sources.base import InputFile
 from shardwright.sources.discovery import choosing, repeats, walking
-from shardwright.sources.discovery.walking import Walk, real
+from shardwright.sources.discovery.walking import Walk
 from shardwright.sources.options import ReadOptions
 from shardwright.sources.registry import SOURCES
 from shardwright.sources.shared import attachments
@@ -42,9 +42,9 @@ def discover(
     type_names.parse_schema(input.types or {})  # mistakes in these are told before any work
     attachments.templates(input.attach or {})
     location = locate(input.path, folder)
-    if any(each.contains(real(location)) for each in map(real, exclude)):
+    if any(each.real().contains(location.real()) for each in exclude):
         raise RecipeError(f"{location} is inside the build's own output or cache: choose another output")
-    if any(real(each.parent) == real(location) for each in exclude if each.name == "latest"):
+    if any(each.parent.real() == location.real() for each in exclude if each.name == "latest"):
         raise RecipeError(
             f"{location} is also the output, so the next build would read this one: choose another output"
         )
@@ -168,7 +168,7 @@ def _file_name(location: Location) -> str:
 
 
 def _nothing_at(location: Location) -> str:
-    if not isinstance(location, LocalPath):
+    if not location.is_local:
         return f"there is no file or folder at {location}"
     for place in (location, *map(LocalPath, map(str, PurePath(location.url).parents))):
         if os.path.islink(place.url) and not os.path.exists(place.url):

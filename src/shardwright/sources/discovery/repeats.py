@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from shardwright.core import manifest
 from shardwright.core.progress import listed
-from shardwright.core.storage import LocalPath, Location
+from shardwright.core.storage import Location
 from shardwright.sources.base import InputFile
-from shardwright.sources.discovery.walking import Walk, real
+from shardwright.sources.discovery.walking import Walk
 
 _IN_VERSION = re.compile(r"(.*/versions/[0-9a-f]{20})/")
 _TABLE_LOG = re.compile(r"(.*/)?(_delta_log|\.hoodie|metadata/[^/]*\.metadata\.json)")
@@ -41,7 +41,7 @@ def _outputs(walk: Walk, files: list[InputFile]) -> list[str]:
 
 def _in_newest_version(files: list[InputFile]) -> list[InputFile]:
     """An output holds its records once in each version, and once more through `latest`."""
-    folders = {folder: real(folder) for folder in {file.location.parent for file in files}}
+    folders = {folder: folder.real() for folder in {file.location.parent for file in files}}
     versions = {
         folder: type(place)(match[1])
         for folder, place in folders.items()
@@ -67,7 +67,7 @@ def _same_files(files: list[InputFile]) -> Iterator[str]:
     twice = [
         (other.name, file.name)
         for file in files
-        if isinstance(file.location, LocalPath)
+        if file.location.is_local
         and file.stat.size
         and (other := first.setdefault(file.stat.stamp, file)) is not file
         and os.path.samefile(other.location.url, file.location.url)

@@ -34,15 +34,15 @@ def walk(root: Location, skip: Callable[[str], bool], exclude: Sequence[Location
     below = {
         inner.url[len(outer.url) :].lstrip("/")
         for each in exclude
-        for outer, inner in ((root, each), (real(root), real(each)))
+        for outer, inner in ((root, each), (root.real(), each.real()))
         if outer.contains(inner)
     }
     skipped: dict[str, bool] = {}
     files = root.walk(lambda name: name in below or skipped.setdefault(name, skip(name)))
-    excluded = list(map(real, exclude))
+    excluded = [each.real() for each in exclude]
 
     def is_excluded(name: str) -> bool:
-        place = real(root / name)
+        place = (root / name).real()
         return any(each.contains(place) for each in excluded)
 
     folders = {name.rpartition("/")[0] for name in files}
@@ -56,7 +56,7 @@ def walk(root: Location, skip: Callable[[str], bool], exclude: Sequence[Location
 
 
 def _is_link(place: Location) -> bool:
-    return isinstance(place, LocalPath) and os.path.islink(place.url)
+    return place.is_local and os.path.islink(place.url)
 
 
 def _dead_ends(root: Location, links: list[str]) -> tuple[list[str], list[str]]:
@@ -75,10 +75,6 @@ def _dead_ends(root: Location, links: list[str]) -> tuple[list[str], list[str]]:
     return broken, warnings
 
 
-def real(location: Location) -> Location:
-    return location.real() if isinstance(location, LocalPath) else location
-
-
 def broken_link(link: Location) -> str:
     return f"{link} is a link to {os.readlink(link.url)}, which is not there: mount or restore that, or remove the link"
 
@@ -94,9 +90,9 @@ def refuse_hidden(
     root: Location, work: Location, glob: globs.Glob, read: Sequence[InputFile], format: str | None
 ) -> None:
     """The cache is never read, so it must not be a folder that holds some of the input."""
-    if not real(root).contains(real(work)):
+    if not root.real().contains(work.real()):
         return
-    prefix = real(work).url[len(real(root).url) :].lstrip("/")
+    prefix = work.real().url[len(root.real().url) :].lstrip("/")
     suffixes = {names.suffix(file.name) for file in read}
     for name in in_natural_order(work.walk(lambda name: names.is_clutter(name) or bool(_CACHED.fullmatch(name)))):
         is_data = names.suffix(name) in suffixes or (not format and source_for(names.suffix(name)))
