@@ -95,7 +95,7 @@ def _counts(counts: Iterable[Count]) -> dg.TableMetadataValue:
     return table(
         [
             {
-                "step": count.step if count.input is None else f"{count.step} (inputs[{count.input}])",
+                "step": count.label,
                 "in": f"{count.rows_in:,}",
                 "out": f"{count.rows_out:,}",
                 "rejected": f"{count.rejected:,}",

@@ -439,3 +439,50 @@ def test_what_a_named_module_does_to_a_library_is_done_in_workers_too(tmp_path):
     (tmp_path / "sent").write_bytes(cloudpickle.dumps({"f": mapping("mine:f", tmp_path)}))
     del sys.modules["colorsys"].MINE
     assert python(["-c", WORKER], tmp_path / "sent") == "f: [7]\n"
+
+
+UNRELATED = {
+    "a function": "def other(): return VALUE",
+    "a function's own import": "def other():\n import pandas\n return VALUE",
+    "a constant": "import re\nOTHER = re.compile('a' * VALUE)",
+    "a cached function": "import functools\n@functools.lru_cache(maxsize=VALUE)\ndef other(): return VALUE",
+    "a plain class": "import dataclasses\n@dataclasses.dataclass\nclass Other:\n n: int = VALUE",
+    "what only a script runs": "def other(): return VALUE\nif __name__ == '__main__':\n print(other(), VALUE)",
+    "a function named like a field": "def n(): return VALUE",
+}
+
+
+@pytest.mark.parametrize("other", UNRELATED.values(), ids=UNRELATED)
+def test_what_else_its_files_define_is_no_change(tmp_path, other):
+    mine = "from helpers import g\ndef f(record): return {'n': g(), 'has': hasattr(record, 'n')}\n"
+    operations = []
+    for extra, value in (("", 0), (other, 1), (other, 2)):
+        write(tmp_path, {"mine": mine + extra, "helpers": "def g(): return 1\n" + extra}, value)
+        operations.append(mapping("mine:f", tmp_path))
+    assert len({(each.fingerprint, *each.environment.items()) for each in operations}) == 1
+
+
+EFFECTS = {
+    "a library's setting": {"mine": "import colorsys\ncolorsys.MINE = VALUE"},
+    "a call, through a constant": {"mine": "import random\nSEED = VALUE\nrandom.seed(SEED)"},
+    "an assigned call": {"mine": "import random\ndef start(): random.seed(VALUE)\n_ = start()"},
+    "a decorator": {"mine": "def now(g): return g()\n@now\ndef other(): return VALUE"},
+    "a subclass": {"mine": "class Other(dict):\n n = VALUE"},
+    "an imported module's top level": {"mine": "import helpers", "helpers": "import random\nrandom.seed(VALUE)"},
+    "a helper that the top level calls": {
+        "mine": "from helpers import g as h\nh()",
+        "helpers": "def g(): return VALUE",
+    },
+    "a name that is computed": {"mine": "def g(): return VALUE\nglobals()['G'.lower()]()"},
+}
+
+
+@pytest.mark.parametrize("files", EFFECTS.values(), ids=EFFECTS)
+def test_what_running_its_modules_may_do_counts(tmp_path, files, monkeypatch):
+    monkeypatch.setattr("colorsys.MINE", 0, raising=False)
+    files = files | {"mine": files["mine"] + "\ndef f(record): return record"}
+    assert len({mapping("mine:f", write(tmp_path, files, value)).fingerprint for value in (1, 2)}) == 2
+
+
+def test_a_library_that_is_imported_for_its_effects_counts(tmp_path):
+    assert "PIL" in mapping("mine:f", write(tmp_path, {"mine": "import PIL\ndef f(record): return record"})).environment

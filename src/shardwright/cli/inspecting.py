@@ -71,7 +71,7 @@ def _shortened(value: Any) -> Any:
 
 
 def _count_line(count: Count) -> str:
-    name = count.step if count.input is None else f"{count.step} (inputs[{count.input}])"
+    name = _escaped(count.label)
     notes = [f"{count.rejected:,} rejected"] * bool(count.rejected)
     notes += [f"{label}: {json.dumps(figure)}" for label, figure in (count.figures or {}).items()]
     return f"  {name}: {count.rows_in:,} -> {count.rows_out:,}" + f" ({', '.join(notes)})" * bool(notes)

@@ -28,9 +28,9 @@ def of_text(text: str) -> np.uint64:
     return np.uint64(xxhash.xxh3_64_intdigest(text.encode("utf-8", "surrogatepass")))
 
 
-def of_file(input_number: int, name: str) -> np.uint64:
-    """The parent of the ids of a file's rows."""
-    return of_text(f"{input_number}/{name}")
+def of_file(input: int | str, name: str) -> np.uint64:
+    """The parent of the ids of a file's rows. `input` is the input's name, or else its number."""
+    return of_text(f"{input}/{name}")
 
 
 def child(parents: Ids | np.uint64, ordinals: npt.ArrayLike) -> Ids:

@@ -57,12 +57,19 @@ class Count(_Stored):
     """The records that went into and came out of one step of the work."""
 
     step: str
+    """Its kind, such as `filter` or `dedup`."""
+    name: str | None = None
+    """Set where it has a name other than its kind."""
     input: int | None = None
     """Set where the step belongs to one input alone."""
     rows_in: int
     rows_out: int
     rejected: int = 0
     figures: dict[str, Any] | None = None
+
+    @property
+    def label(self) -> str:
+        return (self.name or self.step) + ("" if self.input is None else f" (inputs[{self.input}])")
 
 
 class Append(_Stored):

@@ -71,7 +71,7 @@ def open_build(
         progress = progress or for_standard_error()
         if not read_only:
             stack.enter_context(prepared.destination.building())
-        yield Build(prepared, executor, progress, repair)
+        yield Build(prepared.with_imports(), executor, progress, repair)
 
 
 def with_workers(recipe: Recipe, workers: int | None) -> Recipe:

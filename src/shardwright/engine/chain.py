@@ -1,9 +1,10 @@
-"""An input's chain: its own steps, then the shared ones, ready to run."""
+"""An input's chain: its own steps, then the shared ones, each with a key that covers all before it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
+from itertools import accumulate, pairwise
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -17,7 +18,7 @@ KEY_USERS = ("splits", "dedup")
 
 
 class Keyed(Protocol):
-    """What keys need to know of a part."""
+    """What a chain needs to know of a `KeyedPart`."""
 
     @property
     def key(self) -> str: ...
@@ -25,21 +26,45 @@ class Keyed(Protocol):
     @property
     def file_digest(self) -> str: ...
 
+    @property
+    def joins_at(self) -> float: ...
+
 
 @dataclass(frozen=True)
 class BoundStep:
     """One step as it applies to one input."""
 
     kind: str
+    name: str
     operation: Operation
     shared: bool
-    key: str
-    """A digest of its options, its code and what that uses."""
+    options: Mapping[str, Any]
+    """With the recipe's seed, if the step uses it."""
+    checkpoint: bool | None
+    """Whether its results are kept. None leaves that to what they cost."""
+    places: Sequence[str] = ()
+    imported: Mapping[str, str | None] = field(default_factory=dict)
+    edited: Mapping[str, str | None] = field(default_factory=dict)
+    """`imports.with_imports` fills in these three."""
+
+    @cached_property
+    def code_key(self) -> str:
+        return digests.of_json(self.kind, self.options, self.operation.fingerprint, dict(self.operation.environment))
+
+    @cached_property
+    def own_key(self) -> str:
+        """A digest of all that decides what it makes of its records. Its name and `checkpoint` do not."""
+        return digests.of_json(self.code_key, self.edited)
 
 
 @dataclass(frozen=True)
 class Chain:
+    """A `depth` is a number of steps: at depth 0, records are as they were read."""
+
     input: int
+    identity: str
+    """What stands for the input in record ids: its name, or else its number."""
+    in_memory: bool
     reading_key: str
     """A digest of the options that decide the input's records before any step."""
     steps: Sequence[BoundStep]
@@ -54,18 +79,41 @@ class Chain:
         """Rows that we divide ourselves are divided so that no batch of a batch function comes up short."""
         return next(filter(None, (step.operation.batch_size for step in self.steps)), 1)
 
-    @property
-    def reads_whole_file(self) -> bool:
-        return any(step.operation.reads_whole_file for step in self.steps)
+    def reads_whole_file(self, depth: int | None = None) -> bool:
+        return any(step.operation.reads_whole_file for step in self.steps[:depth])
+
+    def span(self, depth: int | None = None) -> int:
+        """The largest batch so far that may span files."""
+        sizes = (step.operation.batch_size or 1 for step in self.steps[:depth] if step.operation.spans_files)
+        return max(sizes, default=1)
+
+    def groups(self, parts: Sequence[Keyed], depth: int | None = None) -> Iterator[slice]:
+        """The stretches of these parts whose results are made and kept together. Deeper ones join shallower ones."""
+        span = self.span(depth)
+        starts = [place for place, part in enumerate(parts) if place == 0 or part.joins_at >= span]
+        return (slice(*each) for each in pairwise([*starts, len(parts)]))
+
+    @cached_property
+    def _keys(self) -> list[str]:
+        return list(accumulate((step.own_key for step in self.steps), digests.of_json, initial=self.reading_key))
 
     @cached_property
     def key(self) -> str:
         """A digest of all but the input's content that decides its pieces."""
-        return digests.of_json(self.reading_key, [step.key for step in self.steps], self.skips, self.key_fields)
+        return digests.of_json(self._keys[-1], self.input, self.skips, self.key_fields)
+
+    def results_key(self, parts: Sequence[Keyed], depth: int) -> str:
+        """The key of one group's records at this depth, under which a checkpoint is kept."""
+        files = [part.file_digest for part in parts] if self.reads_whole_file(depth) else None
+        return digests.of_json(self._keys[depth], [part.key for part in parts], files)
+
+    def checkpoint_keys(self, parts: Sequence[Keyed]) -> Iterator[str]:
+        """Every key under which a step's results for these parts may be kept."""
+        for depth in range(1, len(self.steps) + 1):
+            yield from (self.results_key(parts[group], depth) for group in self.groups(parts, depth))
 
     def piece_key(self, parts: Sequence[Keyed]) -> str:
-        files = [part.file_digest for part in parts] if self.reads_whole_file else None
-        return digests.of_json(self.key, [part.key for part in parts], files)
+        return digests.of_json(self.key, self.results_key(parts, len(self.steps)))
 
     def file_id(self, name: str) -> np.uint64:
-        return ids.of_file(self.input, name)
+        return ids.of_file(self.identity, name)

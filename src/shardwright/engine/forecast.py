@@ -1,12 +1,11 @@
 """What a build would redo, and why."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from shardwright.engine.cache import DamagedCache
 from shardwright.engine.changes import changed_files, changed_keys
-from shardwright.engine.inputs import look, results, store
+from shardwright.engine.inputs import look, reruns, results, store
 from shardwright.engine.inputs.snapshot import Snapshot
-from shardwright.engine.pieces import missing_pieces
 from shardwright.engine.plan import compute_plan
 from shardwright.engine.stage import Build
 
@@ -19,31 +18,33 @@ class Forecast:
     chunks_to_build: int | None
     """None until the pieces are built."""
     chunks_to_reuse: int | None
+    steps_to_run: list[reruns.Rerun] = field(default_factory=list)
 
     def __str__(self) -> str:
         chunks = "not known until the pieces are built, since the steps decide the records"
         if self.chunks_to_build is not None:
             chunks = f"{self.chunks_to_build:,} to build, {self.chunks_to_reuse:,} to reuse"
         pieces = f"{self.pieces_to_build:,} to build, {self.pieces_to_reuse:,} to reuse"
-        return "\n".join([*self.reasons, f"pieces: {pieces}", f"chunks: {chunks}"])
+        return "\n".join([*self.reasons, *reruns.as_lines(self.steps_to_run), f"pieces: {pieces}", f"chunks: {chunks}"])
 
 
 def forecast(build: Build) -> Forecast:
     cache = build.prepared.cache
-    earlier = store.read(cache, cache.newest)
-    snapshot = look(build, earlier or store.StoredSnapshot())
-    reasons = _reasons(build, earlier, snapshot) if earlier else ["nothing is cached: this is a first build"]
+    earlier = store.read(cache, cache.newest) or store.StoredSnapshot()
+    snapshot = look(build, earlier)
+    reasons = _reasons(build, earlier, snapshot) if earlier.id else ["nothing is cached: this is a first build"]
     if done := results.finished(build, snapshot):
         reasons = [*reasons, f"nothing to build: {done.folder} is up to date"]
         return Forecast(reasons, 0, len(snapshot.pieces), 0, len(done.manifest.chunks))
     reasons = reasons or ["the last build did not finish, or its output has lost files"]
-    missing = len(missing_pieces(cache, dict(enumerate(snapshot.pieces))))
+    if missing := len(results.missing_pieces(cache, dict(enumerate(snapshot.pieces)))):
+        steps = reruns.reruns(build.prepared, snapshot, earlier.chains, set(earlier.checkpoints))
+        return Forecast(reasons, missing, len(snapshot.pieces) - missing, None, None, steps)
     try:
-        plan = None if missing else compute_plan(build, snapshot)
+        plan = compute_plan(build, snapshot)
     except DamagedCache:
-        plan, reasons = None, [*reasons, "some cached pieces are damaged, and will be built again"]
-    if plan is None:
-        return Forecast(reasons, missing, len(snapshot.pieces) - missing, None, None)
+        reasons = [*reasons, "some cached pieces are damaged, and will be built again"]
+        return Forecast(reasons, 0, len(snapshot.pieces), None, None)
     written = set(cache.receipts.children())
     reusable = sum(chunk.key in written for chunk in plan.chunks)
     appended = len(snapshot.base.chunks) if snapshot.base else 0
@@ -56,8 +57,7 @@ def _reasons(build: Build, earlier: store.StoredSnapshot, snapshot: Snapshot) ->
     prepared = build.prepared
     reasons = list(changed_keys("recipe", earlier.description, prepared.description))
     if not reasons and earlier.fingerprint != prepared.fingerprint:
-        keys = [chain.key for chain in prepared.chains]
-        changed = "the steps' code, a file or library that they use, or the tokenizer"
-        reasons.append(f"{changed if earlier.step_keys != keys else 'the version of an encoder'} has changed")
+        same_steps = earlier.chains == list(map(reruns.summary_of, prepared.chains))
+        reasons.append(f"{'the version of an encoder' if same_steps else 'a step'} has changed")
     files = [{(each.input, each.name): each.scan.digest for each in own} for own in (earlier.files, snapshot.files)]
     return [*reasons, *changed_files(*files)]

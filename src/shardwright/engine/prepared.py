@@ -3,7 +3,7 @@
 import posixpath
 import string
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,6 +14,7 @@ from shardwright.core.storage import locate
 from shardwright.engine import cache
 from shardwright.engine.cache import Cache
 from shardwright.engine.chain import BoundStep, Chain
+from shardwright.engine.imports import with_imports
 from shardwright.engine.output import Destination, destination_of
 from shardwright.formats import FORMATS, Format
 from shardwright.recipe import Recipe
@@ -68,14 +69,39 @@ class PreparedRecipe:
     @cached_property
     def code(self) -> str:
         """A digest of what the steps are made of, the same on any machine."""
+        return self._code_of([[step.operation.fingerprint for step in chain.steps] for chain in self.chains])
+
+    def previous_code(self) -> str:
+        """`code` as an earlier release gave it for the same steps. This loads the user's modules again."""
+        prints = []
+        for given, chain in zip(self.recipe.inputs, self.chains, strict=True):
+            pairs = zip((*given.steps, *self.recipe.steps), chain.steps, strict=True)
+            prints.append(
+                [step.previous_fingerprint(self.recipe.folder) or bound.operation.fingerprint for step, bound in pairs]
+            )
+        return self._code_of(prints)
+
+    def _code_of(self, prints: list[list[str]]) -> str:
         # Stored digests have one more, empty fingerprint where `dedup` or a split names a field.
-        last = [""] if self.chains[0].key_fields else []
-        return digests.of_json([[step.operation.fingerprint for step in chain.steps] + last for chain in self.chains])
+        return digests.of_json([[*each, ""] if self.chains[0].key_fields else each for each in prints])
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of all but the inputs' content that decides the output."""
-        return digests.of_json(self.description, [chain.key for chain in self.chains], self.format.encoders())
+        """A digest of all but the inputs' content that decides the output, its manifest included."""
+        chains = [(chain.key, [step.name for step in chain.steps]) for chain in self.chains]
+        return digests.of_json(self.description, chains, self.format.encoders())
+
+    def with_imports(self) -> Self:
+        """With the files that the steps imported in earlier builds as they are now. This reads the cache."""
+        known: dict[str, BoundStep] = {}
+
+        def checked(step: BoundStep) -> BoundStep:
+            if step.code_key not in known:
+                known[step.code_key] = with_imports(step, self.cache, self.recipe.folder)
+            found = known[step.code_key]
+            return replace(step, places=found.places, imported=found.imported, edited=found.edited)
+
+        return replace(self, chains=[replace(chain, steps=list(map(checked, chain.steps))) for chain in self.chains])
 
     def decode(self, tokens: list[int]) -> str | None:
         """Tokens as text, if the recipe has a tokenizer."""
@@ -90,9 +116,11 @@ def _chains(recipe: Recipe) -> list[Chain]:
                 operation = step.prepare(recipe.folder)
             except RecipeError as error:
                 raise RecipeError(f"{where}[{number}]: {error}") from None
-            seed = recipe.seed if operation.uses_seed else None
-            key = digests.of_json(step.name, step.describe(), operation.fingerprint, dict(operation.environment), seed)
-            yield BoundStep(step.name, operation, shared, key)
+            options = step.describe() | ({"recipe's seed": recipe.seed} if operation.uses_seed else {})
+            # A plug-in may have an option of its own with this name, which `describe` does not leave out.
+            checkpoint = step.checkpoint if type(step).model_fields["checkpoint"].exclude else None
+            name = step.given_name or operation.label or step.name
+            yield BoundStep(step.name, name, operation, shared, options, checkpoint)
 
     by = next((split.by for split in (recipe.splits or {}).values() if split.by), None)
     named = {"splits": by, "dedup": recipe.dedup.field if recipe.dedup else None}
@@ -100,9 +128,14 @@ def _chains(recipe: Recipe) -> list[Chain]:
     shared = list(bound(recipe.steps, "steps", True))
     chains = []
     for number, given in enumerate(recipe.inputs):
-        reading_key = digests.of_json(cache.VERSION, number, given.fields, given.types)
+        identity = str(number)
+        reading_key = digests.of_json(cache.VERSION, identity, given.fields, given.types)
         steps = [*bound(given.steps, f"inputs[{number}].steps", False), *shared]
-        chains.append(Chain(number, reading_key, steps, recipe.seed, recipe.on_bad_record == "skip", key_fields))
+        if steps and steps[-1].checkpoint is None and steps[-1].operation.largest_token is not None:
+            # The piece holds these very tokens, and a second copy of them would double the cache.
+            steps[-1] = replace(steps[-1], checkpoint=False)
+        skips = recipe.on_bad_record == "skip"
+        chains.append(Chain(number, identity, given.in_memory, reading_key, steps, recipe.seed, skips, key_fields))
     return chains
 
 

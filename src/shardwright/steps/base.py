@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from pydantic import Field
+
 from shardwright.core.options import Options
 from shardwright.core.records.batch import Batch
 
@@ -25,11 +27,29 @@ class Operation:
     environment: Mapping[str, str] = field(default_factory=dict)
     """What else should invalidate the cache, such as the versions of libraries that the code imports."""
 
+    details: Mapping[str, str] = field(default_factory=dict)
+    """The digests that `fingerprint` is made of, by name, so that a build can say which has changed."""
+
+    watch_imports: bool = False
+    """It runs the user's code, so the modules that it imports while it runs count too."""
+
+    label: str | None = None
+    """The step's name, unless the recipe gives one. Default: its kind."""
+
     one_to_one: bool = False
     """Each record gives one, whatever batch it is in."""
 
     batch_size: int | None = None
     """How many records it takes at once, if results depend on that. Data in memory is divided to fit."""
+
+    spans_files: bool = False
+    """`apply` may get several small files at once, to fill batches of `batch_size`."""
+
+    filters: bool = False
+    """Of each batch, or each `batch_size` records, it yields one batch of those that stay, unchanged."""
+
+    renumbers: bool = False
+    """Its results get their ids and rows from their batch, not from their records."""
 
     uses_seed: bool = False
     reads_whole_file: bool = False
@@ -49,6 +69,15 @@ class Step(Options, ABC):
     """A step's fields are its options in the recipe."""
 
     name: ClassVar[str]
+    """Its kind."""
+
+    # Neither changes a result, so `describe` leaves them out.
+    given_name: str | None = Field(
+        None, alias="name", min_length=1, exclude=True, description="What counts, plans and messages call this step."
+    )
+    checkpoint: bool | None = Field(
+        None, exclude=True, description="Whether to keep this step's results. Default: if they are slow to make."
+    )
 
     @abstractmethod
     def prepare(self, folder: str) -> Operation:
@@ -57,3 +86,7 @@ class Step(Options, ABC):
     def describe(self) -> dict[str, Any]:
         """The options as JSON for the manifest and the cache's keys, with no absolute path or address."""
         return self.model_dump(mode="json", exclude_defaults=True, by_alias=True)
+
+    def previous_fingerprint(self, folder: str) -> str | None:
+        """The fingerprint that an earlier release gave the same step, if it differs. Mode `append` accepts both."""
+        return None

@@ -52,6 +52,7 @@ class Chat(TokenizingStep):
         return Operation(
             apply=partial(converted, _Labeller(self, tokenizer, renderer, re.compile(forbidden))),
             fingerprint=digests.of_json(tokenizer.digest, source, variables),
+            details={"tokenizer": tokenizer.digest, "template": digests.of_json(source, variables)},
             environment=tokenizer.environment,
             replaces=None if self.keep else self.field,
             largest_token=tokenizer.largest_id,

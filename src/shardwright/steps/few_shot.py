@@ -61,11 +61,11 @@ class FewShot(TokenizingStep):
         files = (
             sources.discover(ReadOptions.model_validate(self.pool), folder).files if self.pool and self.shots else []
         )
+        pool = [(file.name, sources.scan(file).digest) for file in files]
         return Operation(
             apply=_Prompter(task, self.shots, files, tokenizer, self.max_length),
-            fingerprint=digests.of_json(
-                tokenizer and tokenizer.digest, [(file.name, sources.scan(file).digest) for file in files]
-            ),
+            fingerprint=digests.of_json(tokenizer and tokenizer.digest, pool),
+            details={"tokenizer": tokenizer.digest if tokenizer else "", "pool": digests.of_json(pool)},
             environment=tokenizer.environment if tokenizer else {},
             uses_seed=self.shots > 0,
             reads_whole_file=self.shots > 0 and not files,

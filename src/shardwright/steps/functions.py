@@ -43,13 +43,17 @@ class FunctionStep(Step):
 
     function: Function = Field(description="`module:name`, beside the recipe or installed; or a callable.")
     kwargs: dict[str, Any] = Field({}, description="Keyword arguments for the function.")
-    batch: Literal["pandas", "arrow", "datasets"] | None = Field(
+    batch: Literal["dict", "pandas", "arrow", "datasets"] | None = Field(
         None, description="Give the function many records at once, in this form."
     )
     batch_size: Quantity | None = Field(None, description="Records in each batch. Default: 1000.")
+    aligned: bool = Field(
+        False, description="Row i of a batch's result comes from its row i, and keeps that record's id."
+    )
     setup: Function | None = Field(
         None, description="A function that each worker runs once; a parameter `state` gets its result."
     )
+    setup_kwargs: dict[str, Any] = Field({}, description="Keyword arguments for `setup`.")
     depends_on: Annotated[tuple[str, ...], BeforeValidator(_paths)] = Field(
         (), description="Files, folders or globs that the function reads."
     )
@@ -58,40 +62,63 @@ class FunctionStep(Step):
     )
 
     @model_validator(mode="after")
-    def _size_needs_batch(self) -> Self:
-        if self.batch_size and not self.batch:
-            raise ValueError("`batch_size` goes with `batch`: pandas, arrow or datasets")
+    def _options_agree(self) -> Self:
+        if (self.batch_size or self.aligned) and not self.batch:
+            option = "batch_size" if self.batch_size else "aligned"
+            raise ValueError(f"`{option}` goes with `batch`: dict, pandas, arrow or datasets")
+        if self.setup_kwargs and self.setup is None:
+            raise ValueError("`setup_kwargs` goes with `setup`")
         return self
 
     def prepare(self, folder: str) -> Operation:
         if self.batch == "datasets":
             require("datasets", "`batch: datasets`", "shardwright[datasets]")
-        label = f"{self.verb} function {usercode.name_of(self.function)}"
-        function, setup = usercode.resolve([self.function, self.setup], folder)
-        extras = self._extras(usercode.callable_of(function), label)
-        code = usercode.capture(
-            {"function": function, "setup": setup, "kwargs": self.kwargs},
-            folder,
-            label,
-            counted=None if self.cache_key is None else [self.cache_key, self.kwargs],
-        )
+        name = usercode.name_of(self.function)
+        label = f"{self.verb} function {name}"
+        value = self._resolved(folder)
+        extras = self._extras(usercode.callable_of(value["function"]), label)
+        self._check_setup(usercode.callable_of(value["setup"]), label)
+        code = usercode.capture(value, folder, label, counted=self._stand_in)
         call = Call(code, label, extras)
         size = self.batch and (self.batch_size or DEFAULT_BATCH_SIZE)
         apply = (
-            partial(per_batch.apply, call, self.verb, self.batch, size)
+            per_batch.PerBatch(call, self.verb, self.batch, size, self.aligned)
             if self.batch and size
-            else partial(per_record.apply, call, self.verb)
+            else per_record.PerRecord(call, self.verb)
         )
         files = usercode.digest_files(self.depends_on, folder)
-        libraries = usercode.versions([self.batch]) if self.batch else {}
+        libraries = usercode.versions([self.batch]) if self.batch and self.batch != "dict" else {}
+        named = zip(self.depends_on, files, strict=True)
         return Operation(
             apply=usercode.Watched(apply, self.depends_on, folder, files) if files else apply,
             fingerprint=digests.of_json(code.fingerprint, files),
             environment=code.environment | libraries | usercode.namesakes(self.depends_on, folder),
-            one_to_one=self.verb == "map" and not self.batch,
+            details=code.details | {f"file {_shown(pattern)}": digests.of_json(own) for pattern, own in named},
+            watch_imports=self.cache_key is None,
+            label=name.rpartition(":")[2],
+            one_to_one=self.aligned if self.batch and self.verb != "filter" else self.verb == "map",
             batch_size=size,
+            spans_files=self.aligned,
+            filters=self.verb == "filter",
+            renumbers=bool(self.batch) and not self.aligned and self.verb != "filter",
             uses_seed="rng" in extras,
         )
+
+    def previous_fingerprint(self, folder: str) -> str:
+        code = usercode.first_release_fingerprint(self._stand_in or self._resolved(folder), folder)
+        return digests.of_json(code, usercode.digest_files(self.depends_on, folder))
+
+    def _resolved(self, folder: str) -> dict[str, Any]:
+        function, setup = usercode.resolve([self.function, self.setup], folder)
+        value = {"function": function, "setup": setup, "kwargs": self.kwargs}
+        return value | ({"setup_kwargs": self.setup_kwargs} if self.setup_kwargs else {})
+
+    @property
+    def _stand_in(self) -> list[Any] | None:
+        """What counts instead of the code, where there is a `cache_key`."""
+        if self.cache_key is None:
+            return None
+        return [self.cache_key, self.kwargs, *([self.setup_kwargs] if self.setup_kwargs else [])]
 
     def describe(self) -> dict[str, Any]:
         options = {
@@ -99,7 +126,9 @@ class FunctionStep(Step):
             "kwargs": _shown(self.kwargs) or None,
             "batch": self.batch,
             "batch_size": self.batch_size,
+            "aligned": self.aligned or None,
             "setup": None if self.setup is None else usercode.name_of(self.setup),
+            "setup_kwargs": _shown(self.setup_kwargs) or None,
             "depends_on": _shown(self.depends_on) or None,
             "cache_key": self.cache_key,
         }
@@ -114,7 +143,9 @@ class FunctionStep(Step):
         others = list(signature.parameters.values())[1:]
         named = [each.name for each in others if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
         given = {*self.kwargs, *(function.keywords if isinstance(function, partial) else ())}
-        offered = ("index", "rng") if self.setup is None else ("index", "rng", "state")
+        offered = ["index", "rng", *(["state"] if self.setup is not None else [])]
+        # A parameter such as `file="words.txt"` is the function's own.
+        offered += [each.name for each in others if each.name == "file" and each.default is each.empty]
         extras = tuple(name for name in offered if name in named and name not in given)
         if not any(each.kind is each.VAR_KEYWORD for each in others):
             for name in self.kwargs:
@@ -126,6 +157,16 @@ class FunctionStep(Step):
             what = "a batch" if self.batch else "a record"
             raise RecipeError(f"{label} cannot be called with {what} and its `kwargs`: {error}") from None
         return extras
+
+    def _check_setup(self, setup: Any, label: str) -> None:
+        try:
+            signature = inspect.signature(setup)
+        except (TypeError, ValueError):
+            return
+        try:
+            signature.bind(**self.setup_kwargs)
+        except TypeError as error:
+            raise RecipeError(f"the `setup` of {label} cannot be called with its `setup_kwargs`: {error}") from None
 
 
 class Map(FunctionStep):

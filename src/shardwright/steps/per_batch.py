@@ -2,37 +2,57 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from shardwright.core.records import arrays, features, huggingface, objects, values
-from shardwright.core.records.batch import Batch, halved, with_earlier_types
+from shardwright.core.records.batch import Batch, halved, in_batches_of, with_earlier_types
 from shardwright.steps.calls import USER_ERRORS, Call, Verb, WrongResult
 
 _FORMS = "a DataFrame, an Arrow table, a Dataset, a dict of columns or a list of records"
 
 
-def apply(call: Call, verb: Verb, form: str, size: int, batches: Iterator[Batch]) -> Iterator[Batch]:
-    def attempt(batch: Batch) -> list[Batch] | BaseException:
-        function, table = call.function(), batch.table()
-        given = _converter(form)(table)
-        extras = next(call.arguments(batch.take(slice(1))))
-        if "index" in extras:
-            extras["index"] = batch.origins.row.copy()
+@dataclass(frozen=True)
+class PerBatch:
+    call: Call
+    verb: Verb
+    form: str
+    size: int
+    aligned: bool
+
+    def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        for batch in in_batches_of(self.size, batches):
+            outcome = self._attempt(batch)
+            if isinstance(outcome, BaseException):
+                outcome = _salvage(self.call, batch, outcome, self._attempt)
+            yield from filter(len, outcome)
+
+    def _attempt(self, batch: Batch) -> list[Batch] | BaseException:
+        function = self.call.function()
+        given, schema = _in_form(batch, self.form)
+        extras = self.call.batch_arguments(batch)
         try:
             returned = function(given, **extras)
-            return [_filtered(batch, returned)] if verb == "filter" else _results(batch, table.schema, returned)
+            return [_filtered(batch, returned)] if self.verb == "filter" else self._results(batch, schema, returned)
         except USER_ERRORS as error:
             return error
 
-    for batch in _in_batches_of(size, (replace(each, drawn_from=None) for each in batches)):
-        outcome = attempt(batch)
-        if isinstance(outcome, BaseException):
-            outcome = _salvage(call, batch, outcome, attempt)
-        yield from filter(len, outcome)
+    def _results(self, batch: Batch, schema: pa.Schema, returned: Any) -> list[Batch]:
+        made = [
+            _stored(each, schema, self.form) for each in (returned if isinstance(returned, Iterator) else [returned])
+        ]
+        edges = arrays.offsets_of([len(data) for data in made]).tolist()
+        if self.aligned and edges[-1] != len(batch):
+            raise WrongResult(f"is `aligned`, but returned {edges[-1]:,} rows for {len(batch):,}")
+        origins = batch.origins
+        if not self.aligned:  # results cannot be traced to single records, so they descend from the batch's first
+            origins = replace(origins.take(slice(1)), keys={}).children(np.zeros(edges[-1]), np.arange(edges[-1]))
+        spans = (slice(*each) for each in pairwise(edges))
+        return [Batch(data, origins.take(span), batch.scope, schema) for data, span in zip(made, spans, strict=True)]
 
 
 def _salvage(
@@ -58,28 +78,21 @@ def _salvage(
     return []
 
 
-def _in_batches_of(size: int, batches: Iterator[Batch]) -> Iterator[Batch]:
-    """Whatever sizes arrive, only the last batch is short."""
-    waiting: list[Batch] = []
-    room = size
-    for batch in batches:
-        start = 0
-        while len(batch) - start >= room:
-            yield Batch.concat([*waiting, batch.take(slice(start, start + room))])
-            waiting, start, room = [], start + room, size
-        if start < len(batch):
-            waiting.append(batch.take(slice(start, None)))
-            room -= len(batch) - start
-    if waiting:
-        yield Batch.concat(waiting)
-
-
-def _converter(form: str) -> Callable[[pa.Table], Any]:
+def _in_form(batch: Batch, form: str) -> tuple[Any, pa.Schema]:
+    """What the function gets, and the types that its results get back where they fit."""
+    if form == "dict" and isinstance(batch.data, list) and all(isinstance(each, Mapping) for each in batch.data):
+        # Not through Arrow, which would give the values of a field one type.
+        return {name: objects.copied(batch.column(name)) for name in batch.field_names()}, batch.earlier or pa.schema(
+            []
+        )
+    table = batch.table()
+    if form == "dict":
+        return dict(zip(table.column_names, map(values.to_values, table.columns), strict=True)), table.schema
     if form == "pandas":
         from shardwright.core.records.frames import to_frame
 
-        return to_frame
-    return huggingface.to_dataset if form == "datasets" else pa.Table.combine_chunks
+        return to_frame(table), table.schema
+    return huggingface.to_dataset(table) if form == "datasets" else table.combine_chunks(), table.schema
 
 
 def _filtered(batch: Batch, returned: Any) -> Batch:
@@ -94,21 +107,14 @@ def _filtered(batch: Batch, returned: Any) -> Batch:
     return batch.take(np.flatnonzero(arrays.to_numpy(arrays.single(mask).cast(pa.bool_()).fill_null(False))))
 
 
-def _results(batch: Batch, schema: pa.Schema, returned: Any) -> list[Batch]:
-    """Results cannot be traced to single records, so they descend from the batch's first."""
-    first, made, count = replace(batch.origins.take(slice(1)), keys={}), [], 0
-    for each in returned if isinstance(returned, Iterator) else [returned]:
-        try:
-            data = _data(each, schema)
-        except ValueError as error:
-            raise WrongResult(f"returned a batch that cannot be stored: {error}") from None
-        origins = first.children(np.zeros(len(data)), np.arange(count, count + len(data)))
-        made.append(Batch(data, origins, batch.scope, schema))
-        count += len(data)
-    return made
+def _stored(returned: Any, earlier: pa.Schema, form: str) -> pa.Table | list[Any]:
+    try:
+        return _data(returned, earlier, form)
+    except ValueError as error:
+        raise WrongResult(f"returned a batch that cannot be stored: {error}") from None
 
 
-def _data(returned: Any, earlier: pa.Schema) -> pa.Table | list[Any]:
+def _data(returned: Any, earlier: pa.Schema, form: str) -> pa.Table | list[Any]:
     if isinstance(returned, pa.Table | pa.RecordBatch):
         return huggingface.from_arrow(returned)
     if huggingface.is_dataset(returned):
@@ -118,14 +124,14 @@ def _data(returned: Any, earlier: pa.Schema) -> pa.Table | list[Any]:
 
         return from_frame(returned, earlier)
     if isinstance(returned, Mapping):
-        return _from_columns(returned, earlier)
+        return _from_columns(returned, earlier, form)
     if isinstance(returned, list) and all(isinstance(record, Mapping) for record in returned):
         return objects.detach(returned)
     what = "None" if returned is None else f"a {type(returned).__name__}"
     raise WrongResult(f"returned {what} instead of {_FORMS}")
 
 
-def _from_columns(given: Mapping[str, Any], earlier: pa.Schema) -> pa.Table | list[Any]:
+def _from_columns(given: Mapping[str, Any], earlier: pa.Schema, form: str) -> pa.Table | list[Any]:
     for name, column in given.items():
         if not isinstance(name, str) or isinstance(column, str | bytes | Mapping) or not hasattr(column, "__len__"):
             raise WrongResult(f"returned a dict in which {name!r} is no column; it should return {_FORMS}")
@@ -134,6 +140,8 @@ def _from_columns(given: Mapping[str, Any], earlier: pa.Schema) -> pa.Table | li
         raise WrongResult(f"returned columns of different lengths: {lengths}")
     if not given:
         return []
+    if form == "dict" and all(isinstance(column, list) for column in given.values()) and arrays.BARE not in given:
+        return [objects.detach(dict(zip(given, row, strict=True))) for row in zip(*given.values(), strict=True)]
     columns = [_column(column, name) for name, column in given.items()]
     table = features.with_features(pa.Table.from_arrays(columns, list(given)))
     typed = [name for name, column in given.items() if hasattr(column, "dtype") or hasattr(column, "null_count")]

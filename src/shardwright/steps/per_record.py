@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Awaitable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,15 @@ _RESULT_ROWS = 1 << 16
 _UNWEIGHED = 16
 
 
-def apply(call: Call, verb: Verb, batches: Iterator[Batch]) -> Iterator[Batch]:
-    each_batch = {"map": _map, "flat_map": _flat_map, "filter": _filter}[verb]
-    for batch in batches:
-        yield from each_batch(call, batch)
+@dataclass(frozen=True)
+class PerRecord:
+    call: Call
+    verb: Verb
+
+    def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        each_batch = {"map": _map, "flat_map": _flat_map, "filter": _filter}[self.verb]
+        for batch in batches:
+            yield from each_batch(self.call, batch)
 
 
 class _Results:
@@ -108,7 +114,8 @@ def _filter(call: Call, batch: Batch) -> Iterator[Batch]:
     function, kept = call.function(), []
     for position, (record, extras) in enumerate(zip(batch.records(), call.arguments(batch), strict=False)):
         try:
-            verdict = function(record.copy() if type(record) is dict else record, **extras)
+            # A filter decides and changes nothing, which is what lets its results be kept as a mask.
+            verdict = function(objects.copied(record), **extras)
             if type(verdict) is not bool and isinstance(verdict, Iterator | Awaitable):
                 raise WrongResult(f"returned a {type(verdict).__name__} instead of True or False")
             if verdict:

@@ -32,6 +32,7 @@ class Tokenize(TokenizingStep):
         return Operation(
             apply=partial(converted, partial(self._convert, tokenizer)),
             fingerprint=tokenizer.digest,
+            details={"tokenizer": tokenizer.digest},
             environment=tokenizer.environment,
             replaces=None if self.keep else self.field,
             largest_token=tokenizer.largest_id,

@@ -32,8 +32,8 @@ class Scope(ABC):
     def reject(self, file: int, row: int, reason: str, cause: BaseException | None = None) -> None:
         """Report a bad record, which the caller then leaves out.
 
-        Raises unless the recipe says `on_bad_record: skip`, and even then if `cause` is an I/O
-        error, a time-out or lack of memory. `cause` is the exception out of the user's own code;
+        Raises unless the recipe says `on_bad_record: skip`, and even then if `cause` is an error of
+        the operating system, a time-out or lack of memory. `cause` is the exception out of the user's own code;
         its traceback is shown.
         """
 
@@ -48,6 +48,14 @@ class Scope(ABC):
         `file` is a number from `Origins.file`, which needs `Operation.reads_whole_file`, or an
         `InputFile` that the operation has fingerprinted.
         """
+
+    def file_name(self, file: int) -> str | None:
+        """The name of a file of `Origins.file`, as in the manifest. None for data in memory."""
+        return None
+
+    def new_worker(self) -> Any:
+        """An executor with one new process, in which to try a failed record again. The caller closes it."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,8 @@ class Origins:
     def children(self, parents: npt.ArrayLike, ordinals: npt.ArrayLike) -> "Origins":
         """The origins of results that each have a parent's position and an ordinal under it."""
         taken = self.take(np.asarray(parents, np.int64))
-        # Half of each key, which splits use, stays the parent's. The other keeps siblings from being duplicates.
+        # A hash has two halves. Splits use the first, so it stays, and siblings go to one split. Dedup uses
+        # both, so the second changes, and siblings are not taken for duplicates.
         for hashes in taken.keys.values():
             hashes[:, 1] = np.where(hashes.any(axis=1), ids.child(hashes[:, 1], ordinals), 0)
         return replace(taken, id=ids.child(taken.id, ordinals))
@@ -186,6 +195,22 @@ def taken(data: pa.Table | list[Any], positions: npt.NDArray[np.int64] | slice) 
     if isinstance(data, list):
         return [data[position] for position in positions.tolist()]
     return data.take(arrays.from_numpy(positions))
+
+
+def in_batches_of(size: int, batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Whatever sizes arrive, only the last batch is short."""
+    waiting: list[Batch] = []
+    room = size
+    for whole in batches:
+        batch, start = replace(whole, drawn_from=None), 0
+        while len(batch) - start >= room:
+            yield Batch.concat([*waiting, batch.take(slice(start, start + room))])
+            waiting, start, room = [], start + room, size
+        if start < len(batch):
+            waiting.append(batch.take(slice(start, None)))
+            room -= len(batch) - start
+    if waiting:
+        yield Batch.concat(waiting)
 
 
 def halved(batch: Batch, attempt: Callable[[Batch], T | BaseException]) -> Iterator[tuple[Batch, T | BaseException]]:

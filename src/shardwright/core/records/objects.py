@@ -1,5 +1,6 @@
 """Python records as objects in memory: what they hold, how large they are, and copies that share nothing."""
 
+import copy
 from collections.abc import Iterator
 from itertools import chain
 from typing import Any
@@ -54,6 +55,18 @@ def weigh(value: Any, depth: int = 0) -> int:
         return 8 + sum(weigh(each, depth + 1) for each in few) * len(value) // max(len(few), 1)
     size = getattr(value, "nbytes", None)
     return 8 + size if isinstance(size, int) else 64
+
+
+def copied(value: Any, depth: int = 0) -> Any:
+    """Like `detach`, but a dict of any class stays one of its class."""
+    cls = type(value)
+    if cls in ATOMS or depth > _MAX_DEPTH:
+        return value
+    if cls is dict:
+        return {key: each if type(each) in ATOMS else copied(each, depth + 1) for key, each in value.items()}
+    if (cls is list or cls is tuple) and not ATOMS.issuperset(map(type, value)):
+        return cls([copied(each, depth + 1) for each in value])
+    return copy.deepcopy(value) if isinstance(value, dict | set) else detach(value, depth)
 
 
 def detach(value: Any, depth: int = 0) -> Any:

@@ -18,6 +18,8 @@ class Captured:
     """The same in any folder and on any machine."""
     environment: dict[str, str]
     """The versions of the libraries that the code uses, and the places that it names."""
+    details: dict[str, str]
+    """What the fingerprint is made of, by name."""
     payload: bytes
 
     def load(self) -> Any:
@@ -25,7 +27,7 @@ class Captured:
         return pickling.loads(self.payload)
 
 
-def capture(value: Any, folder: str, label: str, counted: Any = None) -> Captured:
+def capture(value: dict[str, Any], folder: str, label: str, counted: Any = None) -> Captured:
     """`counted` stands in for the value in the fingerprint. `label` is what messages call it."""
     walk = Walk(folder)
     try:
@@ -36,16 +38,26 @@ def capture(value: Any, folder: str, label: str, counted: Any = None) -> Capture
     if counted is not None:
         walk = Walk(folder)
         fingerprint = walk.finish(counted)
+    details = {name: walk.digest(each).hex() for name, each in value.items() if counted is None or "kwargs" in name}
     environment = libraries.versions(walk.survey.libraries)
     if walk.paths:
         environment["absolute paths"] = digests.of_bytes(ascii(sorted(walk.paths)).encode())
-    return Captured(fingerprint, environment, payload)
+    return Captured(fingerprint, environment, details | walk.details, payload)
+
+
+def first_release_fingerprint(value: Any, folder: str) -> str:
+    return Walk(folder, whole_modules=True).finish(value)
+
+
+def dumps_data(value: Any) -> bytes:
+    """Pickle for `loads`, or raise `HoldsUserCode`."""
+    return pickling.Pickler(None).pickled(value)
 
 
 def dumps(value: Any, label: str) -> bytes:
     """Pickle data that may hold instances of the user's classes, for `loads`."""
     try:
-        return pickling.Pickler(None).pickled(value)
+        return dumps_data(value)
     except Exception:  # the longer way either succeeds or explains
         walk = Walk()
         walk.finish(value)

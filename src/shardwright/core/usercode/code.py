@@ -77,8 +77,12 @@ def closed_over(function: FunctionType) -> dict[int, Any]:
 
 def imports_of(source: ModuleSource) -> Iterator[Import]:
     """Every import statement of a module, also those inside functions."""
-    tree = _parse(source.text)
-    for node in ast.walk(tree) if tree else ():
+    tree = parse(source.text)
+    return imports_in(tree) if tree else iter(())
+
+
+def imports_in(tree: ast.AST) -> Iterator[Import]:
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (Import(alias.name, 0, ()) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -88,7 +92,7 @@ def imports_of(source: ModuleSource) -> Iterator[Import]:
 @lru_cache(maxsize=256)
 def plain_text(text: bytes) -> bytes:
     """Source without its comments, layout and line ends."""
-    tree = _parse(text)
+    tree = parse(text)
     return ast.unparse(tree).encode(errors="backslashreplace") if tree else text
 
 
@@ -112,7 +116,7 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 @lru_cache(maxsize=64)
-def _parse(text: bytes) -> ast.Module | None:
+def parse(text: bytes) -> ast.Module | None:
     with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
         return ast.parse(text)
     return None
@@ -121,7 +125,7 @@ def _parse(text: bytes) -> ast.Module | None:
 @lru_cache(maxsize=64)
 def _definitions(text: bytes) -> tuple[set[CodeType], dict[tuple[str, int], list[ast.AST]]]:
     """All the code that a file compiles to, and its functions by name and first line."""
-    tree = _parse(text)
+    tree = parse(text)
     compiled: set[CodeType] = set()
     nodes: dict[tuple[str, int], list[ast.AST]] = {}
     if tree is not None:

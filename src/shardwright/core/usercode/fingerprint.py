@@ -22,6 +22,7 @@ from shardwright.core.records import arrays, objects
 from shardwright.core.usercode import code, libraries, reducers
 from shardwright.core.usercode.survey import Survey
 from shardwright.core.usercode.targets import Target
+from shardwright.core.usercode.top_level import top_level
 
 # Version 2 is the last that writes equal values as equal bytes, whether or not they are one object.
 _MARSHAL = 2
@@ -37,11 +38,16 @@ _FIRST_NAMES = {
 
 
 def fingerprint(value: Any) -> str:
-    return Walk().finish(value)
+    """Of data. Record ids depend on it in mode `append`, so it never changes."""
+    return Walk(whole_modules=True).finish(value)
 
 
 class Walk:
-    def __init__(self, folder: str | None = None) -> None:
+    def __init__(self, folder: str | None = None, whole_modules: bool = False) -> None:
+        """With `whole_modules`, all the source of the user's modules counts, as in the first release."""
+        self.whole_modules = whole_modules
+        self.details: dict[str, str] = {}
+        """A digest of each function, global, class and module that counted, by the name that messages give it."""
         self.survey = Survey()
         self.folder = folder
         self.paths: set[str] = set()
@@ -59,13 +65,26 @@ class Walk:
         while True:
             for home, name in self.survey.unvisited():
                 self._add_root(os.path.dirname(home.globals.get("__file__") or ""))
-                rest.append(self._join("global", [home.name, name, home.globals[name]]))
+                rest.append(self._join("global", [home.name, name, found := home.globals[name]]))
+                if not isinstance(found, ModuleType | type):
+                    self.details[f"{'function' if callable(found) else 'global'} {home.name}.{name}"] = rest[-1].hex()
             if not self._classes:
                 break
             while self._classes:
-                rest.append(self._class_body(self._classes.pop()))
-        texts = [(name, code.plain_text(source.text)) for name, source in sorted(self.survey.sources.items())]
-        return _hash(b"all", first, *sorted(rest), marshal.dumps(texts, _MARSHAL)).hex()
+                rest.append(self._class_body(cls := self._classes.pop()))
+                self.details[f"class {cls.__module__}.{cls.__qualname__}"] = rest[-1].hex()
+        return _hash(b"all", first, *sorted(rest), marshal.dumps(self._module_texts(), _MARSHAL)).hex()
+
+    def _module_texts(self) -> list[tuple[str, Any]]:
+        survey = self.survey
+        if self.whole_modules:
+            return [(name, code.plain_text(source.text)) for name, source in sorted(survey.sources.items())]
+        roots = [home.name for home in survey.homes.values() if home.source] + sorted(survey.unloaded)
+        found = top_level(survey.sources, roots, survey.unloaded)
+        survey.libraries |= found.libraries
+        for name, text in found.texts.items():
+            self.details[f"the top level of module {name}"] = _hash(marshal.dumps(text, _MARSHAL)).hex()
+        return list(found.texts.items())
 
     def digest(self, value: Any) -> bytes:
         cls = type(value)
@@ -125,11 +144,18 @@ class Walk:
                 return self._join("cell", [value.cell_contents])
             return _hash(b"empty cell")
         if cls is Target:
-            self.survey.names.update(value.name.split("."))
-            return self._join("target", value)
+            return self._target(value)
         if isinstance(value, TypeVar | Executor):  # pickle gives them serial numbers, and they decide no result
             return self._join("kind", [cls])
         return self._array(value) or self._object(value)
+
+    def _target(self, target: Target) -> bytes:
+        module, names = target.module, target.name.split(".")
+        self.survey.names.update(names)
+        if self.whole_modules or libraries.is_library(module) or names[0] not in vars(module):
+            return self._join("target", target)
+        self.survey.add_member(module, names[0])
+        return self._join("member", [module.__name__, target.name])
 
     def _library(self, module: str, name: str) -> bytes:
         self.survey.libraries.add(module)

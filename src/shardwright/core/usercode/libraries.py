@@ -75,7 +75,7 @@ def versions(names: Iterable[str]) -> dict[str, str]:
     found = {"python": "{}.{}".format(*sys.version_info)}
     for name in sorted(set(names)):
         top, file = name.partition(".")[0], getattr(sys.modules.get(name), "__file__", None)
-        if file and not is_installed(top, file):  # the user's own extension module
+        if file and not file.endswith(".py") and not is_installed(top, file):  # the user's own extension module
             found[name] = digests.of_bytes(Path(file).read_bytes())
         elif top not in sys.stdlib_module_names and top != "shardwright" and top not in found:
             spec = spec_of(top)

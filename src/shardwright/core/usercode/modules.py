@@ -12,6 +12,7 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -20,6 +21,9 @@ from typing import Any
 from shardwright.core.usercode import libraries
 
 _importing = threading.RLock()
+
+foreign_imports: ContextVar[set[str] | None] = ContextVar("foreign_imports", default=None)
+"""While it is set, it gathers the names that the user's code asks for and an `Importer` leaves to Python."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +99,7 @@ class Importer:
         full = absolute_name(name, level, globals.get("__package__")) if level else name
         if not self._owns(full.partition(".")[0]) and not self._owns(full):
             module = builtins.__import__(full, None, None, fromlist)
+            _note_foreign([full, *(f"{full}.{item}" for item in fromlist or ())])
             return self.importlib if module is importlib else module
         module = self.import_module(full)
         if not fromlist:
@@ -111,7 +116,9 @@ class Importer:
     def import_module(self, name: str, package: str | None = None) -> ModuleType:
         name = importlib.util.resolve_name(name, package)
         if not self._owns(name):
-            return importlib.import_module(name)
+            module = importlib.import_module(name)
+            _note_foreign([name])
+            return module
         parent, _, last = name.rpartition(".")
         with _importing:
             above = self.import_module(parent) if self._owns(parent) else None
@@ -147,6 +154,11 @@ class Importer:
             del self.modules[name]
             raise
         return module
+
+
+def _note_foreign(names: list[str]) -> None:
+    if (gathered := foreign_imports.get()) is not None:
+        gathered.update(names)
 
 
 def absolute_name(name: str, level: int, package: str | None) -> str:

@@ -32,8 +32,8 @@ class _Arrival:
     """Unpickles as the worker's `Importer`."""
 
 
-class Unsurveyed(Exception):
-    """The value leads to the user's code, and no survey was given."""
+class HoldsUserCode(Exception):
+    """The value leads to the user's code, and no survey was given. The message names that code."""
 
 
 class Pickler(cloudpickle.Pickler):
@@ -71,9 +71,9 @@ class Pickler(cloudpickle.Pickler):
             return self._class(value)
         return reducers.reduce(value) or super().reducer_override(value)
 
-    def _surveyed(self) -> Survey:
+    def _surveyed(self, met: Any = None) -> Survey:
         if self.survey is None:
-            raise Unsurveyed
+            raise HoldsUserCode(getattr(met, "__qualname__", "a module"))
         return self.survey
 
     def _importer(self) -> tuple[Any, ...]:
@@ -100,7 +100,7 @@ class Pickler(cloudpickle.Pickler):
         if library := libraries.library_of(function):
             home, values = sys.modules[library], {}
         else:
-            home = self._surveyed().home(function.__globals__)
+            home = self._surveyed(function).home(function.__globals__)
             values = self._values(home, code.globals_of(function))
         # Annotations stay behind: `-> torch.Tensor` is no reason to import torch.
         attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
@@ -108,7 +108,7 @@ class Pickler(cloudpickle.Pickler):
         return _function, (function.__code__, home, function.__closure__), state, None, None, _fill_function
 
     def _class(self, cls: type) -> tuple[Any, ...]:
-        self._surveyed()
+        self._surveyed(cls)
         make, (*arguments, identity, extra), *rest = _dynamic_class_reduce(cls)
         # Under cloudpickle's own identity, loading in this process or a fork would rewrite the user's class.
         return make, (*arguments, f"copy of {identity}", extra), *rest

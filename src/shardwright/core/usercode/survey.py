@@ -24,6 +24,7 @@ class Home:
     module: ModuleType | None = None
     """Set if code holds the module itself, and so may read its members."""
     members: set[str] = field(default_factory=set)
+    """The names that are reached from outside, through the module itself or as a recipe's `module:name`."""
 
     @property
     def name(self) -> str:
@@ -43,6 +44,8 @@ class Survey:
         self.libraries: set[str] = set()
         self.imported: dict[str, ModuleType] = {}
         """The user's modules that functions import when they run."""
+        self.unloaded: set[str] = set()
+        """Those that only workers can import, so that their values are unknown."""
         self.names: set[str] = set()
         """Every word in the code that might name a module or one of its members."""
         self.words: set[str] = set()
@@ -71,6 +74,11 @@ class Survey:
     def add_module(self, module: ModuleType) -> None:
         self.home(vars(module)).module = module
 
+    def add_member(self, module: ModuleType, name: str) -> None:
+        home = self.home(vars(module))
+        home.members.add(name)
+        home.used.add(name)
+
     def unvisited(self) -> Iterator[tuple[Home, str]]:
         """Each global that is used, until visiting them brings up no more."""
         while True:
@@ -80,7 +88,7 @@ class Survey:
                     public = {name for name in home.globals if not name.startswith("__")}
                     reached = public if self.names & _REACH_ANY_MEMBER else public & self.names
                     special = home.globals.keys() & ({"__all__", "__version__"} & self.names | {"__getattr__"})
-                    home.members = reached | special
+                    home.members |= reached | special
                     home.used |= home.members
             waiting = [(home, name) for home in self.homes.values() for name in sorted(home.used)]
             waiting = [each for each in waiting if each not in self._visited]
@@ -106,23 +114,24 @@ class Survey:
                 waiting += self._users(statement.modules(package), finder)
 
     def _users(self, names: list[str], finder: Finder) -> list[tuple[str, ModuleSource]]:
-        """Those of a statement's modules that are the user's. A library is noted instead."""
+        """Those of a statement's modules that are the user's."""
         if names and finder.get(names[0]) is None:
-            self.libraries.add(names[0])
             return []
-        self.libraries.update(name for name in names if libraries.is_library(sys.modules.get(name)))
         return [(name, source) for name in names if (source := finder.get(name)) is not None]
 
     def _import(self, names: list[str], home: Home) -> None:
         """Import now what a function would import later, so that the values in it count too."""
         importer, finder = Importer.of(home.globals), self._finder(home)
+        self.libraries.update(name for name in names[:1] if finder.get(name) is None)
+        self.libraries.update(name for name in names if libraries.is_library(sys.modules.get(name)))
         for name, source in self._users(names, finder):
             self._add_source(name, source, finder)
             self.names.update(name.split("."))
             try:
                 self.imported[name] = (importer or importlib).import_module(name)
             except (Exception, SystemExit):
-                return  # it may need what only workers have: they get its source
+                self.unloaded.update(names)  # it may need what only workers have: they get its source
+                return
             self.add_module(self.imported[name])
 
     def _import_by_name(self) -> None:

@@ -43,6 +43,15 @@ class Cache:
         return self.root / "pieces"
 
     @property
+    def checkpoints(self) -> Location:
+        return self.root / "checkpoints"
+
+    @property
+    def imports(self) -> Location:
+        """The files that steps imported while they ran. These small records are never removed."""
+        return self.root / "imports"
+
+    @property
     def plans(self) -> Location:
         return self.root / "plans"
 

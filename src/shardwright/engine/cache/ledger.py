@@ -17,6 +17,13 @@ class StepCounts:
     """Each with its file's name, its row and the reason."""
     figures: dict[str, int] = field(default_factory=dict)
 
+    def add(self, other: "StepCounts") -> None:
+        self.rows_in += other.rows_in
+        self.rows_out += other.rows_out
+        self.rejected += other.rejected
+        for label, amount in other.figures.items():
+            self.figures[label] = self.figures.get(label, 0) + amount
+
     def totals(self) -> dict[str, Any]:
         """The numbers alone, under the names that the manifest has for them."""
         return vars(self) | {"rejected": len(self.rejected)}

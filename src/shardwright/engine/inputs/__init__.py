@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from shardwright.core import manifest
 from shardwright.core.progress import counted, listed
-from shardwright.engine.inputs import append, gc_pause, store
+from shardwright.engine.inputs import append, gc_pause, reruns, results, store
 from shardwright.engine.inputs.dividing import divide
 from shardwright.engine.inputs.scanning import scan_inputs
 from shardwright.engine.inputs.snapshot import Snapshot
@@ -20,6 +20,9 @@ def raw_inputs(build: Build, pin: str | None = None) -> Snapshot:
         earlier = store.read(prepared.cache, prepared.cache.newest) or store.StoredSnapshot()
         snapshot = look(build, earlier, sequence_number)
         store.save(prepared, snapshot, earlier, pin)
+    if earlier.id not in ("", snapshot.id) and not results.finished(build, snapshot):
+        for line in reruns.as_lines(reruns.reruns(prepared, snapshot, earlier.chains, set(earlier.checkpoints))):
+            build.progress.note(line)
     if snapshot.passed_over:
         build.progress.warn(f"{counted(len(snapshot.passed_over), 'file')} not read: {listed(snapshot.passed_over)}")
     return snapshot

@@ -28,7 +28,12 @@ def check_recipe(prepared: PreparedRecipe, base: Manifest) -> None:
         for key in before | prepared.description
         if digests.of_json(before.get(key)) != digests.of_json(prepared.description.get(key))
     ]
-    if not changed and base.history and base.history[-1].steps != prepared.code:
+    if (
+        not changed
+        and base.history
+        and (code := base.history[-1].steps) != prepared.code
+        and code != prepared.previous_code()
+    ):
         changed = ["the steps' code, files or tokenizer"]
     if changed:
         raise RecipeError(

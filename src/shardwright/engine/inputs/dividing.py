@@ -7,7 +7,7 @@ import numpy as np
 
 from shardwright.core import digests, ids
 from shardwright.core.manifest import Manifest
-from shardwright.engine.inputs.grouping import grouped
+from shardwright.engine.inputs.grouping import with_groups
 from shardwright.engine.inputs.snapshot import DrawnRecords, KeyedPart, Piece, ScannedFile, Snapshot, source_key
 from shardwright.engine.prepared import PreparedRecipe
 
@@ -22,7 +22,9 @@ def divide(prepared: PreparedRecipe, sequence_number: int, files: list[ScannedFi
         parts = list(keyed_parts(chain.reading_key, new, given.limit))
         if given.sample:
             samples[number], parts = _sample(prepared, number, files, parts)
-        pieces += [Piece(chain.piece_key(group), group) for group in grouped(parts, files)]
+        else:
+            parts = with_groups(parts, files)
+        pieces += [Piece(chain.piece_key(parts[group]), tuple(parts[group])) for group in chain.groups(parts)]
     return Snapshot(prepared.fingerprint, sequence_number, files, pieces, samples, base)
 
 
@@ -84,4 +86,6 @@ def _sample(
         rows = min(length, len(order) - start)
         own_key, own_size = digests.of_json(key, start), size * rows // len(order)
         parts.append(KeyedPart(own_key, number, None, 0, start, rows, own_size, file_digest))
-    return DrawnRecords(grouped(holders, files), np.searchsorted(picked, order), file[order], row[order]), parts
+    holders = with_groups(holders, files)
+    groups = [tuple(holders[group]) for group in chain.groups(holders, 0)]
+    return DrawnRecords(groups, np.searchsorted(picked, order), file[order], row[order]), parts

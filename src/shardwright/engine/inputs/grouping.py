@@ -1,11 +1,12 @@
-"""Which small files share a piece.
+"""Which small files go through the steps together.
 
 A group ends where a hash of a file's name says so. That needs no memory of earlier builds, and a new file
-disturbs only the group that it falls in.
+disturbs only the group that it falls in. A step whose batches span files works on larger groups, made by
+joining these, so adding or changing it leaves the groups of the steps before it as they were.
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,21 +15,26 @@ from shardwright.engine.inputs.snapshot import KeyedPart, ScannedFile
 from shardwright.sources.base import PART_BYTES
 
 ENOUGH_PIECES = 1024
-"""An input with no more parts than this has a piece for each."""
-_FILES_IN_A_GROUP = 64
-"""On average, at most."""
+"""An input with no more parts than this has a piece for each, unless a step's batches span files."""
+_MOST_FILES = 64
+_BATCHES = 4
+"""The average size of a group: in files at most, and in batches where those span files."""
 
 
-def grouped(parts: Sequence[KeyedPart], files: Sequence[ScannedFile]) -> list[tuple[KeyedPart, ...]]:
-    """The parts of one input, in groups of neighbours."""
+def with_groups(parts: Sequence[KeyedPart], files: Sequence[ScannedFile]) -> list[KeyedPart]:
+    """The parts of one input's files, each with its `joins_at`."""
     if not parts:
         return []
-    whole = [files[part.file] if part.file is not None else None for part in parts]
-    size = np.array([part.size for part in parts])
-    small = np.array([each is not None and len(each.scan.parts) == 1 for each in whole]) & (size < PART_BYTES)
-    draw = np.array([ids.of_text(each.name if each else "") for each in whole]) / 2.0**64
+    owners = [files[part.file or 0] for part in parts]
+    alone = np.array([len(each.scan.parts) == 1 for each in owners])
+    size, rows = np.array([(part.size, part.expected_rows) for part in parts], np.float64).T
+    draw = (np.array([ids.of_text(each.name) for each in owners]) + 1.0) / 2.0**64
+
+    def of_both(values: np.ndarray) -> np.ndarray:
+        return np.maximum(values, np.roll(values, 1))
+
     # The chance of starting a group falls smoothly as files are added, so no one file regroups all the others.
-    chance = np.maximum(max(ENOUGH_PIECES / len(parts), 1 / _FILES_IN_A_GROUP), size / PART_BYTES)
-    joins = small[1:] & small[:-1] & (draw >= chance)[1:]
-    edges = [0, *(np.flatnonzero(~joins) + 1).tolist(), len(parts)]
-    return [tuple(parts[start:stop]) for start, stop in pairwise(edges)]
+    chance = np.maximum(max(ENOUGH_PIECES / len(parts), 1 / _MOST_FILES), of_both(size) / PART_BYTES)
+    joins_at = np.where(draw > chance, 0, np.maximum(of_both(rows), rows / (_BATCHES * draw)))
+    joins_at[of_both(~alone)] = np.inf
+    return [replace(part, joins_at=each) for part, each in zip(parts, joins_at.tolist(), strict=True)]

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from shardwright.core import manifest
 from shardwright.core.manifest import FileEntry, Manifest
 from shardwright.core.storage import Location
-from shardwright.engine.cache import checksummed
+from shardwright.engine.cache import Cache, checksummed
 from shardwright.engine.inputs import gc_pause
-from shardwright.engine.inputs.snapshot import Snapshot
+from shardwright.engine.inputs.snapshot import Piece, Snapshot
 from shardwright.engine.output.base import name_of
 from shardwright.engine.stage import Build
 
@@ -48,6 +48,11 @@ def confirmed(build: Build, snapshot: Snapshot) -> Published | None:
     """`finished`, and made the newest if it is."""
     done = finished(build, snapshot)
     return done if done and build.prepared.destination.confirm(done.name, snapshot.sequence_number) else None
+
+
+def missing_pieces(cache: Cache, wanted: dict[int, Piece]) -> dict[int, Piece]:
+    present = set(cache.pieces.children())
+    return {n: piece for n, piece in wanted.items() if not {f"{piece.key}.ledger", f"{piece.key}.blocks"} <= present}
 
 
 def wrong_sizes(folder: Location, entries: list[FileEntry]) -> list[FileEntry]:

@@ -1,5 +1,6 @@
 """What a snapshot holds."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -51,6 +52,8 @@ class KeyedPart:
     """Of its whole file, or of all a sample's files, for a step that reads beyond the part."""
     chosen: npt.NDArray[np.int64] | None = None
     """The rows of the file to read, where a `limit` or a `sample` leaves out others."""
+    joins_at: float = math.inf
+    """It shares a group with the part before it where batches of more records than this span files. Below 1, always."""
 
     @property
     def expected_rows(self) -> int:

@@ -13,6 +13,7 @@ from shardwright.core.storage import Location, Stat, locate
 from shardwright.engine import cache as cache_module
 from shardwright.engine.cache import Cache, checksummed
 from shardwright.engine.inputs.dividing import divide
+from shardwright.engine.inputs.reruns import summary_of
 from shardwright.engine.inputs.snapshot import ScannedFile, Snapshot
 from shardwright.engine.prepared import PreparedRecipe
 from shardwright.sources.base import InputFile, Part, Scan, Source
@@ -25,9 +26,11 @@ class StoredSnapshot:
     id: str = ""
     fingerprint: str = ""
     description: dict[str, Any] = field(default_factory=dict)
-    step_keys: list[str] = field(default_factory=list)
+    chains: list[dict[str, Any]] = field(default_factory=list)
     files: list[ScannedFile] = field(default_factory=list)
     pieces: list[str] = field(default_factory=list)
+    checkpoints: list[str] = field(default_factory=list)
+    """The keys under which its steps' results may be kept."""
     base: dict[str, Any] | None = None
     passed_over: list[str] = field(default_factory=list)
     sequence_number: int = 0
@@ -59,10 +62,13 @@ def _write(prepared: PreparedRecipe, snapshot: Snapshot) -> str:
         "id": snapshot.id,
         "fingerprint": snapshot.fingerprint,
         "description": prepared.description,
-        "step_keys": [chain.key for chain in prepared.chains],
+        "chains": list(map(summary_of, prepared.chains)),
         "sources": [_encode_source(source) for _, source in sources.values()],
         "files": files,
         "pieces": [piece.key for piece in snapshot.pieces] + sampled,
+        "checkpoints": [
+            key for each in snapshot.pieces for key in prepared.chains[each.input].checkpoint_keys(each.parts)
+        ],
         "base": snapshot.base and snapshot.base.model_dump(mode="json"),
         "passed_over": snapshot.passed_over,
     }

@@ -3,12 +3,16 @@
 from collections.abc import Iterator
 
 from shardwright.engine.cache import Cache
+from shardwright.engine.cache.blocks import BlockReader
+from shardwright.engine.cache.ledger import Ledger
+from shardwright.engine.chain import KEY_USERS
 from shardwright.engine.inputs import results
 from shardwright.engine.inputs.snapshot import Piece, Snapshot
 from shardwright.engine.pieces import staging
 from shardwright.engine.pieces.readers import FileReaders
-from shardwright.engine.pieces.running import FileLabel, Runner
 from shardwright.engine.pieces.sampling import sample_readers
+from shardwright.engine.pieces.scope import FileLabel
+from shardwright.engine.pieces.step_run import Runner
 from shardwright.engine.stage import Build, Partitions, StageProgress
 from shardwright.executors import Task
 
@@ -23,24 +27,25 @@ def pieces(
     """Build the pieces that the cache lacks. With `audit`, those it has are checked by content first."""
     progress = progress or StageProgress()
     wanted = {number: snapshot.pieces[number] for number in progress.start(len(snapshot.pieces), partitions)}
+    # An append is never rewritten, so it cannot take back what it rejected.
+    retry = build.repair and build.prepared.recipe.output.mode != "append"
     if audit or build.repair:
-        missing = _damaged_pieces(build, wanted)
+        missing = _damaged_pieces(build, wanted, retry)
     else:
-        missing = {} if results.finished(build, snapshot) else missing_pieces(build.prepared.cache, wanted)
+        missing = {} if results.finished(build, snapshot) else results.missing_pieces(build.prepared.cache, wanted)
     progress.reuse(wanted.keys() - missing.keys())
 
     parts = [part for piece in missing.values() for part in piece.parts]
     unit = "records" if all(part.rows is not None for part in parts) else "records (estimated)"
-    runners = [Runner(chain, build.prepared.cache) for chain in build.prepared.chains]
+    runners = [Runner(chain, build.prepared.cache, retry) for chain in build.prepared.chains]
     total = sum(part.expected_rows for part in parts)
-    for number in build.run("pieces", staging.build_piece, runners, _tasks(build, snapshot, missing), total, unit):
+    tasks, warned = _tasks(build, snapshot, missing), set[str]()
+    for number, warnings in build.run("pieces", staging.build_piece, runners, tasks, total, unit):
         progress.build([number])
+        for warning in sorted(warnings - warned):
+            build.progress.warn(warning)
+        warned |= warnings
     return progress
-
-
-def missing_pieces(cache: Cache, wanted: dict[int, Piece]) -> dict[int, Piece]:
-    present = set(cache.pieces.children())
-    return {n: piece for n, piece in wanted.items() if not {f"{piece.key}.ledger", f"{piece.key}.blocks"} <= present}
 
 
 def name_piece(snapshot: Snapshot, number: int) -> str:
@@ -59,19 +64,23 @@ def _tasks(build: Build, snapshot: Snapshot, missing: dict[int, Piece]) -> Itera
     def task(number: int, piece: Piece) -> Task:
         files, own = snapshot.files_of(piece), list(map(makers.get(piece.input, readers.of_part), piece.parts))
         labels = {n: FileLabel(snapshot.files[n].name, snapshot.files[n].shown) for n in files}
-        whole = {n: readers.of_whole_file(n) for n in files if build.prepared.chains[piece.input].reads_whole_file}
+        whole = {n: readers.of_whole_file(n) for n in files if build.prepared.chains[piece.input].reads_whole_file()}
         argument = staging.PieceTask(number, piece.key, own, labels, whole)
         return Task(name_piece(snapshot, number), argument, sum(part.expected_rows for part in piece.parts))
 
     return (task(number, piece) for number, piece in missing.items())
 
 
-def _damaged_pieces(build: Build, wanted: dict[int, Piece]) -> dict[int, Piece]:
+def _damaged_pieces(build: Build, wanted: dict[int, Piece], retry: bool) -> dict[int, Piece]:
+    """With `retry`, also those in which a step rejected records."""
     tasks = (Task(f"checking piece {number}", (number, piece.key)) for number, piece in wanted.items())
-    whole = dict(build.run("checking", _check_piece, build.prepared.cache, tasks, len(wanted), "pieces"))
-    return {number: piece for number, piece in wanted.items() if not whole[number]}
+    good = dict(build.run("checking", _check_piece, (build.prepared.cache, retry), tasks, len(wanted), "pieces"))
+    return {number: piece for number, piece in wanted.items() if not good[number]}
 
 
-def _check_piece(cache: Cache, task: tuple[int, str]) -> tuple[int, bool]:
-    number, key = task
-    return number, staging.is_whole(cache, key)
+def _check_piece(shared: tuple[Cache, bool], task: tuple[int, str]) -> tuple[int, bool]:
+    (cache, retry), (number, key) = shared, task
+    ledger, reader = Ledger.load(cache, key), BlockReader(cache.root, 0)
+    if ledger is None or (retry and any(each["rejected"] for each in ledger.counts[1 : -len(KEY_USERS)])):
+        return number, False
+    return number, all(map(reader.is_whole, [*ledger.blocks, *ledger.rejected]))

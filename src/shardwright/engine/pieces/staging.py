@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,11 +14,14 @@ import pyarrow as pa
 from shardwright.core.errors import suggest
 from shardwright.core.records import arrays, canonical, measures, schemas
 from shardwright.core.records.batch import Batch
-from shardwright.engine.cache import Cache, blocks
+from shardwright.engine.cache import blocks
+from shardwright.engine.cache.checkpoints import DamagedCheckpoint
 from shardwright.engine.cache.ledger import Ledger, StepCounts
 from shardwright.engine.chain import KEY_USERS, READ, Chain
 from shardwright.engine.pieces.readers import PartReader
-from shardwright.engine.pieces.running import ChainRun, FileLabel, Runner, StepScope
+from shardwright.engine.pieces.running import ChainRun
+from shardwright.engine.pieces.scope import FileLabel
+from shardwright.engine.pieces.step_run import Runner
 
 
 @dataclass(frozen=True)
@@ -30,18 +34,27 @@ class PieceTask:
     whole_files: Mapping[int, Sequence[PartReader]]
 
 
-def build_piece(runners: Sequence[Runner], task: PieceTask) -> int:
-    """The ledger is written last, and marks the piece as done."""
+def build_piece(runners: Sequence[Runner], task: PieceTask) -> tuple[int, set[str]]:
+    """Returns the piece's number, and the warnings that this worker has for its input."""
     runner = runners[task.readers[0].part.input]
+    while True:
+        with suppress(DamagedCheckpoint):
+            _stage(runner, task)
+            return task.number, runner.warnings
+
+
+def _stage(runner: Runner, task: PieceTask) -> None:
+    """The ledger is written last, and marks the piece as done."""
     chain, cache = runner.chain, runner.cache
     run = ChainRun(runner, task.labels, task.whole_files, reports_progress=True)
     counts = [StepCounts() for _ in range(1 + len(chain.steps))]
     batches = run.results(task.readers, counts[:])
     for user in KEY_USERS:
         counts.append(StepCounts())
-        scope = StepScope(run, len(chain.steps), counts[-1])
+        scope = run.scope(len(chain.steps) + 1, counts[-1])
+        batches = scope.entering(batches)
         if name := chain.key_fields.get(user):
-            batches = scope.leaving(map(partial(_with_key, name), scope.entering(batches)))
+            batches = scope.leaving(map(partial(_with_key, name), batches))
     stager = _Stager(list(task.labels), sorted(set(chain.key_fields.values())))
     with blocks.writing(cache.root, f"{cache.pieces.name}/{task.key}.blocks") as writer:
         for table in blocks.joined(map(stager.add, batches)):
@@ -56,12 +69,6 @@ def build_piece(runners: Sequence[Runner], task: PieceTask) -> int:
     totals = [each.totals() for each in counts]
     rejected = writer.blocks[len(records) :]
     Ledger(totals, records, rejected, stager.schemas, sorted(stager.uneven), columns).save(cache, task.key)
-    return task.number
-
-
-def is_whole(cache: Cache, key: str) -> bool:
-    ledger, reader = Ledger.load(cache, key), blocks.BlockReader(cache.root, 0)
-    return ledger is not None and all(map(reader.is_whole, [*ledger.blocks, *ledger.rejected]))
 
 
 def _with_key(name: str, batch: Batch) -> Batch:

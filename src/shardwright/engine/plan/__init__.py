@@ -16,7 +16,7 @@ from shardwright.engine.cache.blocks import StoredBlock
 from shardwright.engine.cache.ledger import Ledger
 from shardwright.engine.inputs import append, results
 from shardwright.engine.inputs.snapshot import Snapshot
-from shardwright.engine.pieces import missing_pieces, name_piece, pieces
+from shardwright.engine.pieces import name_piece, pieces
 from shardwright.engine.plan.ledgers import Ledgers, Numbers
 from shardwright.engine.plan.model import Plan
 from shardwright.engine.plan.planner import make_plan
@@ -36,7 +36,7 @@ def chunk_plan(build: Build, snapshot: Snapshot, piece_progress: StageProgress |
     if results.finished(build, snapshot):
         if plan := Plan.load(cache, snapshot.id):
             return plan
-    elif missing := missing_pieces(cache, dict(enumerate(snapshot.pieces))):
+    elif missing := results.missing_pieces(cache, dict(enumerate(snapshot.pieces))):
         raise BuildError(name_missing(list(missing), partial(name_piece, snapshot), "pieces"))
     plan = healing(build, snapshot, piece_progress, lambda _: replan(build, snapshot))
     for warning in plan.warnings:

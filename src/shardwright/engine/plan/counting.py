@@ -17,26 +17,37 @@ def step_counts(ledgers: Ledgers, chains: Sequence[Chain]) -> list[Count]:
     for piece, counts in zip(ledgers.snapshot.pieces, ledgers.counts, strict=True):
         by_input[piece.input].append(counts)
 
-    read = _total(READ, None, [counts[0] for counts in ledgers.counts])
+    read = _total(READ, READ, None, [counts[0] for counts in ledgers.counts])
     totals = [read.model_copy(update={"rows_in": read.rows_out + read.rejected})]
     for chain, own in zip(chains, by_input, strict=True):
         steps = [step for step in chain.steps if not step.shared]
-        totals += [_total(step.kind, chain.input, [each[n] for each in own]) for n, step in enumerate(steps, 1)]
+        totals += [
+            _total(step.kind, step.name, chain.input, [each[n] for each in own]) for n, step in enumerate(steps, 1)
+        ]
     # What all inputs have in common is at the same distance from the end of each one's counts.
-    common = [*(step.kind for step in chains[0].steps if step.shared), *KEY_USERS]
+    common = [
+        *((step.kind, step.name) for step in chains[0].steps if step.shared),
+        *zip(KEY_USERS, KEY_USERS, strict=True),
+    ]
     counts_of_all = [
-        _total(kind, None, [counts[n] for counts in ledgers.counts]) for n, kind in enumerate(common, -len(common))
+        _total(*names, None, [counts[n] for counts in ledgers.counts]) for n, names in enumerate(common, -len(common))
     ]
     shared, key_users = counts_of_all[: -len(KEY_USERS)], counts_of_all[-len(KEY_USERS) :]
     return [*totals, *shared, *(count for count in key_users if count.step in chains[0].key_fields)]
 
 
-def _total(kind: str, input_number: int | None, counts: list[dict[str, Any]]) -> Count:
-    sums = {name: sum(each[name] for each in counts) for name in ("rows_in", "rows_out", "rejected")}
+def _total(kind: str, name: str, input_number: int | None, counts: list[dict[str, Any]]) -> Count:
+    sums = {key: sum(each[key] for each in counts) for key in ("rows_in", "rows_out", "rejected")}
     figures: Counter[str] = Counter()
     for each in counts:
         figures.update(each["figures"])
-    return Count(step=kind, input=input_number, **sums, figures=dict(sorted(figures.items())) or None)
+    return Count(
+        step=kind,
+        name=None if name == kind else name,
+        input=input_number,
+        **sums,
+        figures=dict(sorted(figures.items())) or None,
+    )
 
 
 def add_counts(earlier: list[Count], later: list[Count]) -> list[Count]:

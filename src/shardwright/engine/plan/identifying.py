@@ -10,8 +10,7 @@ from shardwright.core.manifest import Manifest
 from shardwright.core.records import schemas
 from shardwright.engine import cache
 from shardwright.engine.plan.cutting import Cut
-from shardwright.engine.plan.groups import SLAB
-from shardwright.engine.plan.ledgers import Ledgers, Numbers
+from shardwright.engine.plan.ledgers import Ledgers
 from shardwright.engine.plan.model import PlannedChunk, PlannedRows
 from shardwright.engine.plan.shapes import ChunkSchemas
 from shardwright.engine.prepared import PreparedRecipe
@@ -22,15 +21,12 @@ def identify(
     ledgers: Ledgers,
     cuts: Mapping[str, list[Cut]],
     rows: PlannedRows,
-    records: Numbers,
     shapes: ChunkSchemas,
     base: Manifest | None,
 ) -> Iterator[PlannedChunk]:
-    """`records` has the record of each of the rows' segments."""
     encoding = _encoding_key(prepared, shapes, base)
-    identities = np.empty(len(records), np.uint64)
-    for start in range(0, len(records), SLAB):
-        identities[start : start + SLAB] = ledgers.identities(records[start : start + SLAB])
+    # A record's content is settled by its block's checksum and its row there.
+    checksums = np.array([int(block.checksum[:16], 16) for block in ledgers.blocks], np.uint64)
 
     def series(split: str) -> str:
         return "" if prepared.format.layout == "flat" else split
@@ -41,7 +37,7 @@ def identify(
             index = prepared.recipe.output.start_index + numbered[series(split)]
             numbered[series(split)] += 1
             own = rows.between(cut.start, cut.stop)
-            content = [identities[rows.segments(cut.start, cut.stop)], own.start, own.length, own.edges]
+            content = [checksums[own.block], own.row, own.start, own.length, own.edges]
             key = {
                 "encoding": encoding,
                 "content": digests.of_stream(part for part in content if part is not None),

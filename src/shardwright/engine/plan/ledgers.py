@@ -9,7 +9,6 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from shardwright.core import ids
 from shardwright.core.records.arrays import offsets_of
 from shardwright.core.records.schemas import from_text
 from shardwright.engine.cache.ledger import Ledger
@@ -57,12 +56,6 @@ class Ledgers:
 
     def input_of(self, records: Numbers) -> Numbers:
         return np.array([piece.input for piece in self.snapshot.pieces], np.int64)[self._piece_of(records)]
-
-    def identities(self, records: Numbers) -> ids.Ids:
-        """A hash of each record that changes whenever its content may."""
-        keys = np.array([int(piece.key[:16], 16) for piece in self.snapshot.pieces], np.uint64)
-        hashes = ids.child(keys[self._piece_of(records)], self.column("id")[records])
-        return ids.child(hashes, self.column("size")[records])
 
     def place(self, record: int) -> str:
         file, row = self._origin(record)

@@ -11,9 +11,9 @@ from shardwright.core.errors import DataError
 from shardwright.core.manifest import Count, Manifest
 from shardwright.core.progress import counted
 from shardwright.core.records import schemas
-from shardwright.engine.plan import choosing, counting, mixing
+from shardwright.engine.plan import cautions, choosing, counting, mixing
 from shardwright.engine.plan.cutting import Cut, Cutter
-from shardwright.engine.plan.groups import Group, joined, rows_of
+from shardwright.engine.plan.groups import Group, rows_of
 from shardwright.engine.plan.identifying import identify
 from shardwright.engine.plan.ledgers import Ledgers, Numbers
 from shardwright.engine.plan.model import Plan, rejected_lines
@@ -33,10 +33,9 @@ def make_plan(prepared: PreparedRecipe, ledgers: Ledgers, base: Manifest | None,
     cuts = planner.cut(groups)
 
     rows = rows_of(list(groups.values()), ledgers)
-    in_order = joined([group.records for group in groups.values()])
     chunks = []
     if fields:
-        chunks = list(identify(prepared, ledgers, cuts, rows, in_order, fields.shapes, base))
+        chunks = list(identify(prepared, ledgers, cuts, rows, fields.shapes, base))
         for chunk in chunks:
             prepared.format.check(chunk.spec, fields.shapes.stored)
     return Plan(
@@ -61,7 +60,7 @@ class _Planner:
         self.appends = base is not None
         self.splits = prepared.recipe.splits or {"train": Split.model_validate({})}
         self.counts = counting.step_counts(ledgers, prepared.chains)
-        self.warnings: list[str] = []
+        self.warnings = list(cautions.about_batches(prepared))
 
     def dedup(self, published_keys: ids.Ids) -> tuple[Numbers, ids.Ids]:
         """The records to keep, and in mode `append` their keys."""
@@ -152,4 +151,4 @@ class _Planner:
             return "the inputs hold no records"
         line = next(rejected_lines(self.prepared.cache, self.ledgers.rejected)) if last.rejected else None
         first = f"; the first was rejected with: {orjson.loads(line)['reason']}" if line else ""
-        return f"none of {counted(last.rows_in, 'record')} came through `{last.step}`{first}"
+        return f"none of {counted(last.rows_in, 'record')} came through `{last.name or last.step}`{first}"

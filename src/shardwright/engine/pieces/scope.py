@@ -1,0 +1,92 @@
+"""What a running step may ask of the build: places, rejections, figures and pools."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
+
+from shardwright.core import usercode
+from shardwright.core.errors import DataError
+from shardwright.core.records.batch import Batch, Scope
+from shardwright.engine.cache.ledger import StepCounts
+from shardwright.engine.chain import Chain
+from shardwright.executors import open_executor
+from shardwright.recipe.sections import Run
+
+T = TypeVar("T")
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+
+
+class FileLabel(NamedTuple):
+    name: str
+    """As in the manifest."""
+    shown: str
+    """As in messages."""
+
+
+@dataclass(eq=False)
+class StepScope(Scope):
+    chain: Chain
+    labels: Mapping[int, FileLabel]
+    """For each number in `Origins.file`."""
+    depth: int
+    """0 for reading, 1 for the first step, and one past the last step for what follows it."""
+    counts: StepCounts
+    read_pool: Callable[[int, Any, Callable[[Iterable[Batch]], Any]], Any]
+
+    def __post_init__(self) -> None:
+        self.seed, self.skips = self.chain.seed, self.chain.skips
+
+    def entering(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        for batch in batches:
+            self.counts.rows_in += len(batch)
+            yield replace(batch, scope=self)
+
+    def leaving(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        for batch in filter(len, batches):
+            self.counts.rows_out += len(batch)
+            yield batch
+
+    def file_name(self, file: int) -> str | None:
+        return None if self.chain.in_memory else self.labels[file].name
+
+    def place(self, file: int, row: int) -> str:
+        shown = self.labels[file].shown
+        for step in self.chain.steps[: max(self.depth - 1, 0)]:
+            if step.operation.renumbers:
+                return f"{shown}, the batch from row {row + 1} (step {step.name} is not `aligned`)"
+        return f"{shown}, row {row + 1}"
+
+    def reject(self, file: int, row: int, reason: str, cause: BaseException | None = None) -> None:
+        if self.skips and not _is_no_fault_of_a_record(cause):
+            # The reason is published, so it may hold nothing that differs between runs.
+            reason = _ADDRESS.sub("", reason).encode("utf-8", "backslashreplace").decode()
+            self.counts.rejected.append((self.labels[file].name, row, reason))
+            return
+        step = self.chain.steps[self.depth - 1] if 0 < self.depth <= len(self.chain.steps) else None
+        named = f"step {step.name}: " if step and step.name not in (step.kind, step.operation.label) else ""
+        traceback = f"\n{usercode.report(cause)}" if cause else ""
+        raise DataError(f"{self.place(file, row)}: {named}{reason}{traceback}") from None
+
+    def count(self, label: str, amount: int) -> None:
+        self.counts.figures[label] = self.counts.figures.get(label, 0) + int(amount)
+
+    def pool(self, file: Any, digest: Callable[[Iterable[Batch]], T]) -> T:
+        return self.read_pool(self.depth - 1, file, digest)
+
+    def new_worker(self) -> Any:
+        return open_executor(Run.model_validate({"workers": 1, "retries": 0}), fork=False)
+
+
+def _is_no_fault_of_a_record(error: BaseException | None) -> bool:
+    """Whether the system itself refused. However often that happens again, it is no reason to drop a record."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        # Libraries such as Pillow raise OSError for bad data too, but without an error number.
+        if isinstance(error, MemoryError | ImportError | TimeoutError | ConnectionError) or (
+            isinstance(error, OSError) and error.errno is not None
+        ):
+            return True
+        error = error.__cause__ or error.__context__
+    return False

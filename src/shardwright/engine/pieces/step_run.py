@@ -1,0 +1,154 @@
+"""Running one step over one group of parts, and keeping its results if they are worth it."""
+
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain as chained
+from itertools import groupby, pairwise
+from typing import Any
+
+import numpy as np
+
+from shardwright.core.records import measures
+from shardwright.core.records.batch import Batch
+from shardwright.core.usercode import ImportWatch
+from shardwright.engine.cache import Cache
+from shardwright.engine.cache.checkpoints import CheckpointWriter
+from shardwright.engine.chain import BoundStep, Chain
+from shardwright.engine.imports import record_imports
+from shardwright.engine.pieces import keeping
+from shardwright.engine.pieces.scope import StepScope
+
+_WORTH_A_WARNING_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Runner:
+    """A chain as one worker holds it for a whole build, with what it remembers from piece to piece."""
+
+    chain: Chain
+    cache: Cache
+    retries_rejected: bool
+    was_cheap: dict[int, bool] = field(default_factory=dict)
+    watches: dict[int, ImportWatch] = field(default_factory=dict)
+    """These two are by depth."""
+    named_pools: dict[tuple[int, str], Any] = field(default_factory=dict)
+    own_pools: dict[tuple[int, str], Any] = field(default_factory=dict)
+    """What `Scope.pool` has made, by depth and file."""
+    warnings: set[str] = field(default_factory=set)
+
+
+class StepRun:
+    """One step's work on one group, timed and watched apart from the steps before and after it."""
+
+    def __init__(self, runner: Runner, depth: int, scope: StepScope) -> None:
+        self._runner, self._scope = runner, scope
+        self._step = step = runner.chain.steps[depth - 1]
+        self._judge = keeping.Judge(runner.was_cheap.get(depth, False))
+        if step.operation.watch_imports and depth not in runner.watches:
+            runner.watches[depth] = ImportWatch(step.imported)
+        self._watch = runner.watches.get(depth)
+        self._seconds = 0.0
+        # A later recipe may ask a checkpoint for the hashes of a field that is gone by then.
+        replaced, later = step.operation.replaces, runner.chain.steps[depth - 1 :]
+        needed = replaced in runner.chain.key_fields.values() or any(each.checkpoint is not False for each in later)
+        self._hashed = replaced if needed else None
+
+    def run(self, given: Iterable[Batch], parts: int) -> Iterator[Batch]:
+        if name := self._hashed:
+            given = (_with_hashes(batch, name) for batch in given)
+        streams = streams_for(self._step, _between(self._scope.entering(given), self._pause, self._resume), parts)
+        made = chained.from_iterable(map(self._step.operation.apply, streams))
+        yield from self._scope.leaving(_between(made, self._resume, self._pause))
+        if self._watch and (files := self._watch.new_files()):
+            record_imports(self._step, self._runner.cache, files)
+
+    def run_keeping_batches(
+        self, given: Iterable[Batch], parts: int, writer: CheckpointWriter, files: list[int]
+    ) -> Generator[Batch, None, bool]:
+        """Returns whether the checkpoint is whole and worth keeping."""
+        given_up, obstacle = False, None
+        for batch in self.run(given, parts):
+            self._judge.add(len(batch), keeping.size_of(batch))
+            given_up = given_up or (not self._step.checkpoint and self._judge.gives_up(self._seconds))
+            if not (given_up or obstacle):
+                try:
+                    writer.add(keeping.encode(batch, files))
+                except keeping.Unkeepable as error:
+                    obstacle = str(error)
+            yield batch
+        return self._is_kept(obstacle) and not given_up
+
+    def run_keeping_mask(
+        self, given: Iterable[Batch], parts: int, writer: CheckpointWriter, files: list[int]
+    ) -> Generator[Batch, None, bool]:
+        before: list[Any] = []
+        after: list[Any] = []
+        yield from _noting_ids(self.run(_noting_ids(given, before), parts), after)
+        self._judge.add(sum(map(len, before)))
+        try:
+            if kept := self._is_kept(None):
+                writer.add(keeping.encode_mask(before, after))
+        except keeping.Unkeepable as error:
+            return self._is_kept(str(error))
+        return kept
+
+    def _is_kept(self, obstacle: str | None) -> bool:
+        self._runner.was_cheap[self._scope.depth] = cheap = self._judge.is_cheap(self._seconds)
+        worth_it = bool(self._step.checkpoint) or not cheap
+        if worth_it and obstacle and (self._step.checkpoint or self._seconds > _WORTH_A_WARNING_SECONDS):
+            self._runner.warnings.add(
+                f"the results of step {self._step.name} cannot be kept, so any later change runs it again: {obstacle}"
+            )
+        return worth_it and not obstacle
+
+    def _resume(self) -> None:
+        if self._watch:
+            self._watch.enter()
+        self._seconds -= time.perf_counter()
+
+    def _pause(self) -> None:
+        self._seconds += time.perf_counter()
+        if self._watch:
+            self._watch.leave()
+
+
+def _between(batches: Iterable[Batch], before: Callable[[], None], after: Callable[[], None]) -> Iterator[Batch]:
+    """Calls `before` and `after` around the making of each batch."""
+    batches = iter(batches)
+    while True:
+        before()
+        try:
+            batch = next(batches, None)
+        finally:
+            after()
+        if batch is None:
+            return
+        yield batch
+
+
+def streams_for(step: BoundStep, batches: Iterator[Batch], parts: int) -> Iterator[Iterator[Batch]]:
+    """What each call of `apply` gets: one part's batches, unless the step spans files."""
+    if parts == 1 or step.operation.spans_files:
+        return iter([batches])
+    apart = (each for batch in batches for each in _by_file(batch))
+    return (stream for _, stream in groupby(apart, key=lambda batch: batch.origins.file[0]))
+
+
+def _by_file(batch: Batch) -> Iterable[Batch]:
+    files = batch.origins.file
+    if files[0] == files[-1]:
+        return [batch]
+    edges = np.flatnonzero(np.diff(files, prepend=-1, append=-1)).tolist()
+    return (batch.take(slice(*each)) for each in pairwise(edges))
+
+
+def _noting_ids(batches: Iterable[Batch], record_ids: list[Any]) -> Iterator[Batch]:
+    for batch in batches:
+        record_ids.append(batch.origins.id)
+        yield batch
+
+
+def _with_hashes(batch: Batch, name: str) -> Batch:
+    keys = {**batch.origins.keys, name: measures.key_hashes(batch.column(name))}
+    return replace(batch, origins=replace(batch.origins, keys=keys))
