@@ -72,7 +72,10 @@ def diff(a: str, b: str) -> None:
 )
 @click.option("--dry-run", is_flag=True, help="List what would be removed, and remove nothing.")
 def gc(out: str, keep: int, dry_run: bool) -> None:
-    """Remove OUT's old versions, and cached work that the next build cannot use."""
+    """Remove OUT's old versions, and cached work that neither the next build nor a kept version can use.
+
+    OUT may also be a cache that outputs share (run.work), to clear what deleted outputs left in it.
+    """
     from shardwright.core.storage import locate
     from shardwright.engine.gc import collect
 

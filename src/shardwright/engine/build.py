@@ -10,6 +10,7 @@ from shardwright.core.errors import storage_errors
 from shardwright.core.manifest import Manifest
 from shardwright.core.options import explained
 from shardwright.core.progress import Progress, counted, for_standard_error, in_bytes
+from shardwright.engine.cache import running
 from shardwright.engine.chunks import chunks
 from shardwright.engine.inputs import raw_inputs, results
 from shardwright.engine.inputs.dividing import divide
@@ -69,8 +70,8 @@ def open_build(
         prepared = PreparedRecipe.prepare(recipe)
         prepared.destination.check_ours()
         progress = progress or for_standard_error()
-        if not read_only:
-            stack.enter_context(prepared.destination.building())
+        for folder in () if read_only else {prepared.destination.control, prepared.cache.root}:
+            stack.enter_context(running.building(folder))
         yield Build(prepared.with_imports(), executor, progress, repair)
 
 

@@ -1,52 +1,78 @@
 """Freeing space. Only this ever deletes a version."""
 
 import re
+import socket
 import time
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
 
 from shardwright.core import manifest
 from shardwright.core.errors import DataError
 from shardwright.core.manifest import Manifest
 from shardwright.core.progress import counted, in_bytes
-from shardwright.core.storage import LocalPath, Location, lease
+from shardwright.core.storage import LocalPath, Location, locate
 from shardwright.core.storage.local import SCRATCH_PREFIX
-from shardwright.engine.cache import Cache, checksummed
+from shardwright.engine.cache import Cache, checksummed, running
 from shardwright.engine.cache.receipts import Receipt
 from shardwright.engine.inputs import store
+from shardwright.engine.inputs.store import StoredSnapshot
 from shardwright.engine.output import Destination, destination_of
-from shardwright.engine.output.base import is_version
+from shardwright.engine.output.base import is_version, name_of
 from shardwright.engine.plan.model import Plan
 
 _OURS = re.compile(rf"[0-9a-f]{{32,64}}(\.blocks|\.ledger)?|{re.escape(SCRATCH_PREFIX)}[0-9a-f]+")
 """`run.work` may be a folder that holds other things too."""
+_NEWEST = re.compile(r"newest(-[0-9a-f]{32})?")
 _PIN_SECONDS = 7 * 24 * 3600
 """A Dagster run or backfill that has not reached `index` by then is taken to be abandoned."""
 
 
+class _Pointer(NamedTuple):
+    """An output's newest snapshot, or that of a Dagster run."""
+
+    place: Location
+    snapshot: StoredSnapshot
+
+    @property
+    def destination(self) -> Destination:
+        return destination_of(locate(self.snapshot.output), self.snapshot.mode)
+
+
 def collect(path: Location, keep: int, dry_run: bool) -> list[str]:
-    """Lines that say what was removed."""
+    """`path` is an output, or a cache that outputs share. Returns lines that say what was removed."""
     destination = _destination(path)
-    with nullcontext() if dry_run else lease.hold(destination.lease("gc")):
-        if destination.is_building():
-            return [f"a build of {destination.path} is running and may need any of it: nothing was removed"]
-        cache = Cache(destination.last_cache())
-        pins = [
-            cache.pins / name for name, stat in cache.pins.walk().items() if time.time() - stat.modified < _PIN_SECONDS
-        ]
-        newest = [cache.root / name for name in cache.root.children() if name.startswith(cache.newest.name)]
-        live = [stored for pointer in (*newest, *pins) if (stored := store.read(cache, pointer))]
-        kept, old = _versions(destination, cache, live, keep)
-        cached = [*_unneeded(cache, live, pins, kept, destination), *destination.leftovers()]
-        size = sum(map(_size, cached))
-        verb = "would remove" if dry_run else "removed"
+    cache = Cache(destination.last_cache() if destination else path)
+    verb = "would remove" if dry_run else "removed"
+    with ExitStack() as leases:
+        folders = {cache.root, destination.control} if destination else {cache.root}
+        for folder in [] if dry_run else sorted(folders, key=str):
+            leases.enter_context(running.collecting(folder))
+        if running.is_building(destination.control if destination else path):
+            return [f"a build that uses {path} is running and may need any of it: nothing was removed"]
+
+        pointers = _pointers(cache)
+        deleted = {each.snapshot.output for each in pointers if _is_deleted(cache, each)}
+        live = [each for each in pointers if each.snapshot.output not in deleted]
+        old = _old_versions(destination, cache, live, keep) if destination else []
         lines = [f"{verb} {folder} ({in_bytes(_size(folder))})" for folder in old]
+        cached = destination.leftovers() if destination else []
+        if running.is_building(cache.root):
+            lines.append(f"a build of another output is running in {cache.root}: the cache was left as it is")
+        else:
+            lines += [
+                f"{verb} the cached work of {locate(output)}, which has been deleted" for output in sorted(deleted)
+            ]
+            cached += [each.place for each in pointers if each.snapshot.output in deleted]
+            cached += _unneeded(cache, live, destination, old)
+        size = sum(map(_size, dict.fromkeys(cached)))
         for place in [] if dry_run else [*old, *cached]:
             _remove(place)
     return [*lines, f"{verb} {counted(len(old), 'version')} and {in_bytes(size)} of cached work"]
 
 
-def _destination(path: Location) -> Destination:
+def _destination(path: Location) -> Destination | None:
+    """None for a cache."""
     if path.name == "latest" or is_version(path):
         path = path.parent if path.name == "latest" else path.parent.parent
     for mode in ("replace",) if manifest.read(path) else ("versions", "replace"):
@@ -55,54 +81,108 @@ def _destination(path: Location) -> Destination:
             return destination
     if manifest.read(path):
         return destination_of(path, "replace")
-    raise DataError(f"{path} is not an output of Shardwright's")
+    if "snapshots" in (names := path.children()) and ("running" in names or any(map(_NEWEST.fullmatch, names))):
+        return None
+    raise DataError(f"{path} is not an output of Shardwright's; to clear a deleted one's cache, give its `run.work`")
 
 
-def _versions(
-    destination: Destination, cache: Cache, live: list[store.StoredSnapshot], keep: int
-) -> tuple[list[Manifest], list[Location]]:
-    """The manifests that stay, and the folders that go."""
+def _pointers(cache: Cache) -> list[_Pointer]:
+    places = [cache.root / name for name in cache.root.children() if _NEWEST.fullmatch(name)]
+    places += [
+        cache.pins / name for name, stat in cache.pins.walk().items() if time.time() - stat.modified < _PIN_SECONDS
+    ]
+    return [_Pointer(place, stored) for place in places if (stored := store.read(cache, place))]
+
+
+def _is_deleted(cache: Cache, pointer: _Pointer) -> bool:
+    """In doubt it is not: an output that cannot be reached from here may still be in use."""
+    try:
+        destination = pointer.destination
+        path = destination.path
+        if destination.control == cache.root or destination.versions() or destination.published():
+            return False
+        if isinstance(path, LocalPath) and pointer.snapshot.host != socket.gethostname() and not path.parent.children():
+            return False
+        # One that has yet to be published has its control files, and no result.
+        return not destination.control.children() or (cache.results / pointer.snapshot.id).is_file()
+    except OSError:
+        return False
+
+
+def _old_versions(destination: Destination, cache: Cache, live: list[_Pointer], keep: int) -> list[Location]:
     newest, folders = destination.published(), destination.versions()
     if not folders:
-        return [newest[1]] if newest else [], []
+        return []
     if newest is None:
         raise DataError(
             f"{destination.path / 'latest'} names no whole version: build first, so that gc knows what to keep"
         )
     written = {folder: stat.modified for folder in folders if (stat := (folder / manifest.NAME).stat())}
     ranked = sorted(written, key=lambda folder: (folder != newest[0], -written[folder]))
-    awaited = {checksummed.read_value(cache.results / stored.id) for stored in live}
+    own = [each.snapshot for each in live if each.snapshot.output == destination.path.url]
+    awaited = {checksummed.read_value(cache.results / stored.id) for stored in own}
     staying = ranked[:keep] + [folder for folder in ranked[keep:] if folder.name in awaited]
-    manifests = [found for folder in staying if (found := manifest.read(folder))]
-    return manifests, [folder for folder in folders if folder not in staying]
+    return [folder for folder in folders if folder not in staying]
 
 
-def _unneeded(
-    cache: Cache, live: list[store.StoredSnapshot], pins: list[Location], kept: list[Manifest], destination: Destination
-) -> Iterator[Location]:
-    snapshots = {stored.id for stored in live}
-    plans = [plan for name in snapshots if (plan := Plan.load(cache, name))]
-    planned = {chunk.key for plan in plans for chunk in plan.chunks}
-    published = {entry.sha256 for each in kept for entry in each.entries}
-    receipts, chunks = set(), set(published)
+def _kept_datasets(destinations: set[Destination], old: list[Location]) -> dict[str, Manifest]:
+    """By the id of each one's version."""
+    kept = {}
+    for destination in destinations:
+        for folder in set(destination.versions() or [destination.path]).difference(old):
+            with suppress(OSError, DataError):  # unreachable or damaged, which only costs it some reuse
+                if found := manifest.read(folder):
+                    kept[name_of((folder / manifest.NAME).read())] = found
+    return kept
+
+
+def _snapshots_of(cache: Cache, versions: Collection[str]) -> Iterator[StoredSnapshot]:
+    """For each version, the snapshot that gave it last."""
+    results = sorted(cache.results.walk().items(), key=lambda each: each[1].modified)
+    last = {checksummed.read_value(cache.results / snapshot_id): snapshot_id for snapshot_id, _ in results}
+    names = {store.id_in(name): name for name in cache.snapshots.children()}
+    for version in versions:
+        if (name := names.get(last.get(version, ""))) and (stored := store.read_named(cache, name)):
+            yield stored
+
+
+def _unneeded(cache: Cache, live: list[_Pointer], own: Destination | None, old: list[Location]) -> Iterator[Location]:
+    """All but what the outputs' newest recipes and their kept versions' recipes would reuse."""
+    kept = _kept_datasets({each.destination for each in live} | ({own} if own else set()), old)
+    snapshots = {stored.id: stored for stored in (*_snapshots_of(cache, kept), *(each.snapshot for each in live))}
+    planned = {name: {chunk.key for chunk in plan.chunks} for name in snapshots if (plan := Plan.load(cache, name))}
+    published = {entry.sha256 for each in kept.values() for entry in each.entries}
+    unfinished = [name for name in planned if checksummed.read_value(cache.results / name) not in kept]
+    in_plans, awaited = set().union(*planned.values()), set().union(*map(planned.__getitem__, unfinished))
+    receipts, chunks, spare = set(), set(published), set()
+    if (
+        own
+        and not (isinstance(cache.root, LocalPath) and isinstance(own.path, LocalPath))
+        and (newest := own.published())
+    ):
+        # Not hard links but second copies, and a build can take them back from the newest version.
+        spare = {entry.sha256 for entry in newest[1].entries}
     for key in cache.receipts.children():
         receipt = Receipt.load(cache, key)
         files = {file.sha256 for file in receipt.files.values()} if receipt else set()
-        if key in planned or (files and files <= published):
+        if key in in_plans or (files and files <= published):
             receipts.add(key)
             chunks |= files
-    if kept and not (isinstance(cache.root, LocalPath) and isinstance(destination.path, LocalPath)):
-        # Not hard links but second copies, and a build can take them back from the newest version.
-        chunks -= {entry.sha256 for entry in kept[0].entries}
+        if key in awaited:
+            spare -= files
     needed = {
-        cache.pins: {pin.name for pin in pins},
-        cache.snapshots: {stored.name for stored in live},
-        cache.pieces: {f"{key}.{kind}" for stored in live for key in stored.pieces for kind in ("blocks", "ledger")},
-        cache.plans: snapshots,
-        cache.scattered: snapshots,
-        cache.results: snapshots,
+        cache.root / "running": set(),
+        cache.pins: {each.place.name for each in live},
+        cache.snapshots: {stored.name for stored in (*snapshots.values(), *(each.snapshot for each in live))},
+        cache.pieces: {
+            f"{key}.{kind}" for each in snapshots.values() for key in each.pieces for kind in ("blocks", "ledger")
+        },
+        cache.checkpoints: {key for each in snapshots.values() for key in each.checkpoints},
+        cache.plans: set(snapshots),
+        cache.scattered: set(unfinished) | (snapshots.keys() - planned.keys()),
+        cache.results: set(snapshots),
         cache.receipts: receipts,
-        cache.chunks: chunks,
+        cache.chunks: chunks - spare,
     }
     for folder, names in needed.items():
         yield from (folder / name for name in folder.children() if name not in names and _OURS.fullmatch(name))

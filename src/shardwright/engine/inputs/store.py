@@ -1,6 +1,7 @@
 """Snapshots in the cache, which is how stages in different processes hand over."""
 
 import importlib
+import socket
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -25,6 +26,10 @@ class StoredSnapshot:
 
     id: str = ""
     fingerprint: str = ""
+    output: str = ""
+    mode: str = ""
+    host: str = ""
+    """These three tell `gc` whose work a shared cache holds."""
     description: dict[str, Any] = field(default_factory=dict)
     chains: list[dict[str, Any]] = field(default_factory=list)
     files: list[ScannedFile] = field(default_factory=list)
@@ -39,7 +44,11 @@ class StoredSnapshot:
 
 def save(prepared: PreparedRecipe, snapshot: Snapshot, earlier: StoredSnapshot, pin: str | None = None) -> None:
     """Store it, and make it the newest unless a later one is."""
-    same = (snapshot.id, snapshot.passed_over) == (earlier.id, earlier.passed_over)
+    same = (snapshot.id, snapshot.passed_over, prepared.destination.path.url) == (
+        earlier.id,
+        earlier.passed_over,
+        earlier.output,
+    )
     # A scan is carried over only while its file's place and stamp are the same.
     if same and all(new.scan is old.scan for new, old in zip(snapshot.files, earlier.files, strict=True)):
         name = earlier.name
@@ -51,6 +60,11 @@ def save(prepared: PreparedRecipe, snapshot: Snapshot, earlier: StoredSnapshot, 
     # A number above the output's last one is no later build's: the output was deleted, and counts from 1 again.
     later = range(snapshot.sequence_number + 1, prepared.destination.last_sequence_number() + 1)
     prepared.cache.newest.update(lambda current: None if _pointer(current).get("ticket") in later else pointer)
+    # Each append's snapshot lists all the files and chunks before it, so keeping them all would take quadratic space.
+    if prepared.recipe.output.mode == "append" and earlier.name not in ("", name):
+        pins = (prepared.cache.pins / each for each in prepared.cache.pins.walk())
+        if not any(_target_of(each).get("snapshot") == earlier.name for each in pins):
+            (prepared.cache.snapshots / earlier.name).remove()
 
 
 def _write(prepared: PreparedRecipe, snapshot: Snapshot) -> str:
@@ -61,6 +75,9 @@ def _write(prepared: PreparedRecipe, snapshot: Snapshot) -> str:
         "version": cache_module.VERSION,
         "id": snapshot.id,
         "fingerprint": snapshot.fingerprint,
+        "output": prepared.destination.path.url,
+        "mode": prepared.recipe.output.mode,
+        "host": socket.gethostname(),
         "description": prepared.description,
         "chains": list(map(summary_of, prepared.chains)),
         "sources": [_encode_source(source) for _, source in sources.values()],
@@ -73,17 +90,24 @@ def _write(prepared: PreparedRecipe, snapshot: Snapshot) -> str:
         "passed_over": snapshot.passed_over,
     }
     encoded = orjson.dumps(value)
-    name = digests.of_bytes(encoded)
+    name = snapshot.id + digests.of_bytes(encoded)
     checksummed.write(prepared.cache.snapshots / name, orjson.Fragment(encoded))
     return name
 
 
 def read(cache: Cache, pointer: Location) -> StoredSnapshot | None:
-    try:
-        target = _pointer(pointer.read())
-    except FileNotFoundError:
-        return None
-    value = checksummed.read_value(cache.snapshots / target["snapshot"]) if target else None
+    target = _target_of(pointer)
+    stored = read_named(cache, target["snapshot"]) if target else None
+    return stored and replace(stored, sequence_number=target["ticket"])
+
+
+def id_in(name: str) -> str:
+    """A stored snapshot's name starts with its id."""
+    return name[: len(name) // 2]
+
+
+def read_named(cache: Cache, name: str) -> StoredSnapshot | None:
+    value = checksummed.read_value(cache.snapshots / name)
     if value is None or value.pop("version") != cache_module.VERSION:
         return None
     try:
@@ -91,7 +115,7 @@ def read(cache: Cache, pointer: Location) -> StoredSnapshot | None:
     except (ImportError, AttributeError, ValueError):  # a plug-in has gone or changed
         return None
     files = [_decode_file(each, sources) for each in value.pop("files")]
-    return StoredSnapshot(**value, files=files, sequence_number=target["ticket"], name=target["snapshot"])
+    return StoredSnapshot(**value, files=files, name=name)
 
 
 def resume(prepared: PreparedRecipe, pin: str | None = None) -> Snapshot:
@@ -115,6 +139,13 @@ def unpin(cache: Cache, pin: str) -> None:
 
 def _pin(cache: Cache, pin: str) -> Location:
     return cache.pins / digests.of_json(pin)
+
+
+def _target_of(pointer: Location) -> dict[str, Any]:
+    try:
+        return _pointer(pointer.read())
+    except FileNotFoundError:
+        return {}
 
 
 def _pointer(data: bytes | None) -> dict[str, Any]:

@@ -1,11 +1,8 @@
 """What every output mode shares: the order of builds, and knowing which are running."""
 
-import os
 import re
-import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,7 +12,8 @@ import orjson
 from shardwright.core import digests, manifest
 from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.manifest import FileEntry, Manifest
-from shardwright.core.storage import Location, lease, locate
+from shardwright.core.storage import Location, locate
+from shardwright.engine.cache import running
 
 
 @dataclass(frozen=True)
@@ -115,22 +113,8 @@ class Destination(ABC):
         place = self.control / "head"
         return _parse_head(place.read() if place.is_file() else None)
 
-    @contextmanager
-    def building(self) -> Iterator[None]:
-        """Show `gc` that a build is running. Each side announces itself and then looks for the other."""
-        mine = self.control / "running" / os.urandom(8).hex()
-        try:
-            with lease.hold(mine):
-                while lease.is_held(self.lease("gc")):
-                    time.sleep(0.2)
-                yield
-        finally:
-            with suppress(OSError):  # `gc` clears what is left
-                mine.remove()
-
     def is_building(self) -> bool:
-        running = self.control / "running"
-        return any(lease.is_held(running / name) for name in running.children())
+        return running.is_building(self.control)
 
     def lease(self, name: str) -> Location:
         return self.control / "leases" / name

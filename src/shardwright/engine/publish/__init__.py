@@ -28,6 +28,9 @@ def index(build: Build, snapshot: Snapshot) -> Published:
     results.remember(build, snapshot, release.name)
     folder = prepared.destination.publish(release, snapshot.sequence_number)
     (prepared.cache.scattered / snapshot.id).remove()
+    if snapshot.base:  # each append writes the indexes anew, and the cache would keep every one
+        for checksum in {entry.sha256 for entry in snapshot.base.files} - {entry.sha256 for entry in manifest.entries}:
+            (prepared.cache.chunks / checksum).remove()
     _remark(build, manifest)
     return Published(folder, manifest, release.name)
 
