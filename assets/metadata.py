@@ -43,7 +43,7 @@ def of_plan(plan: Plan, cache: Cache) -> Facts:
     facts: Facts = {"chunks": len(plan.chunks), "counts": _counts(Count.model_validate(each) for each in plan.counts)}
     if plan.lengths.get("counts"):
         facts["record lengths"] = dg.MetadataValue.md(pictures.record_lengths(**plan.lengths))
-    facts["rejected"] = sum(block.rows for block in plan.rejected)
+    facts["rejected"] = sum(block.rows for _, block in plan.rejected)
     if lines := list(map(json.loads, islice(rejected_lines(cache, plan.rejected), _REJECTED))):
         facts["rejected records"] = table([line | {"reason": without_credentials(line["reason"])} for line in lines])
     return facts | ({"warnings": "\n".join(plan.warnings)} if plan.warnings else {})

@@ -99,7 +99,7 @@ def test_skip_lists_each_record_with_its_file_row_and_reason(tmp_path):
         quick_build(tmp_path, steps=steps)
 
 
-@pytest.mark.parametrize("error", [OSError(5, "I/O error"), OSError("disk gone"), TimeoutError(), MemoryError()])
+@pytest.mark.parametrize("error", [OSError(5, "I/O error"), ConnectionError("reset"), TimeoutError(), MemoryError()])
 @pytest.mark.parametrize("wrapped", [False, True])
 def test_skip_never_covers_a_fault_of_the_machine(tmp_path, error, wrapped):
     write_jsonl(tmp_path / "raw" / "a.jsonl", [{"n": 1}, {"n": 0}])

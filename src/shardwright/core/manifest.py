@@ -62,6 +62,7 @@ class Count(_Stored):
     """Set where it has a name other than its kind."""
     input: int | None = None
     """Set where the step belongs to one input alone."""
+    input_name: str | None = None
     rows_in: int
     rows_out: int
     rejected: int = 0
@@ -69,7 +70,8 @@ class Count(_Stored):
 
     @property
     def label(self) -> str:
-        return (self.name or self.step) + ("" if self.input is None else f" (inputs[{self.input}])")
+        owner = "" if self.input is None else f" ({self.input_name or f'inputs[{self.input}]'})"
+        return (self.name or self.step) + owner
 
 
 class Append(_Stored):

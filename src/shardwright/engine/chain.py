@@ -75,6 +75,15 @@ class Chain:
     """The field that each of `KEY_USERS` names, if any. The plan needs its hashes."""
 
     @property
+    def name(self) -> str | None:
+        return None if self.identity == str(self.input) else self.identity
+
+    @property
+    def label(self) -> str:
+        """What messages call the input."""
+        return f"input {self.name}" if self.name else f"inputs[{self.input}]"
+
+    @property
     def batch_multiple(self) -> int:
         """Rows that we divide ourselves are divided so that no batch of a batch function comes up short."""
         return next(filter(None, (step.operation.batch_size for step in self.steps)), 1)
@@ -100,7 +109,7 @@ class Chain:
     @cached_property
     def key(self) -> str:
         """A digest of all but the input's content that decides its pieces."""
-        return digests.of_json(self._keys[-1], self.input, self.skips, self.key_fields)
+        return digests.of_json(self._keys[-1], self.skips, self.key_fields)
 
     def results_key(self, parts: Sequence[Keyed], depth: int) -> str:
         """The key of one group's records at this depth, under which a checkpoint is kept."""

@@ -89,7 +89,7 @@ class PreparedRecipe:
     def fingerprint(self) -> str:
         """A digest of all but the inputs' content that decides the output, its manifest included."""
         chains = [(chain.key, [step.name for step in chain.steps]) for chain in self.chains]
-        return digests.of_json(self.description, chains, self.format.encoders())
+        return digests.of_json(self.description, chains, self.format.encoders(), self.recipe.max_rejected)
 
     def with_imports(self) -> Self:
         """With the files that the steps imported in earlier builds as they are now. This reads the cache."""
@@ -128,7 +128,7 @@ def _chains(recipe: Recipe) -> list[Chain]:
     shared = list(bound(recipe.steps, "steps", True))
     chains = []
     for number, given in enumerate(recipe.inputs):
-        identity = str(number)
+        identity = given.name or str(number)
         reading_key = digests.of_json(cache.VERSION, identity, given.fields, given.types)
         steps = [*bound(given.steps, f"inputs[{number}].steps", False), *shared]
         if steps and steps[-1].checkpoint is None and steps[-1].operation.largest_token is not None:

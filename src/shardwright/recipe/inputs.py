@@ -43,8 +43,14 @@ Steps = tuple[Annotated[Step, BeforeValidator(_step)], ...]
 class Input(ReadOptions):
     """One input. Keys beyond these are the options of its format."""
 
+    name: str | None = Field(
+        None,
+        pattern=r"^\w[\w.-]*$",
+        coerce_numbers_to_str=True,
+        description="Stands for its place in the list in record ids, so that other inputs can come and go.",
+    )
     steps: Steps = Field((), description="Steps for this input alone, before the shared ones.")
-    weight: float | None = Field(None, gt=0, allow_inf_nan=False, description="This input's share in a mix.")
+    weight: float | None = Field(None, ge=0, allow_inf_nan=False, description="This input's share in a mix.")
     limit: Quantity | None = Field(None, description="Read only the first N records.")
     sample: Annotated[int | Literal["all"] | None, BeforeValidator(_sample)] = Field(
         None, description="N records, or all, in seeded random order."

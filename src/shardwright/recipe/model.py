@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
-from shardwright.core.errors import RecipeError
+from shardwright.core.errors import RecipeError, suggest
 from shardwright.core.options import Options, explained
 from shardwright.recipe.inputs import Input, Steps, listed_inputs
 from shardwright.recipe.sections import Chunk, Dedup, Mix, Output, Pack, Run, Split
@@ -36,6 +36,9 @@ class Recipe(Options):
     )
     output: Output = Field(description="Where and how to write.")
     on_bad_record: Literal["fail", "skip"] = Field("fail", description="What a bad record does to the build.")
+    max_rejected: float | None = Field(
+        None, ge=0, le=1, description="The share of the records that `skip` may reject before the build fails."
+    )
     run: Run = Field(default_factory=lambda: Run.model_validate({}), description="How to compute it.")
 
     _folder: str = PrivateAttr(default_factory=os.getcwd)
@@ -71,6 +74,10 @@ class Recipe(Options):
     def _sections_agree(self) -> Self:
         if not self.inputs:
             raise ValueError("inputs: there is nothing to read")
+        identities = [each.name or str(number) for number, each in enumerate(self.inputs)]
+        if len(set(identities)) < len(identities):
+            twice = max(identities, key=identities.count)
+            raise ValueError(f"inputs: two are called {twice!r}; one without a `name` is called by its number")
         self._check_splits()
         self._check_mix()
         whole_data = {
@@ -101,7 +108,8 @@ class Recipe(Options):
             raise ValueError("splits: all fractions must hash the same thing: give each the same `by`")
         if self.chunk.count and any(split.chunks for split in splits):
             raise ValueError("`chunk: {count: n}` cannot go with a `{chunks: n}` split: use `rows` or `fraction`")
-        if self.mix and self.mix.exhausted == "repeat" and any(split.counted for split in splits):
+        rest_is_mixed = self.mix and any(self.mix.covers(name) for name, split in self.splits.items() if split.is_rest)
+        if self.mix and self.mix.exhausted == "repeat" and rest_is_mixed and any(split.counted for split in splits):
             raise ValueError("a mix that repeats would leak records between counted splits: use fractions")
 
     def _check_mix(self) -> None:
@@ -110,3 +118,16 @@ class Recipe(Options):
             raise ValueError(f"inputs[{weighted.index(False)}]: `mix` needs a `weight` on every input")
         if any(weighted) and not self.mix:
             raise ValueError("an input's `weight` does nothing without `mix`: add `mix: {by: rows}`")
+        if self.mix and not any(each.weight for each in self.inputs):
+            raise ValueError("inputs: every `weight` is 0, so there is nothing to mix")
+        splits = self.splits or {"train": Split.model_validate({})}
+        for name in (self.mix and self.mix.splits) or ():
+            if name not in splits:
+                raise ValueError(f"mix.splits: there is no split {name!r}: {suggest(name, splits)}")
+        if self.mix and self.mix.splits and any(each.counted for each in splits.values()):
+            together = {self.mix.covers(name) for name, each in splits.items() if not each.fraction}
+            if len(together) > 1:
+                raise ValueError(
+                    "mix.splits: a split of `rows` or `chunks` is taken from the rest after the mix, so it is mixed "
+                    "if the rest is: make it a `fraction` to keep it apart"
+                )

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from shardwright.core.options import Options, PathText, Quantity
+from shardwright.core.options import Names, Options, PathText, Quantity
 
 
 def _given(options: Options, *names: str) -> list[str]:
@@ -20,6 +20,10 @@ class Mix(Options):
     by: Literal["rows", "tokens"] = Field("rows", description="What the inputs' weights are shares of.")
     total: Quantity | None = Field(None, description="How many rows or tokens to take.")
     exhausted: Literal["stop", "repeat"] = Field("stop", description="What to do when an input runs out.")
+    splits: Names | None = Field(None, min_length=1, description="The splits to mix. Default: all.")
+
+    def covers(self, split: str) -> bool:
+        return self.splits is None or split in self.splits
 
 
 class Pack(Options):

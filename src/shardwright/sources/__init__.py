@@ -1,7 +1,9 @@
 """Sources: from an input's path to its files, and from a file to its records."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
+from shardwright.core.records import nesting
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan, Source
 from shardwright.sources.discovery import Discovery, discover
 from shardwright.sources.doubting import doubts
@@ -36,7 +38,10 @@ def scan(file: InputFile) -> Scan:
 def read(file: InputFile, part: Part) -> Iterator[Block]:
     """A part's records, with the input's `attach`, `hive_partitioning`, `fields` and `schema` applied in that order."""
     source = file.source
-    blocks = attachments.read(file, part) if source.attach else source.read(file, part)
+    if source.fields and any("." in name for name in source.fields):  # a source reads top-level fields only
+        wider = (*source.fields, *sorted(nesting.roots(source.fields).difference(source.fields)))
+        file = replace(file, source=source.model_copy(update={"fields": wider}))
+    blocks = attachments.read(file, part) if source.attach else file.source.read(file, part)
     if source.hive_partitioning and (columns := hive.columns(file.name)):
         blocks = hive.added(blocks, columns)
     return shape(blocks, source.fields, source.types)

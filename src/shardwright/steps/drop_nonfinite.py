@@ -9,7 +9,7 @@ from pydantic import Field
 
 from shardwright.core.options import Names
 from shardwright.core.records import arrays
-from shardwright.core.records.batch import Batch
+from shardwright.core.records.batch import Batch, lifted
 from shardwright.steps.base import Operation, Step
 from shardwright.steps.fields import having
 
@@ -30,9 +30,10 @@ class DropNonfinite(Step):
 
     def _apply(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         for batch in having(batches, self.fields, self.name) if self.fields else batches:
-            others = [name for name in batch.field_names() if name not in self.fields] if self.fields else []
-            table = batch.table(without=others)
-            if not others:  # whatever comes next need not convert the records again
+            flat = lifted(batch, self.fields or ())
+            others = [name for name in flat.field_names() if name not in self.fields] if self.fields else []
+            table = flat.table(without=others)
+            if not others and flat is batch:  # whatever comes next need not convert the records again
                 batch = batch.with_data(table)
             bad = np.zeros(len(batch), np.bool_)
             for column in table.columns:

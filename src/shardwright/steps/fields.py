@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from shardwright.core.errors import suggest
+from shardwright.core.records import nesting
 from shardwright.core.records.batch import Batch
 
 
@@ -13,15 +14,16 @@ def having(batches: Iterator[Batch], fields: Collection[str], step: str) -> Iter
     """
     wanted = set(fields)
     for batch in batches:
-        if not isinstance(batch.data, list):
-            if wanted.issubset(batch.data.column_names):
+        data = nesting.lifted(batch.data, fields)
+        if not isinstance(data, list):
+            if wanted.issubset(data.column_names):
                 yield batch
                 continue
-            lacking = dict.fromkeys(range(len(batch)), batch.data.column_names)
+            lacking = dict.fromkeys(range(len(batch)), data.column_names)
         else:
             lacking = {
                 position: list(record) if isinstance(record, Mapping) else []
-                for position, record in enumerate(batch.data)
+                for position, record in enumerate(data)
                 if not (isinstance(record, dict | Mapping) and record.keys() >= wanted)
             }
         for position, present in lacking.items():

@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -12,17 +13,15 @@ import pyarrow as pa
 from shardwright.core.records import arrays, features, huggingface, objects, values
 from shardwright.core.records.batch import Batch, halved, in_batches_of, with_earlier_types
 from shardwright.steps.calls import USER_ERRORS, Call, Verb, WrongResult
+from shardwright.steps.second_opinion import SecondOpinion
 
 _FORMS = "a DataFrame, an Arrow table, a Dataset, a dict of columns or a list of records"
 
 
-@dataclass(frozen=True)
 class PerBatch:
-    call: Call
-    verb: Verb
-    form: str
-    size: int
-    aligned: bool
+    def __init__(self, call: Call, verb: Verb, form: str, size: int, aligned: bool) -> None:
+        self.call, self.verb, self.form, self.size, self.aligned = call, verb, form, size, aligned
+        self._second_opinion = SecondOpinion(call, partial(_arguments, call, form), yields=verb != "filter")
 
     def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         for batch in in_batches_of(self.size, batches):
@@ -35,11 +34,17 @@ class PerBatch:
         function = self.call.function()
         given, schema = _in_form(batch, self.form)
         extras = self.call.batch_arguments(batch)
-        try:
-            returned = function(given, **extras)
+
+        def finish(returned: Any) -> list[Batch]:
             return [_filtered(batch, returned)] if self.verb == "filter" else self._results(batch, schema, returned)
+
+        try:
+            results = finish(function(given, **extras))
         except USER_ERRORS as error:
-            return error
+            return self._second_opinion.ask(batch, error, finish)
+        if batch.scope.skips and self._second_opinion.good is None:
+            self._second_opinion.passed(batch)
+        return results
 
     def _results(self, batch: Batch, schema: pa.Schema, returned: Any) -> list[Batch]:
         made = [
@@ -63,7 +68,7 @@ def _salvage(
     if len(batch) > 1 and not isinstance(error, MemoryError | WrongResult):
         position = 0
         for stretch, alone in halved(batch, lambda each: error if each is batch else attempt(each)):
-            if isinstance(alone, type(error)):
+            if isinstance(alone, BaseException) and _is_like(alone, error):
                 call.reject(batch, position, alone)
                 guilty.append(position)
             position += len(stretch)
@@ -76,6 +81,15 @@ def _salvage(
     for position in range(len(batch)):
         call.reject(batch, position, error, f" (on a batch of {len(batch):,} records)" if len(batch) > 1 else "")
     return []
+
+
+def _is_like(one: BaseException, other: BaseException) -> bool:
+    """`isinstance`, by name: an error from another process may have its own copy of the user's class."""
+    return type(other).__name__ in [cls.__name__ for cls in type(one).__mro__]
+
+
+def _arguments(call: Call, form: str, batch: Batch) -> tuple[Any, dict[str, Any]]:
+    return _in_form(batch, form)[0], call.batch_arguments(batch)
 
 
 def _in_form(batch: Batch, form: str) -> tuple[Any, pa.Schema]:

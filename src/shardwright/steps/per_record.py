@@ -1,15 +1,19 @@
 """Calls the user's function on one record at a time."""
 
 import sys
-from collections.abc import Awaitable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from shardwright.core.records import arrays, objects
 from shardwright.core.records.batch import Batch
 from shardwright.steps.calls import USER_ERRORS, Call, Verb, WrongResult
+from shardwright.steps.second_opinion import SecondOpinion
+
+T = TypeVar("T")
 
 RESULT_BYTES = 4 << 20
 """Results are handed on when about this many bytes have gathered, however small their inputs were."""
@@ -18,15 +22,68 @@ _RESULT_ROWS = 1 << 16
 _UNWEIGHED = 16
 
 
-@dataclass(frozen=True)
 class PerRecord:
-    call: Call
-    verb: Verb
+    def __init__(self, call: Call, verb: Verb) -> None:
+        self._call, self._verb = call, verb
+        self._second_opinion = SecondOpinion(call, partial(_arguments, call), yields=verb == "flat_map")
 
     def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        each_batch = {"map": _map, "flat_map": _flat_map, "filter": _filter}[self.verb]
+        each_batch = {"map": self._map, "flat_map": self._flat_map, "filter": self._filter}[self._verb]
         for batch in batches:
-            yield from each_batch(self.call, batch)
+            yield from each_batch(batch)
+
+    def _map(self, batch: Batch) -> Iterator[Batch]:
+        results = _Results(batch, numbered=False)
+        for position, result in self._outcomes(batch, batch.records(), _as_record):
+            if results.add(result, position):
+                yield from results.flush()
+        yield from results.flush()
+
+    def _flat_map(self, batch: Batch) -> Iterator[Batch]:
+        """A record that fails gives no results at all, so they are held back if the build may go on."""
+        results = _Results(batch, numbered=True)
+        finish = (lambda returned: list(_as_records(returned))) if batch.scope.skips else _as_records
+        for position, made in self._outcomes(batch, batch.records(), finish):
+            for ordinal, result in enumerate(self._guarded(batch, position, made)):
+                if results.add(result, position, ordinal):
+                    yield from results.flush()
+        yield from results.flush()
+
+    def _filter(self, batch: Batch) -> Iterator[Batch]:
+        # A filter decides and changes nothing, which is what lets its results be kept as a mask.
+        records = map(objects.copied, batch.data) if isinstance(batch.data, list) else batch.records()
+        if kept := [position for position, verdict in self._outcomes(batch, records, _as_verdict) if verdict]:
+            yield batch if len(kept) == len(batch) else batch.take(kept)
+
+    def _outcomes(self, batch: Batch, records: Iterable[Any], finish: Callable[[Any], T]) -> Iterator[tuple[int, T]]:
+        """`finish` of what the function returns for each record that is not rejected."""
+        function, opinion, spare = self._call.function(), self._second_opinion, batch
+        if batch.scope.skips and isinstance(batch.data, list) and self._verb != "filter":
+            spare = replace(batch, data=objects.copied(batch.data))  # a function may change a record and then fail
+        waiting_for_a_good_one = batch.scope.skips and opinion.good is None
+        for position, (record, extras) in enumerate(zip(records, self._call.arguments(batch), strict=False)):
+            try:
+                outcome = finish(function(record, **extras))
+            except USER_ERRORS as error:
+                again = opinion.ask(spare.take(slice(position, position + 1)), error, finish)
+                if isinstance(again, BaseException):
+                    self._call.reject(batch, position, again)
+                    continue
+                outcome = again
+            if waiting_for_a_good_one:
+                opinion.passed(spare.take(slice(position, position + 1)))
+                waiting_for_a_good_one = False
+            yield position, outcome
+
+    def _guarded(self, batch: Batch, position: int, made: Iterable[Any]) -> Iterator[Any]:
+        try:
+            yield from made
+        except USER_ERRORS as error:
+            self._call.reject(batch, position, error)
+
+
+def _arguments(call: Call, one: Batch) -> tuple[Any, dict[str, Any]]:
+    return objects.copied(one.records()[0]), next(call.arguments(one))
 
 
 class _Results:
@@ -66,64 +123,25 @@ class _Results:
             yield self.batch.with_data(records, origins)
 
 
-def _map(call: Call, batch: Batch) -> Iterator[Batch]:
-    function, results = call.function(), _Results(batch, numbered=False)
-    for position, (record, extras) in enumerate(zip(batch.records(), call.arguments(batch), strict=False)):
-        try:
-            result = function(record, **extras)
-            if type(result) is not dict:
-                _check_record(result, "returned")
-        except USER_ERRORS as error:
-            call.reject(batch, position, error)
-        else:
-            if results.add(result, position):
-                yield from results.flush()
-    yield from results.flush()
+def _as_record(returned: Any) -> Any:
+    if type(returned) is not dict:
+        _check_record(returned, "returned")
+    return returned
 
 
-def _flat_map(call: Call, batch: Batch) -> Iterator[Batch]:
-    """A record that fails gives no results at all, so they are held back if the build may go on."""
-    function, results = call.function(), _Results(batch, numbered=True)
-    for position, (record, extras) in enumerate(zip(batch.records(), call.arguments(batch), strict=False)):
-        made = _made(call, batch, position, function, record, extras)
-        if batch.scope.skips:
-            held = list(made)
-            made = () if held and held[-1] is None else held
-        for ordinal, result in enumerate(made):
-            if results.add(result, position, ordinal):
-                yield from results.flush()
-    yield from results.flush()
+def _as_records(returned: Any) -> Iterator[Any]:
+    if not isinstance(returned, list | tuple | range | np.ndarray | Iterator):
+        _check_iterable(returned)
+    for result in returned:
+        if type(result) is not dict:
+            _check_record(result, "gave")
+        yield objects.detach(result)  # generators often yield one dict or buffer again and again
 
 
-def _made(call: Call, batch: Batch, position: int, function: Any, record: Any, extras: Any) -> Iterable[Any]:
-    """The results of one record, ending in None if it was rejected."""
-    try:
-        returned = function(record, **extras)
-        if not isinstance(returned, list | tuple | range | np.ndarray | Iterator):
-            _check_iterable(returned)
-        for result in returned:
-            if type(result) is not dict:
-                _check_record(result, "gave")
-            yield objects.detach(result)  # generators often yield one dict or buffer again and again
-    except USER_ERRORS as error:
-        call.reject(batch, position, error)
-        yield None
-
-
-def _filter(call: Call, batch: Batch) -> Iterator[Batch]:
-    function, kept = call.function(), []
-    for position, (record, extras) in enumerate(zip(batch.records(), call.arguments(batch), strict=False)):
-        try:
-            # A filter decides and changes nothing, which is what lets its results be kept as a mask.
-            verdict = function(objects.copied(record), **extras)
-            if type(verdict) is not bool and isinstance(verdict, Iterator | Awaitable):
-                raise WrongResult(f"returned a {type(verdict).__name__} instead of True or False")
-            if verdict:
-                kept.append(position)
-        except USER_ERRORS as error:
-            call.reject(batch, position, error)
-    if kept:
-        yield batch if len(kept) == len(batch) else batch.take(kept)
+def _as_verdict(returned: Any) -> bool:
+    if type(returned) is not bool and isinstance(returned, Iterator | Awaitable):
+        raise WrongResult(f"returned a {type(returned).__name__} instead of True or False")
+    return bool(returned)
 
 
 def _check_record(result: Any, how: str) -> None:

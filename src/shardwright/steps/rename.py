@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 from pydantic import Field, field_validator
 
-from shardwright.core.records.batch import Batch
+from shardwright.core.records.batch import Batch, lifted
 from shardwright.steps.base import Operation, Step
 from shardwright.steps.fields import having
 
@@ -29,7 +29,7 @@ class Rename(Step):
 
     def _apply(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         rename = self.fields.get
-        for batch in having(batches, self.fields, self.name):
+        for batch in having((lifted(batch, self.fields) for batch in batches), self.fields, self.name):
             batch = self._without_clashes(batch)
             if not len(batch):
                 continue

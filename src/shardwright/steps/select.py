@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pydantic import Field, field_validator
 
 from shardwright.core.options import Names
-from shardwright.core.records.batch import Batch
+from shardwright.core.records.batch import Batch, lifted
 from shardwright.steps.base import Operation, Step
 from shardwright.steps.fields import having
 
@@ -27,7 +27,7 @@ class Select(Step):
 
     def _apply(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         fields = list(self.fields)
-        for batch in having(batches, fields, self.name):
+        for batch in having((lifted(batch, fields) for batch in batches), fields, self.name):
             if isinstance(batch.data, list):
                 yield batch.with_data([{name: record[name] for name in fields} for record in batch.data])
             else:

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from shardwright.core import ids
 from shardwright.core.errors import DataError
-from shardwright.core.records import arrays, schemas, values
+from shardwright.core.records import arrays, nesting, schemas, values
 
 T = TypeVar("T")
 
@@ -54,7 +54,7 @@ class Scope(ABC):
         return None
 
     def new_worker(self) -> Any:
-        """An executor with one new process, in which to try a failed record again. The caller closes it."""
+        """A new process in which to try a failed record again, with `call(function, shared, argument)` and `close`."""
         return None
 
 
@@ -119,13 +119,11 @@ class Batch:
         return self.data if isinstance(self.data, list) else values.to_records(self.data)
 
     def column(self, name: str) -> list[Any]:
-        """One field as Python values; None where a record lacks it."""
-        if isinstance(self.data, list):
-            return [
-                record.get(name) if type(record) is dict or isinstance(record, Mapping) else None
-                for record in self.data
-            ]
-        return values.to_values(self.data[name]) if name in self.data.column_names else [None] * len(self)
+        """One field as Python values, by its name or a dotted one; None where a record lacks it."""
+        data = nesting.lifted(self.data, [name])
+        if isinstance(data, list):
+            return [each.get(name) if type(each) is dict or isinstance(each, Mapping) else None for each in data]
+        return values.to_values(data[name]) if name in data.column_names else [None] * len(self)
 
     def field_names(self) -> list[str]:
         if isinstance(self.data, list):
@@ -211,6 +209,13 @@ def in_batches_of(size: int, batches: Iterable[Batch]) -> Iterator[Batch]:
             room -= len(batch) - start
     if waiting:
         yield Batch.concat(waiting)
+
+
+def lifted(batch: Batch, names: Collection[str]) -> Batch:
+    """See `nesting.lifted`."""
+    if not any("." in name for name in names):
+        return batch
+    return batch.with_data(nesting.lifted(batch.data, names))
 
 
 def halved(batch: Batch, attempt: Callable[[Batch], T | BaseException]) -> Iterator[tuple[Batch, T | BaseException]]:

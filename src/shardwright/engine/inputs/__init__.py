@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from shardwright.core import manifest
 from shardwright.core.progress import counted, listed
-from shardwright.engine.inputs import append, gc_pause, reruns, results, store
+from shardwright.engine.inputs import append, gc_pause, leaks, reruns, results, store
 from shardwright.engine.inputs.dividing import divide
 from shardwright.engine.inputs.scanning import scan_inputs
 from shardwright.engine.inputs.snapshot import Snapshot
@@ -37,4 +37,11 @@ def look(build: Build, earlier: store.StoredSnapshot, sequence_number: int = 0) 
     files, passed_over = scan_inputs(build, earlier.files)
     if base:
         append.check_inputs(prepared, base, files)
-    return replace(divide(prepared, sequence_number, files, base), passed_over=passed_over)
+    snapshot = replace(divide(prepared, sequence_number, files, base), passed_over=passed_over)
+    published = prepared.destination.published() if prepared.recipe.splits and snapshot.id != earlier.id else None
+    for warning in (
+        *leaks.in_recipe(prepared, snapshot),
+        *(leaks.since(prepared, snapshot, published[1]) if published else ()),
+    ):
+        build.progress.warn(warning)
+    return snapshot

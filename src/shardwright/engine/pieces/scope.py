@@ -10,7 +10,7 @@ from shardwright.core.errors import DataError
 from shardwright.core.records.batch import Batch, Scope
 from shardwright.engine.cache.ledger import StepCounts
 from shardwright.engine.chain import Chain
-from shardwright.executors import open_executor
+from shardwright.executors import Task, open_executor
 from shardwright.recipe.sections import Run
 
 T = TypeVar("T")
@@ -75,7 +75,17 @@ class StepScope(Scope):
         return self.read_pool(self.depth - 1, file, digest)
 
     def new_worker(self) -> Any:
-        return open_executor(Run.model_validate({"workers": 1, "retries": 0}), fork=False)
+        return _NewWorker()
+
+
+class _NewWorker:
+    def __init__(self) -> None:
+        self._executor = open_executor(Run.model_validate({"workers": 1, "retries": 0}), fork=False)
+        self.close = self._executor.close
+
+    def call(self, function: Callable[[Any, Any], T], shared: Any, argument: Any) -> T:
+        (result,) = self._executor.run(function, shared, [Task("a second try", argument)])
+        return result
 
 
 def _is_no_fault_of_a_record(error: BaseException | None) -> bool:

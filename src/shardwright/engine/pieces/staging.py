@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from shardwright.core.errors import suggest
 from shardwright.core.records import arrays, canonical, measures, schemas
-from shardwright.core.records.batch import Batch
+from shardwright.core.records.batch import Batch, lifted
 from shardwright.engine.cache import blocks
 from shardwright.engine.cache.checkpoints import DamagedCheckpoint
 from shardwright.engine.cache.ledger import Ledger, StepCounts
@@ -73,7 +73,7 @@ def _stage(runner: Runner, task: PieceTask) -> None:
 
 def _with_key(name: str, batch: Batch) -> Batch:
     """The records that have a value in this field, each with its hash. A step that removed the field left that."""
-    present = batch.field_names()
+    present = lifted(batch, [name]).field_names()
     hashes = batch.origins.keys.get(name)
     if hashes is None or name in present:
         hashes = measures.key_hashes(batch.column(name))
@@ -91,7 +91,10 @@ def _with_key(name: str, batch: Batch) -> Batch:
 
 
 def _rejected_lines(chain: Chain, task: PieceTask, counts: Sequence[StepCounts]) -> Iterator[list[bytes]]:
-    """The piece's lines of `rejected.jsonl`, by file and row, some at a time."""
+    """The piece's lines of `rejected.jsonl`, by file and row, some at a time.
+
+    They lack the input's number, so that the piece stays good when a named input moves in the list.
+    """
     kinds = [READ, *(step.kind for step in chain.steps), *KEY_USERS]
     names = [label.name for label in task.labels.values()]
     order = {name: place for place, name in enumerate(sorted(names) if task.readers[0].part.file is None else names)}
@@ -99,7 +102,7 @@ def _rejected_lines(chain: Chain, task: PieceTask, counts: Sequence[StepCounts])
     found.sort(key=lambda each: (order[each[0]], each[1]))
     for start in range(0, len(found), 10_000):
         yield [
-            orjson.dumps({"input": chain.input, "file": file, "row": row + 1, "step": kind, "reason": reason}) + b"\n"
+            orjson.dumps({"file": file, "row": row + 1, "step": kind, "reason": reason}) + b"\n"
             for file, row, reason, kind in found[start : start + 10_000]
         ]
 

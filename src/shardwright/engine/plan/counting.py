@@ -21,9 +21,7 @@ def step_counts(ledgers: Ledgers, chains: Sequence[Chain]) -> list[Count]:
     totals = [read.model_copy(update={"rows_in": read.rows_out + read.rejected})]
     for chain, own in zip(chains, by_input, strict=True):
         steps = [step for step in chain.steps if not step.shared]
-        totals += [
-            _total(step.kind, step.name, chain.input, [each[n] for each in own]) for n, step in enumerate(steps, 1)
-        ]
+        totals += [_total(step.kind, step.name, chain, [each[n] for each in own]) for n, step in enumerate(steps, 1)]
     # What all inputs have in common is at the same distance from the end of each one's counts.
     common = [
         *((step.kind, step.name) for step in chains[0].steps if step.shared),
@@ -36,7 +34,7 @@ def step_counts(ledgers: Ledgers, chains: Sequence[Chain]) -> list[Count]:
     return [*totals, *shared, *(count for count in key_users if count.step in chains[0].key_fields)]
 
 
-def _total(kind: str, name: str, input_number: int | None, counts: list[dict[str, Any]]) -> Count:
+def _total(kind: str, name: str, chain: Chain | None, counts: list[dict[str, Any]]) -> Count:
     sums = {key: sum(each[key] for each in counts) for key in ("rows_in", "rows_out", "rejected")}
     figures: Counter[str] = Counter()
     for each in counts:
@@ -44,7 +42,8 @@ def _total(kind: str, name: str, input_number: int | None, counts: list[dict[str
     return Count(
         step=kind,
         name=None if name == kind else name,
-        input=input_number,
+        input=chain.input if chain else None,
+        input_name=chain.name if chain else None,
         **sums,
         figures=dict(sorted(figures.items())) or None,
     )

@@ -24,7 +24,11 @@ class Ledgers:
         self.snapshot = snapshot
         self.counts = [ledger.counts for ledger in ledgers]
         self.blocks = [block for ledger in ledgers for block in ledger.blocks]
-        self.rejected = [block for ledger in ledgers for block in ledger.rejected]
+        self.rejected = [
+            (piece.input, block)
+            for piece, ledger in zip(snapshot.pieces, ledgers, strict=True)
+            for block in ledger.rejected
+        ]
         self.uneven = {name for ledger in ledgers for name in ledger.uneven}
         self._starts = offsets_of([sum(block.rows for block in ledger.blocks) for ledger in ledgers])
         self._schemas: dict[str, int] = {}

@@ -1,14 +1,17 @@
 """Taking from each input by its weight."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from shardwright.core import ids
+from shardwright.engine.chain import Chain
 from shardwright.engine.plan.ledgers import Ledgers, Numbers
 from shardwright.recipe.sections import Mix
+
+_MANY_PASSES = 4
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ def mix(ledgers: Ledgers, records: Numbers, weights: Sequence[float], rule: Mix,
     members = [records[inputs == number] for number in range(len(weights))]
     amounts = [ledgers.column("tokens")[each] if rule.by == "tokens" else np.ones_like(each) for each in members]
     available = np.array([each.sum() for each in amounts])
-    present = available > 0
+    present = (available > 0) & (np.array(weights) > 0)
     if not present.any():
         return Mixed(records[:0], np.empty(0, np.uint64), [], short=False)
     shares = np.array(weights) * present / np.dot(weights, present)
@@ -57,6 +60,22 @@ def mix(ledgers: Ledgers, records: Numbers, weights: Sequence[float], rule: Mix,
     order = np.argsort(np.concatenate(progress), kind="stable")
     short = rule.exhausted == "stop" and (total or 0) > most
     return Mixed(np.concatenate(taken)[order], np.concatenate(record_ids)[order], report, short)
+
+
+def warnings(split: str, mixed: Mixed, chains: Sequence[Chain], held_out: bool) -> Iterator[str]:
+    if mixed.short:
+        yield f"an input ran out before {split} reached its part of mix.total"
+    if held_out and (repeats := sum(each["repeated_rows"] for each in mixed.report)):
+        yield (
+            f"the mix repeats {repeats:,} of the {len(mixed.records):,} rows of split {split}, and its weights decide "
+            "which: list only the splits to train on in `mix.splits`"
+        )
+    for each in () if held_out else mixed.report:
+        if each["passes"] > _MANY_PASSES:
+            yield (
+                f"split {split} goes over {chains[each['input']].label} {each['passes']:.1f} times: if that is not "
+                "meant, lower its `weight` or `mix.total`"
+            )
 
 
 def _apportion(total: int, shares: Any) -> Numbers:

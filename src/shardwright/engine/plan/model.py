@@ -65,9 +65,10 @@ class PlannedRows:
         return {name: array for name, array in vars(self).items() if array is not None}
 
 
-def rejected_lines(cache: Cache, blocks: Sequence[StoredBlock]) -> Iterator[bytes]:
+def rejected_lines(cache: Cache, blocks: Sequence[tuple[int, StoredBlock]]) -> Iterator[bytes]:
     reader = BlockReader(cache.root, 0)
-    return (line for block in blocks for line in reader.table(block)["line"].to_pylist())
+    for number, block in blocks:
+        yield from (b'{"input":%d,%b' % (number, line[1:]) for line in reader.table(block)["line"].to_pylist())
 
 
 def per_row(amounts: Numbers, edges: Numbers) -> Numbers:
@@ -84,8 +85,8 @@ class Plan:
     per_token: list[str]
     """The fields that are packed."""
     counts: list[dict[str, Any]]
-    rejected: list[StoredBlock]
-    """These hold the lines of `rejected.jsonl`."""
+    rejected: list[tuple[int, StoredBlock]]
+    """The blocks that hold the lines of `rejected.jsonl`, each with its input."""
     warnings: list[str]
     lengths: dict[str, Any]
     """A histogram of the records' lengths: `unit`, `edges` and `counts`."""
@@ -96,7 +97,8 @@ class Plan:
         header = {
             each.name: getattr(self, each.name) for each in fields(self) if each.name not in ("rows", "dedup_keys")
         }
-        header |= {name: list(map(tuple, header[name])) for name in ("blocks", "rejected")}
+        header["blocks"] = [tuple(block) for block in self.blocks]
+        header["rejected"] = [(number, tuple(block)) for number, block in self.rejected]
         checksummed.write(cache.plans / name, header, self.rows.arrays() | {"dedup_keys": self.dedup_keys})
 
     @classmethod
@@ -105,5 +107,6 @@ class Plan:
             return None
         header, arrays = found.value, dict(found.arrays)
         header["chunks"] = [PlannedChunk(**chunk) for chunk in header["chunks"]]
-        header |= {name: [StoredBlock(*block) for block in header[name]] for name in ("blocks", "rejected")}
+        header["blocks"] = [StoredBlock(*block) for block in header["blocks"]]
+        header["rejected"] = [(number, StoredBlock(*block)) for number, block in header["rejected"]]
         return cls(**header, dedup_keys=arrays.pop("dedup_keys"), rows=PlannedRows(**arrays))

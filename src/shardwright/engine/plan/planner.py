@@ -11,7 +11,7 @@ from shardwright.core.errors import DataError
 from shardwright.core.manifest import Count, Manifest
 from shardwright.core.progress import counted
 from shardwright.core.records import schemas
-from shardwright.engine.plan import cautions, choosing, counting, mixing
+from shardwright.engine.plan import choosing, counting, mixing
 from shardwright.engine.plan.cutting import Cut, Cutter
 from shardwright.engine.plan.groups import Group, rows_of
 from shardwright.engine.plan.identifying import identify
@@ -20,6 +20,9 @@ from shardwright.engine.plan.model import Plan, rejected_lines
 from shardwright.engine.plan.staged_fields import StagedFields
 from shardwright.engine.prepared import PreparedRecipe
 from shardwright.recipe.sections import Split
+
+_USUAL_REJECTED = 0.01
+"""Without `max_rejected`, a larger share gets a warning."""
 
 
 def make_plan(prepared: PreparedRecipe, ledgers: Ledgers, base: Manifest | None, published_keys: ids.Ids) -> Plan:
@@ -60,7 +63,19 @@ class _Planner:
         self.appends = base is not None
         self.splits = prepared.recipe.splits or {"train": Split.model_validate({})}
         self.counts = counting.step_counts(ledgers, prepared.chains)
-        self.warnings = list(cautions.about_batches(prepared))
+        self.warnings = self._about_rejections()
+
+    def _about_rejections(self) -> list[str]:
+        read, rejected = self.counts[0].rows_in, sum(count.rejected for count in self.counts)
+        limit, share = self.recipe.max_rejected, rejected / max(read, 1)
+        if share <= (_USUAL_REJECTED if limit is None else limit):
+            return []
+        first = orjson.loads(next(rejected_lines(self.prepared.cache, self.ledgers.rejected)))
+        found = f"{rejected:,} of {counted(read, 'record')} were rejected ({share:.1%})"
+        example = f"The first is {first['file'] or 'in memory'}, row {first['row']}: {first['reason']}"
+        if limit is not None:
+            raise DataError(f"{found}, and `max_rejected` is {limit:g}. {example}")
+        return [f"{found}: see rejected.jsonl, and set `max_rejected` to what you accept. {example}"]
 
     def dedup(self, published_keys: ids.Ids) -> tuple[Numbers, ids.Ids]:
         """The records to keep, and in mode `append` their keys."""
@@ -75,9 +90,9 @@ class _Planner:
         mixed = self._mix(fractions)
         ordered = {}
         for name, records in fractions.items():
-            records = mixed[name].records if mixed else records
+            records = mixed[name].records if name in mixed else records
             if self.recipe.shuffle:
-                record_ids = mixed[name].ids if mixed else self.ledgers.column("id")[records]
+                record_ids = mixed[name].ids if name in mixed else self.ledgers.column("id")[records]
                 records = records[choosing.shuffled(record_ids, self.recipe.seed)]
             ordered[name] = records
         return ordered
@@ -86,22 +101,28 @@ class _Planner:
         rule, weights = self.recipe.mix, [each.weight or 0 for each in self.recipe.inputs]
         if rule is None or len(self.ledgers) == 0:
             return {}
-        mixed, absent = {}, {}
-        for name, records in fractions.items():
-            total = rule.total and max(round(rule.total * choosing.share_of(name, self.splits)), 1)
-            mixed[name] = mixing.mix(self.ledgers, records, weights, rule, total, self.recipe.seed)
-            absent[name] = set(range(len(weights))) - {each["input"] for each in mixed[name].report}
+        shares = {name: choosing.share_of(name, self.splits) for name in fractions}
+        mixed_share = sum(shares[name] for name in fractions if rule.covers(name)) if rule.splits else 1
+        mixed, absent, chains = {}, {}, self.prepared.chains
+        for name in filter(rule.covers, fractions):
+            total = rule.total and max(round(rule.total * shares[name] / (mixed_share or 1)), 1)
+            mixed[name] = mixing.mix(self.ledgers, fractions[name], weights, rule, total, self.recipe.seed)
+            absent[name] = set(np.flatnonzero(weights).tolist()) - {each["input"] for each in mixed[name].report}
             self.warnings += [
-                f"split {name} has nothing of inputs[{number}], so the others share its weight"
+                f"split {name} has nothing of {chains[number].label}, so the others share its weight"
                 for number in sorted(absent[name])
             ]
-            if mixed[name].short:
-                self.warnings.append(f"an input ran out before {name} reached its part of mix.total")
+            self.warnings += mixing.warnings(name, mixed[name], chains, held_out=shares[name] < max(shares.values()))
         if empty := set.intersection(*absent.values()):
-            raise DataError(f"inputs[{min(empty)}] has no record left to mix")
-        rows_in, rows_out = sum(map(len, fractions.values())), sum(len(each.records) for each in mixed.values())
-        report = {name: each.report for name, each in mixed.items()}
-        self.counts.append(Count(step="mix", rows_in=rows_in, rows_out=rows_out, figures=report))
+            raise DataError(f"{chains[min(empty)].label} has no record left to mix")
+        rows_out = sum(len(mixed[name].records if name in mixed else records) for name, records in fractions.items())
+        report = {
+            name: [own | ({"name": called} if (called := chains[own["input"]].name) else {}) for own in each.report]
+            for name, each in mixed.items()
+        }
+        self.counts.append(
+            Count(step="mix", rows_in=sum(map(len, fractions.values())), rows_out=rows_out, figures=report)
+        )
         return mixed
 
     def pack(self, ordered: dict[str, Numbers], fields: StagedFields | None) -> dict[str, Group]:

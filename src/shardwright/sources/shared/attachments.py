@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from shardwright.core import digests
 from shardwright.core.errors import DataError, RecipeError, suggest
-from shardwright.core.records import values
+from shardwright.core.records import nesting, values
 from shardwright.core.storage import Location, Stat, names
 from shardwright.sources import base
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan
@@ -51,6 +51,7 @@ class Template:
 
 
 def _value(record: Any, field: str) -> str | int:
+    (record,) = nesting.lifted([record], [field])
     value = record.get(field) if isinstance(record, Mapping) else None
     if value is None and isinstance(record, Mapping) and field not in record:
         raise ValueError(f"the record has no field {field!r}: {suggest(field, record)}")
@@ -77,7 +78,7 @@ class _Finder:
         self._folders = {field: below(file.location.parent, each.folder) for field, each in self._templates.items()}
         self.stamps: dict[str, str] = {}
         # The source may read only `fields`, and the templates need theirs too.
-        needed = tuple(name for each in self._templates.values() for name in each.fields)
+        needed = tuple(sorted(nesting.roots(name for each in self._templates.values() for name in each.fields)))
         fields = file.source.fields and tuple(name for name in file.source.fields if name not in self._templates)
         changes = {"fields": None if fields is None else tuple(dict.fromkeys(fields + needed)), "attach": None}
         self.file = replace(file, source=file.source.model_copy(update=changes))

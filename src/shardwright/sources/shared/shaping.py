@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardwright.core.errors import suggest
-from shardwright.core.records import casting, values
+from shardwright.core.records import casting, nesting, values
 from shardwright.sources.base import BadRecord, Block
 from shardwright.sources.shared.lines import in_blocks
 
@@ -25,6 +25,7 @@ def _selected(block: Block, fields: Sequence[str]) -> Iterable[Block]:
     """A field may be absent, as schemas drift, but a record with none of them is a mistake."""
     if isinstance(block, BadRecord):
         return [block]
+    block = nesting.lifted(block, fields)
     if isinstance(block, list):
         wanted = set(fields)
         return in_blocks(

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.core.records.batch import Batch, halved
+from shardwright.core.records.batch import Batch, halved, lifted
 
 T = TypeVar("T")
 
@@ -61,7 +61,7 @@ def required(batch: Batch, field: str, kind: Any, wanted: str) -> list[Any]:
 
 def with_columns(batch: Batch, columns: Mapping[str, pa.Array], without: Sequence[str] = ()) -> Batch:
     """The batch with new fields at its end, in place of any of the same names."""
-    dropped = [*without, *columns]
+    batch, dropped = lifted(batch, without), [*without, *columns]
     if set(batch.field_names()).issubset(dropped):
         return batch.with_data(pa.Table.from_arrays(list(columns.values()), list(columns)))
     table = batch.table(without=dropped)

@@ -1,0 +1,76 @@
+"""Dotted field names, such as `metadata.url`. At each level, a field that has the very name wins."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from shardwright.core.records import arrays
+
+_ABSENT = object()
+
+
+def roots(names: Iterable[str]) -> set[str]:
+    """Every top-level field in which one of these may be."""
+    return {root for name in names for root in (name, *(outer for outer, _ in _ways_in(name)))}
+
+
+def lifted(data: pa.Table | list[Any], names: Collection[str]) -> pa.Table | list[Any]:
+    """The records with each nested field that is named moved to the top level, under its dotted name.
+
+    An object that this leaves empty goes. The records that were given stay as they are.
+    """
+    for name in (name for name in names if "." in name):
+        if isinstance(data, list):
+            data = [_lifted_in_record(record, name) for record in data]
+        elif name not in data.column_names:
+            data = _lifted_in_table(data, name)
+    return data
+
+
+def _ways_in(name: str) -> Iterator[tuple[str, str]]:
+    return ((name[:at], name[at + 1 :]) for at, letter in enumerate(name) if letter == ".")
+
+
+def _lifted_in_record(record: Any, name: str) -> Any:
+    if not isinstance(record, Mapping) or name in record:
+        return record
+    value, rest = _popped(record, name)
+    return record if value is _ABSENT else {**rest, name: value}
+
+
+def _popped(record: Any, name: str) -> tuple[Any, Any]:
+    """The value, and the record without it."""
+    if not isinstance(record, Mapping):
+        return _ABSENT, record
+    if name in record:
+        return record[name], {key: value for key, value in record.items() if key != name}
+    for outer, inner in _ways_in(name):
+        value, rest = _popped(record.get(outer), inner)
+        if value is not _ABSENT:
+            return value, {key: rest if key == outer else each for key, each in record.items() if rest or key != outer}
+    return _ABSENT, record
+
+
+def _lifted_in_table(table: pa.Table, name: str) -> pa.Table:
+    for outer, inner in _ways_in(name):
+        if outer in table.column_names and (found := _split(arrays.single(table[outer]), inner)):
+            place, (values, rest) = table.column_names.index(outer), found
+            table = table.append_column(name, values)
+            return table.remove_column(place) if rest is None else table.set_column(place, outer, rest)
+    return table
+
+
+def _split(column: pa.Array, name: str) -> tuple[pa.Array, pa.Array | None] | None:
+    """A struct's field, and what is left of the struct, if anything."""
+    if not pa.types.is_struct(column.type) or arrays.array_kind(column.type):
+        return None
+    inner = pa.Table.from_arrays(column.flatten(), column.type.names)
+    if name not in inner.column_names:
+        inner = _lifted_in_table(inner, name)
+        if name not in inner.column_names:
+            return None
+    rest = inner.drop_columns([name])
+    children = list(map(arrays.single, rest.columns))
+    left = arrays.struct_array(children, rest.column_names, arrays.nulls_of(column)) if children else None
+    return arrays.single(inner[name]), left

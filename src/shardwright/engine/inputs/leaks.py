@@ -1,0 +1,96 @@
+"""Warnings that a rebuild can move records between splits, so that a model is tested on what it was trained on."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from shardwright.core.manifest import Manifest
+from shardwright.core.progress import listed
+from shardwright.engine.inputs.snapshot import Snapshot
+from shardwright.engine.prepared import PreparedRecipe
+
+_BY_A_FIELD = "split `by` a field that names the record, such as its id, URL or text"
+_REMEDY = f". To avoid it, {_BY_A_FIELD}"
+_ARRANGING = ("seed", "inputs", "steps", "dedup", "mix", "shuffle", "pack")
+
+
+def in_recipe(prepared: PreparedRecipe, snapshot: Snapshot) -> Iterator[str]:
+    """Ways in which a later build may move records."""
+    if not _by_id(prepared.description) or prepared.recipe.output.mode == "append":
+        return
+    inputs = prepared.recipe.inputs
+    if len(inputs) > 1 and (unnamed := [str(number) for number, each in enumerate(inputs) if each.name is None]):
+        yield (
+            "adding, dropping or reordering inputs can move records between splits: give each input a `name`. To "
+            f"keep the splits that you have, name each by its number in the list today: {listed(unnamed)}"
+        )
+    repacked = {each.input for each in snapshot.files if each.file and each.file.source.name == "dataset"}
+    for number in sorted(repacked):
+        yield (
+            f"{prepared.chains[number].label} is a dataset, and building that anew changes its records' files and "
+            f"rows, which moves them between splits: {_BY_A_FIELD}"
+        )
+    for name in dict.fromkeys(
+        step.name for chain in prepared.chains for step in chain.steps if step.operation.renumbers
+    ):
+        yield (
+            f"step {name} gives its results new ids, so another `batch_size` or an earlier filter moves records "
+            f"between splits: add `aligned: true` if its row i comes from row i, or {_BY_A_FIELD}"
+        )
+
+
+def since(prepared: PreparedRecipe, snapshot: Snapshot, published: Manifest) -> Iterator[str]:
+    """Ways in which this build may move records that the published dataset has in other splits."""
+    old, new = published.recipe, prepared.description
+    if len(old.get("splits", ())) < 2 or len(new.get("splits", ())) < 2 or prepared.recipe.output.mode == "append":
+        return
+    before = {(_identity(old, entry.input), entry.file): entry.xxh3 for entry in published.inputs}
+    now = {(_identity(new, each.input), each.name): each.scan.digest for each in snapshot.files}
+    start = "records may move between splits in this build"
+    if list(old["splits"].items()) != list(new["splits"].items()):
+        yield f"{start}, since `splits` has changed"
+        return
+    if counted := [name for name, split in new["splits"].items() if "rows" in split or "chunks" in split]:
+        in_place = list(now.items())[: len(before)] == list(before.items())
+        rearranged = before != now and (new["shuffle"] or "mix" in new or not in_place)
+        recut = old["chunk"] != new["chunk"] and any("chunks" in new["splits"][name] for name in counted)
+        if rearranged or recut or any(old.get(key) != new.get(key) for key in _ARRANGING):
+            yield f"{start}: {listed(counted)} takes whatever comes first, and a `fraction` would keep its records"
+    if not _by_id(new):
+        return
+    gone = {digest for key, digest in before.items() if key not in now}
+    if moved := [name for (input, name), digest in now.items() if (input, name) not in before and digest in gone]:
+        yield (
+            f"{start}: {listed([name or 'data in memory' for name in moved])} had another name or input before. Keep "
+            f"file names and give each input a `name`, or {_BY_A_FIELD}"
+        )
+    elif changed := [
+        name or "data in memory" for (input, name), digest in now.items() if before.get((input, name), digest) != digest
+    ]:
+        yield f"{start}: {listed(changed)} changed, and a record in another row has another id{_REMEDY}"
+    elif gone and now.keys() - before.keys():
+        yield f"{start}, if new files hold those of the files that are gone{_REMEDY}"
+    elif "dedup" in new and list(now)[: len(before)] != list(before):
+        yield f"{start}: `dedup` may keep another copy of a record. To avoid it, split `by: {new['dedup']['field']}`"
+    if _renumbering(old) != _renumbering(new):
+        yield f"{start}, since a `flat_map` or batch step that decides their ids has changed{_REMEDY}"
+
+
+def _by_id(recipe: dict[str, Any]) -> bool:
+    splits = recipe.get("splits", {})
+    return len(splits) > 1 and any("fraction" in split and "by" not in split for split in splits.values())
+
+
+def _identity(recipe: dict[str, Any], number: int) -> str:
+    return recipe["inputs"][number].get("name", str(number))
+
+
+def _renumbering(recipe: dict[str, Any]) -> list[Any]:
+    """The steps that give new ids, each with its input and with what decides those ids."""
+    owners = [(_identity(recipe, number), each) for number, each in enumerate(recipe["inputs"])]
+    return sorted(
+        (owner, kind, options.get("batch_size", 0))
+        for owner, section in [*owners, ("", recipe)]
+        for step in section.get("steps", ())
+        for kind, options in step.items()
+        if not options.get("aligned") and (kind == "flat_map" or (kind == "map" and "batch" in options))
+    )

@@ -1,0 +1,128 @@
+"""Telling a bad record from a fault of the machine, by trying it again in another process.
+
+No exception says which it is: a lost GPU, a locked database and a killed child raise the same classes as bad
+data does. So under `skip`, a record is rejected only if it fails in a second process straight after that
+process has handled a good record.
+"""
+
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
+
+from shardwright.core import usercode
+from shardwright.core.errors import DataError, ShardwrightError
+from shardwright.core.records import objects
+from shardwright.core.records.batch import Batch, Scope
+from shardwright.steps.calls import USER_ERRORS, Call, WrongResult
+
+T = TypeVar("T")
+Arguments = Callable[[Batch], tuple[Any, dict[str, Any]]]
+"""Makes what the function is called with anew, since a call may use it up or change it."""
+
+_BLIND_RESTARTS = 3
+"""While no record has passed, nothing shows whether a process is sound. This many failures each get a new one."""
+
+
+class _Failure(NamedTuple):
+    text: str
+    pickled: bytes | None
+
+
+class SecondOpinion:
+    def __init__(self, call: Call, arguments: Arguments, yields: bool) -> None:
+        """`yields` says that the function may return an iterator of results."""
+        self._call, self._arguments, self._yields = call, arguments, yields
+        self.good: Batch | None = None
+        """Records that the function has handled."""
+        self._doubted: Batch | None = None
+        """The first that were rejected while there were no good ones."""
+        self._worker: Any = None
+        self._close: Callable[[], Any] = lambda: None
+        self._starts = 0
+        self._in_place = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SecondOpinion, (self._call, self._arguments, self._yields)
+
+    def passed(self, batch: Batch) -> None:
+        """Call this with the first records that the function handles, as they were before it."""
+        self.good, doubted, self._doubted = batch, self._doubted, None
+        if doubted is not None and not isinstance(self._try(doubted), _Failure):
+            raise DataError(
+                f"{doubted.place(0)}: {self._call.label} failed here, and later did not. The machine was at fault, "
+                "so other records may have been rejected wrongly too: build again with --repair"
+            )
+
+    def ask(self, batch: Batch, error: BaseException, finish: Callable[[Any], T]) -> T | BaseException:
+        """For records on which the function has raised `error`: `finish` of what it returns, or their own error."""
+        if not batch.scope.skips or isinstance(error, WrongResult):
+            return error
+        if self._worker is None or (self.good is None and self._starts < _BLIND_RESTARTS):
+            self._restart(batch.scope)
+        outcome = self._try(batch)
+        if isinstance(outcome, _Failure) and self.good is not None:
+            self._make_sound(self.good)
+            outcome = self._try(batch)
+        if not isinstance(outcome, _Failure):
+            if self.good is None:
+                self.passed(batch)
+            try:
+                return finish(outcome)
+            except USER_ERRORS as wrong:
+                return wrong
+        if self.good is None and self._doubted is None:
+            self._doubted = batch
+        # The reason is published, so it must be the record's own, and not that of a fault in this process.
+        if outcome.text != _text(error) and outcome.pickled:
+            with suppress(Exception):
+                error = usercode.loads(outcome.pickled)
+        return error
+
+    def _make_sound(self, good: Batch) -> None:
+        if isinstance(self._try(good), _Failure):  # the bad record may have broken the process
+            self._restart(good.scope)
+            if isinstance(failure := self._try(good), _Failure):
+                raise DataError(
+                    f"{good.place(0)}: {self._call.label} handled this record before, and now raises {failure.text}. "
+                    "That is a fault of the machine, which `skip` does not cover: build again once it is mended"
+                )
+
+    def _restart(self, scope: Scope) -> None:
+        self._close()
+        self._starts += 1
+        self._worker = None if self._in_place else scope.new_worker()
+        if self._worker is not None:
+            self._close = weakref.finalize(self, self._worker.close)
+
+    def _try(self, batch: Batch) -> Any:
+        if self._worker is not None:
+            try:
+                payload = usercode.dumps(self._arguments(batch), "a record")
+                return usercode.loads(self._worker.call(_in_worker, self._call, (payload, self._yields)))
+            except ShardwrightError:
+                # A record that does not pickle, or a GPU without room for a second model: this process must do.
+                self._in_place = True
+                self._restart(batch.scope)
+        return _outcome(self._call, self._arguments(batch), self._yields)
+
+
+def _in_worker(call: Call, task: tuple[bytes, bool]) -> bytes:
+    payload, yields = task
+    return usercode.dumps(_outcome(call, usercode.loads(payload), yields), "a result")
+
+
+def _outcome(call: Call, arguments: tuple[Any, dict[str, Any]], yields: bool) -> Any:
+    function, (given, extras) = call.function(), arguments
+    try:
+        returned = function(given, **extras)
+        return iter(list(map(objects.copied, returned))) if yields and isinstance(returned, Iterator) else returned
+    except USER_ERRORS as error:
+        pickled = None
+        with suppress(Exception):
+            pickled = usercode.dumps(error, "an error")
+        return _Failure(_text(error), pickled)
+
+
+def _text(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
