@@ -1,13 +1,15 @@
 """Rebuilds, memory and growth: ours against ours. Every function yields (what, figure) pairs."""
 
 import json
+import shutil
 import subprocess
 import sys
 from itertools import islice
 from pathlib import Path
 
-from comparisons import token_keys
-from measuring import Side, median, ours, program
+from comparisons import require_equal, stream_digest, token_keys
+from inputs import GPT2, SMOLLM2
+from measuring import PROGRAMS, Side, median, ours, program
 
 
 def rebuilds(inputs, runs):
@@ -27,6 +29,23 @@ def rebuilds(inputs, runs):
     yield "10 GB to token shards, cold", str(cold)
     yield "The same with nothing changed", f"{unchanged}: {unchanged.seconds / cold.seconds:.1%} of cold"
     yield "The same after 1% more input", f"{grown}: {grown.seconds / cold.seconds:.1%} of cold"
+
+
+def changed_steps(inputs, runs):
+    shutil.copy(PROGRAMS / "scoring.py", inputs.work)
+
+    def side(score=2, tokenizer=GPT2, out="ours"):
+        keys = token_keys(inputs.repeated(1), tokenizer)
+        slow, cheap = {"function": "scoring:classify"}, {"function": "scoring:at_least", "kwargs": {"score": score}}
+        return ours(inputs.work / out, **keys | {"steps": [{"map": slow}, {"filter": cheap}, *keys["steps"]]})
+
+    rounds = [(side().cold(), side(3).run(), side(3, SMOLLM2).run()) for _ in range(runs)]
+    side(3, SMOLLM2, "clean").cold()
+    require_equal("changed steps", [stream_digest(inputs.work / name) for name in ("ours", "clean")])
+    cold, filtered, tokenized = map(median, zip(*rounds, strict=True))
+    yield "100 MB through a step of 2 ms a record, a filter and a tokenizer, cold", str(cold)
+    yield "The same after changing the filter", f"{filtered}: {filtered.seconds / cold.seconds:.1%} of cold"
+    yield "The same after changing the tokenizer", f"{tokenized}: {tokenized.seconds / cold.seconds:.1%} of cold"
 
 
 def _once(side):
@@ -97,4 +116,14 @@ def loader(inputs, runs):
         yield f"`TokenLoader`, {what}", figures
 
 
-JOBS = [rebuilds, large_shuffle, budgeted_shuffle, dedup_mix_pack, many_files, dagster_overhead, large_plan, loader]
+JOBS = [
+    rebuilds,
+    changed_steps,
+    large_shuffle,
+    budgeted_shuffle,
+    dedup_mix_pack,
+    many_files,
+    dagster_overhead,
+    large_plan,
+    loader,
+]

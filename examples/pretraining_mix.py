@@ -22,11 +22,14 @@ if __name__ == "__main__":
     write_made_up_text(Path("raw/prose.jsonl"), ["river", "stone", "winter", "bread", "harbour", "light"], 2000)
     write_made_up_text(Path("raw/code.jsonl"), ["def", "return", "x", "=", "(", ")", "import"], 200)
     recipe = sw.Recipe(
-        inputs=[{"path": "raw/prose.jsonl", "weight": 3}, {"path": "raw/code.jsonl", "weight": 1}],
+        inputs=[
+            {"name": "prose", "path": "raw/prose.jsonl", "weight": 3},
+            {"name": "code", "path": "raw/code.jsonl", "weight": 1},
+        ],
         steps=[{"tokenize": {"tokenizer": "openai-community/gpt2", "eos": "<|endoftext|>"}}],
         dedup={"field": "text"},
         splits={"val": {"fraction": 0.05}, "train": "rest"},
-        mix={"by": "tokens", "total": "200k", "exhausted": "repeat"},
+        mix={"by": "tokens", "total": "200k", "exhausted": "repeat", "splits": ["train"]},
         shuffle=True,
         pack={"length": 512, "strategy": "best_fit", "pad_id": 50256},
         chunk={"rows": 128},

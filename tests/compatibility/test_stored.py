@@ -47,6 +47,7 @@ def test_a_stored_output_can_be_appended_to(stored, format_name):
     assert before.items() <= tree(path).items()
     old, now = expected(stored)["train"], tokens_in(path, "train")
     assert now[: len(old)] == old != now
+    assert [count["step"] for count in manifest_of(path)["counts"]] == ["read", "filter", "tokenize", "dedup"]
 
 
 def test_stored_loader_states_resume(stored):

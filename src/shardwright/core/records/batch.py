@@ -126,6 +126,8 @@ class Batch:
         return values.to_values(data[name]) if name in data.column_names else [None] * len(self)
 
     def field_names(self) -> list[str]:
+        if self.drawn_from is not None:
+            return self.drawn_from.names
         if isinstance(self.data, list):
             mappings = (record for record in self.data if type(record) is dict or isinstance(record, Mapping))
             return list(dict.fromkeys(chain.from_iterable(mappings)))
