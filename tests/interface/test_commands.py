@@ -93,7 +93,7 @@ def test_path_inspect_and_diff(tmp_path):
     assert run("path", out) == run("path", out / "latest") == run("path", first.path) == first.path + "\n"
     shown = run("inspect", out, "--tokenizer", tmp_path / "tokenizer.json")
     text = next(each["text"] for each in documents("part-0", 40) if len(each["text"]) > 30)
-    assert all(part in shown for part in ("val: 1 chunk", "2,000 tokens", "filter: 240 ->", "left out: id", text[:20]))
+    assert all(part in shown for part in ("val: 1 chunk", "2,000 tokens", "is_long: 240 ->", "left out: id", text[:20]))
     assert json.loads(run("inspect", out, "--json"))["digest"] == first.digest
 
     assert run("diff", first.path, out).startswith("identical")

@@ -62,9 +62,9 @@ def test_a_returned_list_is_one_record_even_if_a_generator_made_it(tmp_path):
     assert rows(result.path) == [[0, 1], [0, 2]]
 
 
-def test_a_function_that_returns_is_not_staged(tmp_path):
+def test_a_function_that_returns_gets_a_piece_for_each_of_a_few_items(tmp_path):
     result = sw.optimize(square, range(10), tmp_path / "out", chunk_size=4, num_workers=1, compression="zstd")
-    assert (result.pieces_built, result.chunks_built, rows(result.path)) == (0, 3, [square(n) for n in range(10)])
+    assert (result.pieces_built, result.chunks_built, rows(result.path)) == (10, 3, [square(n) for n in range(10)])
 
 
 def test_batch_size_fast_dev_run_and_verbose_are_honoured(tmp_path, capfd):

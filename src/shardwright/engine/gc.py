@@ -101,7 +101,7 @@ def _is_deleted(cache: Cache, pointer: _Pointer) -> bool:
         path = destination.path
         if destination.control == cache.root or destination.versions() or destination.published():
             return False
-        if isinstance(path, LocalPath) and pointer.snapshot.host != socket.gethostname() and not path.parent.children():
+        if path.is_local and pointer.snapshot.host != socket.gethostname() and not path.parent.children():
             return False
         # One that has yet to be published has its control files, and no result.
         return not destination.control.children() or (cache.results / pointer.snapshot.id).is_file()
@@ -155,11 +155,7 @@ def _unneeded(cache: Cache, live: list[_Pointer], own: Destination | None, old: 
     unfinished = [name for name in planned if checksummed.read_value(cache.results / name) not in kept]
     in_plans, awaited = set().union(*planned.values()), set().union(*map(planned.__getitem__, unfinished))
     receipts, chunks, spare = set(), set(published), set()
-    if (
-        own
-        and not (isinstance(cache.root, LocalPath) and isinstance(own.path, LocalPath))
-        and (newest := own.published())
-    ):
+    if own and not (cache.root.is_local and own.path.is_local) and (newest := own.published()):
         # Not hard links but second copies, and a build can take them back from the newest version.
         spare = {entry.sha256 for entry in newest[1].entries}
     for key in cache.receipts.children():

@@ -18,7 +18,6 @@ import pyarrow as pa
 from shardwright.core import digests
 from shardwright.core.records import schemas
 from shardwright.core.records.arrays import offsets_of, under_ceiling
-from shardwright.core.storage import LocalPath
 from shardwright.engine.cache import Cache, blocks, checksummed
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
 from shardwright.engine.cache.gathering import Selection, fetch, take
@@ -34,7 +33,7 @@ _DIRECT_BYTES = 2 << 30
 
 def direct_bytes(build: Build) -> int:
     """The most that is gathered directly. On a disk the blocks are mapped, and the file cache holds them."""
-    if not isinstance(build.prepared.cache.root, LocalPath):
+    if not build.prepared.cache.root.is_local:
         return build.window_bytes
     machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min((build.prepared.recipe.run.memory or machine) // 2, _DIRECT_BYTES)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from shardwright.core.progress import Progress, listed
-from shardwright.core.storage import LocalPath, lease
+from shardwright.core.storage import lease
 from shardwright.engine.prepared import PreparedRecipe
 from shardwright.executors import Executor, Task
 
@@ -52,7 +52,7 @@ class Build:
 
     def fetch_all(self, fetch: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         """Many small reads of the cache, overlapped where each is a round trip."""
-        if isinstance(self.prepared.cache.root, LocalPath):
+        if self.prepared.cache.root.is_local:
             return [fetch(item) for item in items]
         with ThreadPoolExecutor(16) as threads:
             return list(threads.map(fetch, items))

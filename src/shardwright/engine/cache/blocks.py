@@ -8,7 +8,7 @@ from typing import BinaryIO, NamedTuple
 import pyarrow as pa
 
 from shardwright.core import digests
-from shardwright.core.storage import LocalPath, Location
+from shardwright.core.storage import Location
 from shardwright.engine.cache import DamagedCache
 
 _BLOCK_BYTES = 4 << 20
@@ -105,7 +105,7 @@ class BlockReader:
     def _checked(self, block: StoredBlock) -> pa.Buffer:
         place = self._cache / block.file
         try:
-            if isinstance(place, LocalPath) and block.size >= _MAPPED_BYTES:
+            if place.is_local and block.size >= _MAPPED_BYTES:
                 with pa.memory_map(place.url) as mapped:
                     mapped.seek(min(block.offset, mapped.size()))
                     data = mapped.read_buffer(min(block.size, mapped.size() - mapped.tell()))

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from shardwright import sources
-from shardwright.core.storage import LocalPath
 from shardwright.engine.inputs.snapshot import ScannedFile, source_key
 from shardwright.engine.inputs.stamps import stamps_hold, unchanged
 from shardwright.engine.prepared import PreparedRecipe
@@ -106,7 +105,7 @@ def _scan(count_rows: bool, files: list[tuple[int, InputFile]]) -> list[tuple[in
 
 def _outwait_the_clock(file: InputFile) -> None:
     """Change times move in ticks. Once the file's tick is over, any further write shows in its stamp."""
-    if isinstance(file.location, LocalPath):
+    if file.location.is_local:
         changed = max(stat.modified for stat in (file.stat, *file.companions.values()))
         tick = 2.0 if changed.is_integer() else 0.02
         time.sleep(min(max(changed + tick - time.time(), 0), tick))

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from shardwright import sources
 from shardwright.core.errors import DataError, ShardwrightError
-from shardwright.core.storage import LocalPath, locate
+from shardwright.core.storage import locate
 from shardwright.sources.base import InputFile
 
 
@@ -23,7 +23,7 @@ def unchanged(file: InputFile, digest: str | None, depends_on: Mapping[str, str]
         if stamps_hold(stamps) and stamps_hold(depends_on):
             return
         # Some servers give no stamp that holds still, so their content has to tell.
-        remote = not isinstance(file.location, LocalPath) and file.location.is_file()
+        remote = not file.location.is_local and file.location.is_file()
         if not (remote and digest in (None, sources.scan(file).digest)):
             raise DataError(f"{file.location} changed while the build was using it: build again") from None
 

@@ -11,6 +11,7 @@ from shardwright.core.errors import DataError
 from shardwright.core.manifest import Count, Manifest
 from shardwright.core.progress import counted
 from shardwright.core.records import schemas
+from shardwright.core.storage.urls import without_credentials
 from shardwright.engine.plan import choosing, counting, mixing
 from shardwright.engine.plan.cutting import Cut, Cutter
 from shardwright.engine.plan.groups import Group, rows_of
@@ -72,7 +73,8 @@ class _Planner:
             return []
         first = orjson.loads(next(rejected_lines(self.prepared.cache, self.ledgers.rejected)))
         found = f"{rejected:,} of {counted(read, 'record')} were rejected ({share:.1%})"
-        example = f"The first is {first['file'] or 'in memory'}, row {first['row']}: {first['reason']}"
+        reason = without_credentials(first["reason"])
+        example = f"The first is {first['file'] or 'in memory'}, row {first['row']}: {reason}"
         if limit is not None:
             raise DataError(f"{found}, and `max_rejected` is {limit:g}. {example}")
         return [f"{found}: see rejected.jsonl, and set `max_rejected` to what you accept. {example}"]
