@@ -83,7 +83,7 @@ def verbatim(text: str) -> str:
 
 def _cell(value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return text[:_CHARACTERS] + "…" * (len(text) > _CHARACTERS)
+    return text if len(text) <= _CHARACTERS else f"{text[:_CHARACTERS]}…"
 
 
 def _sample(split: str, record: Any) -> dict[str, Any]:

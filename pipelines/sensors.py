@@ -21,7 +21,7 @@ _CHANGE_TAG = "shardwright/change"
 Decision = dg.RunRequest | dg.SkipReason
 
 
-class _Cursor(NamedTuple):
+class _SensorState(NamedTuple):
     """Of one size for any number of files. What became of the runs is Dagster's to remember."""
 
     listing: str = ""
@@ -41,7 +41,7 @@ def inputs_sensor(entry: Entry, job: BuildJob, quiet_seconds: int) -> dg.SensorD
         listing = list_inputs(getattr(context.resources, STORAGE).placed(entry.load(), entry.name))
         cursor, now = _read_cursor(context.cursor), time.time()
         if listing.digest != cursor.listing:
-            cursor = _Cursor(listing.digest, now, cursor.restless_since or now)
+            cursor = _SensorState(listing.digest, now, cursor.restless_since or now)
         decision = (
             _unsettled(listing, cursor, now, quiet_seconds)
             or still_running(context.instance, job)
@@ -66,15 +66,15 @@ def inputs_sensor(entry: Entry, job: BuildJob, quiet_seconds: int) -> dg.SensorD
     return sensor
 
 
-def _read_cursor(text: str | None) -> _Cursor:
+def _read_cursor(text: str | None) -> _SensorState:
     try:
         listing, since, restless_since = json.loads(text or "")
-        return _Cursor(str(listing), float(since), restless_since and float(restless_since))
+        return _SensorState(str(listing), float(since), restless_since and float(restless_since))
     except (ValueError, TypeError):  # none yet, or edited in the UI
-        return _Cursor()
+        return _SensorState()
 
 
-def _unsettled(listing: Listing, cursor: _Cursor, now: float, quiet_seconds: int) -> dg.SkipReason | None:
+def _unsettled(listing: Listing, cursor: _SensorState, now: float, quiet_seconds: int) -> dg.SkipReason | None:
     if cursor.restless_since is None or now - cursor.since >= quiet_seconds:
         return None
     if not listing.on_disk and now - cursor.restless_since >= max(PATIENCE_SECONDS, quiet_seconds):
@@ -84,7 +84,7 @@ def _unsettled(listing: Listing, cursor: _Cursor, now: float, quiet_seconds: int
 
 
 def _next_try(
-    instance: dg.DagsterInstance, job: BuildJob, listing: Listing, cursor: _Cursor, now: float, quiet_seconds: int
+    instance: dg.DagsterInstance, job: BuildJob, listing: Listing, cursor: _SensorState, now: float, quiet_seconds: int
 ) -> Decision:
     tags = {_CHANGE_TAG: cursor.change}
     tries = instance.get_run_records(dg.RunsFilter(job_name=job.name, tags=tags))

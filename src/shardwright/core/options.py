@@ -79,7 +79,9 @@ class Options(BaseModel):
             return "it takes no options"
         needed = [field.alias or name for name, field in cls.model_fields.items() if field.is_required()] or known[:1]
         example = ", ".join(f"{key}: ..." for key in needed)
-        return f"expected a mapping, such as {{{example}}}" + f"; its keys are {', '.join(known)}" * (known != needed)
+        return f"expected a mapping, such as {{{example}}}" + (
+            f"; its keys are {', '.join(known)}" if known != needed else ""
+        )
 
     @classmethod
     def _advice_for(cls, unknown: str) -> str:

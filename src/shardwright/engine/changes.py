@@ -33,7 +33,7 @@ def explain(one: Manifest, other: Manifest) -> list[str]:
         *changed_keys("rows", *rows),
         *changed_keys("rejected", one.rejected, other.rejected),
         f"chunks: {len(one.chunks):,} -> {len(other.chunks):,}, of which {len(new):,} new"
-        + f": {listed(new)}" * bool(new),
+        + (f": {listed(new)}" if new else ""),
     ]
 
 

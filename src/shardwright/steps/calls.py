@@ -25,7 +25,7 @@ class WrongResult(Exception):
     """The function ran, and gave something that its step cannot use."""
 
 
-class Call:
+class UserFunction:
     def __init__(self, code: Captured, label: str, extras: tuple[str, ...]) -> None:
         self.code = code
         self.label = label
@@ -34,7 +34,7 @@ class Call:
         self._function: Callable[..., Any] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Call, (self.code, self.label, self.extras)
+        return UserFunction, (self.code, self.label, self.extras)
 
     def function(self) -> Callable[..., Any]:
         with _loading:

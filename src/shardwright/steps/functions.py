@@ -15,7 +15,7 @@ from shardwright.core.options import Quantity
 from shardwright.core.storage.urls import without_credentials
 from shardwright.steps import per_batch, per_record
 from shardwright.steps.base import Operation, Step
-from shardwright.steps.calls import Call, Verb
+from shardwright.steps.calls import UserFunction, Verb
 
 DEFAULT_BATCH_SIZE = 1000
 """It decides published bytes, so it never changes."""
@@ -79,7 +79,7 @@ class FunctionStep(Step):
         extras = self._extras(usercode.callable_of(value["function"]), label)
         self._check_setup(usercode.callable_of(value["setup"]), label)
         code = usercode.capture(value, folder, label, counted=self._stand_in)
-        call = Call(code, label, extras)
+        call = UserFunction(code, label, extras)
         size = self.batch and (self.batch_size or DEFAULT_BATCH_SIZE)
         apply = (
             per_batch.PerBatch(call, self.verb, self.batch, size, self.aligned)

@@ -12,14 +12,14 @@ import pyarrow as pa
 
 from shardwright.core.records import arrays, features, huggingface, objects, values
 from shardwright.core.records.batch import Batch, halved, in_batches_of, with_earlier_types
-from shardwright.steps.calls import USER_ERRORS, Call, Verb, WrongResult
+from shardwright.steps.calls import USER_ERRORS, UserFunction, Verb, WrongResult
 from shardwright.steps.second_opinion import SecondOpinion
 
 _FORMS = "a DataFrame, an Arrow table, a Dataset, a dict of columns or a list of records"
 
 
 class PerBatch:
-    def __init__(self, call: Call, verb: Verb, form: str, size: int, aligned: bool) -> None:
+    def __init__(self, call: UserFunction, verb: Verb, form: str, size: int, aligned: bool) -> None:
         self.call, self.verb, self.form, self.size, self.aligned = call, verb, form, size, aligned
         self._second_opinion = SecondOpinion(call, partial(_arguments, call, form), yields=verb != "filter")
 
@@ -61,7 +61,7 @@ class PerBatch:
 
 
 def _salvage(
-    call: Call, batch: Batch, error: BaseException, attempt: Callable[[Batch], list[Batch] | BaseException]
+    call: UserFunction, batch: Batch, error: BaseException, attempt: Callable[[Batch], list[Batch] | BaseException]
 ) -> list[Batch]:
     """Reject the records that fail in the same way alone, and run the others again as one batch."""
     guilty = []
@@ -88,7 +88,7 @@ def _is_like(one: BaseException, other: BaseException) -> bool:
     return type(other).__name__ in [cls.__name__ for cls in type(one).__mro__]
 
 
-def _arguments(call: Call, form: str, batch: Batch) -> tuple[Any, dict[str, Any]]:
+def _arguments(call: UserFunction, form: str, batch: Batch) -> tuple[Any, dict[str, Any]]:
     return _in_form(batch, form)[0], call.batch_arguments(batch)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from shardwright.core.records import arrays, objects
 from shardwright.core.records.batch import Batch
-from shardwright.steps.calls import USER_ERRORS, Call, Verb, WrongResult
+from shardwright.steps.calls import USER_ERRORS, UserFunction, Verb, WrongResult
 from shardwright.steps.second_opinion import SecondOpinion
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ _UNWEIGHED = 16
 
 
 class PerRecord:
-    def __init__(self, call: Call, verb: Verb) -> None:
+    def __init__(self, call: UserFunction, verb: Verb) -> None:
         self._call, self._verb = call, verb
         self._second_opinion = SecondOpinion(call, partial(_arguments, call), yields=verb == "flat_map")
 
@@ -82,7 +82,7 @@ class PerRecord:
             self._call.reject(batch, position, error)
 
 
-def _arguments(call: Call, one: Batch) -> tuple[Any, dict[str, Any]]:
+def _arguments(call: UserFunction, one: Batch) -> tuple[Any, dict[str, Any]]:
     return objects.copied(one.records()[0]), next(call.arguments(one))
 
 

@@ -14,7 +14,7 @@ from shardwright.core import usercode
 from shardwright.core.errors import DataError, ShardwrightError
 from shardwright.core.records import objects
 from shardwright.core.records.batch import Batch, Scope
-from shardwright.steps.calls import USER_ERRORS, Call, WrongResult
+from shardwright.steps.calls import USER_ERRORS, UserFunction, WrongResult
 
 T = TypeVar("T")
 Arguments = Callable[[Batch], tuple[Any, dict[str, Any]]]
@@ -24,13 +24,13 @@ _BLIND_RESTARTS = 3
 """While no record has passed, nothing shows whether a process is sound. This many failures each get a new one."""
 
 
-class _Failure(NamedTuple):
+class _Raised(NamedTuple):
     text: str
     pickled: bytes | None
 
 
 class SecondOpinion:
-    def __init__(self, call: Call, arguments: Arguments, yields: bool) -> None:
+    def __init__(self, call: UserFunction, arguments: Arguments, yields: bool) -> None:
         """`yields` says that the function may return an iterator of results."""
         self._call, self._arguments, self._yields = call, arguments, yields
         self.good: Batch | None = None
@@ -48,7 +48,7 @@ class SecondOpinion:
     def passed(self, batch: Batch) -> None:
         """Call this with the first records that the function handles, as they were before it."""
         self.good, doubted, self._doubted = batch, self._doubted, None
-        if doubted is not None and not isinstance(self._try(doubted), _Failure):
+        if doubted is not None and not isinstance(self._try(doubted), _Raised):
             raise DataError(
                 f"{doubted.place(0)}: {self._call.label} failed here, and later did not. The machine was at fault, "
                 "so other records may have been rejected wrongly too: build again with --repair"
@@ -61,10 +61,10 @@ class SecondOpinion:
         if self._worker is None or (self.good is None and self._starts < _BLIND_RESTARTS):
             self._restart(batch.scope)
         outcome = self._try(batch)
-        if isinstance(outcome, _Failure) and self.good is not None:
+        if isinstance(outcome, _Raised) and self.good is not None:
             self._make_sound(self.good)
             outcome = self._try(batch)
-        if not isinstance(outcome, _Failure):
+        if not isinstance(outcome, _Raised):
             if self.good is None:
                 self.passed(batch)
             try:
@@ -80,9 +80,9 @@ class SecondOpinion:
         return error
 
     def _make_sound(self, good: Batch) -> None:
-        if isinstance(self._try(good), _Failure):  # the bad record may have broken the process
+        if isinstance(self._try(good), _Raised):  # the bad record may have broken the process
             self._restart(good.scope)
-            if isinstance(failure := self._try(good), _Failure):
+            if isinstance(failure := self._try(good), _Raised):
                 raise DataError(
                     f"{good.place(0)}: {self._call.label} handled this record before, and now raises {failure.text}. "
                     "That is a fault of the machine, which `skip` does not cover: build again once it is mended"
@@ -107,12 +107,12 @@ class SecondOpinion:
         return _outcome(self._call, self._arguments(batch), self._yields)
 
 
-def _in_worker(call: Call, task: tuple[bytes, bool]) -> bytes:
+def _in_worker(call: UserFunction, task: tuple[bytes, bool]) -> bytes:
     payload, yields = task
     return usercode.dumps(_outcome(call, usercode.loads(payload), yields), "a result")
 
 
-def _outcome(call: Call, arguments: tuple[Any, dict[str, Any]], yields: bool) -> Any:
+def _outcome(call: UserFunction, arguments: tuple[Any, dict[str, Any]], yields: bool) -> Any:
     function, (given, extras) = call.function(), arguments
     try:
         returned = function(given, **extras)
@@ -121,7 +121,7 @@ def _outcome(call: Call, arguments: tuple[Any, dict[str, Any]], yields: bool) ->
         pickled = None
         with suppress(Exception):
             pickled = usercode.dumps(error, "an error")
-        return _Failure(_text(error), pickled)
+        return _Raised(_text(error), pickled)
 
 
 def _text(error: BaseException) -> str:

@@ -39,7 +39,7 @@ class ModuleSource:
         return cls(Path(file).read_bytes() if file else b"", file, tuple(folders) if folders else None)
 
 
-class Finder:
+class ModuleFinder:
     """Finds the user's modules: beside the recipe, or else where Python would. Each is read once."""
 
     def __init__(self, folder: str | None) -> None:
@@ -76,7 +76,7 @@ class Finder:
 class Importer:
     """Serves the `import` statements of the user's code. Libraries are imported as usual."""
 
-    def __init__(self, sources: Finder | Mapping[str, ModuleSource]) -> None:
+    def __init__(self, sources: ModuleFinder | Mapping[str, ModuleSource]) -> None:
         self.sources = sources
         self.modules: dict[str, ModuleType] = {}
         self.builtins = vars(builtins) | {"__import__": self.statement}

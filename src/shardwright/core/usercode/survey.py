@@ -8,7 +8,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from shardwright.core.usercode import code, libraries
-from shardwright.core.usercode.modules import Finder, Importer, ModuleSource, source_of
+from shardwright.core.usercode.modules import Importer, ModuleFinder, ModuleSource, source_of
 
 _REACH_ANY_MEMBER = {"getattr", "hasattr", "vars", "dir", "__dict__", "getmembers", "attrgetter", "eval"}
 _IMPORT_BY_NAME = {"import_module", "__import__"}
@@ -50,7 +50,7 @@ class Survey:
         """Every word in the code that might name a module or one of its members."""
         self.words: set[str] = set()
         """Short strings among the values."""
-        self._live = Finder(None)
+        self._live = ModuleFinder(None)
         self._visited: set[tuple[Home, str]] = set()
         self._dynamic: dict[Home, set[str]] = {}
 
@@ -101,7 +101,7 @@ class Survey:
         importer = Importer.of(home.globals)
         return importer.sources if importer else self._live
 
-    def _add_source(self, name: str, source: ModuleSource, finder: Finder) -> None:
+    def _add_source(self, name: str, source: ModuleSource, finder: ModuleFinder) -> None:
         """A module's source, and that of every module of the user's that it imports, however far away."""
         waiting = [(name, source)]
         while waiting:
@@ -113,7 +113,7 @@ class Survey:
             for statement in [code.Import(name, 0, ()), *code.imports_of(source)]:
                 waiting += self._users(statement.modules(package), finder)
 
-    def _users(self, names: list[str], finder: Finder) -> list[tuple[str, ModuleSource]]:
+    def _users(self, names: list[str], finder: ModuleFinder) -> list[tuple[str, ModuleSource]]:
         """Those of a statement's modules that are the user's."""
         if names and finder.get(names[0]) is None:
             return []

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from shardwright.core.errors import RecipeError, suggest
 from shardwright.core.usercode import modules
-from shardwright.core.usercode.modules import Finder, Importer
+from shardwright.core.usercode.modules import Importer, ModuleFinder
 
 
 class Target(NamedTuple):
@@ -20,7 +20,7 @@ class Target(NamedTuple):
 
 def resolve(functions: Sequence[Any], folder: str) -> list[Any]:
     """Turn each `module:name` into a `Target`, from the files as they are now. They share their modules."""
-    importer = Importer(Finder(folder))
+    importer = Importer(ModuleFinder(folder))
     return [_target(each, importer) if isinstance(each, str) else each for each in functions]
 
 

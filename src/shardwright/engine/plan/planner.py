@@ -1,4 +1,4 @@
-"""The planner: a pure function from the catalog to the plan."""
+"""The planner: a pure function from the ledgers to the plan."""
 
 from dataclasses import replace
 from functools import reduce

@@ -50,7 +50,7 @@ def named_tokens(config: dict[str, Any]) -> dict[str, str]:
     return {key: value for key, value in found.items() if key.endswith("_token") and isinstance(value, str)}
 
 
-class _Generation(ext.Extension):
+class _GenerationTag(ext.Extension):
     tags = {"generation"}  # noqa: RUF012
 
     def parse(self, parser: parser.Parser) -> nodes.Node:
@@ -74,7 +74,7 @@ def _to_json(value: Any, ensure_ascii: bool = False, indent: Any = None, **optio
 def compiled(source: str, date: datetime.date | None) -> jinja2.Template:
     """The template with the settings and helpers that transformers gives it, but no clock and no dice."""
     environment = sandbox.ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, ext.loopcontrols]
+        trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, ext.loopcontrols]
     )
     del environment.filters["random"], environment.globals["lipsum"]
     environment.filters["tojson"] = _to_json
