@@ -54,12 +54,18 @@ def test_the_recipe_builds_as_it_stands(tmp_path, case):
     assert built_from("raw.yaml") == records
 
 
-@pytest.mark.parametrize("folder", ["my data: #1", "${HOME}", "2024", "no", "données [v2]"])
+@pytest.mark.parametrize("folder", ["my data: #1", "${HOME}", "2024", "no", "données [v2]", "m²"])
 def test_any_path_works_from_a_recipe_in_another_folder(tmp_path, folder):
     write_jsonl(tmp_path / folder / "a.jsonl", [{"a": 1}])
     (tmp_path / "recipes").mkdir()
     assert built_from(write_recipe(f"{folder}/*.jsonl", "recipes/r.yaml")) == [{"a": 1}]
     assert built_from(write_recipe(folder)) == [{"a": 1}]
+
+
+def test_the_input_is_named_after_its_folder(tmp_path):
+    write_jsonl(tmp_path / "web pages/a.jsonl", [{"a": 1}])
+    (given,) = sw.Recipe.from_file(write_recipe("web pages/*.jsonl", "other.yaml")).inputs
+    assert given.name == "web_pages"
 
 
 def test_a_recipe_for_the_current_folder_builds_again(tmp_path):

@@ -27,7 +27,7 @@ def write_recipe(path: str, recipe_file: str | None = None) -> str:
     if os.path.lexists(recipe_file):
         raise taken
     found = survey(path)
-    text = _recipe(found, recipe_file)
+    text = _recipe(found, _name_for(path), recipe_file)
     try:
         with open(recipe_file, "x", encoding="utf-8") as stream:
             stream.write(text)
@@ -47,19 +47,23 @@ def write_recipe(path: str, recipe_file: str | None = None) -> str:
 def _name_for(path: str) -> str:
     fixed = path if os.path.exists(path) else (globs.split(path, os.path.isdir) or [path])[0]
     last = os.path.basename(os.path.abspath(fixed.partition("?")[0] if "://" in fixed else fixed))
-    return re.sub(r"\W+", "_", last.lstrip(".").partition(".")[0]).strip("_")[:60] or "dataset"
+    letters = "".join(
+        each if each.isalpha() or each.isdecimal() else " " for each in last.lstrip(".").partition(".")[0]
+    )
+    return "_".join(letters.split())[:60] or "dataset"
 
 
-def _recipe(found: Findings, recipe_file: str) -> str:
+def _recipe(found: Findings, name: str, recipe_file: str) -> str:
     folder = os.path.dirname(os.path.abspath(recipe_file))
     stem = f"{names.stem(os.path.basename(recipe_file))}-shards"
     outputs = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
-    output = next(name for name in outputs if not os.path.lexists(os.path.join(folder, name)))
+    output = next(each for each in outputs if not os.path.lexists(os.path.join(folder, each)))
     keys = found.keys | {"path": _relative(found.keys["path"], folder)}
     lines = [
         *_summary(found),
         "",
         "inputs:",
+        _line(f"  name: {_flow(name)}", "part of its records' ids: keep it, and other inputs can come and go"),
         *(_line(f"  {key}: {_flow(value)}", found.reasons.get(key)) for key, value in keys.items()),
         "",
         *_suggested_steps(found),
