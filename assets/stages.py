@@ -64,7 +64,7 @@ def index(context: Context, build: Build) -> Result:
 
 
 def stage_assets(entry: Entry, prepared: PreparedRecipe | str, deps: Iterable[Any]) -> list[dg.AssetsDefinition]:
-    """`prepared` is the prepared recipe, or why there is none. It only describes the assets: each run reads the recipe anew."""
+    """`prepared` may be what is wrong with the recipe. It only describes the assets: each run reads the recipe anew."""
     upstream: dict[Callable[[Context, Build], Result], list[Any]] = {
         raw_inputs: list(deps),
         pieces: [entry.key("raw_inputs")],

@@ -28,7 +28,7 @@ class LocalShard(NamedTuple):
 
 
 @dataclass(frozen=True)
-class OpenChunk:
+class PinnedChunk:
     shard: Shard
     files: tuple[PinnedFile, ...]
     """The shard's own file, then its sidecars."""
@@ -75,9 +75,9 @@ class OpenChunk:
             file.download(LocalPath(str(folder / file.location.name)))
 
 
-def fetch_ahead(chunks: Sequence[OpenChunk], cache: ShardCache, prefetcher: Prefetcher) -> None:
+def fetch_ahead(chunks: Sequence[PinnedChunk], cache: ShardCache, prefetcher: Prefetcher) -> None:
     """Download chunks in the background, in the order given, as far as they fit in the cache together."""
-    wanted: dict[str, OpenChunk] = {}
+    wanted: dict[str, PinnedChunk] = {}
     room = cache.limit
     for chunk in chunks:
         if chunk.remote and chunk.key not in wanted:

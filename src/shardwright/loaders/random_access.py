@@ -20,7 +20,7 @@ import pyarrow as pa
 from shardwright import __version__
 from shardwright.core import digests
 from shardwright.loaders.cache import Held, NoRoom
-from shardwright.loaders.chunks import LocalShard, OpenChunk
+from shardwright.loaders.chunks import LocalShard, PinnedChunk
 from shardwright.loaders.split import PinnedSplit
 
 _MOST_OPEN = 64
@@ -33,7 +33,7 @@ _FILE = "rows.arrows"
 
 
 def read_tables(
-    split: PinnedSplit, chunk: OpenChunk, local: LocalShard, start: int = 0, stop: int | None = None
+    split: PinnedSplit, chunk: PinnedChunk, local: LocalShard, start: int = 0, stop: int | None = None
 ) -> Iterator[pa.Table]:
     """Rows through the format's reader. No table gets out that may come from a replaced file."""
     tables = split.format.read(local.shard, start, stop)

@@ -17,7 +17,7 @@ from shardwright.core.records.values import to_records
 from shardwright.core.storage import Location
 from shardwright.formats.base import Shard
 from shardwright.formats.finding import Dataset, find_dataset
-from shardwright.loaders.chunks import CHUNKS_AHEAD, OpenChunk, fetch_ahead
+from shardwright.loaders.chunks import CHUNKS_AHEAD, PinnedChunk, fetch_ahead
 from shardwright.loaders.prefetch import Prefetcher
 from shardwright.loaders.random_access import RandomAccess, read_tables
 from shardwright.loaders.split import PinnedSplit, open_split
@@ -94,7 +94,7 @@ class Rows(Sequence[Any]):
         """Worked out when first needed: another writer's index may not count rows, and iteration needs no count."""
         return [0, *accumulate(self._split.each(self._count))]
 
-    def _count(self, chunk: OpenChunk) -> int:
+    def _count(self, chunk: PinnedChunk) -> int:
         if chunk.shard.rows is not None:
             return chunk.shard.rows
         with chunk.unchanged():

@@ -15,7 +15,7 @@ from shardwright.core.storage import Location, Stat, locate
 from shardwright.formats.base import Format, Shard
 from shardwright.formats.finding import Dataset
 from shardwright.loaders.cache import ShardCache
-from shardwright.loaders.chunks import OpenChunk
+from shardwright.loaders.chunks import PinnedChunk
 from shardwright.loaders.pinning import PinnedFile, Stamp, local_stamp
 
 Item = TypeVar("Item")
@@ -31,7 +31,7 @@ class PinnedSplit:
     folder: Location
     name: str
     format: type[Format]
-    chunks: list[OpenChunk]
+    chunks: list[PinnedChunk]
     cache: ShardCache
     appended: list[int]
     """How many chunks it had after each append; only the present number for other data."""
@@ -41,12 +41,12 @@ class PinnedSplit:
     def __str__(self) -> str:
         return f"split {self.name!r} of {self.folder}"
 
-    def each(self, question: Callable[[OpenChunk], Result]) -> list[Result]:
+    def each(self, question: Callable[[PinnedChunk], Result]) -> list[Result]:
         return _ask(self.folder, question, self.chunks)
 
     def editions(self) -> dict[str, int]:
         """The split as it stood after each append, oldest first: its fingerprint, and how many chunks it had."""
-        fingerprints = self.each(OpenChunk.fingerprint)
+        fingerprints = self.each(PinnedChunk.fingerprint)
         return {digests.of_json(fingerprints[:count]): count for count in self.appended}
 
 
@@ -82,11 +82,11 @@ def _pin(dataset: Dataset, shards: list[Shard], name: str, cache: ShardCache) ->
     folder, manifest = dataset.folder, dataset.manifest
     listing = _listing(folder, len(shards))
 
-    def pin(shard: Shard) -> OpenChunk:
+    def pin(shard: Shard) -> PinnedChunk:
         sidecars = (manifests.sidecar_name(shard.location.name, suffix) for suffix in dataset.format.sidecars)
         places = [shard.location, *map(shard.location.with_name, sidecars)]
         entries = {entry.file.rpartition("/")[2]: entry for entry in shard.files}
-        return OpenChunk(shard, tuple(_pin_file(place, entries.get(place.name), listing) for place in places))
+        return PinnedChunk(shard, tuple(_pin_file(place, entries.get(place.name), listing) for place in places))
 
     appended = [len(shards)]
     if manifest and manifest.history:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from shardwright.core.errors import DataError
 from shardwright.core.storage.locks import Descriptor
 from shardwright.formats.shared.tokens import TokenFormat, TokenSpan, stored_dtype
-from shardwright.loaders.chunks import LocalShard, OpenChunk
+from shardwright.loaders.chunks import LocalShard, PinnedChunk
 from shardwright.loaders.split import PinnedSplit
 
 _MOST_OPEN = 128
@@ -82,7 +82,7 @@ class TokenReader:
         self.opened = lru_cache(capacity)(partial(_open, self.split, self.counts, self.dtype, {}))
 
 
-def _span(split: PinnedSplit, chunk: OpenChunk, local: LocalShard | None = None) -> TokenSpan:
+def _span(split: PinnedSplit, chunk: PinnedChunk, local: LocalShard | None = None) -> TokenSpan:
     with chunk.unchanged():
         return cast(type[TokenFormat], split.format).token_span(local.shard if local else chunk.shard)
 
