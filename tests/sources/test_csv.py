@@ -134,10 +134,10 @@ def test_unusual_tables(tmp_path, text, expected):
         ("a,b;c\n1,2;3\n", "`delimiter`", {"delimiter": ";"}, {"a,b": "1,2", "c": 3}),
         ("1,2\n3,4\n", "`columns`", {"columns": ["a", "b"]}, {"a": 1, "b": 2}),
         ("111\r1\r,1", "`columns`", {"columns": ["a"]}, {"a": 111}),
-        ("1,2\n3,4\n", "`header`", {"header": 1}, {"1": 3, "2": 4}),
+        ("1,2\n3,4\n", "`header: 1`", {"header": 1}, {"1": 3, "2": 4}),
         ("a,a\n1,2\n", "2 columns named 'a'", {"header": 1, "columns": ["a", "b"]}, {"a": 1, "b": 2}),
-        ("from,me\na,b,c\n1,2,3\n", "`header`", {"header": 2}, {"a": 1, "b": 2, "c": 3}),
-        ("Who,,What,\na,b,c,d\n1,2,3,4\n", "groups.*`header`", {"header": 2}, {"a": 1, "b": 2, "c": 3, "d": 4}),
+        ("from,me\na,b,c\n1,2,3\n", "`header: 2`", {"header": 2}, {"a": 1, "b": 2, "c": 3}),
+        ("Who,,What,\na,b,c,d\n1,2,3,4\n", "groups.*`header: 2`", {"header": 2}, {"a": 1, "b": 2, "c": 3, "d": 4}),
         ("text\na;b\nc;d\n", "title or the header", {"delimiter": ","}, {"text": "a;b"}),
         ("text\nhi, you\nso, then\n", "title or the header", {"delimiter": "tab"}, {"text": "hi, you"}),
         ('a\tb\n"so\t1\nc\t2\n', "never closed.*`quote", {"quote": ""}, {"a": '"so', "b": 1}),
@@ -189,7 +189,7 @@ def test_whatever_pythons_writer_wrote_comes_back(tmp_path, rows, delimiter, quo
 @given(
     st.lists(st.sampled_from([b"x", b",", b",", b'"', b'""', b"\n", b"\r", b" ", b"\xff", b"\0"])), st.integers(1, 3)
 )
-def test_the_fast_and_the_careful_parser_agree_on_any_bytes(pieces, width):
+def test_pyarrow_and_pythons_parser_agree_on_any_bytes(pieces, width):
     dialect = Dialect(",", '"', "a.csv")
     try:
         for data, line, sound in dialect.whole_records([b"".join(pieces)], 1):

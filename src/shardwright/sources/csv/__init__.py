@@ -1,9 +1,8 @@
 """CSV and TSV. The scan reads every cell, so that a column has one type throughout its file."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import pyarrow as pa
 from pydantic import Field, field_validator
@@ -12,10 +11,14 @@ from shardwright.core import digests
 from shardwright.core.errors import DataError
 from shardwright.core.options import Names
 from shardwright.core.records import type_names
-from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan
+from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan, row_count, spelt
 from shardwright.sources.csv.cells import Dialect
-from shardwright.sources.csv.layout import DELIMITERS, Layout, find_layout
+from shardwright.sources.csv.layout import DELIMITERS, Layout, find_layout, repeated
+from shardwright.sources.csv.quoting import SpanningRecords
 from shardwright.sources.shared import lines
+
+if TYPE_CHECKING:
+    from shardwright.sources.csv.column_types import Evidence
 
 _HEAD_BYTES = 1 << 18
 
@@ -30,6 +33,9 @@ class Csv(lines.TextSource):
     header: int | None = Field(None, ge=1, description="The header's line, from 1. Default: after any title.")
     columns: Names | None = Field(
         None, min_length=1, description="Names for a file with no header; with `header`, they replace its names."
+    )
+    multiline: bool | None = Field(
+        None, description="Whether quoted cells may span lines. Default: yes, with a warning if those look like rows."
     )
 
     @field_validator("delimiter", "quote")
@@ -47,30 +53,37 @@ class Csv(lines.TextSource):
 
         head = _head(self.chunks(file))
         delimiters = self.delimiter or "".join(dict.fromkeys(self._usual_delimiter + DELIMITERS))
-        layout = find_layout(head, file.name, delimiters, self.quote, self.header, self.columns)
-        evidence = [Evidence() for _ in layout.names]
+        layout, warnings = find_layout(head, file.name, delimiters, self.quote, self.header, self.columns)
+        evidence = Evidence(len(layout.names))
+        spanning = SpanningRecords(Dialect(layout.delimiter, self.quote, file.name), len(layout.names), self.multiline)
 
         def counted() -> Iterator[tuple[bytes, int, int]]:
+            line, row = layout.line, 1
             for data, blocks in self._cells(file, layout, None):
-                rows = 0
+                first_row = row
                 for block in blocks:
-                    rows += 1 if isinstance(block, BadRecord) else block.num_rows
-                    for column, cells in zip(evidence, getattr(block, "columns", ()), strict=False):
-                        column.see(cells)
-                yield data, lines.count_lines(data)[0], rows
+                    if isinstance(block, pa.Table):
+                        evidence.see(block, row)
+                    row += row_count(block)
+                all_lines, filled_lines = lines.count_lines(data)
+                if filled_lines > row - first_row:
+                    spanning.see(data, line)
+                line += all_lines
+                yield data, all_lines, row - first_row
 
         if (start := self.plain_start(file)) is None:
             scan = self.scan_whole(file, rows=sum(rows for _, _, rows in counted()))
         else:
             above = sum(map(len, head.splitlines(keepends=True)[: layout.line - 1]))
             scan = lines.divide(file, start + above, counted(), layout.line)
-        columns = self._columns(layout, [column.type_name() for column in evidence], file)
+        columns = self._columns(layout, list(map(evidence.type_name, range(len(layout.names)))), file)
         table = {"layout": list(layout), "columns": columns}
         parts = [
             replace(part, digest=digests.of_json(part.digest, table), where=table | {"span": part.where})
             for part in scan.parts
         ]
-        return replace(scan, parts=parts, shapes=[layout.names])
+        warnings += [*spanning.warnings(), *self._about_types(columns, evidence)]
+        return replace(scan, parts=parts, warnings=warnings, shapes=[layout.names])
 
     def read(self, file: InputFile, part: Part) -> Iterator[Block]:
         from shardwright.sources.csv.column_types import typed
@@ -105,13 +118,23 @@ class Csv(lines.TextSource):
                     declared = type_names.parse_type((self.types or {})[name])
                     type_name = "string" if declared == pa.string() else "declared"
                 columns.append([number, name, type_name])
-        for name, count in Counter(name for _, name, _ in columns).items():
-            if count > 1:
-                raise DataError(
-                    f"{file.name} has {count} columns named {name!r}: give all their names in `columns`, "
-                    f"with `header: {layout.line - 1}`"
-                )
+        if twice := repeated([name for _, name, _ in columns]):
+            keep_header = "" if self.columns else f", with `header: {layout.line - 1}`"
+            raise DataError(f"{file.name} has {twice}: give each its own name in `columns`{keep_header}")
         return columns
+
+    def _about_types(self, columns: list[list[Any]], evidence: "Evidence") -> Iterator[str]:
+        wanted = set(self.fields or ())
+        for number, name, _ in columns:
+            if name in (self.types or {}) or (wanted and name not in wanted):
+                continue
+            if found := evidence.exceptions(number):
+                others = f" and {found.cells - 1:,} more of its cells" if found.cells > 1 else ""
+                keep, cast = (spelt({"schema": {name: each}}) for each in ("string", found.type_name))
+                yield (
+                    f"column {name!r} is text because of {found.first!r} in row {found.first_row:,}{others}: "
+                    f"set {keep} to keep it so; or {cast} to cast it, so that rows that do not fit are bad records"
+                )
 
 
 class Tsv(Csv):

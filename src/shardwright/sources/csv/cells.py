@@ -12,10 +12,10 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.sources.base import MAX_RECORD_BYTES, BadRecord
+from shardwright.sources.base import MAX_RECORD_BYTES, BadRecord, spelt
 from shardwright.sources.shared import lines
 
-_QUOTE_ADVICE = 'if quotes are ordinary characters in this file, set `quote: ""`'
+QUOTE_ADVICE = 'if quotes are ordinary characters in this file, set `quote: ""`'
 
 
 # Python's own limit for a cell is 128 kB, and can only be raised for the whole process.
@@ -40,7 +40,7 @@ class Dialect:
     """RFC 4180 with any delimiter and line ends. A delimiter such as `", "` takes any spaces after it along."""
 
     def __init__(self, delimiter: str, quote: str, name: str) -> None:
-        self.delimiter, self.quote, self._name = delimiter, quote, name
+        self.delimiter, self.quote, self.name = delimiter, quote, name
         self._spaced = len(delimiter) > 1
         # Neither parser tells where in the bytes a record ends, and parts are cut there.
         stop, mark, spaces = re.escape(delimiter[0]), re.escape(quote or '"'), " *+" if self._spaced else ""
@@ -48,6 +48,7 @@ class Dialect:
         quoted = f"{spaces}(?>(?:(?>(?:{mark}[^{mark}]*+{mark}){{1,1000}}))+)(?!{mark})"
         bare = rf"{spaces}(?!{mark})[^{stop}\r\n]*+"
         record = rf"(?>(?:(?:{quoted}|{bare}){stop})*)(?:{bare}|{quoted}(?P<stray>[^\r\n]++)?)(?:\r\n?+|\n|\Z)"
+        self._record = re.compile(record.encode())
         self._records = re.compile(f"(?>(?:{record})*)".encode())
 
     def whole_records(self, chunks: Iterable[bytes], line: int) -> Iterator[tuple[bytes, int, bool]]:
@@ -66,17 +67,22 @@ class Dialect:
                 line += lines.count_lines(data[:end])[0]
             held, size = [data[end:]], len(data) - end
             tried = size
-            lines.check_size(size, self._name, f"a quoted cell, from line {line},", f": {_QUOTE_ADVICE}")
+            lines.check_size(size, self.name, f"a quoted cell, from line {line},", f": {QUOTE_ADVICE}")
         if size:
             raise DataError(
-                f"{self._name} is cut off, or the quote that opens in the row at line {line} is never closed: "
-                f"{_QUOTE_ADVICE}"
+                f"{self.name} is cut off, or the quote that opens in the row at line {line} is never closed: "
+                f"{QUOTE_ADVICE}"
             )
 
     def end_of_records(self, data: bytes) -> tuple[int, bool]:
         """Where the last whole record ends, and whether none of them has text after a closing quote."""
         match = self._records.match(data) if self.quote and self.quote.encode() in data else None
         return (match.end(), not match["stray"]) if match else (len(data), True)
+
+    def records(self, data: bytes) -> Iterator[bytes]:
+        """Whole records one by one, if any of them may span lines."""
+        if self.quote and self.quote.encode() in data:
+            yield from (match[0] for match in self._record.finditer(data))
 
     def rows(self, data: bytes, line: int) -> Iterator[Row | BadRecord]:
         """Each of the whole records in `data` that holds anything."""
@@ -93,9 +99,9 @@ class Dialect:
                 fault = f"line {line + reader.line_num - 1} has text after a closing quote"
                 if reader.line_num > start + 1:  # a stray quote may have swallowed any number of rows
                     raise DataError(
-                        f"{self._name}: {fault}, in a row that starts at line {line + start}: {_QUOTE_ADVICE}"
+                        f"{self.name}: {fault}, in a row that starts at line {line + start}: {QUOTE_ADVICE}"
                     ) from None
-                yield BadRecord(f"{fault}: {_QUOTE_ADVICE}")
+                yield BadRecord(f"{fault}: {QUOTE_ADVICE}")
                 continue
             text = lines.decoded(b"".join(found[start : reader.line_num]), row.line)
             if isinstance(text, BadRecord):
@@ -111,7 +117,10 @@ class Dialect:
         if sound and (table := self._in_arrow(data, width)) is not None:
             yield table
             return
-        fitted = (row if isinstance(row, BadRecord) else _fitted(row, width, least) for row in self.rows(data, line))
+        fitted = (
+            row if isinstance(row, BadRecord) else _fitted(row, width, least, self.delimiter)
+            for row in self.rows(data, line)
+        )
         for block in lines.in_blocks(fitted):
             if isinstance(block, BadRecord):
                 yield block
@@ -137,19 +146,28 @@ class Dialect:
             return None
         blank = None
         for column in table.columns:
-            empty = compute.match_substring_regex(column, r"^[ \t]*$")
+            empty = compute.equal(compute.ascii_ltrim(column, " \t"), "")
             blank = empty if blank is None else compute.and_(blank, empty)
             if not compute.any(blank).as_py():
                 return table
         return None
 
 
-def _fitted(row: Row, width: int, least: int) -> list[str] | BadRecord:
+def one_column(text: str) -> str:
+    """The option that keeps each line in one cell: a delimiter that the text does not use."""
+    unused = next((each for each in "\t|^~" if each not in text), "\x1f")
+    return spelt({"delimiter": "tab" if unused == "\t" else unused})
+
+
+def _fitted(row: Row, width: int, least: int, delimiter: str) -> list[str] | BadRecord:
     cells = row.cells
     if len(cells) < least or any(cell.strip(" \t") for cell in cells[width:]):
         count = "1 cell" if len(cells) == 1 else f"{len(cells)} cells"
-        return BadRecord(
-            f"line {row.line} has {count} where there are {least} columns: "
-            "if the row is right, check `delimiter` and `header`"
-        )
+        if least == 1:
+            advice = f"if each line is one text, set {one_column(delimiter.join(cells))}; else check `header`"
+        elif row.last_line > row.line:
+            advice = f"quotes join it with the lines up to {row.last_line}, so {QUOTE_ADVICE}"
+        else:
+            advice = "if the row is right, check `delimiter` and `header`"
+        return BadRecord(f"line {row.line} has {count} where the table has {least}: {advice}")
     return (cells + [""] * width)[:width]

@@ -1,37 +1,75 @@
 """The type of a column of delimited text: the first that holds every one of its cells without loss."""
 
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_INTEGER = r"^(0|-?[1-9][0-9]*)$"
-_SPELLINGS = {
-    "int64": _INTEGER,
-    "uint64": _INTEGER,
-    "float64": r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]{1,3})?$",
-    "bool": r"^(true|false|True|False|TRUE|FALSE)$",
-}
+Mask: TypeAlias = np.ndarray[Any, Any]
+
+_TYPES = ("int64", "uint64", "float64", "bool")
+_NUMBER = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]{1,3})?$"
+_BOOLEANS = pa.array(["true", "false", "True", "False", "TRUE", "FALSE"])
+_FEW = 0.25
+"""Up to this share of a column's cells, those that fit no type are exceptions rather than its nature."""
+_SURELY_TEXT = 1000
+"""A column is not looked at again once this many of its cells, and most of them, fit no type."""
+
+
+class Exceptions(NamedTuple):
+    """The few cells that keep a column from having a type."""
+
+    type_name: str
+    cells: int
+    first_row: int
+    first: str
 
 
 class Evidence:
-    """What a column's cells have allowed so far. The order in which they are seen does not matter."""
+    """What the cells of each column have allowed so far."""
 
-    def __init__(self) -> None:
-        self._possible = list(_SPELLINGS)
-        self._filled = self._fractions = False
+    def __init__(self, width: int) -> None:
+        self._filled = np.zeros(width, np.int64)
+        self._fractions = np.zeros(width, bool)
+        self._misfits = np.zeros((len(_TYPES), width), np.int64)
+        self._first_misfits: dict[tuple[int, int], tuple[int, str]] = {}
 
-    def see(self, cells: pa.ChunkedArray) -> None:
-        if not self._possible or not len(cells := cells.filter(_is_filled(cells))):
+    def see(self, table: pa.Table, first_row: int) -> None:
+        columns = np.flatnonzero(self._misfits.min(axis=0) <= np.maximum(_SURELY_TEXT, self._filled // 2))
+        if not len(columns) or not table.num_rows:
             return
-        self._filled = True
-        self._possible = [name for name in self._possible if _holds(name, cells)]
-        if "float64" in self._possible and not self._fractions:
-            self._fractions = pc.any(pc.match_substring_regex(cells, "[.eE]")).as_py()
+        # All columns as one array: a wide table has few rows in a run, and each call to Arrow has a fixed cost.
+        cells = pa.concat_arrays([chunk for number in columns.tolist() for chunk in table.column(number).chunks])
+        shape = len(columns), table.num_rows
+        filled = _mask(_is_filled(cells)).reshape(shape)
+        fits = _fits(cells)
+        self._filled[columns] += filled.sum(axis=1)
+        self._fractions[columns] |= fits["fraction"].reshape(shape).any(axis=1)
+        for kind, name in enumerate(_TYPES):
+            misfits = filled & ~fits[name].reshape(shape)
+            counts = misfits.sum(axis=1)
+            for place in np.flatnonzero((counts > 0) & (self._misfits[kind, columns] == 0)).tolist():
+                row = int(misfits[place].argmax())
+                text = cells[place * table.num_rows + row].as_py()[:40]
+                self._first_misfits[kind, int(columns[place])] = first_row + row, text
+            self._misfits[kind, columns] += counts
 
-    def type_name(self) -> str:
-        if not self._filled:
+    def type_name(self, column: int) -> str:
+        if not self._filled[column]:
             return "null"
+        return next((_TYPES[kind] for kind in self._kinds(column) if not self._misfits[kind, column]), "string")
+
+    def exceptions(self, column: int) -> Exceptions | None:
+        kind = min(self._kinds(column), key=lambda kind: self._misfits[kind, column])
+        count = int(self._misfits[kind, column])
+        if not 0 < count <= _FEW * self._filled[column]:
+            return None
+        return Exceptions(_TYPES[kind], count, *self._first_misfits[kind, column])
+
+    def _kinds(self, column: int) -> list[int]:
         # Integers too large for 64 bits are ids, not measurements.
-        return next((name for name in self._possible if name != "float64" or self._fractions), "string")
+        return [kind for kind, name in enumerate(_TYPES) if name != "float64" or self._fractions[column]]
 
 
 def typed(cells: pa.ChunkedArray, type_name: str) -> pa.ChunkedArray | pa.Array:
@@ -44,21 +82,47 @@ def typed(cells: pa.ChunkedArray, type_name: str) -> pa.ChunkedArray | pa.Array:
     return cells if type_name == "declared" else cells.cast(pa.type_for_alias(type_name))
 
 
-def _is_filled(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+def _is_filled(cells: pa.ChunkedArray | pa.Array) -> pa.ChunkedArray | pa.Array:
     return pc.binary_length(cells).cast(pa.bool_())
 
 
-def _holds(type_name: str, cells: pa.ChunkedArray) -> bool:
-    if not pc.all(pc.match_substring_regex(cells, _SPELLINGS[type_name])).as_py():
-        return False
-    try:
-        values = cells.cast(pa.type_for_alias(type_name))
-    except pa.ArrowInvalid:
-        return False
-    if type_name != "float64":
-        return True
-    zeros = cells.filter(pc.invert(values.cast(pa.bool_())))
-    if pc.any(pc.is_inf(values)).as_py() or pc.any(pc.match_substring_regex(zeros, "^[^eE]*[1-9]")).as_py():
-        return False
-    long_integers = cells.filter(pc.match_substring_regex(cells, "^-?[0-9]{16,}$")).to_pylist()
-    return all(float(text) == int(text) for text in long_integers)
+def _mask(flags: pa.Array) -> Mask:
+    return flags.to_numpy(zero_copy_only=False)
+
+
+def _fits(cells: pa.Array) -> dict[str, Mask]:
+    """For each type, which cells it holds without loss; and which are numbers with a fraction or an exponent."""
+    is_number = _mask(pc.match_substring_regex(cells, _NUMBER))
+    numbers = cells.filter(is_number)
+    digits = pc.ascii_ltrim(numbers, "-")
+    negative, whole = _mask(pc.starts_with(numbers, "-")), _mask(pc.ascii_is_decimal(digits))
+    integer = whole & _mask(pc.not_equal(numbers, "-0"))
+    among_numbers = {
+        "int64": integer & np.where(negative, _at_most(digits, 2**63), _at_most(digits, 2**63 - 1)),
+        "uint64": integer & ~negative & _at_most(digits, 2**64 - 1),
+        "float64": _exact_as_float(digits, whole),
+        "fraction": ~whole,
+    }
+    fits = {"bool": _mask(pc.is_in(cells, _BOOLEANS))}
+    for name, mask in among_numbers.items():
+        fits[name] = np.zeros(len(cells), bool)
+        fits[name][is_number] = mask
+    return fits
+
+
+def _at_most(digits: pa.Array, limit: int) -> Mask:
+    lengths, text = pc.binary_length(digits).to_numpy(), str(limit)
+    return (lengths < len(text)) | ((lengths == len(text)) & _mask(pc.less_equal(digits, text)))
+
+
+def _exact_as_float(digits: pa.Array, whole: Mask) -> Mask:
+    """A decimal may be rounded, but not to zero or infinity. An integer may not be rounded at all."""
+    values = digits.cast(pa.float64()).to_numpy()
+    exact = np.isfinite(values)
+    zero = values == 0
+    exact[zero] = ~_mask(pc.match_substring_regex(digits.filter(zero), "^[^eE]*[1-9]"))
+    large = whole & exact & (values >= 2**53)
+    usual = large & (values < 2**64)
+    exact[usual] = digits.filter(usual).cast(pa.uint64()).to_numpy() == values[usual].astype(np.uint64)
+    exact[large & ~usual] = [float(text) == int(text) for text in digits.filter(large & ~usual).to_pylist()]
+    return exact

@@ -1,20 +1,22 @@
 """A delimited file's delimiter and header, told from its first rows. What cannot be told is asked for."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import NamedTuple
 
 from shardwright.core.errors import DataError
 from shardwright.sources.base import Unsettled
-from shardwright.sources.csv.cells import Dialect, Row
+from shardwright.sources.csv.cells import Dialect, Row, one_column
 from shardwright.sources.shared import lines
 
 DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 200
 _EXCEL_HINT = re.compile(rb'"?sep=([\t -!#-~])"?[\r\n]', re.IGNORECASE)
 _NUMBER = re.compile(r"[+-]?[0-9][0-9.,]*")
+_DIGITS = re.compile(r"[0-9]+")
 
 
 class Layout(NamedTuple):
@@ -47,8 +49,8 @@ class _Reading(NamedTuple):
 
 def find_layout(
     head: bytes, name: str, delimiters: str, quote: str, header: int | None, columns: Sequence[str] | None
-) -> Layout:
-    """`delimiters` are the candidates, the default first."""
+) -> tuple[Layout, list[str]]:
+    """The layout, and warnings about what was guessed. `delimiters` are the candidates, the default first."""
     line = 1
     if hint := _EXCEL_HINT.match(head):
         line = 2
@@ -62,15 +64,15 @@ def find_layout(
     if len(delimiters) > 1 and reading.is_spaced:
         reading = _read(head, line, Dialect(f"{reading.delimiter} ", quote, name), guessing)
     if columns is not None and header is None:
-        return Layout(reading.delimiter, list(columns), line)
+        return Layout(reading.delimiter, list(columns), line), []
     if not reading.rows:
         if head.strip(b" \t\r\n" + reading.delimiter.encode()):
             raise DataError(f'{name}: the header\'s quotes do not pair up: if they are text, set `quote: ""`')
-        return Layout(reading.delimiter, [""], line)
-    if guessing:
-        _check_header(reading, name)
+        return Layout(reading.delimiter, [""], line), []
     first = reading.rows[0]
-    return Layout(reading.delimiter, list(columns or _names(first, name)), first.last_line + 1)
+    names = list(columns or _names(first, name))
+    warnings = _check_header(reading, name, one_column(head.decode(errors="replace"))) if guessing else []
+    return Layout(reading.delimiter, names, first.last_line + 1), warnings
 
 
 def _read(head: bytes, line: int, dialect: Dialect, guessing: bool) -> _Reading:
@@ -116,30 +118,68 @@ def _best(readings: list[_Reading], name: str) -> _Reading:
     return best
 
 
-def _check_header(reading: _Reading, name: str) -> None:
+def _check_header(reading: _Reading, name: str, undivided: str) -> list[str]:
+    """Refuses a header that is more likely none, and warns of one that may be none."""
     header, *rows = reading.rows
-    settle = "give the header's line number in `header`, or, if there is no header, the names in `columns`"
     cells = header.cells[: header.width]
+    confirm = f"if line {header.line} is the header, set `header: {header.line}`"
+    no_header = f"if there is no header, name the {len(header.cells)} columns in `columns`"
+    numbered = {"columns": [f"column_{number + 1}" for number in range(len(header.cells))]}
+    warnings = []
     if reading.title:
-        title = reading.title[-1]
+        top, title = reading.title[0], reading.title[-1]
         # `text` above `hello, world` is a table of one column whose writer did not quote.
+        settle = f"{confirm}; if line {top.line} heads a single column, set {undivided}" if top.width == 1 else confirm
         like_a_name = title.cells[0].isidentifier() and len(reading.title) == 1
         like_data = reading.delimiter.endswith(" ") or any(map(_NUMBER.fullmatch, cells))
         if title.last_line + 1 == header.line and like_a_name and (like_data or title.cells[0].islower()):
             raise Unsettled(f"{name}: line {title.line} may be a title or the header: {settle}")
+        place = f"line {top.line}" if top.line == title.last_line else f"lines {top.line} to {title.last_line}"
+        warnings.append(f"left out {place} ({top.cells[0][:40]!r}) as a title: {settle}")
     if cells and all(_NUMBER.fullmatch(cell.strip()) for cell in cells):
-        guess = {"columns": [f"column_{number + 1}" for number in range(len(header.cells))]}
-        raise Unsettled(f"{name}: line {header.line} holds only numbers, so it may be no header: {settle}", guess)
+        message = f"{name}: line {header.line} holds only numbers, so it may be no header: {confirm}; {no_header}"
+        raise Unsettled(message, numbered)
     below = rows[0].cells if rows else []
     unnamed = [cell for above, cell in zip(header.cells, below, strict=False) if cell and not above]
     if len(unnamed) > 1 and all(cell and not _NUMBER.fullmatch(cell) for cell in below):
-        message = f"{name}: line {header.line} leaves columns unnamed, so it may only head groups of them: {settle}"
-        raise Unsettled(message, {"header": rows[0].line})
+        raise Unsettled(
+            f"{name}: line {header.line} leaves columns unnamed, so it may only head groups of them: "
+            f"if so, set `header: {rows[0].line}`; {confirm}; {no_header}",
+            {"header": rows[0].line},
+        )
     if len(rows) > 1 and not any(row.fits(header) for row in rows):
+        single = f"if each line is one text, set {undivided}; " if len(header.cells) == 1 else ""
         raise Unsettled(
             f"{name}: line {header.line} has {len(header.cells)} cells and line {rows[0].line} has "
-            f"{len(rows[0].cells)}, divided at {reading.delimiter!r}: set `delimiter`, or {settle}"
+            f"{len(below)}, divided at {reading.delimiter!r}: {single}"
+            f"if line {rows[0].line} is the header, set `header: {rows[0].line}`; else set `delimiter`"
         )
+    like_its_column = _cell_like_its_column(header, rows)
+    if twice := repeated([cell.strip() for cell in cells if cell.strip()]):
+        raise Unsettled(
+            f"{name}: line {header.line} would make {twice}: {no_header}; {confirm} and give other names in `columns`",
+            numbered if like_its_column else None,
+        )
+    if like_its_column:
+        doubt = (
+            f"line {header.line} is taken for the header, though {like_its_column[:40]!r} looks like the cells below it"
+        )
+        warnings.append(f"{doubt}: {no_header}; {confirm}")
+    return warnings
+
+
+def _cell_like_its_column(header: Row, rows: list[Row]) -> str | None:
+    """A header's cell that comes again in its column, but for its digits: a number, an id, a date or a label."""
+    rows = [row for row in rows[:20] if row.cells != header.cells]  # files that were joined repeat their header
+    for cell, *below in zip_longest(header.cells, *(row.cells for row in rows), fillvalue=""):
+        if cell.strip() and _DIGITS.sub("0", cell) in (_DIGITS.sub("0", each) for each in below):
+            return cell
+    return None
+
+
+def repeated(names: list[str]) -> str | None:
+    """The first name that several columns have, in words."""
+    return next((f"{count} columns named {name!r}" for name, count in Counter(names).items() if count > 1), None)
 
 
 def _names(header: Row, name: str) -> list[str]:
