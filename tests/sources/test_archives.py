@@ -131,10 +131,30 @@ def test_dots_in_names_are_settled_by_key_ends(tmp_path):
     assert read(path, key_ends="last_dot") == [{"__key__": f"photo 10.{n}", "jpg": b""} for n in range(300)]
 
 
-def test_what_is_not_data_is_passed_over_and_reported(tmp_path, caplog):
+def test_what_is_not_data_is_passed_over_and_reported(tmp_path):
     names = ["README.md", "x/LICENSE", "__MACOSX/a.txt", "__meta__", "license.txt", "license.jpg", "notes.md"]
     assert [each["__key__"] for each in read(pack(tmp_path, "zip", dict.fromkeys(names, b"")))] == ["license", "notes"]
-    assert "data.zip: not read: 'README.md' and 1 more" in caplog.text
+    assert sources.scan(input_file(tmp_path / "data.zip")).warnings == ["not read: 'README.md' and 1 more"]
+
+
+@pytest.mark.parametrize("kind", ["tgz", "zip"])
+def test_a_guess_about_a_member_is_reported(kind, tmp_path):
+    path = pack(tmp_path, kind, {"a.csv": b"a,b\n1,2\n", "b.csv": b"Scores\n\na,b\n3,4\n"})
+    (warning,) = sources.scan(input_file(path)).warnings
+    assert warning.startswith("b.csv: left out line 1 ('Scores')")
+    assert read(path) == [{"a": 1, "b": 2}, {"a": 3, "b": 4}]
+
+
+@pytest.mark.parametrize("kind", ["tar", "tgz", "zip"])
+def test_a_text_member_has_the_limit_of_a_text(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(archive, "MAX_RECORD_BYTES", 10)
+    path = pack(tmp_path, kind, {"a.txt": b"one\ntwo\nthree\n", "b.txt": b"four"})
+    bad, good = read(path)
+    assert "'a.txt' takes 14 bytes, and the limit for one text is 10" in bad.reason
+    assert good == {"__key__": "b", "txt": "four"}
+    assert "`contents: text` and `options: {by: line}`" in bad.reason
+    assert len(read(path, contents="text", options={"by": "line"})) == 4
+    assert read(path, decode=False)[0]["txt"] == b"one\ntwo\nthree\n"
 
 
 @pytest.mark.parametrize("kind", ["tar", "zip"])

@@ -1,12 +1,16 @@
 import bz2
+import errno
 import gzip
+import io
 import lzma
 import random
+import zlib
 
 import pytest
 import zstandard
 
 from shardwright.core.errors import DataError
+from shardwright.core.storage import LocalPath
 from shardwright.sources import base
 from shardwright.sources.shared import compression
 from support.inputs import discover, read, save
@@ -70,6 +74,29 @@ def test_zstd_with_skippable_frames_and_a_long_window(tmp_path):
     stream = zstandard.ZstdCompressor(compression_params=settings).compressobj()
     data = b"\x50\x2a\x4d\x18\x02\0\0\0hi" + stream.compress(LINES) + stream.flush()
     assert read(save(tmp_path / "a.jsonl.zst", data)) == RECORDS
+
+
+def test_gzip_headers_with_every_optional_field(tmp_path):
+    header = b"\x1f\x8b\x08\x1e\0\0\0\0\0\3" + b"\4\0ab\0\0" + b"name\0" * 2
+    member = header + zlib.crc32(header).to_bytes(4, "little")[:2] + gzip.compress(b"x")[10:]
+    assert content(save(tmp_path / "a.txt.gz", member * 40_000)) == b"x" * 40_000
+
+
+@codecs
+def test_a_failing_disk_is_not_taken_for_damage(tmp_path, suffix, monkeypatch):
+    class Failing(io.BytesIO):
+        def read(self, size):
+            if size > compression.MAGIC_BYTES:
+                raise OSError(errno.EIO, "Input/output error")
+            return super().read(size)
+
+        def readinto(self, buffer):
+            return self.read(len(buffer))
+
+    path = save(tmp_path / f"a.txt.{suffix}", CODECS[suffix](LINES))
+    monkeypatch.setattr(LocalPath, "open", lambda self: Failing(path.read_bytes()))
+    with pytest.raises(OSError, match="Input/output"):
+        content(path)
 
 
 def test_expansion_is_limited(tmp_path, monkeypatch):

@@ -1,10 +1,9 @@
 """What tar and zip archives share: members are samples grouped by key, or files of records."""
 
-import logging
 import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from fnmatch import fnmatchcase
 from typing import Any, Literal, Protocol
 
@@ -22,6 +21,7 @@ from shardwright.sources.base import (
     BLOCK_BYTES,
     BLOCK_ROWS,
     MAX_FILE_BYTES,
+    MAX_RECORD_BYTES,
     PART_BYTES,
     BadRecord,
     Block,
@@ -39,10 +39,9 @@ MAX_SUFFIXES = 256
 _SAMPLES = "samples"
 # A file in one of these formats is one value of a sample, unless `contents` says otherwise.
 _VALUE_SOURCES = ("text", "json", "media", "tar", "zip")
+_TEXT_SUFFIXES = (*samples.TEXT_SUFFIXES, *samples.JSON_SUFFIXES, *samples.INTEGER_SUFFIXES)
 # Where each part has to list the whole archive again, there are only so many parts.
 _LISTING_PARTS = 16
-
-_log = logging.getLogger(__name__)
 
 
 class Reader(Protocol):
@@ -87,7 +86,7 @@ class Archive(Source):
                 yield Sample(sample.key, sample.members, data)
 
     def runs(self, members: Iterable[Member], load: Callable[[Member], bytes] | None = None) -> Iterator[Sample]:
-        return samples.runs(map(_limited, self._chosen(members)), load, last_dot=self.key_ends == "last_dot")
+        return samples.runs(map(self._limited, self._chosen(members)), load, last_dot=self.key_ends == "last_dot")
 
     def scan(self, file: InputFile) -> Scan:
         digest = digests.of_stream(file.location.blocks())
@@ -95,13 +94,16 @@ class Archive(Source):
             members, starts_with_array = self._listing(file)
             whole, apart = samples.regrouped(self.runs(members)) if self.contents in (None, _SAMPLES) else ([], False)
             if self._holds_records(file, kept(whole), starts_with_array):
-                _report(file, [member for member in members if _is_aside(member.name)])
-                return Scan(digest, [Part(digest, sum(member.size for member in members))])
+                warnings = _not_read([member for member in members if _is_aside(member.name)])
+                for inner in self._unpacked(file):
+                    with _by_name(inner):
+                        warnings += [f"{inner.name}: {warning}" for warning in inner.source.scan(inner).warnings]
+                return Scan(digest, [Part(digest, sum(member.size for member in members))], warnings=warnings)
             if self.options:
                 raise RecipeError(
                     f"{file.name} is read as samples, which take no `options`: set `contents` to a format"
                 )
-            _report(file, [sample.first for sample in whole if is_aside(sample)])
+            warnings = _not_read([sample.first for sample in whole if is_aside(sample)])
             whole = kept(whole)
             suffixes = {suffix for sample in whole for suffix in sample.members}
             if len(suffixes) > MAX_SUFFIXES:
@@ -113,7 +115,7 @@ class Archive(Source):
             Part(digests.of_json(digest, rows.start, rows.stop), sum(whole[row].size for row in rows), len(rows), where)
             for rows, where in self.parts(file, whole, apart)
         ]
-        return Scan(digest, parts, shapes=[sorted(suffixes)])
+        return Scan(digest, parts, warnings=warnings, shapes=[sorted(suffixes)])
 
     def read(self, file: InputFile, part: Part) -> Iterator[Block]:
         with naming_damage(file.location, self.name):
@@ -121,6 +123,16 @@ class Archive(Source):
 
     def _chosen(self, members: Iterable[Member]) -> Iterator[Member]:
         return (each for each in samples.visible(members) if not self.include or fnmatchcase(each.name, self.include))
+
+    def _limited(self, member: Member) -> Member:
+        """A member that is too large gets a fault, so that its data is never loaded."""
+        is_text = self.decode and member.name.rpartition(".")[2].lower() in _TEXT_SUFFIXES
+        what, limit = ("text", MAX_RECORD_BYTES) if is_text else ("field", MAX_FILE_BYTES)
+        if member.size <= limit:
+            return member
+        advice = ": divide it with `contents` and `options`, such as `contents: text` and `options: {by: line}`"
+        fault = f"takes {member.size:,} bytes, and the limit for one {what} is {limit:,}"
+        return member._replace(fault=fault + advice if is_text else fault)
 
     def _listing(self, file: InputFile) -> tuple[list[Member], bool]:
         """The members, and whether the first JSON one holds an array."""
@@ -164,29 +176,38 @@ class Archive(Source):
             yield block
 
     def _records(self, file: InputFile) -> Iterator[Block]:
+        for inner in self._unpacked(file):
+            with _by_name(inner):
+                for part in inner.source.scan(inner).parts:
+                    for block in inner.source.read(inner, part):
+                        yield BadRecord(f"{inner.name}: {block.reason}") if isinstance(block, BadRecord) else block
+
+    def _unpacked(self, file: InputFile) -> Iterator[InputFile]:
+        """Each member that holds records, as a file that lasts until the next is asked for."""
         with self.open(file, any_order=False) as reader:
             for member in self._chosen(reader.members()):
                 if member.fault:  # nobody can count the records that it stands for
                     raise DataError(f"member {member.name!r} {member.fault}")
-                if not _is_aside(member.name):
-                    yield from self._member_records(file, reader, member)
+                if _is_aside(member.name):
+                    continue
+                kind = SOURCES.get(self.contents) if self.contents else source_for(names.suffix(member.name))
+                assert kind is not None
+                with explained("options"):
+                    source = kind.model_validate(self.options | {"fields": self.fields, "schema": self.types})
+                # Under a name of our own: a member's name never reaches the file system.
+                with tempfile.NamedTemporaryFile(prefix="shardwright-") as copy:
+                    copy.writelines(reader.pieces(member))
+                    copy.flush()
+                    yield InputFile(member.name, LocalPath(copy.name), Stat(member.size, "", 0), source)
 
-    def _member_records(self, file: InputFile, reader: Reader, member: Member) -> Iterator[Block]:
-        kind = SOURCES.get(self.contents) if self.contents else source_for(names.suffix(member.name))
-        assert kind is not None
-        with explained("options"):
-            source = kind.model_validate(self.options | {"fields": self.fields, "schema": self.types})
-        # Under a name of our own: a member's name never reaches the file system.
-        with tempfile.NamedTemporaryFile(prefix="shardwright-") as copy:
-            copy.writelines(reader.pieces(member))
-            copy.flush()
-            inner = InputFile(member.name, LocalPath(copy.name), Stat(member.size, "", 0), source)
-            try:
-                for part in source.scan(inner).parts:
-                    for block in source.read(inner, part):
-                        yield BadRecord(f"{member.name}: {block.reason}") if isinstance(block, BadRecord) else block
-            except DataError as error:
-                raise DataError(str(error).replace(copy.name, member.name)) from None
+
+@contextmanager
+def _by_name(inner: InputFile) -> Iterator[None]:
+    """Errors name the member rather than its temporary copy."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(str(error).replace(str(inner.location), inner.name)) from None
 
 
 def load(reader: Reader, member: Member) -> bytes:
@@ -222,12 +243,6 @@ def _is_table(name: str) -> bool:
     return kind is not None and kind.name not in _VALUE_SOURCES
 
 
-def _limited(member: Member) -> Member:
-    if member.size <= MAX_FILE_BYTES:
-        return member
-    return member._replace(fault=f"takes {member.size:,} bytes, and the limit for one field is {MAX_FILE_BYTES:,}")
-
-
 def _memory(record: dict[str, Any], sample: Sample) -> int:
     """A compressed member takes what its arrays do."""
     mappings = (value for value in record.values() if isinstance(value, dict))
@@ -240,7 +255,6 @@ def _json(data: bytes) -> Any:
     return value
 
 
-def _report(file: InputFile, members: list[Member]) -> None:
-    if members:
-        more = f" and {len(members) - 1} more" if len(members) > 1 else ""
-        _log.warning("%s: not read: %r%s", file.name, members[0].name, more)
+def _not_read(members: list[Member]) -> list[str]:
+    more = f" and {len(members) - 1} more" if len(members) > 1 else ""
+    return [f"not read: {members[0].name!r}{more}"] if members else []

@@ -23,6 +23,9 @@ T = TypeVar("T")
 RUN_BYTES = 1 << 20
 """Small enough to stay in the processor's cache from reading to parsing."""
 
+MAX_BLANK_BYTES = 10_000_000
+"""The most white space in a row. It compresses so well that a small file could hold hours of it."""
+
 NOT_TEXT = "is not valid UTF-8: if the file is in another encoding, name it, such as `encoding: cp1252`"
 
 _TYPICAL_EXPANSION = 4
@@ -48,6 +51,18 @@ class TextSource(Source):
 
     def content(self, file: InputFile, size: int | None = None) -> Generator[bytes, None, None]:
         """The whole file in UTF-8, in pieces that end anywhere."""
+        blank = 0
+        with closing(self._as_utf8(file, size)) as pieces:
+            for piece in pieces:
+                blank = blank + len(piece) if piece.isspace() else 0
+                if blank > MAX_BLANK_BYTES:
+                    raise DataError(
+                        f"{file.name} has more than {MAX_BLANK_BYTES / 1e6:g} MB of blank lines or spaces in a row, "
+                        "which is the limit"
+                    )
+                yield piece
+
+    def _as_utf8(self, file: InputFile, size: int | None) -> Generator[bytes, None, None]:
         with compression.open_decompressed(file) as stream:
             head = stream.read(4)
             encoding, mark = self._encoding_of(head)
