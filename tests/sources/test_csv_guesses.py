@@ -59,7 +59,7 @@ def column(name, values):
         ("1,2\n3,4\n", "there is no header", [{"a": 1, "b": 2}, {"a": 3, "b": 4}]),
         ("land,2024\nfr,3\n", "is the header", [{"land": "fr", "2024": 3}]),
         ("n: m\n1\n2\nNA\n4\n", "in row 3", column("n: m", ["1", "2", "NA", "4"])),
-        ("n\n1\n2\n007\n4\n", "keep it so", column("n", [1, 2, 7, 4])),
+        ("n\n1\n2\n007\n4\n", "keep it so; or", column("n", [1, 2, 7, 4])),
     ],
     ids=lambda value: repr(value[:20]) if isinstance(value, str) else "",
 )

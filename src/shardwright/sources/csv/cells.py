@@ -94,7 +94,8 @@ class Dialect:
         )
         while (start := reader.line_num) < len(found):
             try:
-                row = Row(next(reader), line + start, line + reader.line_num - 1)
+                if not (cells := next(reader)):
+                    continue
             except csv.Error:
                 fault = f"line {line + reader.line_num - 1} has text after a closing quote"
                 if reader.line_num > start + 1:  # a stray quote may have swallowed any number of rows
@@ -103,6 +104,7 @@ class Dialect:
                     ) from None
                 yield BadRecord(f"{fault}: {QUOTE_ADVICE}")
                 continue
+            row = Row(cells, line + start, line + reader.line_num - 1)
             text = lines.decoded(b"".join(found[start : reader.line_num]), row.line)
             if isinstance(text, BadRecord):
                 yield text

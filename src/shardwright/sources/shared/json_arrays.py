@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from shardwright.core.errors import DataError, suggest
 from shardwright.sources.shared import lines
+from shardwright.sources.shared.json_nesting import Nesting
 from shardwright.sources.shared.json_records import TOO_DEEP
 
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -122,18 +123,24 @@ class Document:
         return found
 
     def _grow(self) -> bool:
-        """Double what is buffered, so that trying a long value again and again takes linear time."""
-        held = len(self._text) - self._at
-        lines.check_size(held, self.name, "a JSON value", ": if it holds the records, set `records` or `orient`")
-        more, size = [], 0
-        while size <= held and (piece := next(self._pieces, None)) is not None:
+        """Buffer one more piece, or all the rest of a long value: that is parsed only once it is known to fit."""
+        held = self._text[self._at :]
+        more, size, nesting = [], len(held), Nesting()
+        starts = range(0, size, lines.RUN_BYTES)
+        is_open = size > lines.RUN_BYTES and not any(
+            nesting.ends_in(held[start : start + lines.RUN_BYTES].encode("latin-1")) for start in starts
+        )
+        for piece in self._pieces:
+            lines.check_size(size, self.name, "a JSON value", ": if it holds the records, set `records` or `orient`")
             more.append(piece.decode("latin-1"))
             size += len(piece)
-        if size:
+            if not is_open or nesting.ends_in(piece):
+                break
+        if more:
             self._line_now()
-            self._text = "".join([self._text[self._at :], *more])
+            self._text = "".join([held, *more])
             self._at = self._counted = 0
-        return size > 0
+        return bool(more)
 
     def _line_now(self) -> int:
         self._line += self._text.count("\n", self._counted, self._at)
