@@ -99,14 +99,15 @@ COMMANDS = [build_command, plan, convert, init]
 
 def _read_recipe(path: str, settings: tuple[str, ...]) -> "Recipe":
     from shardwright.recipe import Recipe
-    from shardwright.recipe.files import parse_yaml
+    from shardwright.recipe.files import naming_file, parse_yaml
 
     overrides = {}
     for setting in settings:
         key, equals, value = setting.partition("=")
         if not (key and equals):
             raise click.BadParameter(f"{setting!r} is not KEY=VALUE", param_hint="--set")
-        overrides[key] = parse_yaml(value)
+        with naming_file(f"--set {key}"):
+            overrides[key] = parse_yaml(value)
     return Recipe.from_file(path, overrides)
 
 

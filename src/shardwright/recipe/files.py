@@ -5,6 +5,8 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +15,70 @@ import yaml
 from shardwright.core.errors import RecipeError
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
+_MAX_DEPTH = 100
+_TOO_DEEP = f"lists and mappings are nested more than {_MAX_DEPTH} deep"
+_MAX_REPEATED = 1_000_000
+# Work on a long text grows with its length, so it counts as several values.
+_CHARACTERS_PER_VALUE = 100
+
+
+def _refusal(mark: Any, cause: str) -> RecipeError:
+    return RecipeError(f"line {mark.line + 1}: {cause}")
 
 
 class _Loader(yaml.SafeLoader):
+    """Measures the document as if its aliases were written out, before anything writes them out."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._depth = self._repeated = 0
+        self._measured: dict[Any, tuple[int, int]] = {}
+        """The size and the height of each node that is complete."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()
+        if self._depth > _MAX_DEPTH:
+            raise _refusal(event.start_mark, _TOO_DEEP)
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        if not isinstance(event, yaml.AliasEvent):
+            self._measured[node] = self._measure(node)
+            return node
+        if node not in self._measured:
+            raise _refusal(event.start_mark, f"the alias *{event.anchor} is inside the value that it stands for")
+        size, height = self._measured[node]
+        self._repeated += size
+        if self._repeated > _MAX_REPEATED:
+            cause = f"with *{event.anchor}, the aliases repeat more than {_MAX_REPEATED:,} values"
+            raise _refusal(event.start_mark, cause)
+        if self._depth + height > _MAX_DEPTH:
+            raise _refusal(event.start_mark, _TOO_DEEP)
+        return node
+
+    def _measure(self, node: Any) -> tuple[int, int]:
+        if isinstance(node, yaml.ScalarNode):
+            return 1 + len(node.value) // _CHARACTERS_PER_VALUE, 0
+        children = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+        inner = [self._measured[child] for child in children]
+        return 1 + sum(size for size, _ in inner), 1 + max((height for _, height in inner), default=0)
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except RecipeError:
+            raise
+        except (ValueError, LookupError, AttributeError):  # as for the date 2024-13-45
+            kind = node.tag.rpartition(":")[2]
+            raise _refusal(node.start_mark, f"not a valid {kind}; if it is text, put quotes around it") from None
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         """YAML would let the last of two equal keys win in silence."""
         seen = set()
-        for key, _ in node.value:
+        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
-                    raise RecipeError(f"line {key.start_mark.line + 1}: the key {key.value!r} is given twice")
+                    raise _refusal(key.start_mark, f"the key {key.value!r} is given twice")
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
@@ -80,7 +136,10 @@ def _override(keys: dict[str, Any], dotted: str, value: Any) -> None:
     section: Any = keys
     try:
         for name in names[:-1]:
-            section = section[int(name)] if isinstance(section, list) else section.setdefault(name, {})
+            place = int(name) if isinstance(section, list) else name
+            # A copy, or the value would also change wherever an alias repeats this section.
+            section[place] = copy(section[place] if isinstance(section, list) else section.get(name, {}))
+            section = section[place]
         section[int(names[-1]) if isinstance(section, list) else names[-1]] = value
     except (AttributeError, IndexError, TypeError, ValueError):
         cause = "the recipe has no such section"
@@ -89,12 +148,14 @@ def _override(keys: dict[str, Any], dotted: str, value: Any) -> None:
         raise RecipeError(f"cannot set {dotted}: {cause}") from None
 
 
-def _expanded(value: Any) -> Any:
+def _expanded(value: Any, depth: int = 0) -> Any:
     """Variables are expanded after parsing, so their text can never become YAML structure."""
+    if depth > _MAX_DEPTH:  # the file was measured, but an override may have added to it
+        raise RecipeError(_TOO_DEEP)
     if isinstance(value, dict):
-        return {key: _expanded(each) for key, each in value.items()}
+        return {key: _expanded(each, depth + 1) for key, each in value.items()}
     if isinstance(value, list):
-        return [_expanded(each) for each in value]
+        return [_expanded(each, depth + 1) for each in value]
     return _VARIABLE.sub(_variable, value) if isinstance(value, str) else value
 
 
