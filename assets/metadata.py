@@ -10,6 +10,7 @@ import dagster as dg
 
 from shardwright.assets import pictures
 from shardwright.cli.inspecting import sample_records
+from shardwright.core.errors import escaped_lines
 from shardwright.core.manifest import Count
 from shardwright.core.progress import in_bytes, listed
 from shardwright.core.storage.urls import without_credentials
@@ -46,7 +47,7 @@ def of_plan(plan: Plan, cache: Cache) -> Facts:
     facts["rejected"] = sum(block.rows for _, block in plan.rejected)
     if lines := list(map(json.loads, islice(rejected_lines(cache, plan.rejected), _REJECTED))):
         facts["rejected records"] = table([line | {"reason": without_credentials(line["reason"])} for line in lines])
-    return facts | ({"warnings": "\n".join(plan.warnings)} if plan.warnings else {})
+    return facts | ({"warnings": escaped_lines(plan.warnings)} if plan.warnings else {})
 
 
 def of_dataset(prepared: PreparedRecipe, published: Published) -> Facts:

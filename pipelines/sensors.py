@@ -8,6 +8,7 @@ import dagster as dg
 
 from shardwright.assets.entries import Entry
 from shardwright.assets.steps import STORAGE, attempt
+from shardwright.core.errors import escaped
 from shardwright.core.progress import counted
 from shardwright.core.storage import LocalPath
 from shardwright.pipelines.jobs import ALL_PARTITIONS, BuildJob, still_running
@@ -100,5 +101,5 @@ def _next_try(
             return dg.SkipReason(f"run {last.run_id} failed: trying again in {left:.0f} s")
     # On an object store each dead build would take seconds of the tick to tell. There the run waits instead.
     if isinstance(listing.destination.path, LocalPath) and listing.destination.is_building():
-        return dg.SkipReason(f"waiting for another build of {listing.destination.path} to end")
+        return dg.SkipReason(f"waiting for another build of {escaped(str(listing.destination.path))} to end")
     return dg.RunRequest(f"{cursor.change}-{len(tries) + 1}", tags=ALL_PARTITIONS | tags)

@@ -10,7 +10,7 @@ import click
 
 from shardwright import __version__
 from shardwright.cli import building, outputs
-from shardwright.core.errors import ShardwrightError, storage_errors
+from shardwright.core.errors import ShardwrightError, escaped, storage_errors
 from shardwright.executors.heap import keep_freed_memory
 
 
@@ -36,6 +36,8 @@ def main() -> None:
         with storage_errors():
             sys.exit(command_line.main(prog_name="shardwright", standalone_mode=False))
     except click.ClickException as error:
+        if not isinstance(error, click.exceptions.NoArgsIsHelpError):  # the others may quote an argument
+            vars(error)["message"] = escaped(error.message)
         error.show()
         sys.exit(error.exit_code)
     except click.Abort:

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from shardwright.core.errors import escaped
+
 if TYPE_CHECKING:
     from shardwright.engine.stage import Build
     from shardwright.recipe import Recipe
@@ -22,6 +24,11 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 _set_option = click.option(
     "--set", "settings", multiple=True, metavar="KEY=VALUE", help="Override a recipe key, as in --set chunk.rows=64."
 )
+
+
+def echo_path(path: object) -> None:
+    """A script needs the very name, from which `click.echo` would strip whatever looks like a colour code."""
+    click.echo(escaped(str(path)) if sys.stdout.isatty() else os.fsencode(str(path)))
 
 
 @click.command("build")
@@ -90,8 +97,8 @@ def init(path: str, recipe: str | None) -> None:
     from shardwright.cli.starter import write_recipe
 
     written = write_recipe(path, recipe)
-    click.echo(written)
-    click.echo(f"edit it to taste, then run: shardwright build {shlex.quote(written)}", err=True)
+    echo_path(written)
+    click.echo(escaped(f"edit it to taste, then run: shardwright build {shlex.quote(written)}"), err=True)
 
 
 COMMANDS = [build_command, plan, convert, init]
@@ -116,7 +123,10 @@ def _build(recipe: "Recipe", workers: int | None, repair: bool, as_json: bool) -
 
     with _opened(recipe, workers, repair=repair) as build:
         result = run_stages(build)
-    click.echo(json.dumps(dataclasses.asdict(result)) if as_json else result.path)
+    if as_json:
+        click.echo(json.dumps(dataclasses.asdict(result)))
+    else:
+        echo_path(result.path)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
+from shardwright.core.errors import escaped_lines
 from shardwright.core.manifest import Count, Manifest
 from shardwright.core.progress import counted, in_bytes
 from shardwright.core.records import arrays, values
@@ -23,14 +24,16 @@ def report(folder: Location, manifest: Manifest, samples: int, tokenizer: str | 
         chunks = [chunk for chunk in manifest.chunks if chunk.split == split]
         tokens = sum(chunk.tokens or 0 for chunk in chunks)
         held = [counted(len(chunks), "chunk"), counted(sum(chunk.rows for chunk in chunks), "row")]
-        held += [counted(tokens, "token")] * bool(tokens) + [in_bytes(sum(chunk.file_bytes for chunk in chunks))]
-        lines.append(f"  {split}: {', '.join(held)}")
-    lines += ["", "schema", *(f"  {_escaped(name)}: {_escaped(kind)}" for name, kind in manifest.fields.items())]
-    lines += [f"  left out: {_escaped(', '.join(manifest.left_out))}"] * bool(manifest.left_out)
+        if tokens:
+            held.append(counted(tokens, "token"))
+        lines.append(f"  {split}: {', '.join(held)}, {in_bytes(sum(chunk.file_bytes for chunk in chunks))}")
+    lines += ["", "schema", *(f"  {name}: {kind}" for name, kind in manifest.fields.items())]
+    if manifest.left_out:
+        lines.append(f"  left out: {', '.join(manifest.left_out)}")
     lines += ["", f"records, from {counted(len(manifest.inputs), 'input')}", *map(_count_line, manifest.counts)]
-    for number, (split, record) in enumerate(sample_records(folder, samples, decode)):
-        lines += ["", "samples"] * (number == 0) + [f"  {split}: {_escaped(json.dumps(record, ensure_ascii=False))}"]
-    return "\n".join(lines)
+    if records := list(sample_records(folder, samples, decode)):
+        lines += ["", "samples", *(f"  {split}: {json.dumps(record, ensure_ascii=False)}" for split, record in records)]
+    return escaped_lines(lines)
 
 
 def sample_records(folder: Location, count: int, decode: Decode | None = None) -> Iterator[tuple[str, Any]]:
@@ -71,12 +74,6 @@ def _shortened(value: Any) -> Any:
 
 
 def _count_line(count: Count) -> str:
-    name = _escaped(count.label)
-    notes = [f"{count.rejected:,} rejected"] * bool(count.rejected)
+    notes = [f"{count.rejected:,} rejected"] if count.rejected else []
     notes += [f"{label}: {json.dumps(figure)}" for label, figure in (count.figures or {}).items()]
-    return f"  {name}: {count.rows_in:,} -> {count.rows_out:,}" + f" ({', '.join(notes)})" * bool(notes)
-
-
-def _escaped(text: str) -> str:
-    """Users' text must not steer the terminal."""
-    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+    return f"  {count.label}: {count.rows_in:,} -> {count.rows_out:,}" + (f" ({', '.join(notes)})" if notes else "")

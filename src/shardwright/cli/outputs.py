@@ -4,7 +4,8 @@ import os
 
 import click
 
-from shardwright.cli.building import json_option, workers_option
+from shardwright.cli.building import echo_path, json_option, workers_option
+from shardwright.core.errors import escaped_lines
 
 
 def _no_recipe(context: click.Context, parameter: click.Parameter, out: str) -> str:
@@ -20,7 +21,7 @@ def path(out: str) -> None:
     from shardwright.core import manifest
     from shardwright.core.storage import locate
 
-    click.echo(str(manifest.find(locate(out))[0]))
+    echo_path(manifest.find(locate(out))[0])
 
 
 @click.command()
@@ -58,7 +59,7 @@ def diff(a: str, b: str) -> None:
     from shardwright.core.storage import locate
     from shardwright.engine.changes import explain
 
-    click.echo("\n".join(explain(manifest.find(locate(a))[1], manifest.find(locate(b))[1])))
+    click.echo(escaped_lines(explain(manifest.find(locate(a))[1], manifest.find(locate(b))[1])))
 
 
 @click.command(short_help="Remove OUT's old versions and unneeded cache.")
@@ -79,7 +80,7 @@ def gc(out: str, keep: int, dry_run: bool) -> None:
     from shardwright.core.storage import locate
     from shardwright.engine.gc import collect
 
-    click.echo("\n".join(collect(locate(out), keep, dry_run)))
+    click.echo(escaped_lines(collect(locate(out), keep, dry_run)))
 
 
 COMMANDS = [path, inspect, verify, diff, gc]

@@ -10,7 +10,7 @@ import yaml
 from rich import filesize
 
 from shardwright.cli.survey import GUESS, Findings, survey
-from shardwright.core.errors import RecipeError
+from shardwright.core.errors import RecipeError, escaped
 from shardwright.core.progress import Progress
 from shardwright.core.records import arrays, schemas
 from shardwright.core.storage import globs, names
@@ -37,10 +37,10 @@ def write_recipe(path: str, recipe_file: str | None = None) -> str:
         raise RecipeError(f"cannot write {recipe_file}: {error.strerror}") from None
     guesses = [f"`{key}` is {found.reasons[key]}" for key in found.keys if found.reasons.get(key, "").startswith(GUESS)]
     for warning in (*guesses, *found.warnings[:_MOST_WARNINGS]):
-        Progress().warn(_printable(warning))
+        Progress().warn(warning)
     if found.first_bad:
         unread = f"{found.bad_rows:,} of the {found.rows + found.bad_rows:,} records looked at cannot be read"
-        Progress().warn(_printable(f"{unread}, and the recipe skips them. The first is in {found.first_bad}"))
+        Progress().warn(f"{unread}, and the recipe skips them. The first is in {found.first_bad}")
     return recipe_file
 
 
@@ -144,9 +144,4 @@ def _line(setting: str, remark: str | None) -> str:
 
 
 def _comment(text: str) -> str:
-    return f"# {_printable(text)}"
-
-
-def _printable(text: str) -> str:
-    """Names in the data cannot break out of a comment, or steer the terminal."""
-    return "".join(letter if letter.isprintable() else "?" for letter in text)
+    return f"# {escaped(text)}"

@@ -20,8 +20,8 @@ def verify(path: Location, workers: int | None = None) -> str:
     if manifest.digest_of(found.chunks, found.files) != found.digest or (is_version(folder) and folder.name != name):
         problems[manifest.NAME] = "has been changed since it was written"
     if problems:
-        lines = "".join(f"\n  {file} {what}" for file, what in problems.items())
-        raise DataError(f"{folder} is damaged; `shardwright build --repair` mends it:{lines}")
+        lines = (f"  {file} {what}" for file, what in problems.items())
+        raise DataError(f"{folder} is damaged; `shardwright build --repair` mends it:", *lines)
     for extra in sorted(folder.walk().keys() - {manifest.NAME, *(entry.file for entry in found.entries)}):
         progress.warn(f"{extra} is not part of the dataset, and a reader that lists the folder may load it")
     size = in_bytes(sum(entry.file_bytes for entry in found.entries))

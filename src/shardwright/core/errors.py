@@ -1,4 +1,4 @@
-"""Every error that Shardwright raises on purpose. Each is one message, so it survives pickling."""
+"""Every error that Shardwright raises on purpose. Each holds only text, so it survives pickling."""
 
 import difflib
 import importlib
@@ -7,10 +7,36 @@ from contextlib import contextmanager
 from types import ModuleType
 
 
+def escaped(line: str) -> str:
+    """One line for a person to read. A name or a value in it can neither steer the terminal nor begin another line."""
+    if line.isprintable():
+        return line
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in line)
+
+
+def escaped_lines(lines: Iterable[str]) -> str:
+    return "\n".join(map(escaped, lines))
+
+
 class ShardwrightError(Exception):
-    """The base of all our errors. The command prints the message and exits with `exit_status`."""
+    """The base of all our errors. The command prints the message and exits with `exit_status`.
+
+    Each argument is one line of the message, and is shown escaped.
+    """
 
     exit_status = 1
+
+    @property
+    def lines(self) -> list[str]:
+        return [escaped(str(line)) for line in self.args]
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines)
+
+    def at(self, place: object) -> list[str]:
+        """The lines, for an error that also names the place."""
+        first, *rest = self.lines or [""]
+        return [f"{place}: {first}", *rest]
 
 
 class RecipeError(ShardwrightError, ValueError):

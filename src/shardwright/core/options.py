@@ -100,5 +100,7 @@ def explained(where: str = "") -> Iterator[None]:
             place = (where + "".join(steps)).lstrip(".")
             cause = _PLAINER.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
             cause = cause.replace("Input should", "it should")  # in a recipe, an input is something else
-            problems.append(f"{place}: {cause}" if place else cause)
-        raise RecipeError("\n".join(problems)) from None
+            raised = problem.get("ctx", {}).get("error")
+            first, *rest = raised.lines if isinstance(raised, RecipeError) else [cause]
+            problems += [f"{place}: {first}" if place else first, *rest]
+        raise RecipeError(*problems) from None

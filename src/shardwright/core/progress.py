@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from shardwright.core.errors import escaped, escaped_lines
+
 Advance = Callable[[int], None]
 _LOG_SECONDS = 10.0
 
@@ -16,7 +18,8 @@ class Progress:
     def __init__(self, logger: logging.Logger | None = None) -> None:
         self._logger = logger
 
-    def note(self, message: str) -> None:
+    def note(self, *lines: str) -> None:
+        message = escaped_lines(lines)
         if self._logger:
             self._logger.info("%s", message)
         else:
@@ -24,7 +27,7 @@ class Progress:
 
     def warn(self, message: str) -> None:
         if self._logger:
-            self._logger.warning("%s", message)
+            self._logger.warning("%s", escaped(message))
         else:
             self.note(f"warning: {message}")
 
@@ -59,7 +62,7 @@ class Bars(Progress):
         ]
         terminal = console.Console(stderr=True)
         with progress.Progress(*columns, console=terminal, transient=True, redirect_stdout=False) as bars:
-            bar = bars.add_task(name, total=total, rate=0)
+            bar = bars.add_task(escaped(name), total=total, rate=0)
             yield lambda amount: bars.update(bar, advance=amount, rate=bars.tasks[0].speed or 0)
 
 

@@ -107,7 +107,7 @@ def run_stages(opened: Build) -> BuildResult:
     )
     if snapshot.base and not snapshot.new_files:
         opened.progress.note("nothing new to append")
-    opened.progress.note(_totals(result, manifest))
+    opened.progress.note(*_totals(result, manifest))
     return result
 
 
@@ -142,14 +142,14 @@ def _replay_appends(opened: Build, snapshot: Snapshot) -> tuple[int, int]:
     return pieces_built, chunks_built
 
 
-def _totals(result: BuildResult, manifest: Manifest) -> str:
+def _totals(result: BuildResult, manifest: Manifest) -> tuple[str, str]:
     tokens = sum(chunk.tokens or 0 for chunk in manifest.chunks)
     size = in_bytes(sum(entry.file_bytes for entry in manifest.entries))
     held = [counted(result.rows, "row"), *([counted(tokens, "token")] if tokens else []), size]
     read = counted(manifest.counts[0].rows_in, "record")
     rejected = f"; {counted(result.rejected, 'record')} rejected, see rejected.jsonl" if result.rejected else ""
     return (
-        f"{counted(len(manifest.chunks), 'chunk')} ({', '.join(held)}) from {read}{rejected}\n"
+        f"{counted(len(manifest.chunks), 'chunk')} ({', '.join(held)}) from {read}{rejected}",
         f"pieces: {result.pieces_built:,} built, {result.pieces_reused:,} reused; "
-        f"chunks: {result.chunks_built:,} built, {result.chunks_reused:,} reused"
+        f"chunks: {result.chunks_built:,} built, {result.chunks_reused:,} reused",
     )

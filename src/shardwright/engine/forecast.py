@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from shardwright.core.errors import escaped_lines
 from shardwright.engine.cache import DamagedCache
 from shardwright.engine.changes import changed_files, changed_keys
 from shardwright.engine.inputs import look, reruns, results, store
@@ -25,7 +26,9 @@ class Forecast:
         if self.chunks_to_build is not None:
             chunks = f"{self.chunks_to_build:,} to build, {self.chunks_to_reuse:,} to reuse"
         pieces = f"{self.pieces_to_build:,} to build, {self.pieces_to_reuse:,} to reuse"
-        return "\n".join([*self.reasons, *reruns.as_lines(self.steps_to_run), f"pieces: {pieces}", f"chunks: {chunks}"])
+        return escaped_lines(
+            [*self.reasons, *reruns.as_lines(self.steps_to_run), f"pieces: {pieces}", f"chunks: {chunks}"]
+        )
 
 
 def forecast(build: Build) -> Forecast:

@@ -115,7 +115,7 @@ def _chains(recipe: Recipe) -> list[Chain]:
             try:
                 operation = step.prepare(recipe.folder)
             except RecipeError as error:
-                raise RecipeError(f"{where}[{number}]: {error}") from None
+                raise RecipeError(*error.at(f"{where}[{number}]")) from None
             options = step.describe() | ({"recipe's seed": recipe.seed} if operation.uses_seed else {})
             # A plug-in may have an option of its own with this name, which `describe` does not leave out.
             checkpoint = step.checkpoint if type(step).model_fields["checkpoint"].exclude else None

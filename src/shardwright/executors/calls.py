@@ -10,7 +10,7 @@ from typing import Any
 
 import cloudpickle
 
-from shardwright.core.errors import BuildError, RecipeError, ShardwrightError
+from shardwright.core.errors import BuildError, RecipeError, ShardwrightError, escaped_lines
 from shardwright.executors.base import on_retire
 
 
@@ -83,7 +83,7 @@ def unpack(outcome: bytes, task_name: str) -> Any:
     try:
         error = pickle.loads(pickled)
     except Exception:
-        raise BuildError(f"{task_name} raised {summary}\n{trace}") from None
+        raise BuildError(f"{task_name} raised {summary}", *trace.split("\n")) from None
     if isinstance(error, ShardwrightError):
         raise error
-    raise error from WorkerTraceback(f"in {task_name}\n{trace}")
+    raise error from WorkerTraceback(escaped_lines([f"in {task_name}", *trace.split("\n")]))

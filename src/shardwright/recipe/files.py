@@ -88,7 +88,7 @@ def naming_file(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except RecipeError as error:
-        raise RecipeError("\n".join(f"{os.fspath(path)}: {line}" for line in str(error).splitlines())) from None
+        raise RecipeError(*(f"{os.fspath(path)}: {line}" for line in error.lines)) from None
 
 
 def read_keys(path: str | os.PathLike[str], overrides: dict[str, Any]) -> dict[str, Any]:
@@ -110,7 +110,7 @@ def parse_yaml(text: str) -> Any:
         hint = "; inside {...} or [...], put quotes around a value with ${VAR}" if "${" in shown else ""
         raise RecipeError(f"line {line + 1}: not valid YAML: {error.problem}{hint}") from None
     except yaml.YAMLError as error:
-        raise RecipeError(f"not valid YAML: {error}") from None
+        raise RecipeError(f"not valid YAML: {' '.join(str(error).split())}") from None
 
 
 def _text(path: Path) -> str:
@@ -136,7 +136,7 @@ def _override(keys: dict[str, Any], dotted: str, value: Any) -> None:
     section: Any = keys
     try:
         for name in names[:-1]:
-            place = int(name) if isinstance(section, list) else name
+            place: Any = int(name) if isinstance(section, list) else name
             # A copy, or the value would also change wherever an alias repeats this section.
             section[place] = copy(section[place] if isinstance(section, list) else section.get(name, {}))
             section = section[place]

@@ -79,7 +79,7 @@ class UserFunction:
             doing = "the `setup` of"
             state = None if setup is None else setup(**loaded.get("setup_kwargs", {}))
         except USER_ERRORS as error:
-            raise BuildError(f"{doing} {self.label} failed in a worker:\n{report(error)}") from None
+            raise BuildError(f"{doing} {self.label} failed in a worker:", *report(error).split("\n")) from None
         kwargs = loaded["kwargs"] | ({"state": state} if "state" in self.extras else {})
         return partial(function, **kwargs) if kwargs else function
 

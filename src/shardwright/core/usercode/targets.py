@@ -51,7 +51,7 @@ def _target(text: str, importer: Importer) -> Target:
         if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
             file = f"{module_name.replace('.', '/')}.py"
             raise RecipeError(f"{text}: there is no {file} beside the recipe, and no such package") from None
-        raise RecipeError(f"{text}: importing {module_name} failed:\n{report(error)}") from None
+        raise RecipeError(f"{text}: importing {module_name} failed:", *report(error).split("\n")) from None
     found: Any = module
     for part in name.split("."):
         if not hasattr(found, part):

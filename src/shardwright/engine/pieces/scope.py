@@ -65,8 +65,8 @@ class StepScope(Scope):
             return
         step = self.chain.steps[self.depth - 1] if 0 < self.depth <= len(self.chain.steps) else None
         named = f"step {step.name}: " if step and step.name not in (step.kind, step.operation.label) else ""
-        traceback = f"\n{usercode.report(cause)}" if cause else ""
-        raise DataError(f"{self.place(file, row)}: {named}{reason}{traceback}") from None
+        traceback = usercode.report(cause).split("\n") if cause else []
+        raise DataError(f"{self.place(file, row)}: {named}{reason}", *traceback) from None
 
     def count(self, label: str, amount: int) -> None:
         self.counts.figures[label] = self.counts.figures.get(label, 0) + int(amount)
