@@ -23,6 +23,7 @@ from support.s3 import s3_server
 
 ALWAYS = math.inf
 FAULTS = ("busy", "cut upload", "cut download", "lost reply")
+"""These pass. The fault "kept empty" is one that no retry sees: the write succeeds, and the file has no bytes."""
 _BUSY = b"<Error><Code>SlowDown</Code><Message>Please reduce your request rate.</Message></Error>"
 
 
@@ -59,7 +60,7 @@ class Proxy(ThreadingHTTPServer):
 
     def fail(self, fault, *actions, key="", times=1, every=1):
         """Break each `every`-th request with one of these actions (default: any) whose key holds `key`."""
-        assert fault in FAULTS
+        assert fault in (*FAULTS, "kept empty")
         self.rules.append(Rule(fault, actions, key, times, every))
 
     def reset(self):
@@ -127,6 +128,9 @@ class _Handler(BaseHTTPRequestHandler):
             return self.hang_up()
         response = self.upstream.getresponse()
         content = response.read()
+        if request.fault == "kept empty":
+            bucket = urlsplit(self.path).path.split("/")[1]
+            s3_server().client.put_object(Bucket=bucket, Key=request.key, Body=b"")
         if request.fault == "lost reply":
             return self.hang_up()
         passed = [pair for pair in response.getheaders() if pair[0].lower() not in ("transfer-encoding", "connection")]

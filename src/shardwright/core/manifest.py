@@ -14,6 +14,8 @@ from shardwright.core.storage import Location
 NAME = "manifest.json"
 FORMAT_VERSION = 1
 REJECTED = "rejected.jsonl"
+OPENING = b'{\n "format_version"'
+"""How each of our manifests starts."""
 
 
 class NewerFormat(DataError):
@@ -51,6 +53,16 @@ class InputEntry(_Stored):
     size: int | None = None
     """Absent for data in memory."""
     xxh3: str
+    empty: bool | None = None
+    """Set in mode `append` for a file without records, which may be filled or removed later."""
+
+    @property
+    def identity(self) -> tuple[int, str, str]:
+        return self.input, self.file, self.xxh3
+
+    @property
+    def is_empty(self) -> bool:
+        return bool(self.empty) or self.size == 0
 
 
 class Count(_Stored):
@@ -155,7 +167,7 @@ def read(folder: Location) -> Manifest | None:
     try:
         keys = json.loads(data)
     except ValueError as error:
-        if data.startswith(b'{\n "format_version"'):
+        if data.startswith(OPENING):
             raise DataError(f"{place} is damaged: {error}") from None
         return None
     if not isinstance(keys, dict) or not isinstance(keys.get("format_version"), int) or "chunks" not in keys:

@@ -68,8 +68,8 @@ def open_build(
         # First, since a recipe's modules and an object store's client may start threads, which rule out a fork.
         executor = executor or stack.enter_context(open_executor(recipe.run))
         prepared = PreparedRecipe.prepare(recipe)
-        prepared.destination.check_ours()
         progress = progress or for_standard_error()
+        prepared.destination.check_ours(progress.warn)
         for folder in () if read_only else {prepared.destination.control, prepared.cache.root}:
             stack.enter_context(running.building(folder))
         yield Build(prepared.with_imports(), executor, progress, repair)
@@ -129,9 +129,9 @@ def _replay_appends(opened: Build, snapshot: Snapshot) -> tuple[int, int]:
         return 0, 0
     base, pieces_built, chunks_built = None, 0, 0
     for count in accumulate([append.inputs for append in published.history or []] or [len(published.inputs)]):
-        names = {(entry.input, entry.file) for entry in published.inputs[:count]}
-        files = [each for each in snapshot.files if (each.input, each.name) in names]
-        if len(files) < count:  # data in memory, which is gone
+        wanted = {entry.identity for entry in published.inputs[:count] if not entry.is_empty}
+        files = [each for each in snapshot.files if each.identity in wanted]
+        if len(files) < len(wanted):  # data in memory, which is gone
             break
         earlier = divide(opened.prepared, snapshot.sequence_number, files, base)
         piece_progress, chunk_progress = pieces(opened, earlier), StageProgress()

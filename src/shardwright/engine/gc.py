@@ -117,8 +117,7 @@ def _old_versions(destination: Destination, cache: Cache, live: list[_Pointer], 
         raise DataError(
             f"{destination.path / 'latest'} names no whole version: build first, so that gc knows what to keep"
         )
-    written = {folder: stat.modified for folder in folders if (stat := (folder / manifest.NAME).stat())}
-    ranked = sorted(written, key=lambda folder: (folder != newest[0], -written[folder]))
+    ranked = [folder for folder in folders if (folder / manifest.NAME).is_file()]
     own = [each.snapshot for each in live if each.snapshot.output == destination.path.url]
     awaited = {checksummed.read_value(cache.results / stored.id) for stored in own}
     staying = ranked[:keep] + [folder for folder in ranked[keep:] if folder.name in awaited]

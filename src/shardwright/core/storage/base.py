@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import BinaryIO, NamedTuple, Self
 
+from shardwright.core.errors import StorageError
+
 BLOCK_BYTES = 1 << 20
 
 
@@ -112,3 +114,12 @@ class Location(ABC):
     @abstractmethod
     def remove(self) -> None:
         """Delete the file, or the folder with all it holds. A missing one is no error."""
+
+
+def check_size(place: Location, size: int, listed: Stat | None = None) -> Stat:
+    """Raise unless a file that was just written is there, and whole. `listed` saves asking the store."""
+    if (stat := listed or place.stat()) is None:
+        raise StorageError(f"{place} was deleted as soon as it was written")
+    if stat.size != size:
+        raise StorageError(f"the store kept {stat.size:,} of the {size:,} bytes written to {place}: build again")
+    return stat

@@ -117,7 +117,7 @@ class LocalPath(Location):
             self.put(scratch, durable=False)
 
     def update(self, change: Callable[[bytes | None], bytes | None]) -> bytes | None:
-        with locks.locked(self.with_name(f".{self.name}.lock").url):
+        with locks.exclusive(self.with_name(f".{self.name}.lock").url):
             current = self.read() if self.is_file() else None
             if (new := change(current)) is None:
                 return current

@@ -1,12 +1,16 @@
-"""Locks on local files. The kernel frees them when their holder dies."""
+"""Locks on local files, which end when their holder dies."""
 
 import errno
 import fcntl
 import os
+import socket
+import time
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
+ABANDONED_SECONDS = 15.0
+_POLL_SECONDS = 0.01
 _UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL)
 
 
@@ -67,3 +71,63 @@ def locked(path: str, *, wait: bool = True) -> Iterator[None]:
                 return
         finally:
             descriptor.close()
+
+
+@contextmanager
+def exclusive(path: str) -> Iterator[None]:
+    """A lock for a moment's work that correctness rests on. It leaves no file behind.
+
+    Some file systems have no `flock`, and on some it holds only within one machine. So the holder also creates a
+    file that only one process can create.
+    """
+    marker = f"{path}.holder"
+    with ExitStack() as held:
+        with suppress(NoLocks):
+            held.enter_context(locked(path))
+        _create_in_turn(marker)
+        try:
+            yield
+        finally:
+            for each in (marker, path):
+                with suppress(FileNotFoundError):
+                    os.unlink(each)
+
+
+def _create_in_turn(marker: str) -> None:
+    seen, since = None, 0.0
+    while True:
+        try:
+            descriptor = Descriptor(marker, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+            break
+        except FileExistsError:
+            holder = _holder(marker)
+        if holder != seen:
+            seen, since = holder, time.monotonic()
+        is_abandoned = holder is not None and (_has_died(holder) or time.monotonic() - since > ABANDONED_SECONDS)
+        if is_abandoned and _holder(marker) == holder:
+            with suppress(FileNotFoundError):
+                os.unlink(marker)
+        else:
+            time.sleep(_POLL_SECONDS)
+    with suppress(OSError):  # a full disk: the name only lets a successor take over sooner
+        os.write(descriptor.number, f"{socket.gethostname()} {os.getpid()} {os.urandom(8).hex()}".encode())
+    descriptor.close()
+
+
+def _holder(marker: str) -> str | None:
+    try:
+        with open(marker, errors="replace") as stream:
+            return stream.read()
+    except FileNotFoundError:
+        return None
+
+
+def _has_died(holder: str) -> bool:
+    """False if that cannot be told from here."""
+    match holder.split():
+        case [host, process, _] if host == socket.gethostname() and process.isdecimal():
+            try:
+                os.kill(int(process), 0)
+            except OSError as error:
+                return isinstance(error, ProcessLookupError)
+    return False

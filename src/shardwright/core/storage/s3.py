@@ -22,6 +22,7 @@ _PARTS_AT_ONCE = 4
 _DELETES_AT_ONCE = 1000
 # Tells our own write from another's of the same bytes, when the reply to ours was lost.
 _WRITE_ID = "write-id"
+_CONDITION_FAILED = ("PreconditionFailed", "ConditionalRequestConflict")
 
 
 def _address(url: Url) -> dict[str, str]:
@@ -50,6 +51,7 @@ class S3(Store):
     def __init__(self) -> None:
         self._client = S3Client()
         self._known_buckets: set[str] = set()
+        self._tested_buckets: set[str] = set()
         if (attempts := os.environ.get("AWS_MAX_ATTEMPTS", "")).isdecimal():
             self.attempts = int(attempts)
 
@@ -173,6 +175,7 @@ class S3(Store):
             raise
 
     def update(self, url: Url, change: Callable[[bytes | None], bytes | None]) -> bytes | None:
+        self._test_conditions(url)
         mark = {_WRITE_ID: os.urandom(16).hex()}
         unmoved = 0
         found = self._read_for_update(url)
@@ -184,7 +187,7 @@ class S3(Store):
             except FileNotFoundError:
                 pass
             except Refusal as refusal:
-                if refusal.code not in ("PreconditionFailed", "ConditionalRequestConflict"):
+                if refusal.code not in _CONDITION_FAILED:
                     raise
             before, found = found.get("ETag"), self._read_for_update(url)
             # Losing to another writer is progress. Losing to nobody, again and again, is a broken server.
@@ -192,6 +195,31 @@ class S3(Store):
             if unmoved > 20:
                 raise Failure("the server refuses conditional writes whose condition holds")
         return found.get("Body")
+
+    def _test_conditions(self, url: Url) -> None:
+        """Once for each bucket. A store that ignored them would let every rival believe that it had won."""
+        address = self._existing(url)
+        if address["Bucket"] in self._tested_buckets:
+            return
+        address["Key"] += f".trial-{os.urandom(8).hex()}"
+        self._call("put_object", **address, **_payload(b"trial"))
+        try:
+            for header, condition in {"If-None-Match": {"IfNoneMatch": "*"}, "If-Match": {"IfMatch": '"0"'}}.items():
+                try:
+                    self._call("put_object", **address, **_payload(b"trial"), **condition)
+                except Refusal as refusal:
+                    if refusal.code in _CONDITION_FAILED:
+                        continue
+                    if refusal.status != 501:
+                        raise
+                raise Failure(
+                    f"the store does not honour conditional writes ({header}), so two builds could overwrite each "
+                    "other: use a store that does, or build on a disk and copy the result"
+                )
+        finally:
+            with suppress(Failure, FileNotFoundError):
+                self._call("delete_object", **address)
+        self._tested_buckets.add(address["Bucket"])
 
     def _read_for_update(self, url: Url) -> dict[str, Any]:
         try:

@@ -12,6 +12,7 @@ from shardwright.core.errors import BuildError, DataError
 from shardwright.core.records import arrays, canonical, measures, schemas
 from shardwright.core.records.arrays import TOKENS
 from shardwright.core.storage import Location
+from shardwright.core.storage.base import check_size
 from shardwright.core.storage.sink import Sink
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.blocks import BlockReader
@@ -81,11 +82,11 @@ def store(cache: Cache, content: Iterable[bytes]) -> StoredFile:
         sink = Sink(scratch)
         try:
             sink.writelines(content)
-            _, checksum = sink.finish()
+            size, checksum = sink.finish()
         finally:
             sink.abandon()
         (cache.chunks / checksum).put(scratch)
-    return _stored(cache.chunks / checksum)
+    return _stored(cache.chunks / checksum, size)
 
 
 def _write(
@@ -108,19 +109,17 @@ def _write(
             encoded = writer.write(sink, ready, stored, planned.spec)
             if next(ready, None) is not None or rows != planned.spec.rows:
                 raise BuildError(f"chunk {planned.index} of {planned.split} did not get exactly its planned rows")
-            _, checksum = sink.finish()
+            size, checksum = sink.finish()
         finally:
             sink.abandon()
         (cache.chunks / checksum).put(scratch)
     sidecars = {suffix: store(cache, [data]) for suffix, data in encoded.sidecars.items()}
-    files = {"": _stored(cache.chunks / checksum)} | sidecars
+    files = {"": _stored(cache.chunks / checksum, size)} | sidecars
     return Receipt(files, sum(tokens) if min(tokens) >= 0 else None, dict(encoded.details))
 
 
-def _stored(place: Location) -> StoredFile:
-    if (stat := place.stat()) is None:
-        raise BuildError(f"{place} was deleted as soon as it was written")
-    return StoredFile(place.name, stat.size, stat.stamp)
+def _stored(place: Location, size: int) -> StoredFile:
+    return StoredFile(place.name, size, check_size(place, size).stamp)
 
 
 def _as_stored(table: pa.Table, stored: pa.Schema, writer: Format) -> pa.Table:

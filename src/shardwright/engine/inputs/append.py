@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from shardwright import sources
 from shardwright.core import digests, ids
 from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.manifest import REJECTED, FileEntry, Manifest
@@ -12,9 +13,11 @@ from shardwright.core.progress import listed
 from shardwright.core.storage import Location
 from shardwright.engine.inputs.snapshot import ScannedFile
 from shardwright.engine.prepared import PreparedRecipe
+from shardwright.sources.base import row_count
 
 _WAY_OUT = "or build into a new output path"
 _READ_BYTES = 16 << 20
+_TINY_BYTES = 128
 _DEDUP_KEYS = re.compile(r"dedup-\d+\.keys")
 
 
@@ -43,8 +46,9 @@ def check_recipe(prepared: PreparedRecipe, base: Manifest) -> None:
 
 
 def check_inputs(prepared: PreparedRecipe, base: Manifest, files: list[ScannedFile]) -> None:
+    """A file that gave no records may change or go, since that takes none back."""
     now = {(each.input, each.name): each.scan.digest for each in files}
-    published = [entry for entry in base.inputs if entry.size is not None]
+    published = [entry for entry in base.inputs if entry.size is not None and not entry.is_empty]
     removed = [entry.file for entry in published if (entry.input, entry.file) not in now]
     changed = [entry.file for entry in published if now.get((entry.input, entry.file), entry.xxh3) != entry.xxh3]
     for names, what in ((changed, "changed"), (removed, "removed")):
@@ -53,6 +57,14 @@ def check_inputs(prepared: PreparedRecipe, base: Manifest, files: list[ScannedFi
                 f"{listed(names)}: {what} since being appended to {prepared.destination.path}. Mode `append` "
                 f"never takes records back: restore the input and put new records in a new file, {_WAY_OUT}"
             )
+
+
+def has_no_records(each: ScannedFile) -> bool:
+    """Where the scan did not count them, as in a compressed file, a tiny file is read to find out."""
+    parts = [part for part in each.scan.parts if part.rows != 0]
+    if parts and each.file and each.file.stat.size <= _TINY_BYTES and parts[0].rows is None:
+        return not any(map(row_count, sources.read(each.file, parts[0])))
+    return not parts
 
 
 def dedup_keys_name(append: int) -> str:

@@ -13,12 +13,10 @@ from shardwright.engine.prepared import PreparedRecipe
 
 
 def divide(prepared: PreparedRecipe, sequence_number: int, files: list[ScannedFile], base: Manifest | None) -> Snapshot:
-    published = {(entry.input, entry.file) for entry in base.inputs} if base else set()
+    published = {entry.identity for entry in base.inputs} if base else set()
     pieces, samples = [], {}
     for number, (given, chain) in enumerate(zip(prepared.recipe.inputs, prepared.chains, strict=True)):
-        new = [
-            (n, each) for n, each in enumerate(files) if each.input == number and (number, each.name) not in published
-        ]
+        new = [(n, each) for n, each in enumerate(files) if each.input == number and each.identity not in published]
         parts = list(keyed_parts(chain.reading_key, new, given.limit))
         if given.sample:
             samples[number], parts = _sample(prepared, number, files, parts)

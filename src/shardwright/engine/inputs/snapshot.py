@@ -29,6 +29,11 @@ class ScannedFile:
         return str(self.file.location) if self.file else f"inputs[{self.input}]"
 
     @property
+    def identity(self) -> tuple[int, str, str]:
+        """That of its `entry`."""
+        return self.input, self.name, self.scan.digest
+
+    @property
     def entry(self) -> InputEntry:
         size = self.file.stat.size if self.file else None
         return InputEntry(input=self.input, file=self.name, size=size, xxh3=self.scan.digest)
@@ -106,8 +111,8 @@ class Snapshot:
 
     @cached_property
     def new_files(self) -> list[ScannedFile]:
-        published = {(entry.input, entry.file) for entry in self.base.inputs} if self.base else set()
-        return [each for each in self.files if (each.input, each.name) not in published]
+        published = {entry.identity for entry in self.base.inputs} if self.base else set()
+        return [each for each in self.files if each.identity not in published]
 
     @cached_property
     def id(self) -> str:

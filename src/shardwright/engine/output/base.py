@@ -23,7 +23,7 @@ class Release:
     manifest: Manifest
     store: Location
     """Holds each new file under its SHA-256."""
-    damaged: Callable[[Location, list[FileEntry]], list[FileEntry]]
+    damaged: Callable[[Location, list[FileEntry]], list[FileEntry]] = lambda folder, entries: []
     """Which of these files, already in a folder, cannot be kept."""
 
     @cached_property
@@ -34,14 +34,18 @@ class Release:
     def name(self) -> str:
         return name_of(self.manifest_bytes)
 
-    def is_in(self, folder: Location) -> bool:
-        place = folder / manifest.NAME
-        return place.is_file() and place.read() == self.manifest_bytes
-
 
 def name_of(manifest_bytes: bytes) -> str:
     """A version's id."""
     return digests.sha256([manifest_bytes])[:20]
+
+
+def version_in(folder: Location) -> str | None:
+    """The id of the manifest in a folder, if it has one."""
+    try:
+        return name_of((folder / manifest.NAME).read())
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
 def is_version(folder: Location) -> bool:
@@ -67,8 +71,8 @@ class Destination(ABC):
         """Where the dataset with this version id is, if it is anywhere."""
 
     @abstractmethod
-    def check_ours(self) -> None:
-        """Refuse, before anything is written, an output that holds something else."""
+    def check_ours(self, warn: Callable[[str], None] = lambda _: None) -> None:
+        """Before anything is written, refuse an output that holds something else, and warn of what will be lost."""
 
     @abstractmethod
     def publish(self, release: Release, sequence_number: int) -> Location:
@@ -125,13 +129,16 @@ class Destination(ABC):
         return [self.control / "staging", self.control / "running", *leases]
 
     def versions(self) -> list[Location]:
-        """The folders of all versions, whole or not, where the mode keeps any."""
+        """The folders of all versions, whole or not, in the order in which they were last `latest`, newest first."""
         return []
 
     def _claim(self, sequence_number: int) -> bool:
         """Take the right to publish, unless a later snapshot has had it."""
         head = self._update_head(lambda head: head | {"published": max(head["published"], sequence_number)})
         return head["published"] == sequence_number
+
+    def _has_claim(self, sequence_number: int) -> bool:
+        return self._head()["published"] <= sequence_number
 
     def _update_head(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> dict[str, Any]:
         return _parse_head((self.control / "head").update(lambda data: orjson.dumps(change(_parse_head(data)))))

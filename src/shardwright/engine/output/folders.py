@@ -1,103 +1,88 @@
-"""Filling a dataset's folder: one atomic swap on a disk, the manifest last on an object store."""
+"""Putting a dataset in its folder file by file, with the manifest last: on an object store, or in a mount point."""
 
-import ctypes
-import errno
-import os
-import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from dataclasses import dataclass, replace
 
 from shardwright.core import manifest
 from shardwright.core.manifest import ChunkEntry, FileEntry
-from shardwright.core.storage import LocalPath, Location
+from shardwright.core.storage import Location
+from shardwright.core.storage.base import check_size
 from shardwright.core.storage.local import sync
 from shardwright.engine.output.base import Release
 
-
-def swap_in(
-    folder: Location,
-    release: Release,
-    fresh: Sequence[FileEntry],
-    outdated: Sequence[str],
-    staging: Location,
-    read_only: bool,
-) -> None:
-    """Whatever else the folder holds, a user's own files included, is carried over."""
-    new = staging / os.urandom(8).hex()
-    try:
-        if os.path.isdir(folder.url):
-            _carry_over(folder, new, {manifest.NAME, *outdated, *(entry.file for entry in fresh)})
-        for entry in fresh:
-            (new / entry.file).copy_from(release.store / entry.sha256)
-        (new / manifest.NAME).write(release.manifest_bytes)
-        for parent, _, files in os.walk(new.url):
-            if read_only:
-                for name in files if parent == new.url else [*files, "."]:
-                    _take_write_permission(os.path.join(parent, name))
-            sync(parent)
-        os.makedirs(folder.parent.url, exist_ok=True)
-        _move_into_place(new.url, folder.url)
-        if read_only:  # only now: moving a folder needs permission to write to it
-            _take_write_permission(folder.url)
-        sync(folder.parent.url)
-    finally:
-        new.remove()
+_REQUESTS_AT_ONCE = 16
+_LARGEST_SWAPPED_BYTES = 32 << 20
+"""A compare-and-swap holds the whole file in memory."""
 
 
-def upload(folder: Location, release: Release, fresh: Sequence[FileEntry], outdated: Sequence[str] = ()) -> None:
-    """Chunks, then indexes, then the manifest. The copies happen on the server if the cache is there too."""
+@dataclass(frozen=True)
+class Change:
+    """What turns a folder's present content into a release."""
+
+    release: Release
+    fresh: Sequence[FileEntry]
+    """The files to write. The release's other files are there already."""
+    outdated: Sequence[str] = ()
+    withdrawn: Sequence[str] = ()
+    """Removed first: no reader may find an index beside chunks that are half old and half new."""
+
+
+def stage(change: Change, place: Location) -> Change:
+    """The same change, made from copies in `place`."""
+    sizes = {entry.sha256: entry.file_bytes for entry in change.fresh}
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+        list(threads.map(lambda name: (place / name).copy_from(change.release.store / name), sizes))
+    _check_stored(place, sizes)
+    return replace(change, release=replace(change.release, store=place))
+
+
+def fill(folder: Location, change: Change, may_write: Callable[[], bool] | None = None) -> None:
+    """Write chunks, then indexes, then the manifest. The copies happen on the server if the cache is there too.
+
+    Give `may_write` if a later build may take over meanwhile. Nothing is written once it is false. Indexes and the
+    manifest then move by compare-and-swap, so that even a write that was on its way cannot undo the later build's.
+    """
+    release, allowed = change.release, may_write or (lambda: True)
+
+    def write(name: str, data: bytes) -> None:
+        if may_write:
+            (folder / name).update(lambda _: data if may_write() else None)
+        else:
+            (folder / name).write(data)
 
     def copy(entry: FileEntry) -> None:
-        (folder / entry.file).copy_from(release.store / entry.sha256)
+        source = release.store / entry.sha256
+        if may_write and not isinstance(entry, ChunkEntry) and 0 < entry.file_bytes <= _LARGEST_SWAPPED_BYTES:
+            write(entry.file, source.read())
+        elif allowed():
+            (folder / entry.file).copy_from(source)
 
-    with ThreadPoolExecutor(16) as threads:
-        list(threads.map(copy, [entry for entry in fresh if isinstance(entry, ChunkEntry)]))
-        list(threads.map(lambda name: (folder / name).remove(), outdated))
-        list(threads.map(copy, [entry for entry in fresh if not isinstance(entry, ChunkEntry)]))
-    (folder / manifest.NAME).write(release.manifest_bytes)
+    def remove(name: str) -> None:
+        if allowed():
+            (folder / name).remove()
 
-
-def _carry_over(old: Location, new: Location, left_behind: set[str]) -> None:
-    """Links, empty folders and permissions stay as they are."""
-
-    def ignored(folder: str, names: list[str]) -> list[str]:
-        return [name for name in names if os.path.relpath(os.path.join(folder, name), old.url) in left_behind]
-
-    def link(source: str, target: str) -> None:
-        LocalPath(target).copy_from(LocalPath(source))
-
-    shutil.copytree(old.url, new.url, symlinks=True, ignore=ignored, copy_function=link)
-    LocalPath(new.url).make_writable()
-    for name in {os.path.dirname(name) for name in left_behind} - {""}:
-        with suppress(OSError):  # unless it still holds something
-            os.rmdir((new / name).url)
-
-
-def _take_write_permission(path: str) -> None:
-    if (mode := os.stat(path).st_mode) & 0o222:
-        os.chmod(path, mode & ~0o222)
-
-
-def _move_into_place(new: str, target: str) -> None:
-    """Afterwards `new` holds what `target` held, if anything."""
     try:
-        os.rename(new, target)
-        return
-    except OSError as error:
-        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+        for name in change.withdrawn:
+            remove(name)
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+            list(threads.map(copy, [entry for entry in change.fresh if isinstance(entry, ChunkEntry)]))
+            list(threads.map(remove, change.outdated))
+            list(threads.map(copy, [entry for entry in change.fresh if not isinstance(entry, ChunkEntry)]))
+        _check_stored(folder, {entry.file: entry.file_bytes for entry in change.fresh})
+        if folder.is_local:
+            for parent in {(folder / entry.file).parent for entry in change.fresh}:
+                sync(parent.url)
+        write(manifest.NAME, release.manifest_bytes)
+        _check_stored(folder, {manifest.NAME: len(release.manifest_bytes)})
+    except OSError:
+        if allowed():  # otherwise the later build has changed or removed these files, as it may
             raise
-    os.chmod(target, os.stat(target).st_mode | 0o200)
-    if not _exchange(os.fsencode(new), os.fsencode(target)):
-        # On NFS, say. For a moment the dataset is absent, but it is never partial.
-        os.rename(target, f"{new}.old")
-        os.rename(new, target)
-        os.rename(f"{new}.old", new)
 
 
-def _exchange(one: bytes, other: bytes) -> bool:
-    """Swap two paths atomically. Python has no call for it."""
-    library, here, swap = ctypes.CDLL(None), -100, 2
-    if hasattr(library, "renameat2"):  # Linux
-        return library.renameat2(here, one, here, other, swap) == 0
-    return hasattr(library, "renamex_np") and library.renamex_np(one, other, swap) == 0  # macOS
+def _check_stored(folder: Location, sizes: dict[str, int]) -> None:
+    """A store may accept a write, and keep less than it was sent."""
+    # One listing costs less than many requests, but an append should not list all that went before for a few.
+    stats = folder.walk() if len(sizes) > _REQUESTS_AT_ONCE and not folder.is_local else {}
+    for name, size in sizes.items():
+        check_size(folder / name, size, stats.get(name))

@@ -1,15 +1,25 @@
 """Modes `replace` and `append`: the files directly in the output folder."""
 
+import os
+import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from shardwright.core import manifest
 from shardwright.core.errors import BuildError, DataError, RecipeError
 from shardwright.core.manifest import Manifest
-from shardwright.core.progress import listed
-from shardwright.core.storage import Location, lease
+from shardwright.core.progress import counted, listed
+from shardwright.core.storage import Location, lease, locks
+from shardwright.core.storage.local import SCRATCH_PREFIX
 from shardwright.engine.cache import checksummed
-from shardwright.engine.output import folders
-from shardwright.engine.output.base import Destination, Release, is_version, name_of
+from shardwright.engine.output import folders, swapping
+from shardwright.engine.output.base import Destination, Release, is_version, version_in
+from shardwright.engine.output.folders import Change
+from shardwright.engine.output.pending import PendingAppend
+
+_SCRATCH = re.compile(rf"{re.escape(SCRATCH_PREFIX)}[0-9a-f]{{16}}")
+_LOCK = ".shardwright-lock"
 
 
 @dataclass(frozen=True)
@@ -29,71 +39,165 @@ class InPlace(Destination):
     def folder_of(self, name: str) -> Location:
         return self.path
 
-    def check_ours(self) -> None:
+    def leftovers(self) -> list[Location]:
+        return [*super().leftovers(), *(self.path / name for name in self.path.children() if _SCRATCH.fullmatch(name))]
+
+    def check_ours(self, warn: Callable[[str], None] = lambda _: None) -> None:
         if self.path.is_file():
             raise RecipeError(f"output.path: {self.path} is a file")
         if is_version(self.path) or (self.path.name == "latest" and (self.path.parent / "versions").children()):
             raise RecipeError(f"output.path: {self.path} is a version, and versions never change: choose another path")
-        if self._current() is not None or not (names := self.path.children()):
+        self._check_control()
+        names = [name for name in self.path.children() if not _is_no_data(name)]
+        if (current := self._current()) and current.history and not self.append:
+            warn(
+                f"mode `replace` overwrites the {counted(current.rows, 'row')} that "
+                f"{counted(len(current.history), 'append')} put in {self.path}: to add to them, use mode `append`"
+            )
+        if current or not names:
             return
         if {".work", "versions"} <= set(names):
             raise RecipeError(
                 f"{self.path} was built in mode `versions`: keep that mode, or choose another output path"
             )
-        if self.append and (spare := self.control / manifest.NAME).is_file():
+        if self.append and manifest.read(self.control):
+            spare = self.control / manifest.NAME
             raise DataError(f"{self.path} has lost its {manifest.NAME}: copy {spare} there, and build again")
         # With no manifest, it is ours only if all it holds is what one of our builds set out to write.
-        if (journal := self._journal()) and set(self.path.walk()) <= journal:
+        if (journal := self._journal()) and set(self.path.walk(_is_no_data)) <= journal:
             return
         raise RecipeError(
             f"{self.path} holds files that Shardwright did not write there ({listed(names, 3)}), so it is left "
             "alone: choose another output path, or empty it yourself"
         )
 
+    def _check_control(self) -> None:
+        names = set(self.control.children())
+        taken = sorted(names & {"head", "journal", "staging", manifest.NAME})
+        if taken and not (names & {"leases", "running", "snapshots"} or self.last_sequence_number()):
+            raise RecipeError(
+                f"builds of {self.path} keep their own files in {self.control}, which already holds "
+                f"{listed(taken)}: move that folder away, or choose another output path"
+            )
+
+    def next_sequence_number(self, cache: Location) -> int:
+        self._finish_pending()  # before this build looks at what it has to add
+        return super().next_sequence_number(cache)
+
     def publish(self, release: Release, sequence_number: int) -> Location:
         with lease.hold(self.lease("publish")):
-            self.check_ours()
-            current, present = self._current(), release.is_in(self.path)
-            if self.append and current and not _extends(release.manifest, current):
-                raise BuildError(f"another build has appended to {self.path} in the meantime: build again")
-            if not self._claim(sequence_number) and not (present or self.append):
-                raise BuildError(f"a newer build has published to {self.path}, so this older one was not published")
-            entries = release.manifest.entries
-            kept = set(map(_identity, current.entries)) if current and (present or self.append) else set()
-            damaged = release.damaged(self.path, [entry for entry in entries if _identity(entry) in kept])
-            fresh = [*damaged, *(entry for entry in entries if _identity(entry) not in kept)]
-            if fresh or not present:
-                self._write(release, fresh, current, withdraw=not (present or self.append))
+            while not self._publish_unless_overtaken(release, sequence_number):
+                pass
         return self.path
 
     def confirm(self, name: str, sequence_number: int) -> bool:
-        with lease.hold(self.lease("publish")):
-            place = self.path / manifest.NAME
-            if not (place.is_file() and name_of(place.read()) == name):
+        with lease.hold(self.lease("publish")), self._locked():
+            if version_in(self.path) != name:
                 return False
             self._claim(sequence_number)
             return True
 
-    def _write(
-        self, release: Release, fresh: list[manifest.FileEntry], current: Manifest | None, withdraw: bool
-    ) -> None:
-        names = {manifest.NAME, *(entry.file for entry in release.manifest.entries)}
-        earlier = self._journal() | {entry.file for entry in (current.entries if current else [])}
-        if theirs := sorted(self.path.walk().keys() & names - earlier - {manifest.NAME}):
-            raise BuildError(f"{self.path} holds {listed(theirs)}, which Shardwright did not write: move it away")
-        checksummed.write(self.control / "journal", sorted(names | earlier))
-        outdated = sorted(earlier - names)
+    def _publish_unless_overtaken(self, release: Release, sequence_number: int) -> bool:
+        """False if another build published while this one got ready, which the lease usually prevents."""
+        self._finish_pending()
+        base = version_in(self.path)
+        self.check_ours()
+        current, present = self._current(), base == release.name
+        if self.append and current and not _extends(release.manifest, current):
+            raise BuildError(f"another build has appended to {self.path} in the meantime: build again")
+        entries = release.manifest.entries
+        kept = set(map(_identity, current.entries)) if current and (present or self.append) else set()
+        damaged = release.damaged(self.path, [entry for entry in entries if _identity(entry) in kept])
+        fresh = [*damaged, *(entry for entry in entries if _identity(entry) not in kept)]
+        if present and not fresh:
+            return self.confirm(release.name, sequence_number)
+
+        there = self.path.walk(_is_no_data).keys()
+        names = {manifest.NAME, *(entry.file for entry in entries)}
+        earlier = {manifest.NAME, *self._journal(), *(entry.file for entry in (current.entries if current else []))}
+        indexes = [manifest.NAME, *(entry.file for entry in (current.files if current else []))]
+        change = Change(release, fresh, sorted(there & earlier - names), [] if present or self.append else indexes)
+
+        def begin() -> bool:
+            if version_in(self.path) != base:
+                return False
+            if not self._claim(sequence_number) and not (present or self.append):
+                raise self._outranked()
+            new = names - earlier
+            taken = filter(lambda name: os.path.lexists((self.path / name).url), new) if self.path.is_local else there
+            if theirs := sorted(new.intersection(taken) - self._journal()):
+                raise BuildError(f"{self.path} holds {listed(theirs)}, which Shardwright did not write: move it away")
+            checksummed.write(self.control / "journal", sorted(names | earlier))
+            return True
+
         if self.path.is_local:
-            folders.swap_in(self.path, release, fresh, outdated, self.control / "staging", read_only=False)
-        else:
-            # No reader may find an index beside chunks that are half old and half new.
-            if withdraw:
-                for name in [manifest.NAME, *(entry.file for entry in (current.files if current else []))]:
-                    (self.path / name).remove()
-            folders.upload(self.path, release, fresh, outdated)
+            return self._write_to_disk(change, begin)
+        if not begin():
+            return False
+        if self.append:
+            return self._append_to_store(change, base)
+        folders.fill(self.path, change, lambda: present or self._has_claim(sequence_number))
+        if version_in(self.path) != release.name:
+            raise self._outranked()
+        self._note_published(release)
+        return True
+
+    def _write_to_disk(self, change: Change, begin: Callable[[], bool]) -> bool:
+        """The slow part comes first, so the lock covers little more than renames."""
+        if swapping.can_swap(self.path, self._staging):
+            new = swapping.NewFolder(self.path, change, self._staging)
+            with new.prepared(), self._locked():
+                if began := begin():
+                    new.swap_in()
+                    self._note_published(change.release)
+                return began
+        copies = self.path / f"{SCRATCH_PREFIX}{os.urandom(8).hex()}"
+        try:
+            change = folders.stage(change, copies)
+            # Containers that mount the same output each have a control folder of their own.
+            with self._locked(), locks.exclusive((self.path / _LOCK).url):
+                if began := begin():
+                    folders.fill(self.path, change)
+                    swapping.remove_emptied(self.path, set(change.outdated))
+                    self._note_published(change.release)
+                return began
+        finally:
+            copies.remove()
+
+    def _append_to_store(self, change: Change, base: str | None) -> bool:
+        if not self._pending.commit(change, base):
+            return False
+        self._pending.finish()
+        current = self._current()
+        if not (current and _extends(current, change.release.manifest)):
+            raise BuildError(f"{self.path} or {self._staging} was changed while this build published: build again")
+        return True
+
+    def _finish_pending(self) -> None:
+        if self.append and not self.path.is_local:
+            self._pending.finish()
+
+    def _note_published(self, release: Release) -> None:
+        names = {manifest.NAME, *(entry.file for entry in release.manifest.entries)}
         checksummed.write(self.control / "journal", sorted(names))
         # An append's manifest is the only record of what went before, so it cannot be built again.
-        (self.control / manifest.NAME).write(release.manifest_bytes)
+        spare = self.control / manifest.NAME
+        if not spare.is_file() or spare.read(0, len(manifest.OPENING)) == manifest.OPENING:
+            spare.write(release.manifest_bytes)
+
+    def _outranked(self) -> BuildError:
+        return BuildError(f"a newer build has published to {self.path}, so this older one was not published")
+
+    def _locked(self) -> AbstractContextManager[None]:
+        return locks.exclusive((self.control / _LOCK).url) if self.path.is_local else nullcontext()
+
+    @property
+    def _staging(self) -> Location:
+        return self.control / "staging"
+
+    @property
+    def _pending(self) -> PendingAppend:
+        return PendingAppend(self.path, self.control / "append", self._staging, self._note_published)
 
     def _journal(self) -> set[str]:
         return set(checksummed.read_value(self.control / "journal") or [])
@@ -107,6 +211,12 @@ class InPlace(Destination):
             if self.append:
                 raise DataError(f"{error}; the last build left a copy at {self.control / manifest.NAME}") from None
             return None
+
+
+def _is_no_data(path: str) -> bool:
+    """What a new volume holds, and what a build puts in a mount point while it publishes."""
+    name = path.rpartition("/")[2]
+    return path == "lost+found" or name.startswith(_LOCK) or bool(_SCRATCH.fullmatch(name))
 
 
 def _identity(entry: manifest.FileEntry) -> tuple[str, str]:

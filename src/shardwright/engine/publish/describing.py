@@ -7,12 +7,12 @@ from itertools import chain
 
 from shardwright.core import manifest
 from shardwright.core.errors import RecipeError
-from shardwright.core.manifest import Append, ChunkEntry, Count, FileEntry, Manifest
+from shardwright.core.manifest import Append, ChunkEntry, Count, FileEntry, InputEntry, Manifest
 from shardwright.core.records import schemas
 from shardwright.engine.cache.receipts import Receipt, StoredFile
 from shardwright.engine.chunks.writing import store
 from shardwright.engine.inputs import append
-from shardwright.engine.inputs.snapshot import Snapshot
+from shardwright.engine.inputs.snapshot import ScannedFile, Snapshot
 from shardwright.engine.plan.counting import add_counts
 from shardwright.engine.plan.model import Plan, PlannedChunk, rejected_lines
 from shardwright.engine.plan.shapes import ChunkSchemas, published_schema
@@ -64,12 +64,18 @@ def make_manifest(
         arrow_schema=schemas.to_text(schema),
         left_out=list(dict.fromkeys([*(base.left_out if base else []), *(shapes.left_out if shapes else [])])),
         encoders=prepared.format.encoders(),
-        inputs=[*(base.inputs if base else []), *(each.entry for each in snapshot.new_files)],
+        inputs=[*(base.inputs if base else []), *(_input_entry(prepared, each) for each in snapshot.new_files)],
         counts=add_counts(base.counts, counts) if base else counts,
         chunks=chunks,
         files=files,
         history=history,
     )
+
+
+def _input_entry(prepared: PreparedRecipe, file: ScannedFile) -> InputEntry:
+    if prepared.recipe.output.mode == "append" and append.has_no_records(file):
+        return file.entry.model_copy(update={"empty": True})
+    return file.entry
 
 
 def _chunk_entry(prepared: PreparedRecipe, planned: PlannedChunk, receipt: Receipt) -> ChunkEntry:

@@ -1,0 +1,110 @@
+"""Publishing on a store that misbehaves, and between builds that overtake each other."""
+
+import json
+from contextlib import nullcontext
+
+import pytest
+
+import shardwright as sw
+from shardwright.cli.verifying import verify
+from shardwright.core.storage import lease, locate, store
+from shardwright.core.storage.s3 import S3
+from shardwright.engine.output import destination_of
+from support.building import quick_build
+from support.proxy import ALWAYS
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("short_pauses")]
+
+
+def build(folder, bucket, numbers, mode, **keys):
+    output = {"path": f"{bucket}/out", "mode": mode, "format": "litdata"}
+    return quick_build(folder, inputs=[{"n": n} for n in numbers], output=output, chunk={"rows": 1}, **keys)
+
+
+def whole_numbers(bucket):
+    verify(locate(f"{bucket}/out"), 1)
+    return [row["n"] for row in sw.open(f"{bucket}/out")]
+
+
+@pytest.mark.parametrize(
+    ("mode", "key"),
+    [
+        ("versions", "/chunks/"),
+        ("versions", ".bin"),
+        ("versions", "manifest.json"),
+        ("replace", "index.json"),
+        ("append", "/staging/"),
+        ("append", ".bin"),
+        ("append", "out/manifest.json"),
+    ],
+)
+def test_an_upload_that_the_store_keeps_empty_is_never_published(tmp_path, bucket, proxy, mode, key):
+    proxy.fail("kept empty", "put", "copy", key=key)
+    with pytest.raises(sw.ShardwrightError, match=r"the store kept 0 of the [\d,]+ bytes written to"):
+        build(tmp_path, bucket, [1], mode)
+    with pytest.raises(sw.DataError):
+        sw.open(f"{bucket}/out")
+    build(tmp_path, bucket, [1], mode)
+    assert whole_numbers(bucket) == [1]
+
+
+@pytest.mark.parametrize("header", ["If-Match", "If-None-Match"])
+def test_a_store_that_ignores_conditions_is_refused_before_any_work(tmp_path, bucket, monkeypatch, header):
+    client = store.store_for("s3")._client
+    request = client.request
+
+    def without_condition(operation, **parameters):  # a proxy cannot drop it, since the signature covers it
+        parameters.pop(header.replace("-", ""), None)
+        return request(operation, **parameters)
+
+    monkeypatch.setattr(client, "request", without_condition)
+    with pytest.raises(sw.ShardwrightError, match=rf"does not honour conditional writes \({header}\)"):
+        build(tmp_path, bucket, [1], "append")
+    assert not locate(bucket).walk()
+
+
+def test_an_append_that_broke_off_is_finished_by_the_next_build_from_any_machine(tmp_path, bucket, proxy):
+    build(tmp_path, bucket, [0], "append")
+    proxy.fail("busy", "put", key="out/index.json", times=ALWAYS)
+    with pytest.raises(sw.ShardwrightError, match="SlowDown"):
+        build(tmp_path, bucket, [1, 2], "append", run={"work": "first"})
+    proxy.reset()
+    locate(tmp_path / "first").remove()
+    build(tmp_path, bucket, [3], "append")
+    assert whole_numbers(bucket) == [0, 1, 2, 3]
+    assert not locate(f"{bucket}/out.work/staging").walk()
+
+
+@pytest.mark.parametrize(
+    ("key", "expected"),
+    [("out.work/append", [0, 2]), ("out/chunk", [0, 1, 2]), ("out/index", [0, 1, 2]), ("out/manifest", [0, 1, 2])],
+)
+def test_an_append_that_stalls_before_any_write_cannot_undo_a_later_one(tmp_path, bucket, monkeypatch, key, expected):
+    build(tmp_path, bucket, [0], "append")
+    monkeypatch.setattr(lease, "hold", lambda *_: nullcontext())
+    call, stalled = S3._call, []
+
+    def stalling(self, operation, **parameters):
+        if operation in ("put_object", "copy_object") and parameters["Key"].startswith(key) and not stalled:
+            stalled.append(key)
+            build(tmp_path, bucket, [2], "append", run={"work": "other"})
+        return call(self, operation, **parameters)
+
+    monkeypatch.setattr(S3, "_call", stalling)
+    with nullcontext() if 1 in expected else pytest.raises(sw.BuildError, match="in the meantime"):
+        build(tmp_path, bucket, [1], "append")
+    assert whole_numbers(bucket) == expected
+    assert len(json.loads(locate(f"{bucket}/out/index.json").read())["chunks"]) == len(expected)
+
+
+def test_versions_are_ordered_by_when_they_were_latest(tmp_path, bucket):
+    paths = [build(tmp_path, bucket, [n], "versions").path for n in (0, 1, 2, 0, 3)]
+    versions = destination_of(locate(f"{bucket}/out"), "versions").versions()
+    assert list(map(str, versions)) == paths[:0:-1]
+
+
+def test_a_users_own_latest_file_is_left_alone(tmp_path, bucket):
+    (latest := locate(f"{bucket}/out/latest")).write(b"run-7")
+    with pytest.raises(sw.RecipeError, match="latest is not Shardwright's"):
+        build(tmp_path, bucket, [1], "versions")
+    assert latest.read() == b"run-7"
