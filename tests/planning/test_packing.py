@@ -139,3 +139,19 @@ def test_best_fit_wastes_under_two_percent_on_gsm8k(tmp_path):
     share = 1 - sum(sum(row["seq_lengths"]) for row in rows) / (2048 * len(rows))
     print(json.dumps({"padding": share}))
     assert share < 0.02
+
+
+@pytest.mark.parametrize("format", ["npy", "llmc"])
+def test_a_stream_of_tokens_refuses_short_rows_that_others_follow(format, tmp_path):
+    def build(lengths, **pack):
+        documents = [{"input_ids": [1] * length} for length in lengths]
+        pack = {"length": 4, "strategy": "best_fit"} | pack
+        result = quick_build(tmp_path, inputs=documents, pack=pack, output={"format": format})
+        return sw.open(result.path)[0]["input_ids"].tolist()
+
+    with pytest.raises(
+        sw.RecipeError, match=rf"pack\.pad_id: .* 1 row would be shorter than 4 tokens.* {format} joins"
+    ):
+        build([3, 3])
+    assert build([3, 3], pad_id=0) == [1, 1, 1, 0] * 2
+    assert build([3, 1, 2]) == build([3, 3], strategy="concat") == [1] * 6

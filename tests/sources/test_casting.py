@@ -124,7 +124,7 @@ def test_a_path_from_a_message_declares_a_nested_field():
     types = {"m.id": "string", "m.k": "float32", "t[].v": "json", "a.b": "string"}
     assert records_of(shape([records], None, types)) == [
         {"m": {"id": "1", "k": 2.0}, "t": [{"v": "1"}, {"v": '"x"'}], "a.b": "1"},
-        {"m": {"id": "x", "k": None}, "t": None, "a.b": None},
+        {"m": {"id": "x"}, "t": None, "a.b": None},
     ]
 
 

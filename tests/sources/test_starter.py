@@ -22,6 +22,7 @@ CASES = {
     "clash of rows": ({"a.jsonl": '{"a": 1}\n{"a": [1]}'}, [{"a": "1"}, {"a": "[1]"}]),
     "huge integer": ({"a.jsonl": json.dumps({"a": 10**30})}, [{"a": str(10**30)}]),
     "empty mapping": ({"a.jsonl": '{"a": {}}'}, [{"a": "{}"}]),
+    "keys that vary": ({"a.jsonl": '{"a": {"x": 1}}\n{"a": {"y": 2}}'}, [{"a": {"x": 1}}, {"a": {"y": 2}}]),
     "broken line": ({"a.jsonl": '{"a": 1}\n{"a\n'}, [{"a": 1}]),
     "odd names": (
         {"a.jsonl": '{"x\\nsteps: ${HOME}": 1}\n{"x\\nsteps: ${HOME}": "y"}', "no\nseed: 1.bin2": ""},

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from shardwright import sources
 from shardwright.core.errors import DataError, RecipeError
-from shardwright.core.records import arrays, schemas, values
+from shardwright.core.records import arrays, schemas, values, varying
 from shardwright.core.storage import Stat, locate, names
 from shardwright.formats.finding import find_dataset
 from shardwright.formats.shared.naming import in_natural_order
@@ -223,6 +223,9 @@ def _settle_types(found: Findings, blocks: list[Block]) -> bool:
     declared = _numbered_folders(found)
     for name, pieces in columns.items():
         try:
+            if varying.keys_vary([value for each in pieces if isinstance(each, list) for value in each]):
+                declared[name] = "any"
+                continue
             tables = [
                 pa.table({name: values.to_array(each, name)}) if isinstance(each, list) else each for each in pieces
             ]

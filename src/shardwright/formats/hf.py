@@ -54,7 +54,7 @@ class HuggingFace(Format):
         with pa.ipc.new_stream(sink, stored, options=options) as writer:
             for table in chain(waiting, tables):
                 table, shapes = nested.nest(table, ranks) if unranked else (table, {})
-                (batch,) = table.to_batches()
+                (batch,) = features.with_json_type(table, stored).to_batches()
                 writer.write_batch(batch, {_SHAPES: orjson.dumps(shapes)} if shapes else None)
         return Encoded({"ranks": ranks} if ranks else {})
 
@@ -96,9 +96,10 @@ class HuggingFace(Format):
                     table = pa.Table.from_batches([batch])
                     if schema is None:
                         schema = features.with_features(table.schema, shard.details.get("features"))
-                    elif shard.schema is not None and nested.paths(schema):
-                        shapes = orjson.loads(metadata[_SHAPES]) if metadata else {}
-                        table = nested.unnest(features.with_features(table), schema, shapes)
+                    elif shard.schema is not None:
+                        table = features.with_features(table)
+                        if nested.paths(schema):
+                            table = nested.unnest(table, schema, orjson.loads(metadata[_SHAPES]) if metadata else {})
                     table = features.recast(table[wanted], schema)
                 yield table
             if stop is not None and stretch.stop >= stop:

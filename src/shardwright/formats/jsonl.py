@@ -1,5 +1,6 @@
 """JSON Lines: one object a line, in UTF-8, plain or compressed."""
 
+import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -12,7 +13,7 @@ import orjson
 import pyarrow as pa
 
 from shardwright.core.errors import DataError, RecipeError
-from shardwright.core.records import arrays, values
+from shardwright.core.records import arrays, json_text, schemas, values, varying
 from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
 from shardwright.formats.shared import fields
@@ -33,6 +34,7 @@ class JsonLinesFormat(Format):
     name = "jsonl"
     options = ("compression",)
     layout = "always_folders"
+    keeps_objects = True
 
     def __init__(self, output: "Output", largest_token: int | None = None) -> None:
         super().__init__(output, largest_token)
@@ -115,6 +117,8 @@ def _lines(table: pa.Table) -> bytearray:
 
 def _json_values(column: pa.Array, name: str) -> list[Any]:
     _refuse_nonfinite(column, name)
+    if json_text.is_within(column.type):
+        return [orjson.Fragment(json_text.dump(value)) for value in values.to_values(column)]
     if arrays.is_list(column.type) and pa.types.is_integer(column.type.value_type) and not column.null_count:
         numbers, lengths = arrays.list_parts(column)
         if not numbers.null_count:  # tokens: orjson reads numpy's memory, with no object for each number
@@ -166,7 +170,9 @@ def _whole_lines(stream: pa.NativeFile) -> Iterator[bytes]:
 
 
 def _parse(lines: list[bytes], schema: pa.Schema | None) -> pa.Table:
+    if schema is not None and any(json_text.is_within(field.type) for field in schema):
+        return schemas.conform(values.to_table(list(map(json.loads, lines)), schema), schema)
     records = list(map(orjson.loads, lines))
     if schema is None:
-        return values.to_table(records)
+        return varying.to_table(records)
     return pa.Table.from_arrays(pa.array(records, pa.struct(schema)).flatten(), schema=schema)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from shardwright.core.records import arrays, features
+from shardwright.core.errors import DataError
+from shardwright.core.records import arrays, features, json_text, values
 from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
 from shardwright.formats.shared import fields
@@ -42,16 +43,20 @@ class ParquetFormat(Format):
         return {"pyarrow": pa.__version__} | snappy
 
     def stored_schema(self, schema: pa.Schema) -> pa.Schema:
+        for path, arrow_type in fields.walk(schema):
+            if arrow_type == pa.struct([]):
+                raise DataError(f"field {path!r} holds only empty objects, which no column can: {values.as_any(path)}")
         fields.refuse_unless(_stores, schema, self.name, "change it in a step, or leave it out with `select`")
         return schema
 
     def write(self, sink: Sink, tables: Iterator[pa.Table], schema: pa.Schema, chunk: ChunkSpec) -> Encoded:
         import pyarrow.parquet as pq
 
-        has_features = any(arrays.FEATURE in (field.metadata or {}) for field in schema)
+        has_features = any(arrays.FEATURE in (each.metadata or {}) or json_text.is_within(each.type) for each in schema)
+        stored = features.annotated(schema) if has_features else schema
         with pq.ParquetWriter(
             sink,
-            features.annotated(schema) if has_features else schema,
+            stored,
             version="2.6",
             compression=self.compression,
             compression_level=_LEVELS[self.compression],
@@ -60,7 +65,7 @@ class ParquetFormat(Format):
             write_page_checksum=True,
         ) as writer:
             for table in tables:
-                writer.write_table(table, row_group_size=table.num_rows)
+                writer.write_table(features.with_json_type(table, stored), row_group_size=table.num_rows)
         return Encoded()
 
     @classmethod
@@ -79,8 +84,6 @@ class ParquetFormat(Format):
 
 
 def _stores(arrow_type: pa.DataType) -> bool:
-    if pa.types.is_struct(arrow_type):
-        return arrow_type.num_fields > 0
     return not (pa.types.is_union(arrow_type) or pa.types.is_interval(arrow_type))
 
 

@@ -32,7 +32,7 @@ class Cast(Step):
     def _apply(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         declared = casting.parse_schema(self.fields)
         for arrived in batches:
-            present = arrived.field_names()
+            present = set(arrived.field_names())
             # A key may be a path into a field, such as `turns[].id`.
             wanted = [next(iter(casting.by_field({key: declared[key]}, present)), key) for key in declared]
             for batch in having(iter([arrived]), wanted, self.name):
@@ -52,7 +52,7 @@ def _cast(batch: Batch, targets: Mapping[str, pa.DataType]) -> Iterator[Batch]:
     for position, reason in sorted(misfits.items()):
         batch.reject(position, f"cast: {reason}")
     if not misfits:
-        others = batch.table(without=list(targets))
+        others = batch.exact_table(without=list(targets))
         fields = [
             pa.field(name, columns[name].type) if name in columns else others.field(name)
             for name in batch.field_names()

@@ -8,7 +8,7 @@ import pyarrow as pa
 from pydantic import Field
 
 from shardwright.core.options import Names
-from shardwright.core.records import arrays
+from shardwright.core.records import arrays, json_text
 from shardwright.core.records.batch import Batch, lifted
 from shardwright.steps.base import Operation, Step
 from shardwright.steps.fields import having
@@ -32,7 +32,7 @@ class DropNonfinite(Step):
         for batch in having(batches, self.fields, self.name) if self.fields else batches:
             flat = lifted(batch, self.fields or ())
             others = [name for name in flat.field_names() if name not in self.fields] if self.fields else []
-            table = flat.table(without=others)
+            table = flat.exact_table(without=others)
             if not others and flat is batch:  # whatever comes next need not convert the records again
                 batch = batch.with_data(table)
             bad = np.zeros(len(batch), np.bool_)
@@ -54,6 +54,8 @@ def _nonfinite(values: pa.Array, bfloat16: bool = False) -> Mask:
         found[np.searchsorted(np.cumsum(lengths), culprits, side="right")] = True
     elif kind := arrays.array_kind(arrow_type):
         found = _nonfinite(values.flatten()[0], kind.dtype == "bfloat16")
+    elif json_text.is_json_text(arrow_type):
+        found = json_text.nonfinite(values)
     elif pa.types.is_struct(arrow_type):
         for child in values.flatten():
             found |= _nonfinite(child)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardwright.core.records import arrays, features, huggingface, objects, values
-from shardwright.core.records.batch import Batch, halved, in_batches_of, with_earlier_types
+from shardwright.core.records import arrays, features, huggingface, objects, values, varying
+from shardwright.core.records.batch import Batch, halved, in_batches_of, with_earlier_types, with_exact_objects
 from shardwright.steps.calls import USER_ERRORS, UserFunction, Verb, WrongResult
 from shardwright.steps.second_opinion import SecondOpinion
 
@@ -50,6 +50,8 @@ class PerBatch:
         made = [
             _stored(each, schema, self.form) for each in (returned if isinstance(returned, Iterator) else [returned])
         ]
+        if len(made) == 1 and isinstance(made[0], pa.Table) and len(made[0]) == len(batch):
+            made = [with_exact_objects(made[0], batch, schema)]
         edges = arrays.offsets_of([len(data) for data in made]).tolist()
         if self.aligned and edges[-1] != len(batch):
             raise WrongResult(f"is `aligned`, but returned {edges[-1]:,} rows for {len(batch):,}")
@@ -99,9 +101,10 @@ def _in_form(batch: Batch, form: str) -> tuple[Any, pa.Schema]:
         return {name: objects.copied(batch.column(name)) for name in batch.field_names()}, batch.earlier or pa.schema(
             []
         )
-    table = batch.table()
     if form == "dict":
+        table = batch.exact_table()
         return dict(zip(table.column_names, map(values.to_values, table.columns), strict=True)), table.schema
+    table = batch.table()
     if form == "pandas":
         from shardwright.core.records.frames import to_frame
 
@@ -132,7 +135,7 @@ def _data(returned: Any, earlier: pa.Schema, form: str) -> pa.Table | list[Any]:
     if isinstance(returned, pa.Table | pa.RecordBatch):
         return huggingface.from_arrow(returned)
     if huggingface.is_dataset(returned):
-        return huggingface.from_dataset(returned)
+        return huggingface.from_dataset(returned, earlier)
     if isinstance(returned, getattr(sys.modules.get("pandas"), "DataFrame", ())):
         from shardwright.core.records.frames import from_frame
 
@@ -156,17 +159,19 @@ def _from_columns(given: Mapping[str, Any], earlier: pa.Schema, form: str) -> pa
         return []
     if form == "dict" and all(isinstance(column, list) for column in given.values()) and arrays.BARE not in given:
         return [objects.detach(dict(zip(given, row, strict=True))) for row in zip(*given.values(), strict=True)]
-    columns = [_column(column, name) for name, column in given.items()]
+    earlier = varying.struct_schema(earlier)
+    like = {field.name: field.type for field in earlier}
+    columns = [_column(column, name, like.get(name)) for name, column in given.items()]
     table = features.with_features(pa.Table.from_arrays(columns, list(given)))
     typed = [name for name, column in given.items() if hasattr(column, "dtype") or hasattr(column, "null_count")]
     return with_earlier_types(table, pa.schema([field for field in earlier if field.name not in typed]))
 
 
-def _column(column: Any, name: str) -> pa.Array | pa.ChunkedArray:
+def _column(column: Any, name: str, like: pa.DataType | None) -> pa.Array | pa.ChunkedArray:
     if isinstance(column, pa.Array | pa.ChunkedArray):
         return column
     if hasattr(column, "to_frame"):
         from shardwright.core.records.frames import from_frame
 
         return from_frame(column.reset_index(drop=True).to_frame(name))[name]
-    return values.to_array(list(column), name)
+    return varying.to_array(list(column), name, like)

@@ -8,7 +8,7 @@ Each is a plain struct known by its field names, so every Arrow kernel and Parqu
 """
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,11 @@ FEATURE = b"shardwright.feature"
 """Field metadata: the field's Hugging Face feature, as JSON."""
 
 TOKENS = "input_ids"
+
+MAX_DEPTH = 48
+"""Arrow's files nest 64 levels at most, and arrays and formats add a few of their own."""
+
+TypeTest = Callable[[pa.DataType], bool]
 
 # Arrow has no such numbers, so their bits are stored as another type.
 _STORED_AS = {"bfloat16": "uint16", "complex64": "float32", "complex128": "float64"}
@@ -76,13 +81,63 @@ def tuple_names(length: int) -> list[str]:
 def is_tuple(arrow_type: pa.DataType) -> bool:
     if not pa.types.is_struct(arrow_type) or arrow_type.num_fields == 0:
         return False
-    return [field.name for field in arrow_type] == tuple_names(arrow_type.num_fields)
+    return arrow_type[0].name == "tuple.0" and arrow_type.names == tuple_names(arrow_type.num_fields)
+
+
+def is_object(arrow_type: pa.DataType) -> bool:
+    """A struct that stands for neither an array nor a tuple."""
+    return pa.types.is_struct(arrow_type) and not array_kind(arrow_type) and not is_tuple(arrow_type)
 
 
 def is_list(arrow_type: pa.DataType) -> bool:
     return isinstance(arrow_type, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not (
         pa.types.is_map(arrow_type)
     )
+
+
+def holds(arrow_type: pa.DataType, wanted: TypeTest) -> bool:
+    """Whether the type is a wanted one, or has one in its lists and structs."""
+    if wanted(arrow_type):
+        return True
+    if is_list(arrow_type):
+        return holds(arrow_type.value_type, wanted)
+    return pa.types.is_struct(arrow_type) and any(holds(child.type, wanted) for child in arrow_type)
+
+
+def retyped(arrow_type: pa.DataType, wanted: TypeTest, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
+    """The type with `change` applied to the outermost wanted types in it."""
+    if wanted(arrow_type):
+        return change(arrow_type)
+    if not holds(arrow_type, wanted):
+        return arrow_type
+    if is_list(arrow_type):
+        items = retyped(arrow_type.value_type, wanted, change)
+        return pa.large_list(items) if pa.types.is_large_list(arrow_type) else pa.list_(items)
+    return pa.struct([(child.name, retyped(child.type, wanted, change)) for child in arrow_type])
+
+
+def rebuilt(
+    column: pa.Array,
+    arrow_type: pa.DataType,
+    path: str,
+    wanted: TypeTest,
+    convert: Callable[[pa.Array, pa.DataType, str], pa.Array],
+) -> pa.Array:
+    """The column with `convert` applied wherever `arrow_type` has a wanted type."""
+    if wanted(arrow_type):
+        return convert(column, arrow_type, path)
+    if not holds(arrow_type, wanted):
+        return column
+    missing = nulls_of(column)
+    if is_list(arrow_type):
+        children, lengths = list_parts(column)
+        children = rebuilt(children, arrow_type.value_type, f"{path}[]", wanted, convert)
+        return list_array(children, lengths, missing if missing.any() else None)
+    members = [
+        rebuilt(child, field.type, f"{path}.{field.name}", wanted, convert)
+        for child, field in zip(column.flatten(), arrow_type, strict=True)
+    ]
+    return struct_array(members, arrow_type.names, missing)
 
 
 def from_numpy(values: npt.NDArray[Any]) -> pa.Array:
@@ -163,6 +218,11 @@ def single(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if isinstance(column, pa.Array):
         return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def stacked(tables: Sequence[pa.Table]) -> pa.Table:
+    """Tables of one schema as one. `pa.concat_tables` would lose the rows of tables that have no columns."""
+    return pa.Table.from_batches([batch for table in tables for batch in table.to_batches()], tables[0].schema)
 
 
 def take(values: pa.Array, indices: pa.Array) -> pa.Array:

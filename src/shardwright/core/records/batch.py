@@ -11,8 +11,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright.core import ids
-from shardwright.core.errors import DataError
-from shardwright.core.records import arrays, nesting, schemas, values
+from shardwright.core.records import arrays, nesting, schemas, values, varying
 
 T = TypeVar("T")
 
@@ -123,7 +122,7 @@ class Batch:
         data = nesting.lifted(self.data, [name])
         if isinstance(data, list):
             return [each.get(name) if type(each) is dict or isinstance(each, Mapping) else None for each in data]
-        return values.to_values(data[name]) if name in data.column_names else [None] * len(self)
+        return values.to_values(data[name]) if data.schema.get_field_index(name) >= 0 else [None] * len(self)
 
     def field_names(self) -> list[str]:
         if self.drawn_from is not None:
@@ -135,24 +134,32 @@ class Batch:
 
     def table(self, without: Sequence[str] = ()) -> pa.Table:
         """The records in Arrow. Fields named in `without` are left out, and never converted."""
-        table = self._own_table(without)
+        return self._table(without, exact=False)
+
+    def exact_table(self, without: Sequence[str] = ()) -> pa.Table:
+        """`table`, for passing records on: nested objects that a struct would change stay as they are, as text."""
+        return self._table(without, exact=True)
+
+    def _table(self, without: Sequence[str], exact: bool) -> pa.Table:
+        left_out = set(without)
+        try:
+            table = self._own_table(left_out, exact)
+        except values.Unstorable as error:
+            raise error.placed(self.place) from None
         if self.drawn_from is None:
             return table
-        return schemas.conform(table, pa.schema([field for field in self.drawn_from if field.name not in without]))
+        drawn = pa.schema([field for field in self.drawn_from if field.name not in left_out])
+        return (varying if exact else schemas).conform(table, drawn)
 
-    def _own_table(self, without: Sequence[str]) -> pa.Table:
+    def _own_table(self, without: set[str], exact: bool) -> pa.Table:
         if not isinstance(self.data, list):
-            return self.data.drop_columns([name for name in without if name in self.data.column_names])
+            table = self.data.select([n for n, name in enumerate(self.data.column_names) if name not in without])
+            return table if exact else varying.as_structs(table)
         records = self.data
         if without:
             records = [{name: value for name, value in each.items() if name not in without} for each in records]
-        try:
-            table = values.to_table(records)
-        except values.Unstorable as error:
-            places = " and ".join(self.place(position) for position in sorted(error.rows))
-            advice = f": {schemas.ADVICE}" if len(error.rows) > 1 or "64-bit" in str(error) else ""
-            raise DataError(f"{places}: {error}{advice}") from None
-        return table if self.earlier is None else with_earlier_types(table, self.earlier)
+        earlier = varying.struct_schema(self.earlier or pa.schema([]))
+        return with_earlier_types((varying if exact else values).to_table(records, earlier), earlier)
 
     def with_data(self, data: pa.Table | list[Any], origins: Origins | None = None) -> "Batch":
         """A step's results: one for each record, or with `origins` of their own."""
@@ -182,11 +189,12 @@ class Batch:
         origins = Origins.concat([batch.origins for batch in batches])
         if all(isinstance(batch.data, list) for batch in batches):
             return replace(first, data=[record for batch in batches for record in batch.data], origins=origins)
-        tables = [batch.table() for batch in batches]
+        tables = [batch.exact_table() for batch in batches]
+        if varying.would_change(found := [table.schema for table in tables]):
+            records = [record for table in tables for record in values.to_records(table)]
+            return Batch(records, origins, first.scope, varying.one_schema(found))
         schema = schemas.unify((table.schema, batch.place(0)) for table, batch in zip(tables, batches, strict=True))
-        return replace(
-            first, data=pa.concat_tables([schemas.conform(each, schema) for each in tables]), origins=origins
-        )
+        return replace(first, data=arrays.stacked([schemas.conform(each, schema) for each in tables]), origins=origins)
 
 
 def taken(data: pa.Table | list[Any], positions: npt.NDArray[np.int64] | slice) -> pa.Table | list[Any]:
@@ -232,17 +240,43 @@ def halved(batch: Batch, attempt: Callable[[Batch], T | BaseException]) -> Itera
 
 def with_earlier_types(table: pa.Table, earlier: pa.Schema) -> pa.Table:
     """Undo what passing through Python did: float32 stays float32, and a class label a class label."""
-    for number, name in enumerate(table.column_names):
-        if name not in earlier.names or not _same_kind(table[name].type, earlier.field(name).type):
-            continue
-        column, before = table[name], earlier.field(name)
-        try:
-            restored = column.cast(before.type)
-            if column.type == before.type or _same_values(restored, column):
-                table = table.set_column(number, before, restored)
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            continue  # the function made values that the old type does not hold
-    return table
+    known, fields, columns = {field.name: field for field in earlier}, list(table.schema), table.columns
+    if known.keys().isdisjoint(table.column_names):
+        return table
+    for number, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+        if name in known and (restored := _restored(column, known[name])) is not None:
+            fields[number], columns[number] = known[name].with_type(restored.type), restored
+    return pa.Table.from_arrays(columns, schema=pa.schema(fields))
+
+
+def with_exact_objects(result: pa.Table, batch: Batch, given: pa.Schema) -> pa.Table:
+    """Undo what structs did to the batch's objects, in the fields that a function returned as it was `given` them."""
+    names = {field.name for field in given if arrays.holds(field.type, arrays.is_object)} & set(result.column_names)
+    if not names:
+        return result
+    exact = batch.exact_table(without=[name for name in given.names if name not in names])
+    for each, column in zip(exact.schema, map(arrays.single, exact.columns), strict=True):
+        own = result[each.name]
+        noted = column.type != own.type == varying.struct_type(column.type)
+        if noted and arrays.single(own).equals(schemas.widen(column, own.type, each.name)):
+            result = result.set_column(result.schema.get_field_index(each.name), each, column)
+    return result
+
+
+def _restored(column: pa.ChunkedArray, before: pa.Field) -> pa.Array | pa.ChunkedArray | None:
+    now = varying.struct_type(column.type)
+    if now == before.type:
+        return column
+    if not _same_kind(now, before.type) or set(varying.varieties(column.type)) & varying.WITHOUT_STRUCT:
+        return None
+    wide = pa.chunked_array([schemas.widen(chunk, now, before.name) for chunk in column.chunks], now)
+    try:
+        restored = wide.cast(before.type)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None  # the function made values that the old type does not hold
+    if not _same_values(restored, wide):
+        return None
+    return restored if now == column.type else varying.exact(values.to_values(column), arrays.single(restored))
 
 
 def _same_values(narrow: pa.ChunkedArray, wide: pa.ChunkedArray) -> bool:

@@ -14,7 +14,8 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.core.errors import DataError, RecipeError
-from shardwright.core.records import arrays, schemas, values
+from shardwright.core.records import arrays, json_text, schemas, values, varying
+from shardwright.core.records.json_text import ANY
 from shardwright.core.records.type_names import JSON, by_field, parse_schema, parse_type
 
 __all__ = ["JSON", "Misfit", "by_field", "cast_column", "cast_values", "convert_values", "parse_schema", "parse_type"]
@@ -46,7 +47,8 @@ def cast_column(column: pa.Array | pa.ChunkedArray, spec: Any, field: str) -> pa
 def cast_values(given: Sequence[Any], spec: Any, field: str) -> pa.Array:
     """Python values as a column of the declared type."""
     target = parse_type(spec)
-    return _column(convert_values(given, target, field), target, field)
+    converted = convert_values(given, target, field)
+    return varying.exact(converted, _column(converted, target, field))
 
 
 def convert_values(given: Sequence[Any], target: pa.DataType, field: str) -> list[Any]:
@@ -93,11 +95,13 @@ def _in_arrow(column: pa.Array, target: pa.DataType) -> pa.Array:
 
 
 def _column(converted: Sequence[Any], target: pa.DataType, field: str) -> pa.Array:
+    if target == ANY:
+        return json_text.encode(converted)
     missing = [value is None for value in converted]
     if pa.types.is_struct(target):
         declared = {child.name: child.type for child in target}
         records = [value or {} for value in converted]
-        names = list(dict.fromkeys(chain(*records, declared)))
+        names = list(dict.fromkeys([*values.keys_of(records, field), *declared]))
         children = [
             _column(column, declared[name], f"{field}.{name}")
             if name in declared
@@ -117,6 +121,8 @@ def _column(converted: Sequence[Any], target: pa.DataType, field: str) -> pa.Arr
 def _converter(target: pa.DataType) -> Converter:
     if target == JSON:
         return _json_text
+    if target == ANY:
+        return _json_value
     if pa.types.is_struct(target):
         return _to_record({child.name: _converter(child.type) for child in target})
     if arrays.is_list(target):
@@ -234,6 +240,12 @@ def _moment(value: Any, target: pa.DataType) -> Any:
     if not isinstance(value, str | datetime.date):
         raise TypeError
     return pa.scalar(_text(value).strip()).cast(target).as_py()
+
+
+def _json_value(value: Any) -> Any:
+    if not json_text.fits(value):
+        raise ValueError
+    return value
 
 
 def _json_text(value: Any) -> str:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.core.records import arrays, schemas
+from shardwright.core.records import arrays, json_text, schemas
 
 Data = TypeVar("Data", pa.Table, pa.Schema)
 
@@ -43,8 +43,33 @@ def recast(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """The table under exactly this schema, metadata included. Only columns of another type are touched."""
     if table.schema.equals(schema, check_metadata=True) or not schema.names:
         return table
-    columns = [column.cast(field.type) for column, field in zip(table.columns, schema, strict=True)]
+    columns = [
+        _from_json_type(column, field).cast(field.type) for column, field in zip(table.columns, schema, strict=True)
+    ]
     return pa.Table.from_arrays(columns, schema=schema)
+
+
+def with_json_type(table: pa.Table, annotated: pa.Schema) -> pa.Table:
+    """The table with Arrow's JSON type in place of `any`, as `annotated` has it. `recast` is the reverse."""
+    if not any(json_text.is_within(field.type) for field in table.schema):
+        return table
+
+    def convert(column: pa.Array, *_: Any) -> pa.Array:
+        return pa.ExtensionArray.from_storage(pa.json_(), json_text.texts_of(column))
+
+    columns = [
+        arrays.rebuilt(arrays.single(column), column.type, "", json_text.is_json_text, convert)
+        for column in table.columns
+    ]
+    return pa.Table.from_arrays(columns, schema=annotated)
+
+
+def _from_json_type(column: pa.ChunkedArray, field: pa.Field) -> pa.Array | pa.ChunkedArray:
+    if column.type == field.type or not json_text.is_within(field.type):
+        return column
+    return arrays.rebuilt(
+        arrays.single(column), field.type, "", json_text.is_json_text, lambda texts, *_: json_text.of_texts(texts)
+    )
 
 
 def to_huggingface(schema: pa.Schema) -> pa.Schema:
@@ -56,7 +81,7 @@ def to_huggingface(schema: pa.Schema) -> pa.Schema:
 
 
 def annotated(schema: pa.Schema) -> pa.Schema:
-    """The schema for a file that datasets will open. Its types stay plain, whatever is imported."""
+    """The schema for a file that datasets will open. Its types are Arrow's own, whatever is imported."""
     features = describe(schema)
     fields = [_tagged(field.remove_metadata(), features[field.name]) for field in schema]
     return pa.schema(fields, {_KEY: json.dumps({"info": {"features": features}})})
@@ -123,6 +148,8 @@ def _is_special(feature: Any) -> bool:
 def _fitted(feature: Any, arrow_type: pa.DataType) -> Any:
     """The type's feature, with whatever of `feature` still describes it after the steps."""
     kind = _kind(feature)
+    if json_text.is_json_text(arrow_type):
+        return {"_type": "Json"}
     if kind not in (None, "Value", *_LISTS) and _fits(feature, arrow_type):
         return feature
     if pa.types.is_struct(arrow_type):
@@ -169,6 +196,8 @@ def _tagged(field: pa.Field, feature: Any) -> pa.Field:
         settings = json.dumps([feature["shape"], feature["dtype"]])
         return field.with_metadata({"ARROW:extension:name": name, "ARROW:extension:metadata": settings})
     if kind == "Json":
+        if json_text.is_json_text(field.type):
+            return field.with_type(pa.json_())
         return field.with_metadata({"ARROW:extension:name": "arrow.json", "ARROW:extension:metadata": ""})
     if kind is None:
         return field.with_type(pa.struct([_tagged(child, feature[child.name]) for child in field.type]))

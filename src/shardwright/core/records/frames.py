@@ -1,5 +1,6 @@
 """pandas DataFrames to Arrow and back, without the changes that pandas makes to values by default."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.core.records import schemas, values
+from shardwright.core.records import schemas, values, varying
 from shardwright.core.records.batch import with_earlier_types
 
 
@@ -22,19 +23,20 @@ def from_frame(frame: pd.DataFrame, earlier: pa.Schema | None = None) -> pa.Tabl
     if named := [name for name in frame.index.names if name is not None and name not in frame.columns]:
         frame = frame.reset_index(named)
     names = list(frame.columns)
-    for name in names:
-        if not isinstance(name, str) or names.count(name) > 1:
+    for name, count in Counter(names).items():
+        if not isinstance(name, str) or count > 1:
             raise DataError(f"a DataFrame's columns need distinct names that are strings, and {name!r} is not one")
     if not names:
         return values.to_table([{}] * len(frame))
-    table = pa.Table.from_arrays([_column(frame[name], name) for name in names], names)
+    like = {field.name: field.type for field in earlier or ()}
+    table = pa.Table.from_arrays([_column(frame[name], name, like.get(name)) for name in names], names)
     if earlier is None:
         return table
     # A column's own dtype is the function's choice; Python objects and strings have none to speak of.
     restorable = [
         field
         for field in earlier
-        if field.name in names and (frame[field.name].dtype.kind == "O" or table[field.name].type == field.type)
+        if field.name in frame.columns and (frame[field.name].dtype.kind == "O" or table[field.name].type == field.type)
     ]
     return with_earlier_types(table, pa.schema(restorable))
 
@@ -51,16 +53,17 @@ def _series(column: pa.ChunkedArray) -> Any:
     return column.to_pandas()
 
 
-def _column(series: pd.Series, name: str) -> pa.Array | pa.ChunkedArray:
+def _column(series: pd.Series, name: str, like: pa.DataType | None) -> pa.Array | pa.ChunkedArray:
     if series.dtype == object:
         cells, missing = series.tolist(), series.isna().tolist()
         floats = any(isinstance(cell, float) and not gone for cell, gone in zip(cells, missing, strict=True))
-        return values.to_array(
+        return varying.to_array(
             [
                 None if gone and not (floats and isinstance(cell, float)) else cell
                 for cell, gone in zip(cells, missing, strict=True)
             ],
             name,
+            like,
         )
     try:
         numpy_floats = isinstance(series.dtype, np.dtype) and series.dtype.kind == "f"

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.core.records import arrays, features, values
+from shardwright.core.records import arrays, features, json_text, values
 
 
 def is_dataset(value: Any, kind: str = "Dataset") -> bool:
@@ -32,8 +32,14 @@ def from_arrow(data: pa.Table | pa.RecordBatch) -> pa.Table:
     return features.with_features(pa.Table.from_batches([data]) if isinstance(data, pa.RecordBatch) else data)
 
 
-def from_dataset(dataset: Any) -> pa.Table:
+def from_dataset(dataset: Any, earlier: pa.Schema | None = None) -> pa.Table:
+    """A field that was `any` in `earlier` is so again if it still has the feature that `to_dataset` gave it."""
     table, shown = stored_rows(dataset)
+    declared = pa.schema(field for field in earlier or () if json_text.is_within(field.type))
+    if declared.names:
+        given, now = features.describe(declared), features.describe(table.schema)
+        again = {field.name: field for field in declared if now.get(field.name) == given[field.name]}
+        table = features.recast(table, pa.schema(again.get(field.name, field) for field in table.schema))
     return table if shown is None else table.take(arrays.from_numpy(shown))
 
 
@@ -49,7 +55,8 @@ def to_dataset(table: pa.Table) -> Any:
                 column = column.cast(_with_leaves(column.type, pa.from_numpy_dtype(kind.stored_dtype)))
             table = table.set_column(number, field.name, column)
     # Without a fingerprint, datasets would hash the whole batch to make one.
-    return datasets.Dataset(table.cast(features.to_huggingface(table.schema)), fingerprint="batch")
+    schema = features.to_huggingface(table.schema)
+    return datasets.Dataset(features.with_json_type(table, schema).cast(schema), fingerprint="batch")
 
 
 def _with_leaves(arrow_type: pa.DataType, leaf: pa.DataType) -> pa.DataType:

@@ -8,7 +8,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import xxhash
 
-from shardwright.core.records import arrays
+from shardwright.core.records import arrays, json_text
 
 Counts = npt.NDArray[np.int64]
 
@@ -17,7 +17,7 @@ def row_sizes(table: pa.Table) -> Counts:
     """The bytes that each record's values take: text as UTF-8, numbers at their width, nulls nothing."""
     sizes = np.zeros(table.num_rows, np.int64)
     for column in table.columns:
-        sizes += _sizes(arrays.single(column))
+        sizes += value_sizes(arrays.single(column))
     return sizes
 
 
@@ -35,7 +35,7 @@ def token_lists(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 def lengths(table: pa.Table, field: str) -> Counts:
     """How many values each record has in a list or array field; -1 if it has no such thing."""
-    if field not in table.column_names or token_type(table[field].type) is None:
+    if table.schema.get_field_index(field) < 0 or token_type(table[field].type) is None:
         return np.full(table.num_rows, -1)
     return _unless_null(lists := token_lists(table[field]), _list_lengths(lists), -1)
 
@@ -89,21 +89,24 @@ def _unless_null(values: pa.Array, counts: Counts, instead: int = 0) -> Counts:
     return np.where(arrays.to_numpy(values.is_valid()), counts, instead) if values.null_count else counts
 
 
-def _sizes(values: pa.Array) -> Counts:
+def value_sizes(values: pa.Array) -> Counts:
+    """`row_sizes` for one column."""
     kind = values.type
     if len(values) == 0 or pa.types.is_null(kind):
         return np.zeros(len(values), np.int64)
     if pa.types.is_map(kind):
-        return _sizes(values.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
+        return value_sizes(values.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
     if arrays.array_kind(kind):
-        return _sizes(values.flatten()[0])
+        return value_sizes(values.flatten()[0])
+    if json_text.is_json_text(kind) and kind.num_fields > 1:  # `varying` has noted what a struct would take
+        return _unless_null(values, arrays.to_numpy(values.field(1)))
     if pa.types.is_struct(kind):
-        return sum(map(_sizes, values.flatten()), np.zeros(len(values), np.int64))
+        return sum(map(value_sizes, values.flatten()), np.zeros(len(values), np.int64))
     if arrays.is_list(kind):
         counts, children = _unless_null(values, _list_lengths(values)), values.flatten()
         if _is_fixed_width(children.type) and not children.null_count:
             return counts * _width(children.type)
-        return np.diff(arrays.offsets_of(_sizes(children))[arrays.offsets_of(counts)])
+        return np.diff(arrays.offsets_of(value_sizes(children))[arrays.offsets_of(counts)])
     if _is_fixed_width(kind):
         return _unless_null(values, np.full(len(values), _width(kind)))
     large = pa.types.is_large_string(kind) or pa.types.is_large_binary(kind)

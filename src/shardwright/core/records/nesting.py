@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardwright.core.records import arrays
+from shardwright.core.records import arrays, json_text, values, varying
 
 _ABSENT = object()
 
@@ -55,14 +55,16 @@ def _popped(record: Any, name: str) -> tuple[Any, Any]:
 def _lifted_in_table(table: pa.Table, name: str) -> pa.Table:
     for outer, inner in _ways_in(name):
         if outer in table.column_names and (found := _split(arrays.single(table[outer]), inner)):
-            place, (values, rest) = table.column_names.index(outer), found
-            table = table.append_column(name, values)
+            place, (own, rest) = table.column_names.index(outer), found
+            table = table.append_column(name, own)
             return table.remove_column(place) if rest is None else table.set_column(place, outer, rest)
     return table
 
 
 def _split(column: pa.Array, name: str) -> tuple[pa.Array, pa.Array | None] | None:
     """A struct's field, and what is left of the struct, if anything."""
+    if json_text.is_json_text(column.type):
+        return _split_text(column, name)
     if not pa.types.is_struct(column.type) or arrays.array_kind(column.type):
         return None
     inner = pa.Table.from_arrays(column.flatten(), column.type.names)
@@ -74,3 +76,16 @@ def _split(column: pa.Array, name: str) -> tuple[pa.Array, pa.Array | None] | No
     children = list(map(arrays.single, rest.columns))
     left = arrays.struct_array(children, rest.column_names, arrays.nulls_of(column)) if children else None
     return arrays.single(inner[name]), left
+
+
+def _split_text(column: pa.Array, name: str) -> tuple[pa.Array, pa.Array | None] | None:
+    """The same for objects that are kept as JSON text."""
+    popped = [_popped(each, name) for each in json_text.decode(column)]
+    if all(value is _ABSENT for value, _ in popped):
+        return None
+    own, rests = [None if value is _ABSENT else value for value, _ in popped], [rest for _, rest in popped]
+    try:
+        found = varying.to_array(own, name)
+    except values.Unstorable:  # no one type holds them, so they stay JSON
+        found = json_text.encode(own)
+    return found, varying.to_array(rests, name, column.type) if any(each not in (None, {}) for each in rests) else None

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.core.records import arrays
+from shardwright.core.records import arrays, json_text
+from shardwright.core.records.values import ADVICE, to_array, to_values
 
-ADVICE = "settle it with the input's `schema`, or leave the field out with `fields`"
 _TIME_UNITS = ["s", "ms", "us", "ns"]
 
 
@@ -39,9 +39,9 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
         return table
     if not schema.names:  # `from_arrays` would forget how many rows there are
         return table
-    columns = []
+    columns, present = [], set(table.column_names)
     for field in schema:
-        if field.name not in table.column_names:
+        if field.name not in present:
             columns.append(pa.nulls(table.num_rows, field.type))
         else:
             chunks = [widen(chunk, field.type, field.name) for chunk in table[field.name].chunks]
@@ -61,6 +61,10 @@ def widen(values: pa.Array, target: pa.DataType, field: str) -> pa.Array:
         return values
     if pa.types.is_null(values.type):
         return pa.nulls(len(values), target)
+    if target == json_text.ANY:
+        return _as_json_text(values, field)
+    if json_text.is_json_text(values.type):
+        return widen(to_array(to_values(values), field, target), target, field)
     missing = arrays.nulls_of(values)
     if pa.types.is_struct(target):
         present = dict(zip((child.name for child in values.type), values.flatten(), strict=True))
@@ -97,6 +101,8 @@ def describe(arrow_type: pa.DataType) -> str:
     """A type as people read it."""
     if kind := arrays.array_kind(arrow_type):
         return f"{kind} array"
+    if json_text.is_json_text(arrow_type):
+        return "any" if arrow_type == json_text.ANY else "object"
     if arrays.is_list(arrow_type):
         return f"list<{describe(arrow_type.value_type)}>"
     if arrays.is_tuple(arrow_type):
@@ -104,6 +110,18 @@ def describe(arrow_type: pa.DataType) -> str:
     if pa.types.is_struct(arrow_type):
         return f"struct<{', '.join(f'{child.name}: {describe(child.type)}' for child in arrow_type)}>"
     return f"float{arrow_type.bit_width}" if pa.types.is_floating(arrow_type) else str(arrow_type)
+
+
+def _as_json_text(values: pa.Array, field: str) -> pa.Array:
+    if json_text.is_json_text(values.type) and not json_text.nonfinite(values).any():
+        return json_text.of_texts(json_text.texts_of(values))
+    given = to_values(values)
+    if not json_text.fits(given, arrays.MAX_DEPTH + 1):
+        raise DataError(
+            f"field {field!r} holds NaN, infinity, bytes, a time, a tuple or an array, which JSON has no word for: "
+            "add a `drop_nonfinite` step, change the value in a step, or write parquet"
+        )
+    return json_text.encode(given)
 
 
 def _exact_floats(integers: pa.Array, target: pa.DataType) -> pa.Array:
@@ -164,6 +182,8 @@ def _merge(one: pa.DataType, other: pa.DataType, field: str) -> pa.DataType:
     if pa.types.is_null(one):
         return other
     pair = (one, other)
+    if any(map(json_text.is_json_text, pair)) and all(map(arrays.is_object, pair)):
+        return json_text.ANY
     if all(map(arrays.is_list, pair)):
         values = _merge(one.value_type, other.value_type, f"{field}[]")
         return pa.large_list(values) if any(map(pa.types.is_large_list, pair)) else pa.list_(values)

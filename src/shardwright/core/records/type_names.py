@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardwright.core.errors import RecipeError, suggest
+from shardwright.core.records.json_text import ANY
 
 JSON = pa.json_()
 """Any value, kept as JSON text. The column that results is a plain string."""
@@ -16,6 +17,7 @@ _NAMED = {
     "bytes": pa.binary(),
     "bool": pa.bool_(),
     "json": JSON,
+    "any": ANY,
     "date": pa.date32(),
     "timestamp": pa.timestamp("us"),
     "decimal": pa.decimal128(38, 0),
@@ -65,6 +67,7 @@ def parse_schema(specs: Mapping[str, Any]) -> dict[str, pa.DataType]:
 def by_field(declared: Mapping[str, pa.DataType], fields: Collection[str]) -> dict[str, pa.DataType]:
     """The declared types of these fields. A key may be a path into one, as messages spell it: `turns[].id`."""
     found: dict[str, pa.DataType] = {}
+    fields = fields if isinstance(fields, set) else set(fields)
     for key, target in declared.items():
         name = key if key in fields else re.split(r"\.|\[\]", key)[0]
         if name in fields:
@@ -79,7 +82,7 @@ def _joined(one: pa.DataType | None, other: pa.DataType, field: str) -> pa.DataT
         return other
     if pa.types.is_list(one) and pa.types.is_list(other):
         return pa.list_(_joined(one.value_type, other.value_type, field))
-    if pa.types.is_struct(one) and pa.types.is_struct(other):
+    if pa.types.is_struct(one) and pa.types.is_struct(other) and ANY not in (one, other):
         children = {child.name: child.type for child in one}
         return pa.struct(
             children | {child.name: _joined(children.get(child.name), child.type, field) for child in other}

@@ -2,9 +2,10 @@
 
 import datetime
 import decimal
+import json
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, pairwise
 from typing import Any
@@ -14,11 +15,16 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.core.records import arrays
-from shardwright.core.records.arrays import BARE
+from shardwright.core.records import arrays, json_text
+from shardwright.core.records.arrays import BARE, MAX_DEPTH
 
-MAX_DEPTH = 48
-"""Arrow's files nest 64 levels at most, and arrays and formats add a few of their own."""
+ADVICE = "settle it with the input's `schema`, or leave the field out with `fields`"
+
+MAX_SPARE_KEYS = 1000
+"""A column for each key costs every record a null for each key that it lacks, so this bounds `spare_keys`."""
+
+ObjectStore = Callable[[Sequence[Any], str, pa.DataType | None], pa.Array | None]
+"""Makes a column of a field's outermost mappings, given its name and `like`. None leaves them to a struct."""
 
 _NONE = type(None)
 # In order: a bool and numpy's durations are integers, and a datetime is a date.
@@ -45,13 +51,19 @@ class Unstorable(DataError):
         super().__init__(message)
         self.rows = list(rows)
 
+    def placed(self, place: Callable[[int], str]) -> DataError:
+        """The error for users. `place` names a row."""
+        advice = f": {ADVICE}" if len(self.rows) > 1 or "64-bit" in str(self) else ""
+        return DataError(f"{' and '.join(map(place, sorted(self.rows)))}: {self}{advice}")
 
-def to_table(records: Sequence[Any]) -> pa.Table:
-    """Records as a table. Fields are in order of first appearance; an absent one is null."""
+
+def to_table(records: Sequence[Any], like: pa.Schema | None = None, objects: ObjectStore | None = None) -> pa.Table:
+    """Records as a table. Fields are in order of first appearance; an absent one is null. See `to_array`."""
+    types = {field.name: field.type for field in like or ()}
     mappings = {issubclass(cls, Mapping) for cls in set(map(type, records))}
     if False in mappings:
-        return pa.Table.from_arrays([to_array(records, BARE)], [BARE])
-    names, columns = _columns(records, "", 0)
+        return pa.Table.from_arrays([to_array(records, BARE, types.get(BARE), objects)], [BARE])
+    names, columns = _columns(records, "", types, objects, 0)
     if not names:  # `from_arrays` would forget how many rows there are
         return pa.Table.from_struct_array(arrays.struct_array([], [], [False] * len(records)))
     return pa.Table.from_arrays(columns, names)
@@ -68,8 +80,19 @@ def to_records(table: pa.Table) -> list[Any]:
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def to_array(values: Sequence[Any], field: str, depth: int = 0) -> pa.Array:
-    """One field's values as a column. pyarrow's own inference would round, coerce and drop zones."""
+def to_array(
+    values: Sequence[Any],
+    field: str,
+    like: pa.DataType | None = None,
+    objects: ObjectStore | None = None,
+    depth: int = 0,
+) -> pa.Array:
+    """One field's values as a column. pyarrow's own inference would round, coerce and drop zones.
+
+    Wherever the type `like` has `any`, so has the column, as long as the values there are still JSON's.
+    """
+    if like == json_text.ANY and json_text.fits(list(values), MAX_DEPTH + 1):
+        return json_text.encode(values)
     found = set(map(type, values))
     classes = found - {_NONE}
     if not classes:
@@ -83,10 +106,12 @@ def to_array(values: Sequence[Any], field: str, depth: int = 0) -> pa.Array:
         case "boolean" | "number" | "string" | "bytes" as kind:
             return (_with_nulls if _NONE in found else _flat)(values, classes, kind, field)
         case "mapping":
-            names, children = _columns([value or {} for value in values], f"{field}.", depth + 1)
+            if objects and (column := objects(values, field, like)) is not None:
+                return column
+            names, children = _columns([each or {} for each in values], field, member_types(like), None, depth + 1)
             return arrays.struct_array(children, names, [value is None for value in values])
         case "list":
-            return _lists(values, field, depth)
+            return _lists(values, field, item_type(like), objects, depth)
         case "tuple":
             return _tuples(values, field, depth)
         case "timestamp":
@@ -105,12 +130,14 @@ def to_array(values: Sequence[Any], field: str, depth: int = 0) -> pa.Array:
 
 def to_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
     """The reverse of `to_array`."""
-    if not _holds_ours(column.type):
+    if not arrays.holds(column.type, needs_decoding):
         return column.to_pylist()
     if isinstance(column, pa.ChunkedArray):
         return [value for chunk in column.chunks for value in to_values(chunk)]
     if arrays.array_kind(column.type):
         return arrays.unpack_arrays(column)
+    if json_text.is_json_text(column.type):
+        return json_text.decode(column)
     values: list[Any]
     if arrays.is_list(column.type):
         children, lengths = arrays.list_parts(column)
@@ -126,13 +153,56 @@ def to_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
     return values
 
 
-def _holds_ours(arrow_type: pa.DataType) -> bool:
-    if arrays.is_list(arrow_type):
-        return _holds_ours(arrow_type.value_type)
-    if pa.types.is_struct(arrow_type):
-        ours = arrays.array_kind(arrow_type) is not None or arrays.is_tuple(arrow_type)
-        return ours or any(_holds_ours(child.type) for child in arrow_type)
-    return False
+def keys_of(mappings: Sequence[Any], field: str) -> list[str]:
+    """The keys in order of first appearance, if each can have a column. `field` is empty for whole records."""
+    names = list(dict.fromkeys(chain.from_iterable(mappings)))
+    for name in names:
+        if not isinstance(name, str):
+            row = next(row for row, each in enumerate(mappings) if name in each)
+            raise Unstorable(f"field names must be strings, and {_path(field, repr(name))} is not", [row])
+    if len(names) > MAX_SPARE_KEYS and spare_keys(mappings) > MAX_SPARE_KEYS:
+        raise Unstorable(too_many_keys(field), [next(row for row, each in enumerate(mappings) if names[-1] in each)])
+    return names
+
+
+def spare_keys(mappings: Collection[Collection[str]]) -> int:
+    """How many more keys they have between them than the largest has."""
+    return len(set(chain.from_iterable(mappings))) - max(map(len, mappings), default=0)
+
+
+def too_many_keys(field: str) -> str:
+    if not field:
+        return (
+            f"the records have over {MAX_SPARE_KEYS:,} fields more than any one of them has, which is the limit: "
+            "choose some with the input's `fields`, or move them into one nested object with a `map`"
+        )
+    return (
+        f"the objects in field {field!r} have over {MAX_SPARE_KEYS:,} keys more than any one of them has, "
+        f"which is too many to give each key a column: {as_any(field)}"
+    )
+
+
+def as_any(field: str) -> str:
+    """The advice for a field whose objects a struct does not give back."""
+    key = field if field.replace(".", "_").isidentifier() else json.dumps(field, ensure_ascii=False)  # valid YAML
+    return f"keep them as they are with `schema: {{{key}: any}}` on the input, or a `cast` step to `any`"
+
+
+def item_type(like: pa.DataType | None) -> pa.DataType | None:
+    return like.value_type if like is not None and arrays.is_list(like) else None
+
+
+def member_types(like: pa.DataType | None) -> dict[str, pa.DataType]:
+    return {child.name: child.type for child in like} if like is not None and pa.types.is_struct(like) else {}
+
+
+def needs_decoding(arrow_type: pa.DataType) -> bool:
+    """Whether it is a struct that stands for something else: an array, a tuple or a JSON value."""
+    return pa.types.is_struct(arrow_type) and (json_text.is_json_text(arrow_type) or not arrays.is_object(arrow_type))
+
+
+def _path(field: str, name: str) -> str:
+    return f"{field}.{name}" if field else name
 
 
 def _kind(cls: type) -> str:
@@ -219,19 +289,22 @@ def _numbers(values: Sequence[Any], classes: set[type], field: str) -> npt.NDArr
     raise Unstorable(f"field {field!r} holds integers that no 64-bit type holds", rows)
 
 
-def _columns(records: Sequence[Any], prefix: str, depth: int) -> tuple[list[str], list[pa.Array]]:
-    names = list(dict.fromkeys(chain.from_iterable(records)))
-    for name in names:
-        if not isinstance(name, str):
-            row = next(row for row, record in enumerate(records) if name in record)
-            raise Unstorable(f"field names must be strings, and {prefix}{name!r} is not", [row])
-    return names, [to_array([record.get(name) for record in records], prefix + name, depth) for name in names]
+def _columns(
+    records: Sequence[Any], field: str, like: Mapping[str, pa.DataType], objects: ObjectStore | None, depth: int
+) -> tuple[list[str], list[pa.Array]]:
+    names = keys_of(records, field)
+    return names, [
+        to_array([record.get(name) for record in records], _path(field, name), like.get(name), objects, depth)
+        for name in names
+    ]
 
 
-def _lists(values: Sequence[Any], field: str, depth: int) -> pa.Array:
+def _lists(
+    values: Sequence[Any], field: str, like: pa.DataType | None, objects: ObjectStore | None, depth: int
+) -> pa.Array:
     lengths = [0 if value is None else len(value) for value in values]
     try:
-        children = to_array(list(chain.from_iterable(filter(None, values))), f"{field}[]", depth + 1)
+        children = to_array(list(chain.from_iterable(filter(None, values))), f"{field}[]", like, objects, depth + 1)
     except Unstorable as error:
         error.rows = np.searchsorted(np.cumsum(lengths), error.rows, side="right").tolist()
         raise
@@ -245,7 +318,7 @@ def _tuples(values: Sequence[Any], field: str, depth: int) -> pa.Array:
     if length == 0:
         raise _refusal(values, f"field {field!r} is an empty tuple; use a list")
     children = [
-        to_array([None if value is None else value[place] for value in values], f"{field}[{place}]", depth + 1)
+        to_array([None if value is None else value[place] for value in values], f"{field}[{place}]", depth=depth + 1)
         for place in range(length)
     ]
     return arrays.struct_array(children, arrays.tuple_names(length), [value is None for value in values])

@@ -8,6 +8,7 @@ from typing import BinaryIO, NamedTuple
 import pyarrow as pa
 
 from shardwright.core import digests
+from shardwright.core.records import arrays
 from shardwright.core.storage import Location
 from shardwright.engine.cache import DamagedCache
 
@@ -65,15 +66,15 @@ def joined(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         size = table.get_total_buffer_size()
         large = size >= _BLOCK_BYTES // 4  # joining would only copy it
         if waiting and (large or not table.schema.equals(waiting[0].schema, check_metadata=True)):
-            yield pa.concat_tables(waiting).combine_chunks()
+            yield arrays.stacked(waiting).combine_chunks()
             waiting, waiting_bytes = [], 0
         waiting.append(table)
         waiting_bytes += size
         if large or waiting_bytes >= _BLOCK_BYTES:
-            yield pa.concat_tables(waiting).combine_chunks()
+            yield arrays.stacked(waiting).combine_chunks()
             waiting, waiting_bytes = [], 0
     if waiting:
-        yield pa.concat_tables(waiting).combine_chunks()
+        yield arrays.stacked(waiting).combine_chunks()
 
 
 class BlockReader:

@@ -70,7 +70,7 @@ def fetch(reader: BlockReader, distinct: Selection, schema: pa.Schema) -> pa.Tab
     for start, stop in pairwise(np.flatnonzero(np.diff(distinct.block, prepend=-1, append=-1)).tolist()):
         table = reader.table(distinct.blocks[int(distinct.block[start])])
         if table.num_columns != len(schema):
-            table = table.select([name for name in table.column_names if name in schema.names])
+            table = table.select([name for name in table.column_names if schema.get_field_index(name) >= 0])
         parts.append(
             schemas.conform(table if stop - start == len(table) else take(table, distinct.row[start:stop]), schema)
         )

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.core.records import schemas
+from shardwright.core.records import schemas, varying
 from shardwright.engine.cache.blocks import BlockReader
 from shardwright.engine.cache.gathering import Selection
 from shardwright.engine.chunks.reusing import whole_chunks
@@ -114,7 +114,7 @@ def _name_the_mismatch(build: Build, snapshot: Snapshot) -> None:
         for field in schema:
             if _mismatch(table, field):
                 row = bisect_left(range(len(table)), True, key=lambda n: bool(_mismatch(table[: n + 1], field)))
-                found = ledgers.placed_schemas()
+                found = [(varying.struct_schema(each), where) for each, where in ledgers.placed_schemas()]
                 wide = (where for each, where in found if field.name in each.names and each.field(field.name) == field)
                 other = next(wide, "other records")
                 raise DataError(

@@ -7,7 +7,6 @@ Arrow is a struct, in a column for its schema. Any other, a bad one too, is a pi
 
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ import pyarrow as pa
 
 from shardwright.core import digests, ids, usercode
 from shardwright.core.errors import DataError
-from shardwright.core.records import arrays, canonical, measures, schemas, values
+from shardwright.core.records import arrays, canonical, measures, schemas, values, varying
 from shardwright.core.records.batch import Batch, Origins, Scope
 from shardwright.core.storage import Location
 from shardwright.engine.cache import Cache, blocks, checksummed
@@ -71,8 +70,9 @@ def sample_readers(build: Build, snapshot: Snapshot, number: int) -> Callable[[K
     wrapped = _unified([text for copy in copies for text in copy.wrapped])
     schema = None
     if all(copy.as_tables is not None for copy in copies):
-        with suppress(DataError):  # a step may yet make them agree
-            schema = schemas.to_text(_unified([text for copy in copies for text in copy.as_tables or ()]))
+        texts = dict.fromkeys(text for copy in copies for text in copy.as_tables or ())
+        one = varying.one_schema(list(map(schemas.from_text, texts)))  # if there is none, a step may yet settle them
+        schema = None if one is None else schemas.to_text(one)
 
     stored = [StoredBlock(*block) for copy in copies for block in copy.blocks]
     block, row = addresses_of(stored, drawn.place)
@@ -146,7 +146,7 @@ def _copy(shared: tuple[Cache, bool], task: tuple[int, str, Sequence[FileReader]
 
 
 def _as_table(block: pa.Table | list[Any]) -> pa.Table:
-    return canonical.plain(values.to_table(block) if isinstance(block, list) else block)
+    return canonical.plain(varying.to_table(block) if isinstance(block, list) else block)
 
 
 def _plain_pickle(record: Any) -> bytes:

@@ -124,7 +124,7 @@ class _Stager:
         self.columns["row"].append(batch.origins.row)
         for name in self._key_fields:
             self.columns[f"key:{name}"].append(batch.origins.keys[name])
-        return canonical.plain(batch.table())
+        return canonical.plain(batch.exact_table())
 
     def measure(self, table: pa.Table) -> None:
         """The next block of records that were added."""

@@ -12,7 +12,7 @@ from shardwright.engine.cache.gathering import addresses_of
 from shardwright.engine.plan import packing
 from shardwright.engine.plan.ledgers import Ledgers, Numbers
 from shardwright.engine.plan.model import PlannedRows, per_row
-from shardwright.engine.plan.shapes import SEQ_LENGTHS
+from shardwright.engine.plan.shapes import SEQ_LENGTHS, check_alignment
 from shardwright.engine.prepared import PreparedRecipe
 
 SLAB = 1 << 22
@@ -49,6 +49,7 @@ class Group:
         if rule.pad_id is not None:
             sizes[packed.row_edges[:-1]] += (rule.length - filled) * width
             filled = np.full(len(filled), rule.length)
+        check_alignment(filled, rule, prepared.format)
         return cls(records[packed.document], sizes, filled, packed)
 
     def __len__(self) -> int:

@@ -30,6 +30,7 @@ def make_plan(prepared: PreparedRecipe, ledgers: Ledgers, base: Manifest | None,
     """The order of work: dedup, fraction splits, mix, shuffle, pack, counted splits, chunks."""
     planner = _Planner(prepared, ledgers, base)
     fields = StagedFields.of(prepared, ledgers, base)
+    planner.warnings += fields.warnings if fields else []
     records, kept_keys = planner.dedup(published_keys)
     ordered = planner.mix_and_shuffle(choosing.by_fraction(ledgers, records, planner.splits))
     del records

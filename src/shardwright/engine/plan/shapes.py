@@ -5,10 +5,12 @@ from typing import Self
 
 import pyarrow as pa
 
-from shardwright.core.errors import DataError
+from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.manifest import Manifest
-from shardwright.core.records import measures, schemas
+from shardwright.core.progress import counted
+from shardwright.core.records import measures, schemas, varying
 from shardwright.core.records.arrays import TOKENS
+from shardwright.engine.plan.ledgers import Numbers
 from shardwright.formats import Format
 from shardwright.recipe.sections import Pack
 
@@ -40,12 +42,23 @@ class ChunkSchemas:
                 rows = pa.schema([*rows, *((name, pa.list_(pa.int32())) for name in (POSITIONS, SEQ_LENGTHS))])
         stored = writer.stored_schema(rows)
         if published is not None:
-            stored = _appendable(stored, published)
-        return cls(gathered, rows, stored, [name for name in staged.names if name not in stored.names])
+            stored = _appendable(stored, published, writer)
+        return cls(gathered, rows, stored, [name for name in staged.names if stored.get_field_index(name) < 0])
 
 
 def published_schema(base: Manifest | None) -> pa.Schema | None:
     return schemas.from_text(base.arrow_schema) if base else None
+
+
+def check_alignment(row_lengths: Numbers, pack: Pack, writer: Format) -> None:
+    """A stream keeps no edges between rows, so after a short row all the others start in the wrong place."""
+    short = int((row_lengths[:-1] < pack.length).sum())
+    if writer.token_stream and short:
+        raise RecipeError(
+            f"pack.pad_id: without it, {counted(short, 'row')} would be shorter than {pack.length:,} tokens, and the "
+            f"format {writer.name} joins rows end to end, so a reader could not tell where each starts: set "
+            "`pad_id`, use `strategy: concat`, or write megatron, which keeps rows apart"
+        )
 
 
 def _list_type(field: pa.Field, pack: Pack | None) -> pa.DataType:
@@ -64,10 +77,16 @@ def _list_type(field: pa.Field, pack: Pack | None) -> pa.DataType:
     return pa.list_(values)
 
 
-def _appendable(new: pa.Schema, published: pa.Schema) -> pa.Schema:
+def _appendable(new: pa.Schema, published: pa.Schema, writer: Format) -> pa.Schema:
+    if writer.keeps_objects:  # its published objects read as `any` just as well
+        as_text = {field.name for field in new if varying.is_any(field.type)}
+        published = pa.schema(
+            pa.field(field.name, varying.text_type(field.type)) if field.name in as_text else field
+            for field in published
+        )
     both = schemas.unify([(published, "the published chunks"), (new, "the new records")])
     for field in both:
-        if field.name not in published.names or published.field(field.name).type != field.type:
+        if published.get_field_index(field.name) < 0 or published.field(field.name).type != field.type:
             raise DataError(
                 f"the new records have field {field.name!r} as {schemas.describe(field.type)}, and the published "
                 "chunks do not. Mode `append` keeps one schema: fix the new input, or build into a new output path"

@@ -9,6 +9,7 @@ from shardwright.core.errors import DataError, suggest
 from shardwright.core.manifest import Manifest
 from shardwright.core.records import measures, schemas
 from shardwright.core.records.arrays import TOKENS
+from shardwright.engine.plan import objects
 from shardwright.engine.plan.ledgers import Ledgers
 from shardwright.engine.plan.shapes import LABELS, POSITIONS, SEQ_LENGTHS, ChunkSchemas, published_schema
 from shardwright.engine.prepared import PreparedRecipe
@@ -20,6 +21,7 @@ class StagedFields:
     per_token: list[str]
     """The fields that are packed."""
     shapes: ChunkSchemas
+    warnings: list[str]
 
     @classmethod
     def of(cls, prepared: PreparedRecipe, ledgers: Ledgers, base: Manifest | None) -> Self | None:
@@ -27,19 +29,17 @@ class StagedFields:
         found = ledgers.placed_schemas()
         if not found:
             return None
+        writer, pack, published = prepared.format, prepared.recipe.pack, published_schema(base)
         names = list(dict.fromkeys(name for schema, _ in found for name in schema.names))
         _check_tokens(prepared, ledgers, names)
-        if prepared.format.tokens_only:  # fields that are not written need not agree
-            tokens = schemas.unify((pa.schema([schema.field(TOKENS)]), place) for schema, place in found)
-            schema = pa.schema([*tokens, *((name, pa.null()) for name in names if name != TOKENS)])
-        else:
-            schema = schemas.unify(found)
-        per_token = _packable(schema, [each for each, _ in found], ledgers.uneven) if prepared.recipe.pack else []
-        return cls(
-            schema,
-            per_token,
-            ChunkSchemas.of(schema, prepared.format, prepared.recipe.pack, per_token, published_schema(base)),
-        )
+        per_token = _packable(names, [each for each, _ in found], ledgers.uneven) if pack else []
+        # Fields that are not written need not agree.
+        written = set([TOKENS] if writer.tokens_only else per_token if pack else names)
+        found = [(pa.schema(field for field in schema if field.name in written), place) for schema, place in found]
+        found, warnings = objects.settled(found, prepared, ledgers, published)
+        unified = {field.name: field for field in schemas.unify(found)}
+        schema = pa.schema(unified[name] if name in written else pa.field(name, pa.null()) for name in names)
+        return cls(schema, per_token, ChunkSchemas.of(schema, writer, pack, per_token, published), warnings)
 
 
 def _check_tokens(prepared: PreparedRecipe, ledgers: Ledgers, names: list[str]) -> None:
@@ -56,9 +56,10 @@ def _check_tokens(prepared: PreparedRecipe, ledgers: Ledgers, names: list[str]) 
         raise DataError(f"{place}: {user} needs one flat list of tokens in {TOKENS!r}, and there is none{hint}")
 
 
-def _packable(schema: pa.Schema, found: list[pa.Schema], uneven: set[str]) -> list[str]:
+def _packable(names: list[str], found: list[pa.Schema], uneven: set[str]) -> list[str]:
     """The fields that hold one value for each token in every record."""
     everywhere = set.intersection(*(set(each.names) for each in found)) - uneven - {POSITIONS, SEQ_LENGTHS}
-    if LABELS in schema.names and LABELS not in everywhere and measures.token_type(schema.field(LABELS).type):
+    labels = (field.type for schema in found for field in schema if field.name == LABELS)
+    if LABELS not in everywhere and any(map(measures.token_type, labels)):
         raise DataError(f"`pack` needs {LABELS!r} to be as long as {TOKENS!r} in every record, and in some it is not")
-    return [name for name in schema.names if name in everywhere]
+    return [name for name in names if name in everywhere]

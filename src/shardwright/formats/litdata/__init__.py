@@ -12,7 +12,7 @@ import pyarrow as pa
 from shardwright.core import digests
 from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.manifest import ChunkEntry
-from shardwright.core.records import arrays
+from shardwright.core.records import arrays, values
 from shardwright.core.records.arrays import BARE, TOKENS
 from shardwright.core.storage import Location
 from shardwright.core.storage.sink import Sink
@@ -140,8 +140,7 @@ def _tree(schema: pa.Schema) -> Tree | None:
     try:
         return Tree.of_schema(schema)
     except DataError:
-        types = [each for field in schema for each in plain.types_within(field.type)]
-        if schema.names == [BARE] or any(arrays.array_kind(each) or arrays.is_tuple(each) for each in types):
+        if schema.names == [BARE] or any(arrays.holds(field.type, values.needs_decoding) for field in schema):
             raise
         return None
 

@@ -12,7 +12,7 @@ import orjson
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.core.records import arrays, values
+from shardwright.core.records import arrays, json_text, values, varying
 from shardwright.formats.shared import cells, plain
 from shardwright.formats.shared.cells import Cells, Mask, Spans
 
@@ -29,7 +29,7 @@ def encode(column: pa.Array, field: str) -> Cells:
     rows, present = len(column), ~arrays.nulls_of(column)
     if tag := _scalar_tag(column.type):
         parts = [cells.repeated(bytes([tag]), rows), *_scalars(column, tag)]
-    elif pa.types.is_struct(column.type):
+    elif plain.is_record(column.type):
         parts = [cells.repeated(struct.pack("<BI", MAPPING, column.type.num_fields), rows)]
         for name, child in zip(column.type.names, column.flatten(), strict=True):
             parts += [cells.repeated(_sized(name.encode()), rows), encode(child, f"{field}.{name}")]
@@ -71,7 +71,8 @@ def _texts(column: pa.Array, wanted: Mask, field: str) -> Cells:
             f"field {field!r} holds NaN or infinity in a nested list or beside a null, where litdata "
             "cannot store it: make the field a numpy array, or drop such records with `drop_nonfinite`"
         )
-    return cells.of_values([bytes([TEXT]) + _sized(orjson.dumps(value)) for value in column.to_pylist()])
+    dump: Any = json_text.dump if json_text.is_within(column.type) else orjson.dumps
+    return cells.of_values([bytes([TEXT]) + _sized(dump(value)) for value in values.to_values(column)])
 
 
 def _finite(column: pa.Array) -> bool:
@@ -86,7 +87,8 @@ def _sized(data: bytes) -> bytes:
     return struct.pack("<I", len(data)) + data
 
 
-def decode(leaves: Spans, field: str) -> pa.Array:
+def decode(leaves: Spans, field: str, target: pa.DataType | None) -> pa.Array:
+    """`target` is the field's type in our manifest, if there is one."""
     rest = Spans(leaves.data, leaves.starts, leaves.stops)
     tags = rest.take_numbers(np.uint8)
     tag = int(tags[0]) if (tags == tags[0]).all() else None
@@ -99,7 +101,8 @@ def decode(leaves: Spans, field: str) -> pa.Array:
         if tag == STRING:
             return rest.text()
         return arrays.list_array(arrays.from_numpy(rest.runs(_NUMBERS[_ITEM_TAGS[tag]])[0]), counts)
-    return values.to_array([_Parser(blob).whole() for blob in leaves.values()], field)
+    parsed = [_Parser(blob).whole() for blob in leaves.values()]
+    return varying.to_array(parsed, field) if target is None else values.to_array(parsed, field, target)
 
 
 class _Parser:

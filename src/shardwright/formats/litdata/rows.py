@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.core.records import arrays, values
+from shardwright.core.records import arrays, values, varying
 from shardwright.core.records.arrays import BARE, ArrayKind
 from shardwright.formats.litdata import json_leaf
 from shardwright.formats.shared import blobs, cells, plain
@@ -46,6 +46,8 @@ class Tree:
     kind: str
     children: "tuple[Tree, ...] | None" = None
     names: Sequence[str] = ()
+    json_type: pa.DataType | None = None
+    """What a `json` leaf of our own holds."""
 
     @classmethod
     def of_schema(cls, schema: pa.Schema) -> "Tree":
@@ -59,7 +61,7 @@ class Tree:
         if (kind := arrays.array_kind(arrow_type)) in _CODES:
             return cls(_ARRAY_LEAVES[kind.library])
         if plain.is_json(arrow_type):
-            return cls("json")
+            return cls("json", json_type=arrow_type)
         if plain.is_bytes(arrow_type):
             return cls("file")  # the `bytes` leaf reads back as a view of a mapped file, which cannot be pickled
         if plain.is_record(arrow_type):
@@ -69,7 +71,7 @@ class Tree:
             return cls(_LIST, (cls._of_type(arrow_type.value_type, f"{field}[]"),) * arrow_type.list_size)
         if kind or any(map(arrays.array_kind, plain.types_within(arrow_type))):
             raise plain.refusal("litdata", field, arrow_type, "" if kind else " (a tuple of arrays it can)")
-        raise plain.refusal("litdata", field, arrow_type, " in a record with arrays or tuples, or bare")
+        raise plain.refusal("litdata", field, arrow_type, " in a record with arrays, tuples or `any`, or bare")
 
     @classmethod
     def of_config(cls, data_spec: str, data_format: Sequence[str]) -> "Tree":
@@ -140,6 +142,8 @@ class Tree:
         return pa.Table.from_arrays([column], [BARE]) if field else pa.Table.from_struct_array(column)
 
     def _decode(self, leaves: Iterator[Spans], field: str, rows: int, allow_pickle: bool) -> pa.Array:
+        if self.kind.partition(":")[0] == "json":
+            return json_leaf.decode(next(leaves), field, self.json_type)
         if self.children is None:
             return decode_leaf(self.kind, next(leaves), field, allow_pickle)
         names = self.names if self.kind in _MAPPINGS else arrays.tuple_names(len(self.children))
@@ -172,14 +176,12 @@ def decode_leaf(serializer: str, leaves: Spans, field: str, allow_pickle: bool) 
         return leaves.binary()
     if name in _NUMBERS:
         return leaves.numbers(_NUMBERS[name])
-    if name == "json":
-        return json_leaf.decode(leaves, field)
     if name.startswith("no_header_"):
         return Flat.of_spans(headerless_kind(serializer), leaves).column()
     if name in _LIBRARIES:
         return _decode_arrays(leaves, _LIBRARIES[name], field)
     if name == "pickle":
-        return values.to_array(blobs.unpickled(leaves.values(), field, allow_pickle), field)
+        return varying.to_array(blobs.unpickled(leaves.values(), field, allow_pickle), field)
     if name in ("pil", "jpeg_array"):
         decode = blobs.pixels if name == "pil" else blobs.blob_list
         return values.to_array([decode(blob) for blob in leaves.values()], field)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.core.records import arrays, values
+from shardwright.core.records import arrays, values, varying
 from shardwright.core.records.arrays import ArrayKind
 from shardwright.formats.shared import blobs, cells, plain
 from shardwright.formats.shared.cells import Cells, Spans
@@ -61,7 +61,7 @@ def fixed_size(encoding: str) -> int | None:
 
 def encode(column: pa.Array, encoding: str, field: str) -> list[Cells]:
     if encoding == "json":
-        return [cells.of_values(list(map(plain.json_writer(column.type), column.to_pylist())))]
+        return [cells.of_values(plain.json_texts(column))]
     plain.refuse_nulls("mds", field, column)
     if encoding in _NUMBERS:
         return [cells.of_numbers(arrays.to_numpy(column), _NUMBERS[encoding])]
@@ -86,10 +86,11 @@ def decode(stored: Spans, encoding: str, field: str, target: pa.DataType | None,
     if encoding.partition(":")[0] == "ndarray":
         return _arrays(stored, field, *encoding.split(":")[1:]).column(target)
     if encoding == "pkl":
-        return values.to_array(blobs.unpickled(stored.values(), field, allow_pickle), field)
+        return varying.to_array(blobs.unpickled(stored.values(), field, allow_pickle), field)
     if encoding in _ONE_BY_ONE:
         decoder: Any = _ONE_BY_ONE[encoding]
-        return values.to_array(list(map(decoder, stored.values())), field)
+        decoded = list(map(decoder, stored.values()))
+        return varying.to_array(decoded, field) if target is None else values.to_array(decoded, field, target)
     raise DataError(f"field {field!r} has the encoding {encoding!r}, which cannot be read")
 
 

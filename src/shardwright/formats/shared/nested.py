@@ -4,7 +4,7 @@ A nested list has one depth for all rows, and forgets the 4 in an empty array of
 rank is fixed for each field, and the shapes are kept beside the lists.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -56,7 +56,7 @@ def nest(table: pa.Table, ranks: Ranks) -> tuple[pa.Table, Shapes]:
         shapes[path] = (present[:1] if np.all(present == present[:1]) else present).tolist()
         return _lists(numbers, present, missing)
 
-    columns = [_rebuilt(arrays.single(table[f.name]), f.type, f.name, convert) for f in table.schema]
+    columns = [arrays.rebuilt(arrays.single(table[f.name]), f.type, f.name, _nests, convert) for f in table.schema]
     schema = pa.schema(f.with_type(column.type) for f, column in zip(table.schema, columns, strict=True))
     return pa.Table.from_arrays(columns, schema=schema), shapes
 
@@ -80,7 +80,7 @@ def unnest(table: pa.Table, schema: pa.Schema, shapes: Shapes) -> pa.Table:
         names = [child.name for child in arrow_type]
         return arrays.struct_array([arrays.list_array(numbers, sizes), extents], names, missing)
 
-    columns = [_rebuilt(arrays.single(table[f.name]), f.type, f.name, convert) for f in schema]
+    columns = [arrays.rebuilt(arrays.single(table[f.name]), f.type, f.name, _nests, convert) for f in schema]
     return pa.Table.from_arrays(columns, schema.names)
 
 
@@ -104,23 +104,3 @@ def _lists(numbers: pa.Array, shapes: Any, missing: Any) -> pa.Array:
 
 def _nulled(column: pa.Array, missing: Any) -> pa.Array:
     return arrays.struct_array([column], ["value"], missing).flatten()[0]
-
-
-def _rebuilt(
-    column: pa.Array, arrow_type: pa.DataType, path: str, convert: Callable[[pa.Array, pa.DataType, str], pa.Array]
-) -> pa.Array:
-    """The column with `convert` applied wherever `arrow_type` has an array."""
-    if _nests(arrow_type):
-        return convert(column, arrow_type, path)
-    if not paths(pa.schema([(path, arrow_type)])):
-        return column
-    missing = arrays.nulls_of(column)
-    if arrays.is_list(arrow_type):
-        children, lengths = arrays.list_parts(column)
-        children = _rebuilt(children, arrow_type.value_type, f"{path}[]", convert)
-        return arrays.list_array(children, lengths, missing if missing.any() else None)
-    members = [
-        _rebuilt(child, field.type, f"{path}.{field.name}", convert)
-        for child, field in zip(column.flatten(), arrow_type, strict=True)
-    ]
-    return arrays.struct_array(members, [field.name for field in arrow_type], missing)

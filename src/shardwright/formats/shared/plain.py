@@ -1,15 +1,13 @@
 """What formats with few types of their own ask of a field, and how they refuse one."""
 
-import json
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import orjson
 import pyarrow as pa
 
 from shardwright.core.errors import DataError, RecipeError, suggest
-from shardwright.core.records import arrays, schemas
+from shardwright.core.records import arrays, json_text, schemas, values
 from shardwright.formats.shared.fields import item_type
 from shardwright.formats.shared.ndarrays import is_number
 
@@ -27,7 +25,7 @@ def is_bytes(arrow_type: pa.DataType) -> bool:
 
 def is_record(arrow_type: pa.DataType) -> bool:
     """A nested mapping or a tuple."""
-    return pa.types.is_struct(arrow_type) and not arrays.array_kind(arrow_type)
+    return pa.types.is_struct(arrow_type) and not (arrays.array_kind(arrow_type) or json_text.is_json_text(arrow_type))
 
 
 def types_within(arrow_type: pa.DataType) -> Iterator[pa.DataType]:
@@ -42,18 +40,24 @@ def types_within(arrow_type: pa.DataType) -> Iterator[pa.DataType]:
 
 def is_json(arrow_type: pa.DataType) -> bool:
     """Whether JSON gives its values back as they were."""
-    kinds = (is_text, is_number, pa.types.is_boolean, pa.types.is_null, arrays.is_list, is_record)
+    kinds = (
+        is_text,
+        is_number,
+        pa.types.is_boolean,
+        pa.types.is_null,
+        arrays.is_list,
+        is_record,
+        json_text.is_json_text,
+    )
     return all(
         any(is_kind(each) for is_kind in kinds) and not arrays.is_tuple(each) for each in types_within(arrow_type)
     )
 
 
-def json_writer(arrow_type: pa.DataType) -> Callable[[Any], bytes]:
-    """Compact JSON. Only Python's own encoder writes NaN and Infinity, as its decoder reads them."""
-    if not any(map(pa.types.is_floating, types_within(arrow_type))):
-        return orjson.dumps
-    encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
-    return lambda value: encode(value).encode()
+def json_texts(column: pa.Array) -> list[bytes]:
+    """Each value as compact JSON. Only Python's own encoder writes NaN, Infinity and integers past 64 bits."""
+    beyond_orjson = arrays.holds(column.type, pa.types.is_floating) or json_text.is_within(column.type)
+    return list(map(json_text.dump if beyond_orjson else orjson.dumps, values.to_values(column)))
 
 
 def refusal(format_name: str, field: str, arrow_type: pa.DataType, advice: str = "") -> DataError:

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.manifest import ChunkEntry
-from shardwright.core.records import arrays, values
+from shardwright.core.records import arrays, values, varying
 from shardwright.core.storage import Location
 from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
@@ -228,7 +228,7 @@ def _blocks(found: Iterable[Sample]) -> Iterator[list[Sample]]:
 def _table(block: list[Sample], shard: Shard) -> pa.Table:
     if shard.schema is None:
         decoders = samples.decoders(shard.allow_pickle)
-        return values.to_table([samples.record(sample, decoders) for sample in block])
+        return varying.to_table([samples.record(sample, decoders) for sample in block])
     members, key = _layout(shard.details.get("members"), shard.details.get("key"), shard.schema)
     if strays := {suffix for sample in block for suffix in sample.data} - {member.name for member in members}:
         raise ValueError(f"it has a member {min(strays)!r} that its manifest does not")

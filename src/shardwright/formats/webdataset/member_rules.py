@@ -44,7 +44,7 @@ class MemberRule:
         if self.encoding == "npy":
             return _npy(column, self._field), present
         if self.encoding == "json":
-            return [cells.of_values(list(map(plain.json_writer(column.type), column.to_pylist())))], present
+            return [cells.of_values(plain.json_texts(column))], present
         return [cells.of_column(column.cast(pa.string()) if self.encoding == "integer" else column)], present
 
     def decode(self, stored: Sequence[bytes | None]) -> dict[FieldPath, pa.Array]:
@@ -57,7 +57,9 @@ class MemberRule:
             name = ".".join(path)
             found = [each[name] if each and name in each else None for each in loaded] if self.by_name else loaded
             as_arrays = self.encoding in ("npy", "npz")
-            columns[path] = _restored(found, arrow_type, name) if as_arrays else values.to_array(found, name)
+            columns[path] = (
+                _restored(found, arrow_type, name) if as_arrays else values.to_array(found, name, arrow_type)
+            )
         return columns
 
     @property
@@ -168,8 +170,10 @@ def _default_members(schema: pa.Schema, key: FieldPath) -> list[MemberRule]:
         if encoding == "bytes" and _suffix(name) in _DECODED and _suffix(name) not in _MEMBER_NAMES:
             # Such as an `id` of 16 bytes, which readers would try to parse.
             name = base = f"{name}.bin"
-        for number in range(2, len(members) + 2):
-            name = f"{number}.{base}" if name in members else name
+        number = 1
+        while name in members:
+            number += 1
+            name = f"{number}.{base}"
         members[name] = MemberRule(name, encoding, fields, by_name)
 
     def place(field: pa.Field, path: FieldPath) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardwright.core.errors import suggest
-from shardwright.core.records import casting, nesting, values
+from shardwright.core.errors import DataError, suggest
+from shardwright.core.records import casting, nesting, schemas, values, varying
 from shardwright.sources.base import BadRecord, Block
 from shardwright.sources.shared.lines import in_blocks
 
@@ -37,10 +37,8 @@ def _selected(block: Block, fields: Sequence[str]) -> Iterable[Block]:
     present = set(block.column_names)
     if present.isdisjoint(fields):
         return [_lacking(fields, present)] * block.num_rows
-    for name in fields:
-        if name not in present:
-            block = block.append_column(name, pa.nulls(block.num_rows))
-    return [block.select(list(dict.fromkeys(fields)))]
+    wanted_fields = [block.field(name) if name in present else (name, pa.null()) for name in dict.fromkeys(fields)]
+    return [schemas.conform(block, pa.schema(wanted_fields))]
 
 
 def _lacking(fields: Sequence[str], present: Iterable[Any]) -> BadRecord:
@@ -67,23 +65,28 @@ def _typed(block: Block, declared: Mapping[str, pa.DataType]) -> Iterator[Block]
 
 
 def _cast_table(table: pa.Table, declared: Mapping[str, pa.DataType]) -> pa.Table:
-    for name, target in casting.by_field(declared, table.column_names).items():
-        column = casting.cast_column(table[name], target, name)
+    fields, columns = list(table.schema), table.columns
+    targets = casting.by_field(declared, table.column_names)
+    for name, target in targets.items():
+        column, place = casting.cast_column(table[name], target, name), table.schema.get_field_index(name)
         if column.type != table[name].type or target == casting.JSON or pa.types.is_nested(target):
-            table = table.set_column(table.column_names.index(name), name, column)
-    return table
+            fields[place], columns[place] = pa.field(name, column.type), column
+    return pa.Table.from_arrays(columns, schema=pa.schema(fields)) if targets else table
 
 
 def _cast_records(records: list[Any], declared: Mapping[str, pa.DataType]) -> Block:
     """Only Arrow can carry a type such as float32, so the records become a table if they can."""
     if not all(isinstance(record, dict | Mapping) for record in records):
         return records
-    names = list({name: None for record in records for name in record})
+    try:
+        names = values.keys_of(records, "")
+    except values.Unstorable as error:
+        raise DataError(f"`schema` cannot be applied: {error}") from None
     targets = casting.by_field(declared, names)
     columns = {name: [record.get(name) for record in records] for name in names}
     try:
         cast = [
-            casting.cast_values(column, targets[name], name) if name in targets else values.to_array(column, name)
+            casting.cast_values(column, targets[name], name) if name in targets else varying.to_array(column, name)
             for name, column in columns.items()
         ]
     except values.Unstorable:

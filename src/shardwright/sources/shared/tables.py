@@ -158,4 +158,5 @@ def blocks(batch: pa.RecordBatch, schema: pa.Schema) -> Iterator[pa.Table]:
 
 def wanted_columns(schema: pa.Schema, fields: Sequence[str] | None) -> list[str]:
     """Only the fields asked for; all if it has none of them, so that the message can list them."""
-    return [name for name in schema.names if name in (fields or ())] or schema.names
+    wanted = set(fields or ())
+    return [name for name in schema.names if name in wanted] or schema.names

@@ -64,7 +64,7 @@ def with_columns(batch: Batch, columns: Mapping[str, pa.Array], without: Sequenc
     batch, dropped = lifted(batch, without), [*without, *columns]
     if set(batch.field_names()).issubset(dropped):
         return batch.with_data(pa.Table.from_arrays(list(columns.values()), list(columns)))
-    table = batch.table(without=dropped)
+    table = batch.exact_table(without=dropped)
     for name, column in columns.items():
         table = table.append_column(pa.field(name, column.type), column)
     return batch.with_data(table)
