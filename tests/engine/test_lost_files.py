@@ -14,6 +14,7 @@ import pytest
 import shardwright as sw
 from shardwright.cli.verifying import verify
 from shardwright.core.storage import locate
+from shardwright.engine.cache import checksummed
 from shardwright.engine.gc import collect
 from shardwright.engine.output import destination_of, swapping
 from support.building import COMMAND, manifest_of, quick_build, tree, write_jsonl, write_recipe
@@ -150,6 +151,14 @@ def test_gc_keeps_the_versions_that_were_latest_last_whatever_happens_to_the_fil
         (copy / "versions" / name / "manifest.json").touch()
     collect(locate(copy), keep=3, dry_run=False)
     assert sorted(os.listdir(copy / "versions")) == sorted(expected[:3])
+
+
+def test_gc_reads_the_receipts_of_the_first_release(tmp_path):
+    version_of(tmp_path, 0)
+    old = locate(tmp_path / "out" / ".work" / "receipts" / ("0" * 32))
+    checksummed.write(old, {"files": {}, "tokens": None, "details": {}, "schema": None})
+    collect(locate(tmp_path / "out"), keep=1, dry_run=False)
+    assert not old.is_file()
 
 
 def test_a_rollback_by_hand_counts_as_having_been_latest(tmp_path):

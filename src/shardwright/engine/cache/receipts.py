@@ -30,4 +30,5 @@ class Receipt:
     def load(cls, cache: Cache, key: str) -> Self | None:
         if (value := checksummed.read_value(cache.receipts / key)) is None:
             return None
-        return cls(**value | {"files": {suffix: StoredFile(**file) for suffix, file in value["files"].items()}})
+        files = {suffix: StoredFile(**file) for suffix, file in value["files"].items()}
+        return cls(files, value["tokens"], value["details"])  # `gc` also meets older receipts, which have more keys
