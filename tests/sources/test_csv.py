@@ -100,6 +100,10 @@ def test_the_last_cell_of_a_file_types_all_its_parts(tmp_path, monkeypatch):
     assert [record["a"] for record in read(tmp_path / "a.csv")] == ["1"] * 200 + ["02"]
 
 
+def test_a_long_cell_beside_an_irregular_row(tmp_path):
+    assert read(save(tmp_path / "a.csv", f"a,b\n1,{'x' * 300_000},\n")) == [{"a": 1, "b": "x" * 300_000}]
+
+
 def test_schema_casts_from_the_text_itself(tmp_path):
     path = save(tmp_path / "a.csv", 'v,n,l\n1.10,007,"[1, 2]"\n,,[]\n1.1,x,[]\n')
     records = read(path, schema={"v": "string", "n": "int8", "l": ["int64"]})

@@ -13,7 +13,7 @@ from shardwright.core.options import Names
 from shardwright.core.records import type_names
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan, row_count, spelt
 from shardwright.sources.csv.cells import Dialect
-from shardwright.sources.csv.layout import DELIMITERS, Layout, find_layout, repeated
+from shardwright.sources.csv.layout import DELIMITERS, CsvLayout, find_layout, repeated
 from shardwright.sources.csv.quoting import SpanningRecords
 from shardwright.sources.shared import lines
 
@@ -89,7 +89,7 @@ class Csv(lines.TextSource):
         from shardwright.sources.csv.column_types import typed
 
         columns = part.where["columns"]
-        for _, blocks in self._cells(file, Layout(*part.where["layout"]), part.where["span"]):
+        for _, blocks in self._cells(file, CsvLayout(*part.where["layout"]), part.where["span"]):
             for block in blocks:
                 if isinstance(block, BadRecord):
                     yield block
@@ -98,7 +98,7 @@ class Csv(lines.TextSource):
                     yield pa.Table.from_arrays(cast, [name for _, name, _ in columns])
 
     def _cells(
-        self, file: InputFile, layout: Layout, span: list[int] | None
+        self, file: InputFile, layout: CsvLayout, span: list[int] | None
     ) -> Iterator[tuple[bytes, Iterator[pa.Table | BadRecord]]]:
         """Runs of whole records below the header, each with its cells."""
         dialect = Dialect(layout.delimiter, self.quote, file.name)
@@ -108,7 +108,7 @@ class Csv(lines.TextSource):
         for data, line, sound in dialect.whole_records(chunks, span[2] if span else layout.line):
             yield data, dialect.tables(data, line, sound, width, named)
 
-    def _columns(self, layout: Layout, found: list[str], file: InputFile) -> list[list[Any]]:
+    def _columns(self, layout: CsvLayout, found: list[str], file: InputFile) -> list[list[Any]]:
         """The position, name and type of each column, less those with neither a name nor a value."""
         columns: list[list[Any]] = []
         for number, (name, type_name) in enumerate(zip(layout.names, found, strict=True)):

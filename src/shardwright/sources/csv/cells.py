@@ -12,17 +12,13 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.sources.base import MAX_RECORD_BYTES, BadRecord, spelt
+from shardwright.sources.base import BadRecord, spelt
 from shardwright.sources.shared import lines
 
 QUOTE_ADVICE = 'if quotes are ordinary characters in this file, set `quote: ""`'
 
 
-# Python's own limit for a cell is 128 kB, and can only be raised for the whole process.
-csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
-
-
-class Row(NamedTuple):
+class CsvRow(NamedTuple):
     cells: list[str]
     line: int
     last_line: int
@@ -32,7 +28,7 @@ class Row(NamedTuple):
         """Up to the last cell that holds anything."""
         return next((number for number in range(len(self.cells), 0, -1) if self.cells[number - 1].strip()), 0)
 
-    def fits(self, header: "Row") -> bool:
+    def fits(self, header: "CsvRow") -> bool:
         return self.width <= len(header.cells) and len(self.cells) >= header.width
 
 
@@ -84,8 +80,10 @@ class Dialect:
         if self.quote and self.quote.encode() in data:
             yield from (match[0] for match in self._record.finditer(data))
 
-    def rows(self, data: bytes, line: int) -> Iterator[Row | BadRecord]:
+    def rows(self, data: bytes, line: int) -> Iterator[CsvRow | BadRecord]:
         """Each of the whole records in `data` that holds anything."""
+        # Python's limit for a cell is 128 kB, and can only be raised for the whole process.
+        csv.field_size_limit(max(csv.field_size_limit(), len(data)))
         found = data.splitlines(keepends=True)
         texts = (each.decode(errors="replace") for each in found)
         quote = self.quote or None
@@ -104,7 +102,7 @@ class Dialect:
                     ) from None
                 yield BadRecord(f"{fault}: {QUOTE_ADVICE}")
                 continue
-            row = Row(cells, line + start, line + reader.line_num - 1)
+            row = CsvRow(cells, line + start, line + reader.line_num - 1)
             text = lines.decoded(b"".join(found[start : reader.line_num]), row.line)
             if isinstance(text, BadRecord):
                 yield text
@@ -161,7 +159,7 @@ def one_column(text: str) -> str:
     return spelt({"delimiter": "tab" if unused == "\t" else unused})
 
 
-def _fitted(row: Row, width: int, least: int, delimiter: str) -> list[str] | BadRecord:
+def _fitted(row: CsvRow, width: int, least: int, delimiter: str) -> list[str] | BadRecord:
     cells = row.cells
     if len(cells) < least or any(cell.strip(" \t") for cell in cells[width:]):
         count = "1 cell" if len(cells) == 1 else f"{len(cells)} cells"

@@ -11,14 +11,12 @@ Mask: TypeAlias = np.ndarray[Any, Any]
 _TYPES = ("int64", "uint64", "float64", "bool")
 _NUMBER = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]{1,3})?$"
 _BOOLEANS = pa.array(["true", "false", "True", "False", "TRUE", "FALSE"])
-_FEW = 0.25
-"""Up to this share of a column's cells, those that fit no type are exceptions rather than its nature."""
 _SURELY_TEXT = 1000
 """A column is not looked at again once this many of its cells, and most of them, fit no type."""
 
 
 class Exceptions(NamedTuple):
-    """The few cells that keep a column from having a type."""
+    """The cells, fewer than half, that keep a column from having a type."""
 
     type_name: str
     cells: int
@@ -63,7 +61,7 @@ class Evidence:
     def exceptions(self, column: int) -> Exceptions | None:
         kind = min(self._kinds(column), key=lambda kind: self._misfits[kind, column])
         count = int(self._misfits[kind, column])
-        if not 0 < count <= _FEW * self._filled[column]:
+        if not 0 < 2 * count < self._filled[column]:
             return None
         return Exceptions(_TYPES[kind], count, *self._first_misfits[kind, column])
 

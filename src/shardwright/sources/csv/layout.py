@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from shardwright.core.errors import DataError
 from shardwright.sources.base import Unsettled
-from shardwright.sources.csv.cells import Dialect, Row, one_column
+from shardwright.sources.csv.cells import CsvRow, Dialect, one_column
 from shardwright.sources.shared import lines
 
 DELIMITERS = ",;\t|"
@@ -19,7 +19,7 @@ _NUMBER = re.compile(r"[+-]?[0-9][0-9.,]*")
 _DIGITS = re.compile(r"[0-9]+")
 
 
-class Layout(NamedTuple):
+class CsvLayout(NamedTuple):
     delimiter: str
     names: list[str]
     """Empty where the header is."""
@@ -29,8 +29,8 @@ class Layout(NamedTuple):
 
 class _Reading(NamedTuple):
     delimiter: str
-    title: list[Row]
-    rows: list[Row]
+    title: list[CsvRow]
+    rows: list[CsvRow]
     """From the header on."""
 
     @property
@@ -49,7 +49,7 @@ class _Reading(NamedTuple):
 
 def find_layout(
     head: bytes, name: str, delimiters: str, quote: str, header: int | None, columns: Sequence[str] | None
-) -> tuple[Layout, list[str]]:
+) -> tuple[CsvLayout, list[str]]:
     """The layout, and warnings about what was guessed. `delimiters` are the candidates, the default first."""
     line = 1
     if hint := _EXCEL_HINT.match(head):
@@ -64,24 +64,24 @@ def find_layout(
     if len(delimiters) > 1 and reading.is_spaced:
         reading = _read(head, line, Dialect(f"{reading.delimiter} ", quote, name), guessing)
     if columns is not None and header is None:
-        return Layout(reading.delimiter, list(columns), line), []
+        return CsvLayout(reading.delimiter, list(columns), line), []
     if not reading.rows:
         if head.strip(b" \t\r\n" + reading.delimiter.encode()):
             raise DataError(f'{name}: the header\'s quotes do not pair up: if they are text, set `quote: ""`')
-        return Layout(reading.delimiter, [""], line), []
+        return CsvLayout(reading.delimiter, [""], line), []
     first = reading.rows[0]
     names = list(columns or _names(first, name))
     warnings = _check_header(reading, name, one_column(head.decode(errors="replace"))) if guessing else []
-    return Layout(reading.delimiter, names, first.last_line + 1), warnings
+    return CsvLayout(reading.delimiter, names, first.last_line + 1), warnings
 
 
 def _read(head: bytes, line: int, dialect: Dialect, guessing: bool) -> _Reading:
     # Bytes that are not text spoil no row here: reading the rows reports them.
     text = head.decode(errors="replace").encode()
-    rows: list[Row] = []
+    rows: list[CsvRow] = []
     with suppress(DataError):
         for row in islice(dialect.rows(text[: dialect.end_of_records(text)[0]], line), _SAMPLE_ROWS):
-            if isinstance(row, Row):
+            if isinstance(row, CsvRow):
                 rows.append(row)
             elif not rows:
                 break
@@ -89,7 +89,7 @@ def _read(head: bytes, line: int, dialect: Dialect, guessing: bool) -> _Reading:
     return _Reading(dialect.delimiter, rows[:start], rows[start:])
 
 
-def _title_rows(rows: list[Row]) -> int:
+def _title_rows(rows: list[CsvRow]) -> int:
     """A title is lines with only their first cell filled, or narrower lines that a blank one sets apart."""
     lone = next((number for number, row in enumerate(rows) if row.width > 1), 0)
     for start in range(lone + 1, min(len(rows) - 1, 20)):
@@ -100,7 +100,7 @@ def _title_rows(rows: list[Row]) -> int:
     return lone if _is_table(rows[lone:]) else 0
 
 
-def _is_table(rows: list[Row]) -> bool:
+def _is_table(rows: list[CsvRow]) -> bool:
     return 2 * sum(row.fits(rows[0]) for row in rows) > len(rows)
 
 
@@ -168,7 +168,7 @@ def _check_header(reading: _Reading, name: str, undivided: str) -> list[str]:
     return warnings
 
 
-def _cell_like_its_column(header: Row, rows: list[Row]) -> str | None:
+def _cell_like_its_column(header: CsvRow, rows: list[CsvRow]) -> str | None:
     """A header's cell that comes again in its column, but for its digits: a number, an id, a date or a label."""
     rows = [row for row in rows[:20] if row.cells != header.cells]  # files that were joined repeat their header
     for cell, *below in zip_longest(header.cells, *(row.cells for row in rows), fillvalue=""):
@@ -182,7 +182,7 @@ def repeated(names: list[str]) -> str | None:
     return next((f"{count} columns named {name!r}" for name, count in Counter(names).items() if count > 1), None)
 
 
-def _names(header: Row, name: str) -> list[str]:
+def _names(header: CsvRow, name: str) -> list[str]:
     names = [cell.strip() for cell in header.cells]
     if any("\ufffd" in each for each in names):
         raise Unsettled(f"{name}: line {header.line} {lines.NOT_TEXT}", {"encoding": "cp1252"})
