@@ -91,11 +91,7 @@ class Csv(lines.TextSource):
         columns = part.where["columns"]
         for _, blocks in self._cells(file, CsvLayout(*part.where["layout"]), part.where["span"]):
             for block in blocks:
-                if isinstance(block, BadRecord):
-                    yield block
-                else:
-                    cast = [typed(block.column(number), type_name) for number, _, type_name in columns]
-                    yield pa.Table.from_arrays(cast, [name for _, name, _ in columns])
+                yield block if isinstance(block, BadRecord) else typed(block, columns)
 
     def _cells(
         self, file: InputFile, layout: CsvLayout, span: list[int] | None

@@ -1,5 +1,6 @@
 """The type of a column of delimited text: the first that holds every one of its cells without loss."""
 
+from collections import defaultdict
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -37,8 +38,7 @@ class Evidence:
         columns = np.flatnonzero(self._misfits.min(axis=0) <= np.maximum(_SURELY_TEXT, self._filled // 2))
         if not len(columns) or not table.num_rows:
             return
-        # All columns as one array: a wide table has few rows in a run, and each call to Arrow has a fixed cost.
-        cells = pa.concat_arrays([chunk for number in columns.tolist() for chunk in table.column(number).chunks])
+        cells = _joined(table, columns.tolist())
         shape = len(columns), table.num_rows
         filled = _mask(_is_filled(cells)).reshape(shape)
         fits = _fits(cells)
@@ -70,7 +70,25 @@ class Evidence:
         return [kind for kind, name in enumerate(_TYPES) if name != "float64" or self._fractions[column]]
 
 
-def typed(cells: pa.ChunkedArray, type_name: str) -> pa.ChunkedArray | pa.Array:
+def typed(table: pa.Table, columns: list[list[Any]]) -> pa.Table:
+    """The columns, each given by position, name and type. Those of one type are cast as one array."""
+    by_type = defaultdict(list)
+    for number, _, type_name in columns:
+        by_type[type_name].append(number)
+    cast: dict[int, pa.Array] = {}
+    rows = table.num_rows
+    for type_name, numbers in by_type.items():
+        values = _cast(_joined(table, numbers), type_name)
+        cast |= {number: values.slice(place * rows, rows) for place, number in enumerate(numbers)}
+    return pa.Table.from_arrays([cast[number] for number, _, _ in columns], [name for _, name, _ in columns])
+
+
+def _joined(table: pa.Table, numbers: list[int]) -> pa.Array:
+    """Columns end to end. A wide table has few rows in a run, and each call to Arrow has a fixed cost."""
+    return pa.concat_arrays([chunk for number in numbers for chunk in table.column(number).chunks])
+
+
+def _cast(cells: pa.Array, type_name: str) -> pa.Array:
     """An empty cell is null, except among strings. `declared` is text that the input's `schema` will cast."""
     if type_name == "string":
         return cells
@@ -80,7 +98,7 @@ def typed(cells: pa.ChunkedArray, type_name: str) -> pa.ChunkedArray | pa.Array:
     return cells if type_name == "declared" else cells.cast(pa.type_for_alias(type_name))
 
 
-def _is_filled(cells: pa.ChunkedArray | pa.Array) -> pa.ChunkedArray | pa.Array:
+def _is_filled(cells: pa.Array) -> pa.Array:
     return pc.binary_length(cells).cast(pa.bool_())
 
 
