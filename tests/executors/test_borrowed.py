@@ -4,7 +4,6 @@ import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
-import psutil
 import pytest
 
 from shardwright.core.errors import BuildError
@@ -33,10 +32,3 @@ def test_what_is_shared_is_sent_about_once_to_each_worker():
         tasks = [Task("a", 0)] * 200
         assert set(executor.run(lambda shared, _: len(shared), bytes(10**6), tasks)) == {10**6}
         assert threads.copies == 4
-
-
-def test_the_processes_for_fresh_tasks_end_with_the_callers_threads():
-    before = set(psutil.Process().children())
-    with ThreadPoolExecutor(1) as threads, open_executor(Run(executor=threads)) as executor:
-        assert len(set(executor.run(lambda *_: os.getpid(), None, [Task("a", 0, fresh=True)] * 3))) == 3
-    assert set(psutil.Process().children()) == before

@@ -6,14 +6,13 @@ import signal
 import sys
 import threading
 import time
-import types
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 
 from shardwright.core.errors import BuildError, DataError, RecipeError
-from shardwright.executors import Task, open_executor, report_progress, retire_worker
+from shardwright.executors import Task, open_executor, report_progress
 from shardwright.recipe.sections import Run
 from support.clusters import dask_cluster, in_namespace, own_ray
 
@@ -208,54 +207,6 @@ def test_a_dead_worker_costs_one_attempt(kind, executor, tmp_path):
     assert sum(amounts) == 120
     with pytest.raises(BuildError, match=r"task 2 was tried 2 times and did not finish: its worker"):
         list(executor.run(lambda _, number: number == 2 and os._exit(7), None, numbered(6)))
-
-
-def visitor():
-    def visit(shared, retire):
-        """The process, the tasks that it has run, and those that have used this `shared`. Both include this one."""
-        sys.visits = getattr(sys, "visits", 0) + 1
-        shared.append(None)
-        if retire:
-            retire_worker()
-        return os.getpid(), sys.visits, len(shared)
-
-    return visit
-
-
-def test_a_fresh_task_has_a_process_to_itself(executor):
-    tasks = [Task("a", fresh, fresh=fresh) for fresh in [False, False, False, True, True] * 3]
-    visit = visitor()
-    seen = list(executor.run(lambda shared, fresh: (fresh, *visit(shared, False)), [], tasks))
-    pids = [pid for _, pid, _, _ in seen]
-    assert [(pids.count(pid), visits, uses) for fresh, pid, visits, uses in seen if fresh] == [(1, 1, 1)] * 6
-
-
-def test_a_fresh_task_that_fails_dies_or_hangs_is_reported_like_any_other(settings):
-    with open_executor(Run(**settings, retries=1, timeout=1)) as executor:
-        for function, error, message in [
-            (lambda *_: 1 / 0, ZeroDivisionError, "division"),
-            (lambda *_: os._exit(7), BuildError, "a was tried 2 times.*exited with status 7"),
-            (lambda *_: time.sleep(600), BuildError, "a was tried 2 times.*time-out of 1 s"),
-        ]:
-            with pytest.raises(error, match=message):
-                list(executor.run(function, None, [Task("a", 0, fresh=True)]))
-
-
-@pytest.mark.parametrize("kind", [] if in_namespace() else ["threads"], indirect=True)
-def test_a_fresh_task_that_no_child_can_load_gets_a_new_shared(kind, executor, monkeypatch):
-    monkeypatch.setitem(sys.modules, "only_here", module := types.ModuleType("only_here"))
-    exec("def count(shared, _):\n    shared.append(None)\n    return len(shared)", vars(module))
-    assert max(executor.run(module.count, [], [Task("a", 0)] * 4)) > 1
-    assert list(executor.run(module.count, [], [Task("b", 0, fresh=True)] * 4)) == [1] * 4
-
-
-def test_a_retired_worker_gets_no_other_task(kind, settings):
-    with open_executor(Run(**settings, retries=0)) as executor:
-        list(executor.run(visitor(), [], [Task("warms up", False)] * 4))
-        seen = list(executor.run(visitor(), [], [Task("retires", True)] * 8))
-    assert sum(uses > 1 for _, _, uses in seen) <= 2
-    if kind not in ["dask", *BORROWED]:
-        assert len({pid for pid, _, _ in seen}) == 8
 
 
 def test_closing_spares_what_the_caller_started(settings, executor):

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from shardwright.core.errors import BuildError
-from shardwright.executors import Task, open_executor, report_progress, retire_worker
+from shardwright.executors import Task, open_executor, report_progress
 from shardwright.executors.cores import usable_cores
 from shardwright.recipe.sections import Run
 from support.clusters import is_running, wait_until
@@ -217,59 +217,6 @@ def test_only_the_running_task_is_blamed(tmp_path):
 
     with open_executor(Run(workers=1, retries=1)) as pool:
         assert sorted(pool.run(die_once, tmp_path, (Task(str(n), n) for n in range(20)))) == list(range(20))
-
-
-def test_tasks_queued_behind_one_that_retires_its_worker_run_elsewhere_at_no_cost():
-    def work(_, number):
-        if number == 10:
-            retire_worker()
-        return number, os.getpid()
-
-    with open_executor(Run(workers=1, retries=0)) as pool:
-        pids = dict(pool.run(work, None, (Task(str(n), n) for n in range(20))))
-    assert [pids[number] == pids[0] for number in range(20)] == [True] * 11 + [False] * 9
-
-
-@either_start
-def test_replacements_inherit_libraries_but_no_tasks_state_and_die_with_the_parent(tmp_path, start):
-    (tmp_path / "helper.py").write_text("")
-    body = """
-        def work(*_):
-            loaded = "numpy" in sys.modules, "helper" in sys.modules
-            import numpy, helper
-            return loaded, numpy.random.rand(), os.getppid()
-        pool = open_executor(Run(workers=1), fork=FORK)
-        _, (loaded, draw, template), (_, other_draw, _) = pool.run(work, None, [Task("a", 0, fresh=True)] * 3)
-        print(*loaded, draw != other_draw, template, *pool.run(lambda *_: os.getpid(), None, TASKS[:1]), flush=True)
-        time.sleep(600)
-    """
-    with launch(tmp_path, start, body) as script:
-        *facts, template, worker = script.stdout.readline().split()
-        script.kill()
-    assert facts == ["True", "False", "True"]
-    wait_until(lambda: not is_running(int(template)) and not is_running(int(worker)), 30)
-
-
-def test_a_replacement_keeps_the_settings_that_the_first_workers_were_forked_with(tmp_path):
-    body = """
-        sys.setting = "kept"
-        with open_executor(Run(workers=1), fork=FORK) as pool:
-            print(*pool.run(lambda *_: sys.setting, None, [Task("a", 0, fresh=True)] * 2))
-    """
-    assert output_of(tmp_path, "fork", body)[0] == "kept kept\n"
-
-
-def test_losing_the_template_costs_no_attempt():
-    def kill_the_template(driver, _):
-        if (parent := os.getppid()) != driver:
-            os.kill(parent, signal.SIGKILL)
-        time.sleep(0.3)
-        return parent
-
-    before = set(psutil.Process().children())
-    with open_executor(Run(workers=1, retries=0), fork=False) as pool:
-        assert len(set(pool.run(kill_the_template, os.getpid(), [Task("a", 0, fresh=True)] * 3))) == 3
-    assert set(psutil.Process().children()) == before
 
 
 def test_a_worker_that_died_while_idle_costs_no_attempt():

@@ -11,7 +11,6 @@ from typing import Any
 import cloudpickle
 
 from shardwright.core.errors import BuildError, RecipeError, ShardwrightError, escaped_lines
-from shardwright.executors.base import on_retire
 
 
 class WorkerTraceback(Exception):
@@ -33,8 +32,6 @@ class Shared:
 
     def __init__(self, pickled: bytes) -> None:
         self._pickled = pickled
-        self.retired = False
-        """A task that used it has called `retire_worker`."""
 
     @cached_property
     def value(self) -> Any:
@@ -50,19 +47,15 @@ class Call:
     """Left out when the worker should have it already."""
     function: bytes = field(repr=False)
     argument: bytes = field(repr=False)
-    fresh: bool
 
     def perform(self, shared: Shared, on_loaded: Callable[[], None]) -> bytes:
         """The outcome, for `unpack`; nothing is raised. A time-out starts at `on_loaded`, after the imports."""
-        token = on_retire.set(lambda: setattr(shared, "retired", True))
         try:
             value, argument, function = shared.value, pickle.loads(self.argument), pickle.loads(self.function)
             on_loaded()
             return cloudpickle.dumps((function(value, argument), None))
         except BaseException as error:
             return pickle.dumps((None, _describe(error)))
-        finally:
-            on_retire.reset(token)
 
 
 def _describe(error: BaseException) -> tuple[bytes, str, str]:

@@ -11,7 +11,7 @@ from shardwright.core.errors import BuildError, require
 from shardwright.executors.channel import Channel
 from shardwright.executors.cores import thread_settings
 from shardwright.executors.futures import CONNECT_SECONDS, FuturesExecutor, check_reachable
-from shardwright.executors.processes import WorkerProcess, spawn
+from shardwright.executors.processes import WorkerProcess
 from shardwright.executors.remote import Request, run_request
 from shardwright.executors.scheduler import Lost, Reply
 
@@ -109,7 +109,7 @@ class PrivateDaskExecutor(_Dask):
                 raise BuildError(f"Dask's workers keep ending before they run a task: the last {endings[-1]}")
             name = f"worker-{len(self._processes)}"
             serve = partial(_serve, self._client.scheduler.address, self._folder, name)
-            self._processes[name] = WorkerProcess(serve, thread_settings(), spawn)
+            self._processes[name] = WorkerProcess(serve, thread_settings())
             self._resources.callback(self._processes[name].end)
 
     def submit(self, request: Request) -> Future[Reply]:

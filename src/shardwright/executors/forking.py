@@ -11,7 +11,6 @@ from pathlib import Path
 from shardwright.executors.cores import worker_threads
 
 _TASKS = Path("/proc/self/task")
-_FORKABLE = {"numpy", "pandas", "pyarrow", "torch"}
 
 
 def can_fork() -> bool:
@@ -36,11 +35,6 @@ def blas_limited() -> Iterator[None]:
     chosen = {"OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"} & os.environ.keys()
     with nullcontext() if chosen else threadpool_limits(worker_threads()):
         yield
-
-
-def forkable_modules() -> set[str]:
-    """The modules loaded here that are known to be safe to import before a fork. A user's own never are."""
-    return {name for name in list(sys.modules) if name in _FORKABLE or name.startswith("shardwright.")}
 
 
 def reset_libraries() -> None:

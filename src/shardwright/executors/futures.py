@@ -35,7 +35,6 @@ class FuturesExecutor(Executor):
         self._done: queue.SimpleQueue[Future[Reply]] = queue.SimpleQueue()
         self._copies_sent: dict[str, int] = {}
         self._counted = 0.0
-        self._for_workers = run.model_copy(update={"executor": "local", "address": None, "workers": 1})
 
     @abstractmethod
     def submit(self, request: Request) -> Future[Reply]: ...
@@ -67,7 +66,7 @@ class FuturesExecutor(Executor):
         copies = self._copies_sent[key] = self._copies_sent.get(key, 0) + 1
         call = attempt.call(with_shared=copies <= self.workers or len(attempt.queue.shared) <= _SMALL_SHARED_BYTES)
         try:
-            future = self.submit(Request(self._name, call, self._for_workers, self.owns_processes))
+            future = self.submit(Request(self._name, call, self.options.timeout, self.owns_processes))
         except RuntimeError as error:  # broken, or shut down
             raise BuildError(f"the executor did not take {attempt.task.name}: {error}") from None
         self._pending[future] = attempt, time.monotonic()

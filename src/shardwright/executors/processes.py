@@ -10,7 +10,7 @@ import sys
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn
 
 from shardwright.executors import worker
 from shardwright.executors.channel import Channel
@@ -26,31 +26,12 @@ _BOOTSTRAP = (
 _our_ends: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
-def close_in_forks(*ends: Any) -> None:
-    _our_ends.update(ends)
-
-
 def _close_our_ends() -> None:
     for end in list(_our_ends):
         end.close()
 
 
 os.register_at_fork(after_in_child=_close_our_ends)
-
-
-class Process(Protocol):
-    """As much of `Popen` as we use."""
-
-    pid: int
-
-    def poll(self) -> int | None: ...
-
-    def wait(self) -> int: ...
-
-
-Ends = tuple[int, int]
-"""The new process's ends of its socket and of its lifeline."""
-Start = Callable[[Ends, dict[str, str]], Process]
 
 
 def import_path() -> list[str]:
@@ -60,29 +41,26 @@ def import_path() -> list[str]:
 class WorkerProcess:
     """Runs `main` in a process group of its own: Ctrl-C reaches only us, and a kill takes its children too."""
 
-    def __init__(self, main: Callable[[Channel], None], settings: dict[str, str], start: Start) -> None:
+    def __init__(self, main: Callable[[Channel], None], settings: dict[str, str], *, fork: bool = False) -> None:
         ours, theirs = socket.socketpair()
         watched, held = os.pipe()
         self._lifeline = open(held, "wb", buffering=0)  # noqa: SIM115
         self._owner = os.getpid()
-        close_in_forks(ours, self._lifeline)
+        _our_ends.update((ours, self._lifeline))
         ours.setblocking(False)
         theirs.setblocking(True)  # whatever socket.setdefaulttimeout says
         self.channel = Channel(ours)
         with theirs, open(watched, "rb", buffering=0):
-            self._process = start((theirs.fileno(), watched), settings)
+            ends = theirs.fileno(), watched
+            self._process = _Fork(ends, settings) if fork else _spawn(ends, settings)
         self.channel.send(main)
-
-    def is_ours(self) -> bool:
-        """False in a forked copy of the process that started it."""
-        return os.getpid() == self._owner
 
     def is_alive(self) -> bool:
         # The socket alone cannot tell: a task's own child may hold it open.
-        return not (self.channel.ended or self._lifeline.closed) and self._process.poll() is None
+        return not self.channel.ended and self._process.poll() is None
 
     def kill(self) -> None:
-        if self._lifeline.closed or not self.is_ours():
+        if self._lifeline.closed or os.getpid() != self._owner:
             return
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
@@ -103,7 +81,7 @@ class WorkerProcess:
         return f"was killed by {name}{hint}"
 
 
-def spawn(ends: Ends, settings: dict[str, str]) -> Process:
+def _spawn(ends: tuple[int, int], settings: dict[str, str]) -> "subprocess.Popen[bytes]":
     return subprocess.Popen(
         [sys.executable, "-c", _BOOTSTRAP, *map(str, ends), *import_path()],
         env=os.environ | settings,
@@ -114,10 +92,10 @@ def spawn(ends: Ends, settings: dict[str, str]) -> Process:
     )
 
 
-class Fork:
-    """A copy of this process."""
+class _Fork:
+    """As much of `Popen` as we use, for a copy of this process."""
 
-    def __init__(self, ends: Ends, settings: dict[str, str]) -> None:
+    def __init__(self, ends: tuple[int, int], settings: dict[str, str]) -> None:
         sys.stdout.flush()
         sys.stderr.flush()
         self._status: int | None = None
@@ -141,7 +119,7 @@ class Fork:
         return self.poll(0) or 0
 
 
-def _become_worker(ends: Ends, settings: dict[str, str]) -> NoReturn:
+def _become_worker(ends: tuple[int, int], settings: dict[str, str]) -> NoReturn:
     try:
         os.setpgid(0, 0)
         gc.freeze()  # or a collection would copy every page that we share with the parent

@@ -16,7 +16,7 @@ from shardwright.core.errors import BuildError, require
 from shardwright.executors.channel import Channel, wait_for
 from shardwright.executors.cores import thread_settings
 from shardwright.executors.futures import FuturesExecutor, check_reachable
-from shardwright.executors.processes import WorkerProcess, import_path, spawn
+from shardwright.executors.processes import WorkerProcess, import_path
 from shardwright.executors.remote import Request, run_request
 from shardwright.executors.scheduler import Lost, Reply
 
@@ -103,7 +103,7 @@ class PrivateRayExecutor(FuturesExecutor):
         # Without this file Ray asks the clouds' metadata services where it runs, statistics or not.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         settings = _PRIVATE_SETTINGS | {"HOME": home, "PYTHONPATH": os.pathsep.join(import_path())}
-        relay = WorkerProcess(partial(_relay, self.options, self.workers), settings | thread_settings(), spawn)
+        relay = WorkerProcess(partial(_relay, self.options, self.workers), settings | thread_settings())
         self._resources.callback(relay.end)
         while not (started := _messages(relay)):
             pass

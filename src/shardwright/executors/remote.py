@@ -2,39 +2,28 @@
 
 import faulthandler
 import os
-import pickle
 import sys
 import threading
-import weakref
 from contextlib import redirect_stdout
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
-from shardwright.executors.base import Task
 from shardwright.executors.calls import Call, Shared
-from shardwright.executors.pool import LocalPool
-from shardwright.executors.scheduler import Reply, TaskQueue, overdue
-
-if TYPE_CHECKING:
-    from shardwright.recipe.sections import Run
+from shardwright.executors.scheduler import Reply, overdue
 
 # A cluster's worker may serve a few builds in turn.
 _KEPT_PER_WORKER = 3
 # Each thread is a worker of its own: what `shared` holds need not be thread-safe.
-_thread = threading.local()
+_worker = threading.local()
 
 
 @dataclass
 class _Pickled:
     data: bytes
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A child process receives the value itself."""
-        return pickle.loads, (self.data,)
-
 
 # For as long as one thread keeps what is shared, the others of its process can load their own from it.
-_in_process: weakref.WeakValueDictionary[str, _Pickled] = weakref.WeakValueDictionary()
+_in_process: WeakValueDictionary[str, _Pickled] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -42,8 +31,7 @@ class Request:
     sender: str
     """Two executors never share what a worker keeps."""
     call: Call
-    options: "Run"
-    """The time-out, in options that suit a pool of one child process."""
+    timeout: float | None
     owns_process: bool
     """The process runs nothing else and will be replaced, so a time-out may end it."""
     home: str | None = None
@@ -56,56 +44,19 @@ def run_request(request: Request) -> Reply:
     pickled = _in_process.get(key) if call.shared is None else _in_process.setdefault(key, _Pickled(call.shared))
     if pickled is None:
         return None
+    kept: dict[str, tuple[Shared, _Pickled]] = vars(_worker).setdefault("kept", {})
+    shared, _ = kept[key] = kept.pop(key, (Shared(pickled.data), pickled))
+    if len(kept) > _KEPT_PER_WORKER:
+        del kept[next(iter(kept))]
     if request.home:
         os.environ["HOME"] = request.home
-    if not hasattr(_thread, "worker"):
-        _thread.worker = _RemoteWorker(request.options)
-    return _thread.worker.run(request, key, pickled)
-
-
-class _RemoteWorker:
-    def __init__(self, options: "Run") -> None:
-        self._kept: dict[str, tuple[Shared, _Pickled]] = {}
-        self._retired = False
-        """This process runs no more tasks itself, and hands them to a child."""
-        self._children = LocalPool(options)
-        weakref.finalize(self, self._children.close)
-
-    def run(self, request: Request, key: str, pickled: _Pickled) -> Reply:
-        call, timeout = request.call, request.options.timeout
-        shared, _ = self._kept[key] = self._kept.pop(key, (Shared(pickled.data), pickled))
-        if len(self._kept) > _KEPT_PER_WORKER:
-            del self._kept[next(iter(self._kept))]
-        if call.fresh or self._retired:
-            if (reply := self._run_in_child(request, pickled)) is not None:
-                return reply
-            if call.fresh:
-                shared = Shared(pickled.data)
-        if request.owns_process:
-            reply = _perform_or_exit(call, shared, timeout)
-            self._retired |= shared.retired
-        elif timeout is None:
-            reply = call.perform(shared, lambda: None)
-        else:
-            reply = _perform_in_thread(call, shared, timeout) or overdue(timeout)
-        if shared.retired or not isinstance(reply, bytes):  # a hung task may still be using it
-            self._kept[key] = Shared(pickled.data), pickled
-        return reply
-
-    def _run_in_child(self, request: Request, shared: _Pickled) -> Reply:
-        """None if a child cannot load the call, as when it needs a module that exists only in this process."""
-        call, pool = request.call, self._children
-        pool.options = request.options
-        task = Task("", _Pickled(call.argument), fresh=call.fresh)
-        queue = TaskQueue(pool, _Pickled(call.function), shared, iter([task]), None)
-        try:
-            queue.start()
-            while not queue.ended:
-                pool.wait()
-        finally:
-            pool.abandon(queue)
-        [(attempt, reply)] = queue.ended
-        return None if isinstance(reply, bytes) and not attempt.loaded else reply
+    if request.owns_process:
+        return _perform_or_exit(call, shared, request.timeout)
+    if request.timeout is None:
+        return call.perform(shared, lambda: None)
+    if (outcome := _perform_in_thread(call, shared, request.timeout)) is None:
+        del kept[key]  # the hung task may still be using it
+    return outcome or overdue(request.timeout)
 
 
 def _perform_or_exit(call: Call, shared: Shared, timeout: float | None) -> bytes:

@@ -43,16 +43,14 @@ class Attempt:
     queue: "TaskQueue"
     failures: int = 0
     reached: int = 0
-    loaded: bool = False
-    """A local worker has unpickled all that the task needs."""
 
     @property
     def is_last(self) -> bool:
         return 0 < self.failures == self.queue.retries
 
     def call(self, *, with_shared: bool) -> Call:
-        shared = self.queue.shared if with_shared else None
-        return Call(self.queue.shared_key, shared, self.queue.function, pack(self.task.argument), self.task.fresh)
+        queue = self.queue
+        return Call(queue.shared_key, queue.shared if with_shared else None, queue.function, pack(self.task.argument))
 
     def advance(self, reached: int) -> None:
         """This much of the task's size is done. What an earlier try had done is not counted again."""

@@ -9,24 +9,15 @@ import threading
 import time
 import traceback
 from contextlib import suppress
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 from shardwright.executors.base import progress_sink
 from shardwright.executors.calls import Shared
 from shardwright.executors.channel import Channel
-from shardwright.executors.forking import forkable_modules
 from shardwright.executors.heap import keep_freed_memory
 
 STARTED = "started"
 _PROGRESS_SECONDS = 0.1
-
-
-class LastOutcome(NamedTuple):
-    """The worker takes no more tasks."""
-
-    outcome: bytes
-    modules: set[str]
-    """What its replacement will probably import too."""
 
 
 def serve(connection: int, lifeline: int) -> NoReturn:
@@ -100,7 +91,4 @@ def run_calls(channel: Channel) -> None:
         for stream in (sys.stderr, sys.__stdout__):  # we end by SIGKILL, which flushes nothing
             with suppress(AttributeError, OSError, ValueError):
                 stream.flush()  # type: ignore[union-attr]
-        if call.fresh or shared.retired:
-            channel.send(LastOutcome(outcome, forkable_modules()))
-            return
         channel.send(outcome)
