@@ -141,6 +141,14 @@ def test_without_room_for_a_second_process_the_first_one_decides(tmp_path):
     assert quick_build(tmp_path, **skipping("picky", setup="faulty:load")).rejected == 1
 
 
+def test_a_function_that_needs_what_only_its_own_process_has_can_still_skip(tmp_path, monkeypatch):
+    monkeypatch.setattr("colorsys.START", 7, raising=False)
+    step = {"map": {"function": lambda record: {"n": 1 / (record["n"] - __import__("colorsys").START)}}}
+    path = Path(quick_build(tmp_path, steps=[step], on_bad_record="skip").path)
+    (line,) = map(json.loads, (path / "rejected.jsonl").read_text().splitlines())
+    assert (line["row"], "ZeroDivisionError" in line["reason"]) == (8, True)
+
+
 def test_repair_tries_rejected_records_again_past_every_checkpoint(tmp_path):
     keys = skipping("picky", checkpoint=True)
     keys["steps"].append({"filter": {"function": lambda record: record["n"] != 9, "checkpoint": True}})

@@ -61,7 +61,7 @@ def test_a_debug_sample_follows_the_seed(example, tmp_path):
 KILLER = """
 import itertools, json, os, runpy, shutil, signal, sys
 from concurrent.futures import ThreadPoolExecutor
-import datasets, shardwright.building as building, shardwright as sw
+import datasets, shardwright.engine.build as building, shardwright as sw
 
 example = runpy.run_path(sys.argv[1])
 data = example["made_up"]().select(range(600))

@@ -74,7 +74,7 @@ class SecondOpinion:
         if self.good is None and self._doubted is None:
             self._doubted = batch
         # The reason is published, so it must be the record's own, and not that of a fault in this process.
-        if outcome.text != _text(error) and outcome.pickled:
+        if self.good is not None and outcome.text != _text(error) and outcome.pickled:
             with suppress(Exception):
                 error = usercode.loads(outcome.pickled)
         return error
@@ -82,7 +82,13 @@ class SecondOpinion:
     def _make_sound(self, good: Batch) -> None:
         if isinstance(self._try(good), _Raised):  # the bad record may have broken the process
             self._restart(good.scope)
-            if isinstance(failure := self._try(good), _Raised):
+            failure = self._try(good)
+            if isinstance(failure, _Raised) and self._worker is not None:
+                # A new process may lack something that the function needs, such as what a pool's initializer made.
+                self._in_place = True
+                self._restart(good.scope)
+                failure = self._try(good)
+            if isinstance(failure, _Raised):
                 raise DataError(
                     f"{good.place(0)}: {self._call.label} handled this record before, and now raises {failure.text}. "
                     "That is a fault of the machine, which `skip` does not cover: build again once it is mended"
