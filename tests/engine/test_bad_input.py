@@ -77,7 +77,7 @@ def test_a_full_disk_is_one_message_and_the_build_goes_on_once_there_is_room(tmp
     subprocess.run(["unshare", "--map-root-user", "--mount", "bash", "-c", script], cwd=tmp_path, check=True)
     read = {name: (tmp_path / name).read_text() for name in ("first", "message", "status", "latest", "versions")}
     assert (read["status"], read["latest"], len(read["versions"].split())) == ("1\n", read["first"], 1)
-    (message,) = [line for line in read["message"].splitlines() if not line.startswith("step ")]
+    (message,) = [line for line in read["message"].splitlines() if not line.startswith(("step ", "warning: "))]
     assert "No space left on device" in message
     assert str(tmp_path / "out") in read["message"]
     shardwright("verify", tmp_path / "kept")

@@ -263,10 +263,11 @@ def test_an_aligned_step_after_a_slow_one_leaves_its_groups_of_files_alone(tmp_p
         assert (quick_build(tmp_path, steps=steps).rows, calls()) == (60, 0)
 
 
-def test_outputs_that_share_a_cache_share_the_slow_step(tmp_path, calls):
+def test_outputs_that_share_a_cache_share_the_slow_step(tmp_path, calls, capsys):
     for score in (2, 4):
         quick_build(tmp_path, steps=[SLOW, at_least(score)], output={"path": f"out-{score}"}, run={"work": "work"})
     assert calls() == 20
+    assert "step at_least runs on 20 records: option kwargs.score: 2 -> 4" in capsys.readouterr().err
 
 
 @pytest.mark.slow
@@ -373,3 +374,52 @@ def test_a_module_imported_at_run_time_counts_in_real_workers_and_in_a_copied_pr
     copy = Path(shutil.copytree(tmp_path, tmp_path_factory.mktemp("copy") / "project", symlinks=True))
     (copy / "lib" / "deeper.py").write_text("N = 33")
     assert built(copy) == 33
+
+
+OPTIONAL = """
+def f(record):
+    sys.path.insert(0, LIB)
+    try:
+        import helper
+        return {"n": helper.n()}
+    except Exception:
+        return {"n": 0}
+"""
+
+
+@pytest.mark.parametrize("before", [None, "raise NameError", "import deeper\ndeeper.missing"])
+def test_an_import_that_failed_at_run_time_counts(tmp_path, late_project, before):
+    helper = tmp_path / "lib" / "helper.py"
+    mended = helper.read_text()
+    helper.write_text(before) if before else helper.unlink()
+    results = [quick_build(tmp_path, steps=late_project(OPTIONAL, 5)) for _ in range(2)]
+    helper.write_text(mended)
+    results.append(quick_build(tmp_path, steps=late_project(OPTIONAL, 5)))
+    assert [(sw.open(each.path)[0]["n"], each.pieces_built) for each in results] == [(0, 1), (0, 0), (5, 1)]
+
+
+def test_a_module_that_one_step_loaded_counts_for_another_that_reaches_it_indirectly(tmp_path, late_project):
+    (tmp_path / "lib" / "helper.py").write_text("def n(): return __import__('DEEPER'.lower()).N")
+    for value in (1, 2):
+        (step,) = late_project(LATE["in the function"] + "\ndef g(record): return f(record)", value)
+        inputs = [{"path": "raw", "steps": [each]} for each in (step, {"map": {"function": "mine:g"}})]
+        assert [row["n"] for row in sw.open(quick_build(tmp_path, inputs=inputs).path)] == [value, value]
+
+
+def test_an_append_warns_of_an_edit_to_a_module_imported_at_run_time(tmp_path, late_project, capsys):
+    for value in (1, 2):
+        write_jsonl(tmp_path / "raw" / f"b{value}.jsonl", [{"n": 0}])
+        quick_build(tmp_path, steps=late_project(LATE["in setup"], value), output={"mode": "append"})
+        assert ("deeper.py changed since step f first imported it" in capsys.readouterr().err) == (value == 2)
+
+
+def test_a_small_cheap_start_does_not_keep_a_slow_part_from_being_kept(tmp_path, calls):
+    with open(tmp_path / "scoring.py", "a") as stream:
+        stream.write(
+            "def late(batch, file):\n return [classify({'text': ''}) for n in batch['n'] if n > 1 and 'b' in file[0]]"
+        )
+    steps = [{"map": {"function": "scoring:late", "batch": "dict", "batch_size": 2}}]
+    quick_build(tmp_path, steps=steps)
+    assert calls() == 8
+    quick_build(tmp_path, steps=[*steps, at_least(0)])
+    assert calls() == 0

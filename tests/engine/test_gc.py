@@ -102,6 +102,14 @@ def test_an_output_on_another_machine_is_not_taken_for_deleted(tmp_path, monkeyp
     assert cached(tmp_path) == of_builds(1)
 
 
+def test_an_output_that_moved_with_its_cache_is_not_taken_for_deleted(tmp_path):
+    shutil.copytree(tmp_path / "raw", tmp_path / "old" / "raw")
+    quick_build(tmp_path / "old", **adding(1))
+    (tmp_path / "old").rename(tmp_path / "new")
+    gc(tmp_path / "new" / "work")
+    assert cached(tmp_path / "new") == of_builds(1)
+
+
 def test_the_cache_grows_in_step_with_the_appends(tmp_path):
     sizes = []
     for number in range(24):

@@ -34,6 +34,12 @@ def worn_out(n):
         raise RuntimeError("CUDA error: unspecified launch failure")
 
 
+def always_wearing_out(n):
+    if n % 3:  # the others pass even in a broken process
+        calls.append(n)
+        assert len(calls) < 9, "CUDA error"
+
+
 def locked(n):
     if n % 10 == 3 and first_time(f"lock-{n}"):
         raise sqlite3.OperationalError("database is locked")
@@ -109,7 +115,13 @@ def numbers(path):
 
 
 @pytest.mark.parametrize(
-    ("fault", "step"), [*(("worn_out", step) for step in STEPS), ("locked", "map"), ("killed_child", "map")]
+    ("fault", "step"),
+    [
+        *(("worn_out", step) for step in STEPS),
+        ("always_wearing_out", "map"),
+        ("locked", "map"),
+        ("killed_child", "map"),
+    ],
 )
 def test_a_fault_of_the_machine_costs_no_record(tmp_path, fault, step):
     result = quick_build(tmp_path, **skipping(fault, step))
@@ -123,7 +135,9 @@ def test_a_record_that_breaks_its_process_costs_only_itself_in_real_workers(tmp_
 
 
 def test_a_fault_that_spares_no_record_stops_the_build_and_nothing_is_lost(tmp_path):
-    with pytest.raises(sw.DataError, match=r"row 1: .* handled this record before, and now raises RuntimeError: the s"):
+    with pytest.raises(
+        sw.DataError, match=r"row 10: .* handled this record before, and now raises RuntimeError: the s"
+    ):
         quick_build(tmp_path, **skipping("gone_for_good"))
     (tmp_path / "mended").mkdir()
     assert numbers(quick_build(tmp_path, **skipping("gone_for_good")).path) == list(range(40))
@@ -159,6 +173,21 @@ def test_repair_tries_rejected_records_again_past_every_checkpoint(tmp_path):
     assert numbers(repaired.path) == [n for n in range(40) if n != 9]
     assert tree(repaired.path) == tree(quick_build(tmp_path, **keys, output={"path": "clean"}).path)
     assert quick_build(tmp_path, **keys).path == repaired.path
+
+
+def test_a_later_edit_does_not_undo_a_repair(tmp_path):
+    quick_build(tmp_path, **skipping("picky", checkpoint=True))
+    (tmp_path / "mended").mkdir()
+    keys = skipping("picky")
+    quick_build(tmp_path, repair=True, **keys)
+    keys["steps"].append({"select": {"fields": ["n"]}})
+    assert quick_build(tmp_path, **keys).rejected == 0
+
+
+def test_a_new_file_that_is_rejected_whole_gets_a_warning_however_small(tmp_path, capsys):
+    write_jsonl(tmp_path / "raw" / "b.jsonl", [{"n": 7}] * 2)
+    quick_build(tmp_path, max_rejected=1, **skipping("picky"))
+    assert f"every record was rejected by step each in piece 1 ({tmp_path}/raw/b.jsonl)" in capsys.readouterr().err
 
 
 def test_many_rejections_get_a_warning_and_max_rejected_stops_the_build(tmp_path, capsys):

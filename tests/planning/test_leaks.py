@@ -67,6 +67,10 @@ TWICE = {"flat_map": {"function": lambda record: [record]}}
 COUNTED = {"splits": {"val": {"rows": 20}, "train": "rest"}}
 
 
+def keeping(least):
+    return {"filter": {"function": lambda record: int(record["text"][-1]) >= least}}
+
+
 def add_copy(folder):
     write_jsonl(folder / "a" / "w.jsonl", [{"text": f"a{n}"} for n in range(300)][::-1])
 
@@ -85,6 +89,8 @@ def add_last(folder):
         ({}, lambda folder: (folder / "a" / "x.jsonl").rename(folder / "a" / "y.jsonl") and None, True),
         ({"dedup": {"field": "text"}}, add_copy, True),
         ({}, {"splits": {"val": {"fraction": 0.1}, "train": "rest"}}, True),
+        ({"steps": [TWICE]}, {"steps": [{"flat_map": {"function": lambda record: [{"text": ""}, record]}}]}, True),
+        (COUNTED | {"steps": [keeping(1)]}, {"steps": [keeping(0)]}, True),
         (COUNTED, add_last, False),
         (COUNTED | {"shuffle": True}, add_last, True),
         (COUNTED | {"shuffle": True}, {"seed": 1}, True),

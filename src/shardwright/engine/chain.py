@@ -43,9 +43,11 @@ class BoundStep:
     checkpoint: bool | None
     """Whether its results are kept. None leaves that to what they cost."""
     places: Sequence[str] = ()
+    """The recipe's folder and the current one, from which it may import modules while it runs."""
     imported: Mapping[str, str | None] = field(default_factory=dict)
+    """The files that it imported so in earlier builds, each with its digest now."""
     edited: Mapping[str, str | None] = field(default_factory=dict)
-    """`imports.with_imports` fills in these three."""
+    """What of these has changed since it was first seen. `imports.with_imports` fills in all three."""
 
     @cached_property
     def code_key(self) -> str:
@@ -73,6 +75,8 @@ class Chain:
     """Whether a bad record is left out, rather than the end of the build."""
     key_fields: Mapping[str, str]
     """The field that each of `KEY_USERS` names, if any. The plan needs its hashes."""
+    picking: Mapping[str, Any]
+    """The input's `limit` and `sample`, and the seed of the sample."""
 
     @property
     def name(self) -> str | None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from shardwright.core.errors import escaped_lines
+from shardwright.core.storage import locate
 from shardwright.engine.cache import DamagedCache
 from shardwright.engine.changes import changed_files, changed_keys
 from shardwright.engine.inputs import look, reruns, results, store
@@ -33,9 +34,11 @@ class Forecast:
 
 def forecast(build: Build) -> Forecast:
     cache = build.prepared.cache
-    earlier = store.read(cache, cache.newest) or store.StoredSnapshot()
+    earlier = store.nearest(cache)
     snapshot = look(build, earlier)
     reasons = _reasons(build, earlier, snapshot) if earlier.id else ["nothing is cached: this is a first build"]
+    if earlier.id and earlier.output != build.prepared.destination.path.url:
+        reasons.insert(0, f"compared with {locate(earlier.output)}, which was built last with this cache")
     if done := results.finished(build, snapshot):
         reasons = [*reasons, f"nothing to build: {done.folder} is up to date"]
         return Forecast(reasons, 0, len(snapshot.pieces), 0, len(done.manifest.chunks))

@@ -1,10 +1,12 @@
 """Freeing space. Only this ever deletes a version."""
 
+import os
 import re
 import socket
 import time
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from shardwright.core import manifest
@@ -23,7 +25,6 @@ from shardwright.engine.plan.model import Plan
 
 _OURS = re.compile(rf"[0-9a-f]{{32,64}}(\.blocks|\.ledger)?|{re.escape(SCRATCH_PREFIX)}[0-9a-f]+")
 """`run.work` may be a folder that holds other things too."""
-_NEWEST = re.compile(r"newest(-[0-9a-f]{32})?")
 _PIN_SECONDS = 7 * 24 * 3600
 """A Dagster run or backfill that has not reached `index` by then is taken to be abandoned."""
 
@@ -81,17 +82,25 @@ def _destination(path: Location) -> Destination | None:
             return destination
     if manifest.read(path):
         return destination_of(path, "replace")
-    if "snapshots" in (names := path.children()) and ("running" in names or any(map(_NEWEST.fullmatch, names))):
+    if "snapshots" in (names := path.children()) and ("running" in names or store.newest_pointers(Cache(path))):
         return None
     raise DataError(f"{path} is not an output of Shardwright's; to clear a deleted one's cache, give its `run.work`")
 
 
 def _pointers(cache: Cache) -> list[_Pointer]:
-    places = [cache.root / name for name in cache.root.children() if _NEWEST.fullmatch(name)]
+    places = store.newest_pointers(cache)
     places += [
         cache.pins / name for name, stat in cache.pins.walk().items() if time.time() - stat.modified < _PIN_SECONDS
     ]
-    return [_Pointer(place, stored) for place in places if (stored := store.read(cache, place))]
+    return [_Pointer(place, _as_moved(cache, stored)) for place in places if (stored := store.read(cache, place))]
+
+
+def _as_moved(cache: Cache, stored: StoredSnapshot) -> StoredSnapshot:
+    """If the cache has been moved, its output may have come along."""
+    if stored.cache == cache.root.url or not all(locate(each).is_local for each in (stored.output, stored.cache)):
+        return stored
+    beside = os.path.normpath(os.path.join(cache.root.url, os.path.relpath(stored.output, stored.cache)))
+    return replace(stored, output=beside) if os.path.isdir(beside) else stored
 
 
 def _is_deleted(cache: Cache, pointer: _Pointer) -> bool:

@@ -36,7 +36,10 @@ def with_imports(step: BoundStep, cache: Cache, folder: str) -> BoundStep:
         for path, (first, direct) in sorted(record["files"].items())
         if now[path] != first and (direct or now[path])
     }
-    if record["places"] != places:
+    # What libraries import from elsewhere, such as their own caches, is the same from any folder.
+    inside = tuple(os.path.join(place, "") for place in record["places"])
+    local = [path for path, (_, direct) in record["files"].items() if direct or path.startswith(inside)]
+    if record["places"] != places and (local or not os.path.isabs(record["places"][0])):
         edited["the folder that it imports from"] = digests.of_json(places, record["places"])
     return replace(step, places=places, imported=now, edited=edited)
 
@@ -63,5 +66,5 @@ def _parsed(data: bytes) -> dict[str, Any]:
         record = orjson.loads(data)
         return {"places": record["places"], "files": {path: (a, b) for path, (a, b) in record["files"].items()}}
     except (ValueError, KeyError, TypeError, AttributeError):
-        # What a damaged record said is lost. Places that match none give the step a key that it has not had.
+        # The files in a damaged record are unknown, so the step must run again. Other `places` bring that about.
         return {"places": [digests.of_bytes(data)], "files": {}}

@@ -135,7 +135,10 @@ def _chains(recipe: Recipe) -> list[Chain]:
             # The piece holds these very tokens, and a second copy of them would double the cache.
             steps[-1] = replace(steps[-1], checkpoint=False)
         skips = recipe.on_bad_record == "skip"
-        chains.append(Chain(number, identity, given.in_memory, reading_key, steps, recipe.seed, skips, key_fields))
+        picking = {"limit": given.limit, "sample": given.sample, "seed": recipe.seed if given.sample else None}
+        chains.append(
+            Chain(number, identity, given.in_memory, reading_key, steps, recipe.seed, skips, key_fields, picking)
+        )
     return chains
 
 

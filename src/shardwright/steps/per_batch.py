@@ -42,7 +42,7 @@ class PerBatch:
             results = finish(function(given, **extras))
         except USER_ERRORS as error:
             return self._second_opinion.ask(batch, error, finish)
-        if batch.scope.skips and self._second_opinion.good is None:
+        if batch.scope.skips:
             self._second_opinion.passed(batch)
         return results
 

@@ -60,20 +60,25 @@ class PerRecord:
         function, opinion, spare = self._call.function(), self._second_opinion, batch
         if batch.scope.skips and isinstance(batch.data, list) and self._verb != "filter":
             spare = replace(batch, data=objects.copied(batch.data))  # a function may change a record and then fail
-        waiting_for_a_good_one = batch.scope.skips and opinion.good is None
+        passed = None
         for position, (record, extras) in enumerate(zip(records, self._call.arguments(batch), strict=False)):
             try:
                 outcome = finish(function(record, **extras))
+                passed = position
             except USER_ERRORS as error:
+                self._note_passed(spare, passed)
+                passed = None
                 again = opinion.ask(spare.take(slice(position, position + 1)), error, finish)
                 if isinstance(again, BaseException):
                     self._call.reject(batch, position, again)
                     continue
                 outcome = again
-            if waiting_for_a_good_one:
-                opinion.passed(spare.take(slice(position, position + 1)))
-                waiting_for_a_good_one = False
             yield position, outcome
+        self._note_passed(spare, passed)
+
+    def _note_passed(self, batch: Batch, position: int | None) -> None:
+        if position is not None and batch.scope.skips:
+            self._second_opinion.passed(batch.take(slice(position, position + 1)))
 
     def _guarded(self, batch: Batch, position: int, made: Iterable[Any]) -> Iterator[Any]:
         try:

@@ -20,9 +20,6 @@ T = TypeVar("T")
 Arguments = Callable[[Batch], tuple[Any, dict[str, Any]]]
 """Makes what the function is called with anew, since a call may use it up or change it."""
 
-_BLIND_RESTARTS = 3
-"""While no record has passed, nothing shows whether a process is sound. This many failures each get a new one."""
-
 
 class _Raised(NamedTuple):
     text: str
@@ -33,21 +30,25 @@ class SecondOpinion:
     def __init__(self, call: UserFunction, arguments: Arguments, yields: bool) -> None:
         """`yields` says that the function may return an iterator of results."""
         self._call, self._arguments, self._yields = call, arguments, yields
-        self.good: Batch | None = None
-        """Records that the function has handled."""
+        self._good: Batch | None = None
+        """The last records that the function has handled."""
         self._doubted: Batch | None = None
         """The first that were rejected while there were no good ones."""
         self._worker: Any = None
         self._close: Callable[[], Any] = lambda: None
-        self._starts = 0
+        self._in_a_row = 0
+        """Single records that have failed since one passed."""
+        self._has_cured = False
+        """A record has failed here and passed there, so this function's processes are known to break."""
         self._in_place = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SecondOpinion, (self._call, self._arguments, self._yields)
 
     def passed(self, batch: Batch) -> None:
-        """Call this with the first records that the function handles, as they were before it."""
-        self.good, doubted, self._doubted = batch, self._doubted, None
+        """Call this before each `ask`, with the last records that the function handled, as they were before it."""
+        self._in_a_row = 0
+        self._good, doubted, self._doubted = batch, self._doubted, None
         if doubted is not None and not isinstance(self._try(doubted), _Raised):
             raise DataError(
                 f"{doubted.place(0)}: {self._call.label} failed here, and later did not. The machine was at fault, "
@@ -58,23 +59,31 @@ class SecondOpinion:
         """For records on which the function has raised `error`: `finish` of what it returns, or their own error."""
         if not batch.scope.skips or isinstance(error, WrongResult):
             return error
-        if self._worker is None or (self.good is None and self._starts < _BLIND_RESTARTS):
+        if is_new := self._worker is None:
             self._restart(batch.scope)
         outcome = self._try(batch)
-        if isinstance(outcome, _Raised) and self.good is not None:
-            self._make_sound(self.good)
-            outcome = self._try(batch)
+        if isinstance(outcome, _Raised):
+            # A good record may pass in a broken process, by not reaching what is broken. Where anything points
+            # to that, the process is replaced. That is too slow to do for every bad record.
+            self._in_a_row += len(batch) == 1
+            doubtful = self._has_cured or (len(batch) == 1 and self._in_a_row > 1 and self._in_a_row.bit_count() == 1)
+            if doubtful and not is_new:
+                self._restart(batch.scope)
+            if self._good is not None:
+                self._make_sound(self._good)
+            if self._good is not None or doubtful:
+                outcome = self._try(batch)
         if not isinstance(outcome, _Raised):
-            if self.good is None:
-                self.passed(batch)
+            self._has_cured = True
+            self.passed(batch)
             try:
                 return finish(outcome)
             except USER_ERRORS as wrong:
                 return wrong
-        if self.good is None and self._doubted is None:
+        if self._good is None and self._doubted is None:
             self._doubted = batch
         # The reason is published, so it must be the record's own, and not that of a fault in this process.
-        if self.good is not None and outcome.text != _text(error) and outcome.pickled:
+        if self._good is not None and outcome.text != _text(error) and outcome.pickled:
             with suppress(Exception):
                 error = usercode.loads(outcome.pickled)
         return error
@@ -96,7 +105,6 @@ class SecondOpinion:
 
     def _restart(self, scope: Scope) -> None:
         self._close()
-        self._starts += 1
         self._worker = None if self._in_place else scope.new_worker()
         if self._worker is not None:
             self._close = weakref.finalize(self, self._worker.close)

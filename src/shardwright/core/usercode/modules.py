@@ -22,8 +22,9 @@ from shardwright.core.usercode import libraries
 
 _importing = threading.RLock()
 
-foreign_imports: ContextVar[set[str] | None] = ContextVar("foreign_imports", default=None)
-"""While it is set, it gathers the names that the user's code asks for and an `Importer` leaves to Python."""
+foreign_imports: ContextVar[dict[str, list[str]] | None] = ContextVar("foreign_imports", default=None)
+"""While it is set, it gathers the names that the user's code asks for and an `Importer` leaves to Python,
+each with `sys.path` as it was then."""
 
 
 @dataclass(frozen=True)
@@ -98,8 +99,8 @@ class Importer:
         """Our `__import__`."""
         full = absolute_name(name, level, globals.get("__package__")) if level else name
         if not self._owns(full.partition(".")[0]) and not self._owns(full):
-            module = builtins.__import__(full, None, None, fromlist)
             _note_foreign([full, *(f"{full}.{item}" for item in fromlist or ())])
+            module = builtins.__import__(full, None, None, fromlist)
             return self.importlib if module is importlib else module
         module = self.import_module(full)
         if not fromlist:
@@ -116,9 +117,8 @@ class Importer:
     def import_module(self, name: str, package: str | None = None) -> ModuleType:
         name = importlib.util.resolve_name(name, package)
         if not self._owns(name):
-            module = importlib.import_module(name)
             _note_foreign([name])
-            return module
+            return importlib.import_module(name)
         parent, _, last = name.rpartition(".")
         with _importing:
             above = self.import_module(parent) if self._owns(parent) else None
@@ -158,7 +158,7 @@ class Importer:
 
 def _note_foreign(names: list[str]) -> None:
     if (gathered := foreign_imports.get()) is not None:
-        gathered.update(names)
+        gathered.update((name, sys.path[:]) for name in names if name not in gathered)
 
 
 def absolute_name(name: str, level: int, package: str | None) -> str:

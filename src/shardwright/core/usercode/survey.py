@@ -74,6 +74,9 @@ class Survey:
     def add_module(self, module: ModuleType) -> None:
         self.home(vars(module)).module = module
 
+    def add_source(self, name: str, source: ModuleSource) -> None:
+        self._add_source(name, source, self._live)
+
     def add_member(self, module: ModuleType, name: str) -> None:
         home = self.home(vars(module))
         home.members.add(name)

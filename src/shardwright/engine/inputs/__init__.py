@@ -17,7 +17,7 @@ def raw_inputs(build: Build, pin: str | None = None) -> Snapshot:
     # Before listing, so that a build that saw older files always has the lower sequence number.
     sequence_number = prepared.destination.next_sequence_number(prepared.cache.root)
     with gc_pause.paused():
-        earlier = store.read(prepared.cache, prepared.cache.newest) or store.StoredSnapshot()
+        earlier = store.nearest(prepared.cache)
         snapshot = look(build, earlier, sequence_number)
         store.save(prepared, snapshot, earlier, pin)
     if earlier.id not in ("", snapshot.id) and not results.finished(build, snapshot):
@@ -38,10 +38,12 @@ def look(build: Build, earlier: store.StoredSnapshot, sequence_number: int = 0) 
     if base:
         append.check_inputs(prepared, base, files)
     snapshot = replace(divide(prepared, sequence_number, files, base), passed_over=passed_over)
+    own_chains = earlier.chains if earlier.output == prepared.destination.path.url else []
     published = prepared.destination.published() if prepared.recipe.splits and snapshot.id != earlier.id else None
     for warning in (
+        *(append.about_imports(prepared) if base and snapshot.new_files else ()),
         *leaks.in_recipe(prepared, snapshot),
-        *(leaks.since(prepared, snapshot, published[1]) if published else ()),
+        *(leaks.since(prepared, snapshot, published[1], own_chains) if published else ()),
     ):
         build.progress.warn(warning)
     return snapshot

@@ -45,6 +45,13 @@ def check_recipe(prepared: PreparedRecipe, base: Manifest) -> None:
         )
 
 
+def about_imports(prepared: PreparedRecipe) -> Iterator[str]:
+    """Only the cache knows of these modules, so the manifest cannot tell which version earlier appends had."""
+    for name, edited in {step.name: step.edited for chain in prepared.chains for step in chain.steps}.items():
+        if modules := [what for what in edited if what.startswith("module ")]:
+            yield f"{listed(modules)} changed since step {name} first imported it: earlier appends may differ"
+
+
 def check_inputs(prepared: PreparedRecipe, base: Manifest, files: list[ScannedFile]) -> None:
     """A file that gave no records may change or go, since that takes none back."""
     now = {(each.input, each.name): each.scan.digest for each in files}

@@ -35,6 +35,8 @@ def with_groups(parts: Sequence[KeyedPart], files: Sequence[ScannedFile]) -> lis
 
     # The chance of starting a group falls smoothly as files are added, so no one file regroups all the others.
     chance = np.maximum(max(ENOUGH_PIECES / len(parts), 1 / _MOST_FILES), of_both(size) / PART_BYTES)
+    # With batches of B records, a file starts a group with the chance rows / (_BATCHES * B), or if it or the file
+    # before it fills a batch alone. Solved for B, that is the batch size above which it joins instead.
     joins_at = np.where(draw > chance, 0, np.maximum(of_both(rows), rows / (_BATCHES * draw)))
     joins_at[of_both(~alone)] = np.inf
     return [replace(part, joins_at=each) for part, each in zip(parts, joins_at.tolist(), strict=True)]

@@ -1,10 +1,13 @@
 """Warnings that a rebuild can move records between splits, so that a model is tested on what it was trained on."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 from shardwright.core.manifest import Manifest
 from shardwright.core.progress import listed
+from shardwright.engine.chain import BoundStep
+from shardwright.engine.inputs.reruns import Summary
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.prepared import PreparedRecipe
 
@@ -38,13 +41,17 @@ def in_recipe(prepared: PreparedRecipe, snapshot: Snapshot) -> Iterator[str]:
         )
 
 
-def since(prepared: PreparedRecipe, snapshot: Snapshot, published: Manifest) -> Iterator[str]:
-    """Ways in which this build may move records that the published dataset has in other splits."""
+def since(prepared: PreparedRecipe, snapshot: Snapshot, published: Manifest, chains: list[Summary]) -> Iterator[str]:
+    """Ways in which this build may move records that the published dataset has in other splits.
+
+    `chains` are those of the last build, if the cache has them. They tell of edited code, as no manifest does.
+    """
     old, new = published.recipe, prepared.description
     if len(old.get("splits", ())) < 2 or len(new.get("splits", ())) < 2 or prepared.recipe.output.mode == "append":
         return
     before = {(_identity(old, entry.input), entry.file): entry.xxh3 for entry in published.inputs}
     now = {(_identity(new, each.input), each.name): each.scan.digest for each in snapshot.files}
+    edited = list(_edited_steps(prepared, chains))
     start = "records may move between splits in this build"
     if list(old["splits"].items()) != list(new["splits"].items()):
         yield f"{start}, since `splits` has changed"
@@ -53,7 +60,7 @@ def since(prepared: PreparedRecipe, snapshot: Snapshot, published: Manifest) -> 
         in_place = list(now.items())[: len(before)] == list(before.items())
         rearranged = before != now and (new["shuffle"] or "mix" in new or not in_place)
         recut = old["chunk"] != new["chunk"] and any("chunks" in new["splits"][name] for name in counted)
-        if rearranged or recut or any(old.get(key) != new.get(key) for key in _ARRANGING):
+        if rearranged or recut or edited or any(old.get(key) != new.get(key) for key in _ARRANGING):
             yield f"{start}: {listed(counted)} takes whatever comes first, and a `fraction` would keep its records"
     if not _by_id(new):
         return
@@ -71,8 +78,20 @@ def since(prepared: PreparedRecipe, snapshot: Snapshot, published: Manifest) -> 
         yield f"{start}, if new files hold those of the files that are gone{_REMEDY}"
     elif "dedup" in new and list(now)[: len(before)] != list(before):
         yield f"{start}: `dedup` may keep another copy of a record. To avoid it, split `by: {new['dedup']['field']}`"
-    if _renumbering(old) != _renumbering(new):
-        yield f"{start}, since a `flat_map` or batch step that decides their ids has changed{_REMEDY}"
+    if _renumbering(old) != _renumbering(new) or any(
+        step.kind == "flat_map" or step.operation.renumbers for step in edited
+    ):
+        yield f"{start}, since a `flat_map` or batch step, which gives ids, may give others{_REMEDY}"
+
+
+def _edited_steps(prepared: PreparedRecipe, chains: list[Summary]) -> Iterator[BoundStep]:
+    """The steps that have changed, or follow one that has."""
+    for chain in prepared.chains:
+        for earlier in (each["steps"] for each in chains if each["identity"] == chain.identity):
+            same = takewhile(
+                bool, (step.own_key == old["key"] for step, old in zip(chain.steps, earlier, strict=False))
+            )
+            yield from chain.steps[len(list(same)) :]
 
 
 def _by_id(recipe: dict[str, Any]) -> bool:
@@ -88,7 +107,7 @@ def _renumbering(recipe: dict[str, Any]) -> list[Any]:
     """The steps that give new ids, each with its input and with what decides those ids."""
     owners = [(_identity(recipe, number), each) for number, each in enumerate(recipe["inputs"])]
     return sorted(
-        (owner, kind, options.get("batch_size", 0))
+        (owner, kind, repr(options))
         for owner, section in [*owners, ("", recipe)]
         for step in section.get("steps", ())
         for kind, options in step.items()

@@ -37,7 +37,13 @@ def summary_of(chain: Chain) -> Summary:
         }
         for step in chain.steps
     ]
-    return {"identity": chain.identity, "reading": chain.reading_key, "multiple": chain.batch_multiple, "steps": steps}
+    return {
+        "identity": chain.identity,
+        "reading": chain.reading_key,
+        "multiple": chain.batch_multiple,
+        "picking": chain.picking,
+        "steps": steps,
+    }
 
 
 def reruns(prepared: PreparedRecipe, snapshot: Snapshot, chains: list[Summary], earlier_keys: set[str]) -> list[Rerun]:
@@ -55,9 +61,7 @@ def reruns(prepared: PreparedRecipe, snapshot: Snapshot, chains: list[Summary], 
     for (number, depth), amount in sorted(records.items()):
         chain = prepared.chains[number]
         earlier = next((each for each in chains if each["identity"] == chain.identity), None)
-        reason = (
-            "its results were not kept" if (number, depth) in met_before else _reason(prepared, chain, depth, earlier)
-        )
+        reason = "its results were not kept" if (number, depth) in met_before else _reason(chain, depth, earlier)
         found.append(Rerun(chain.steps[depth - 1].name, number, amount, reason))
     return found
 
@@ -86,7 +90,7 @@ def _to_run(
             yield from _to_run(chain, parts[group], depth - 1, stored)
 
 
-def _reason(prepared: PreparedRecipe, chain: Chain, depth: int, earlier: Summary | None) -> str:
+def _reason(chain: Chain, depth: int, earlier: Summary | None) -> str:
     if earlier is None:
         return "the input is new"
     now = summary_of(chain)
@@ -101,8 +105,10 @@ def _reason(prepared: PreparedRecipe, chain: Chain, depth: int, earlier: Summary
         return "a step before it has changed"
     if now["reading"] != earlier["reading"]:
         return "the input's options have changed"
-    if now["multiple"] != earlier["multiple"] and (chain.in_memory or prepared.recipe.inputs[chain.input].sample):
+    if now["multiple"] != earlier["multiple"] and (chain.in_memory or chain.picking["sample"]):
         return "a new `batch_size` divides the input differently"
+    if picking := list(changed_keys("input", earlier["picking"], now["picking"])):
+        return "; ".join(line.removeprefix("input.") for line in picking)
     return "they are new or have changed"
 
 

@@ -1,6 +1,7 @@
 """Snapshots in the cache, which is how stages in different processes hand over."""
 
 import importlib
+import re
 import socket
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -29,7 +30,8 @@ class StoredSnapshot:
     output: str = ""
     mode: str = ""
     host: str = ""
-    """These three tell `gc` whose work a shared cache holds."""
+    cache: str = ""
+    """These four tell `gc` whose work a shared cache holds."""
     description: dict[str, Any] = field(default_factory=dict)
     chains: list[dict[str, Any]] = field(default_factory=list)
     files: list[ScannedFile] = field(default_factory=list)
@@ -61,7 +63,11 @@ def save(prepared: PreparedRecipe, snapshot: Snapshot, earlier: StoredSnapshot, 
     later = range(snapshot.sequence_number + 1, prepared.destination.last_sequence_number() + 1)
     prepared.cache.newest.update(lambda current: None if _pointer(current).get("ticket") in later else pointer)
     # Each append's snapshot lists all the files and chunks before it, so keeping them all would take quadratic space.
-    if prepared.recipe.output.mode == "append" and earlier.name not in ("", name):
+    if (
+        prepared.recipe.output.mode == "append"
+        and earlier.output == prepared.destination.path.url
+        and earlier.name != name
+    ):
         pins = (prepared.cache.pins / each for each in prepared.cache.pins.walk())
         if not any(_target_of(each).get("snapshot") == earlier.name for each in pins):
             (prepared.cache.snapshots / earlier.name).remove()
@@ -78,6 +84,7 @@ def _write(prepared: PreparedRecipe, snapshot: Snapshot) -> str:
         "output": prepared.destination.path.url,
         "mode": prepared.recipe.output.mode,
         "host": socket.gethostname(),
+        "cache": prepared.cache.root.url,
         "description": prepared.description,
         "chains": list(map(summary_of, prepared.chains)),
         "sources": [_encode_source(source) for _, source in sources.values()],
@@ -99,6 +106,19 @@ def read(cache: Cache, pointer: Location) -> StoredSnapshot | None:
     target = _target_of(pointer)
     stored = read_named(cache, target["snapshot"]) if target else None
     return stored and replace(stored, sequence_number=target["ticket"])
+
+
+def nearest(cache: Cache) -> StoredSnapshot:
+    """The output's newest snapshot. A new output in a shared cache starts from that of the one built last."""
+    if own := read(cache, cache.newest):
+        return own
+    others = [(stat.modified, each) for each in newest_pointers(cache) if (stat := each.stat())]
+    return (read(cache, max(others, key=lambda each: each[0])[1]) if others else None) or StoredSnapshot()
+
+
+def newest_pointers(cache: Cache) -> list[Location]:
+    """One for each output that uses the cache."""
+    return [cache.root / name for name in cache.root.children() if re.fullmatch(r"newest(-[0-9a-f]{32})?", name)]
 
 
 def id_in(name: str) -> str:

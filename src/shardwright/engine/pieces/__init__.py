@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from shardwright.core.usercode import ImportedFile
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.blocks import BlockReader
 from shardwright.engine.cache.ledger import Ledger
@@ -37,7 +38,8 @@ def pieces(
 
     parts = [part for piece in missing.values() for part in piece.parts]
     unit = "records" if all(part.rows is not None for part in parts) else "records (estimated)"
-    runners = [Runner(chain, build.prepared.cache, retry) for chain in build.prepared.chains]
+    indirect_imports: dict[str, ImportedFile] = {}
+    runners = [Runner(chain, build.prepared.cache, retry, indirect_imports) for chain in build.prepared.chains]
     total = sum(part.expected_rows for part in parts)
     tasks, warned = _tasks(build, snapshot, missing), set[str]()
     for number, warnings in build.run("pieces", staging.build_piece, runners, tasks, total, unit):

@@ -18,7 +18,7 @@ from shardwright.engine.cache.checkpoints import Checkpoint
 # What storing is taken to cost, in seconds. It is several times the time that writing takes, because space
 # has a price too.
 _FILE_COST, _RECORD_COST, _BYTE_COST = 1e-3, 2e-5, 4e-8
-_TRIAL_COST = 0.5
+_TRIAL_COST, _SHORT_TRIAL_COST = 0.5, 0.05
 """How much is written, on the chance that a step turns out slow, before giving up."""
 
 
@@ -30,7 +30,7 @@ class Judge:
     """Weighs what a step's results for one group cost to make against what they cost to store.
 
     Results must be stored before the next step may change them, which is before their whole cost is known.
-    So storing starts on trial, unless the step was cheap last time and starts as cheaply again.
+    So storing starts on trial. The trial is short if the step was cheap last time.
     """
 
     def __init__(self, was_cheap: bool) -> None:
@@ -44,7 +44,7 @@ class Judge:
         return seconds < self._cost
 
     def gives_up(self, seconds: float) -> bool:
-        return self.is_cheap(seconds) and (self._was_cheap or self._cost > _TRIAL_COST)
+        return self.is_cheap(seconds) and self._cost > (_SHORT_TRIAL_COST if self._was_cheap else _TRIAL_COST)
 
 
 def size_of(batch: Batch) -> int:

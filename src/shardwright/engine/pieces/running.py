@@ -71,6 +71,8 @@ class ChainRun:
             yield from keeping.replay_mask(checkpoint, chained.from_iterable(rebatched))
             return
 
+        if checkpoint and self.runner.retries_rejected:  # the new results may not be kept, and so not replace it
+            place.remove()
         work = StepRun(self.runner, depth, scope)
         if step.checkpoint is False:
             yield from work.run(given, len(group))

@@ -11,7 +11,7 @@ import numpy as np
 
 from shardwright.core.records import measures
 from shardwright.core.records.batch import Batch
-from shardwright.core.usercode import ImportWatch
+from shardwright.core.usercode import ImportedFile, ImportWatch
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.checkpoints import CheckpointWriter
 from shardwright.engine.chain import BoundStep, Chain
@@ -29,6 +29,8 @@ class Runner:
     chain: Chain
     cache: Cache
     retries_rejected: bool
+    indirect_imports: dict[str, ImportedFile]
+    """One dict for all the chains; see `ImportWatch`."""
     was_cheap: dict[int, bool] = field(default_factory=dict)
     watches: dict[int, ImportWatch] = field(default_factory=dict)
     """These two are by depth."""
@@ -46,7 +48,7 @@ class StepRun:
         self._step = step = runner.chain.steps[depth - 1]
         self._judge = keeping.Judge(runner.was_cheap.get(depth, False))
         if step.operation.watch_imports and depth not in runner.watches:
-            runner.watches[depth] = ImportWatch(step.imported)
+            runner.watches[depth] = ImportWatch(step.imported, runner.indirect_imports)
         self._watch = runner.watches.get(depth)
         self._seconds = 0.0
         # A later recipe may ask a checkpoint for the hashes of a field that is gone by then.

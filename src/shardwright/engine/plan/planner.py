@@ -9,9 +9,10 @@ import orjson
 from shardwright.core import ids
 from shardwright.core.errors import DataError
 from shardwright.core.manifest import Count, Manifest
-from shardwright.core.progress import counted
+from shardwright.core.progress import counted, listed
 from shardwright.core.records import schemas
 from shardwright.core.storage.urls import without_credentials
+from shardwright.engine.pieces import name_piece
 from shardwright.engine.plan import choosing, counting, mixing
 from shardwright.engine.plan.cutting import Cut, Cutter
 from shardwright.engine.plan.groups import Group, rows_of
@@ -65,7 +66,7 @@ class _Planner:
         self.appends = base is not None
         self.splits = prepared.recipe.splits or {"train": Split.model_validate({})}
         self.counts = counting.step_counts(ledgers, prepared.chains)
-        self.warnings = self._about_rejections()
+        self.warnings = [*self._about_rejections(), *self._about_wholly_rejected()]
 
     def _about_rejections(self) -> list[str]:
         read, rejected = self.counts[0].rows_in, sum(count.rejected for count in self.counts)
@@ -79,6 +80,16 @@ class _Planner:
         if limit is not None:
             raise DataError(f"{found}, and `max_rejected` is {limit:g}. {example}")
         return [f"{found}: see rejected.jsonl, and set `max_rejected` to what you accept. {example}"]
+
+    def _about_wholly_rejected(self) -> list[str]:
+        """An outage while one new file was built is a small share of all the records."""
+        snapshot, found = self.ledgers.snapshot, []
+        for number, (piece, counts) in enumerate(zip(snapshot.pieces, self.ledgers.counts, strict=True)):
+            for step, own in zip(self.prepared.chains[piece.input].steps, counts[1:], strict=False):
+                if own["rejected"] == own["rows_in"] > 1:
+                    found.append(f"{step.name} in {name_piece(snapshot, number)}")
+        advice = "if the machine was at fault, build again with --repair"
+        return [f"every record was rejected by step {listed(found, 3)}: {advice}"] if found else []
 
     def dedup(self, published_keys: ids.Ids) -> tuple[Numbers, ids.Ids]:
         """The records to keep, and in mode `append` their keys."""
