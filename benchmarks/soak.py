@@ -30,7 +30,7 @@ MARK = "SHARDWRIGHT_SOAK"
 
 
 class Silent(Progress):
-    def note(self, message):
+    def note(self, *lines):
         pass
 
 

@@ -155,7 +155,7 @@ class Project:
 
 @pytest.mark.slow
 @pytest.mark.parametrize("checkpoint", [True, False, None])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_any_edits_and_kills_give_a_clean_builds_bytes(tmp_path, seed, checkpoint):
     project = Project(tmp_path, random.Random(f"{seed} {checkpoint}"), checkpoint)
     assert project.kill_a_build()

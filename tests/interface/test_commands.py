@@ -83,7 +83,12 @@ def test_plan_predicts_the_build_and_writes_nothing(tmp_path):
     assert (expected["reasons"], expected["pieces_to_build"]) == (["recipe.seed: 0 -> 1"], 0)
     assert (expected["chunks_to_build"], expected["chunks_to_reuse"]) == (result.chunks_built, result.chunks_reused)
     write_jsonl(tmp_path / "raw" / "new.jsonl", documents("new", 5))
-    assert "1 input added: new.jsonl\npieces: 1 to build, 6 to reuse" in shardwright("plan", recipe).stdout
+    assert shardwright("plan", recipe).stdout.splitlines()[1:5] == [
+        "1 input added: new.jsonl",
+        "step is_long runs on 5 records: they are new or have changed",
+        "step tokenize runs on 5 records: they are new or have changed",
+        "pieces: 1 to build, 6 to reuse",
+    ]
 
 
 def test_path_inspect_and_diff(tmp_path):
