@@ -1,9 +1,10 @@
 """Writing chunks into the cache."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, pairwise
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +24,10 @@ from shardwright.engine.plan.model import PlannedChunk, PlannedRows
 from shardwright.engine.plan.shapes import ChunkSchemas
 from shardwright.executors import report_progress
 from shardwright.formats import Format
+from shardwright.formats.base import Encoded
 from shardwright.recipe.sections import Pack
+
+T = TypeVar("T")
 
 
 class SchemaMismatch(DataError):
@@ -78,15 +82,20 @@ class ChunkWriter:
 
 def store(cache: Cache, content: Iterable[bytes]) -> StoredFile:
     """Put a file that is no chunk, such as an index, among the chunks."""
+    return _filled(cache, lambda sink: sink.writelines(content))[0]
+
+
+def _filled(cache: Cache, fill: Callable[[Sink], T]) -> tuple[StoredFile, T]:
+    """Store what `fill` writes under its checksum, unless it raises. Also returns its result."""
     with (cache.chunks / "new").scratch() as scratch:
         sink = Sink(scratch)
         try:
-            sink.writelines(content)
+            result = fill(sink)
             size, checksum = sink.finish()
         finally:
             sink.abandon()
         (cache.chunks / checksum).put(scratch)
-    return _stored(cache.chunks / checksum, size)
+    return _stored(cache.chunks / checksum, size), result
 
 
 def _write(
@@ -103,18 +112,15 @@ def _write(
             yield _as_stored(table, stored, writer)
 
     ready = canonical.batches(as_stored(), writer.batch_bytes) if writer.batch_bytes else as_stored()
-    with (cache.chunks / planned.key).scratch() as scratch:
-        sink = Sink(scratch)
-        try:
-            encoded = writer.write(sink, ready, stored, planned.spec)
-            if next(ready, None) is not None or rows != planned.spec.rows:
-                raise BuildError(f"chunk {planned.index} of {planned.split} did not get exactly its planned rows")
-            size, checksum = sink.finish()
-        finally:
-            sink.abandon()
-        (cache.chunks / checksum).put(scratch)
-    sidecars = {suffix: store(cache, [data]) for suffix, data in encoded.sidecars.items()}
-    files = {"": _stored(cache.chunks / checksum, size)} | sidecars
+
+    def encode(sink: Sink) -> Encoded:
+        encoded = writer.write(sink, ready, stored, planned.spec)
+        if next(ready, None) is not None or rows != planned.spec.rows:
+            raise BuildError(f"chunk {planned.index} of {planned.split} did not get exactly its planned rows")
+        return encoded
+
+    chunk, encoded = _filled(cache, encode)
+    files = {"": chunk} | {suffix: store(cache, [data]) for suffix, data in encoded.sidecars.items()}
     return Receipt(files, sum(tokens) if min(tokens) >= 0 else None, dict(encoded.details))
 
 
