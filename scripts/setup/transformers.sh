@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# transformers needs tokenizers 0.x, and .venv holds 1.0. This installs the pair in a folder of its
-# own, which tests and benchmarks put on a subprocess's PYTHONPATH; the rest comes from .venv.
+# transformers needs tokenizers 0.x, and .venv holds 1.0. This installs the pair, with trl, in a folder of
+# its own, which tests and benchmarks put on a subprocess's PYTHONPATH; the rest comes from .venv.
 set -euo pipefail
 
 target=.tools/transformers
@@ -11,6 +11,8 @@ packages=(
     regex==2026.12.23
     kernels==0.19.3
     tomlkit==0.15.3
+    trl==1.20.0
+    accelerate==1.16.0
 )
 
 [[ -f $target/installed && $(<"$target/installed") == "${packages[*]}" ]] && exit 0
