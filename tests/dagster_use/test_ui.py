@@ -73,7 +73,7 @@ def site(tmp_path):
     python_path = os.pathsep.join(filter(None, [str(tmp_path / "startup"), os.environ.get("PYTHONPATH")]))
     env, port = environment(tmp_path, SHARDWRIGHT_RECIPES=recipes, PYTHONPATH=python_path), unused_port()
     command = ["dagster", "dev", "-w", TOP / "workspace.yaml", "-h", "127.0.0.1", "-p", port]
-    with serving(*command, cwd=tmp_path, env=env), chromium(tmp_path / "profile") as browser:
+    with chromium(tmp_path / "profile") as browser, serving(*command, cwd=tmp_path, env=env):
         eventually(lambda: "Serving dagster-webserver" in (tmp_path / "dagster.log").read_text())
         with dg.DagsterInstance.from_config(env["DAGSTER_HOME"]) as instance:
             yield Site(recipes, f"http://127.0.0.1:{port}", browser, instance)

@@ -10,6 +10,7 @@ import pytest
 import shardwright as sw
 from support.building import COMMAND, quick_build, shardwright, tree, write_jsonl, write_recipe
 from support.corpus import documents, token_job, token_keys
+from support.needs import need, unshare
 
 
 def append(path, text):
@@ -74,7 +75,8 @@ def test_a_full_disk_is_one_message_and_the_build_goes_on_once_there_is_room(tmp
         realpath out/latest > latest; ls out/versions > versions; cp -rL out/latest kept
         rm out/filler; {build} > /dev/null && cp -rL out/latest finished
     """
-    subprocess.run(["unshare", "--map-root-user", "--mount", "bash", "-c", script], cwd=tmp_path, check=True)
+    need("mount namespace")
+    subprocess.run([*unshare("mount"), "bash", "-c", script], cwd=tmp_path, check=True)
     read = {name: (tmp_path / name).read_text() for name in ("first", "message", "status", "latest", "versions")}
     assert (read["status"], read["latest"], len(read["versions"].split())) == ("1\n", read["first"], 1)
     (message,) = [line for line in read["message"].splitlines() if not line.startswith(("step ", "warning: "))]

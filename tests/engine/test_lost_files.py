@@ -18,6 +18,7 @@ from shardwright.engine.cache import checksummed
 from shardwright.engine.gc import collect
 from shardwright.engine.output import destination_of, swapping
 from support.building import COMMAND, manifest_of, quick_build, tree, write_jsonl, write_recipe
+from support.needs import need, unshare
 
 
 def add(folder, name, numbers):
@@ -226,7 +227,8 @@ def test_the_output_may_be_a_mount_point(tmp_path, mode, mount):
         mkdir out volume; mount {mount} out; mkdir out/lost+found
         {build}; echo -n mine > out/notes; {change}; {build}; cp -r out seen
     """
-    subprocess.run(["unshare", "--map-root-user", "--mount", "bash", "-ec", script], cwd=tmp_path, check=True)
+    need("mount namespace")
+    subprocess.run([*unshare("mount"), "bash", "-ec", script], cwd=tmp_path, check=True)
     assert numbers_in(tmp_path / "seen") == ([0, 1, 2, 3, 4, 5, 9] if mode == "append" else [9])
     assert sorted(os.listdir(tmp_path / "seen")) == ["lost+found", "manifest.json", "notes", "train"]
     assert users_files(tmp_path / "seen") == {"notes": "mine"}

@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import webdataset
-from litdata import StreamingDataset
 
 import shardwright as sw
 from shardwright.core.errors import DataError
@@ -149,6 +148,8 @@ def test_any_stays_any_through_a_batch_function(form, tmp_path):
 
 
 def test_each_formats_own_reader_gives_the_values_of_any(tmp_path):
+    from litdata import StreamingDataset
+
     records = RECORDS[:5]  # datasets' JSON parser stops at 64 bits
     steps = [{"cast": {"fields": {"args": "any", "calls": ["any"]}}}]
     paths = {

@@ -8,12 +8,14 @@ import pyarrow.feather
 import pytest
 
 from support.building import build_json, write_recipe
+from support.needs import need
 
 TOP = Path(__file__).parents[2]
 pytestmark = pytest.mark.slow
 
 
 def test_the_pretraining_mix(tmp_path):
+    need("hub")
     printed = subprocess.check_output(
         [sys.executable, TOP / "examples" / "pretraining_mix.py"], cwd=tmp_path, text=True
     )

@@ -10,7 +10,9 @@ import pytest
 import yaml
 
 from shardwright.cli import command_line
+from support.needs import need
 from support.recipe_schema import recipe_schema
+from support.tokenizing import GPT2, SMOL
 
 TOP = Path(__file__).parents[2]
 PAGES = [TOP / "README.md", *sorted((TOP / "docs").rglob("*.md"))]
@@ -21,6 +23,8 @@ pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relativ
 @pytest.mark.slow
 @pages
 def test_the_blocks_of_a_page_run(page, tmp_path):
+    if any(model in page.read_text() for model in (GPT2, SMOL)):
+        need("hub")
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for excused, language, name, text in BLOCK.findall(page.read_text()):
         if name:

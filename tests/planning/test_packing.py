@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 import shardwright as sw
 from support.building import jsonl_chunks, manifest_of, quick_build, write_jsonl
+from support.needs import PUBLIC_DATA, need
 
-GSM8K = Path(__file__).parents[3] / "shared" / "data" / "gsm8k_test.jsonl"
+GSM8K = PUBLIC_DATA / "gsm8k_test.jsonl"
 
 
 def write_documents(folder, lengths):
@@ -126,8 +127,8 @@ def test_best_fit_keeps_every_token_across_its_windows():
     assert max(packed.length[a:b].sum() for a, b in pairwise(packed.row_edges)) == 128
 
 
-@pytest.mark.skipif(not GSM8K.exists(), reason="GSM8K is not in ../shared/data")
 def test_best_fit_wastes_under_two_percent_on_gsm8k(tmp_path):
+    need("public data", "hub")
     steps = [
         {"map": {"function": lambda record: {"text": f"{record['question']}\n{record['answer']}"}}},
         {"tokenize": {"tokenizer": "openai-community/gpt2", "eos": "<|endoftext|>"}},

@@ -1,10 +1,11 @@
 """The system's Chromium, headless, and unable to reach anything but this machine."""
 
 import os
-import shutil
 from contextlib import contextmanager
 
 from selenium import webdriver
+
+from support.needs import need, program
 
 FLAGS = [
     "--headless",
@@ -24,8 +25,8 @@ FLAGS = [
 
 @contextmanager
 def chromium(profile):
-    browser, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    assert browser and driver, "run scripts/setup/chromium.sh"
+    need("browser")
+    browser, driver = program("chromium"), program("chromedriver")
     options = webdriver.ChromeOptions()
     options.binary_location = browser
     for flag in [*FLAGS, f"--user-data-dir={profile}", *["--no-sandbox"] * (os.geteuid() == 0)]:

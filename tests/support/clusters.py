@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from support.needs import need, unshare
 from support.s3 import free_ports
 
 RAY_SETTINGS = {
@@ -79,11 +80,10 @@ def in_namespace():
 
 def run_in_namespace(command, home):
     """Ray's default start-up contacts outside addresses, so it runs only where there is no outside."""
+    need("network namespace")
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-    as_root = [] if os.geteuid() == 0 else ["--user", "--map-root-user"]
-    loopback_up = ["sh", "-c", 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@"', "sh"]
     return subprocess.run(
-        ["unshare", *as_root, "--net", *loopback_up, *map(str, command)],
+        [*unshare("net"), sys.executable, "-P", Path(__file__).with_name("loopback.py"), *map(str, command)],
         env=os.environ | RAY_SETTINGS | {"HOME": str(home), _IN_NAMESPACE: "1"},
         capture_output=True,
         text=True,

@@ -20,7 +20,9 @@ def write(*datasets):
 
 
 def _call(function, argument):
-    assert PYTHON.exists(), "run scripts/setup/mosaic.sh"
+    from support.needs import need  # not at the top: this file also runs where there is no pytest
+
+    need("mosaic", "torch")
     with tempfile.NamedTemporaryFile() as result:
         command = [PYTHON, "-P", __file__, function, result.name]
         done = subprocess.run(command, input=pickle.dumps(argument), capture_output=True, timeout=300)

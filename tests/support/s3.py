@@ -23,9 +23,10 @@ import botocore.exceptions
 import botocore.session
 import pytest
 
+from support.needs import need, program
+
 ACCESS_KEY = "AKIDONLYFORTESTS"
 SECRET_KEY = "secret/only+for-tests"
-_INSTALLED = Path(__file__).parents[2] / ".tools/seaweedfs/bin"
 # Ends the server when its standard input closes, so also when the tests are killed.
 _GUARD = 'exec 3<&0; (read -r _ <&3; kill -KILL 0) & exec "$@"'
 
@@ -55,8 +56,8 @@ def _make_certificates(folder):
 
 class S3Server:
     def __init__(self):
-        weed = shutil.which("weed", path=f"{_INSTALLED}{os.pathsep}{os.environ['PATH']}")
-        assert weed, "SeaweedFS is not installed: run scripts/setup/seaweedfs.sh"
+        need("s3")
+        weed = program("weed")
         self.folder = Path(tempfile.mkdtemp(prefix="weed-"))
         _make_certificates(self.folder)
         self.ca = str(self.folder / "ca.pem")

@@ -12,6 +12,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from support.needs import need
+
 ROOT = Path(__file__).parents[2]
 SMALL = ROOT / "pipelines" / "example" / "tokenizer.json"
 GPT2 = "openai-community/gpt2"
@@ -24,6 +26,7 @@ T5 = "google-t5/t5-small"
 def hub_file(model, filename="tokenizer.json"):
     from huggingface_hub import hf_hub_download
 
+    need("hub")
     return Path(hf_hub_download(model, filename))
 
 
@@ -55,8 +58,8 @@ def library_encoder(path):
 
 
 def old_line_environment():
+    need("transformers")
     overlay = ROOT / ".tools" / "transformers"
-    assert overlay.is_dir(), "run scripts/setup/transformers.sh"
     return os.environ | {"PYTHONPATH": f"{overlay}{os.pathsep}{ROOT / 'tests'}", "TOKENIZERS_PARALLELISM": "false"}
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import shardwright as sw
+from support.needs import need
 from support.tokenizing import ROOT, SMALL, SMOL, hub_file, library_encoder, old_line_environment
 
 pytestmark = pytest.mark.slow
@@ -77,6 +78,7 @@ def test_a_changed_pool_is_never_served_stale(tmp_path):
 
 
 def test_the_chat_example(tmp_path):
+    need("hub")
     script = ROOT / "examples" / "chat_fine_tuning.py"
     printed = subprocess.check_output([sys.executable, script], cwd=tmp_path, text=True)
 
@@ -89,6 +91,7 @@ def test_the_chat_example(tmp_path):
 
 
 def test_the_scoring_example_does_far_better_than_chance(tmp_path):
+    need("hub")
     command = [sys.executable, ROOT / "examples" / "few_shot_scoring.py"]
     environment = old_line_environment() | {"OMP_NUM_THREADS": "1"}  # torch's threads spin on a busy machine
     printed = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 from shardwright.core.errors import RecipeError
+from support.needs import need
 from support.steps import make_step, prepare, run_step
 from support.tokenizing import GPT2, SMALL, SMOL, T5, hub_file, on_old_line, transformers_chats
 
@@ -90,6 +91,7 @@ def expected_record(ids, mask):
 @pytest.mark.slow
 def test_ids_and_masks_equal_transformers_with_and_without_generation_marks():
     thinking = marked(TEMPLATES["thinks in the last turn only"])
+    need("hub")
     groups = [(SMOL, marked(template)) for template in TEMPLATES.values()]
     groups += [(GPT2, marked(TEMPLATES[name])) for name in ("instructions", "plain text", "blank lines")]
     groups += [(T5, marked(TEMPLATES["closing mark"])), (SMOL, None)]
@@ -119,6 +121,7 @@ def test_ids_and_masks_equal_transformers_with_and_without_generation_marks():
 
 
 def test_a_hub_tokenizers_own_template_masks_its_default_system_message():
+    need("hub")
     assert trained_text(chat(SMOL, None), talk("Hi", "Hello", "Bye", "Goodbye")) == "Hello<|im_end|>Goodbye<|im_end|>"
 
 

@@ -7,8 +7,9 @@ import pytest
 
 from shardwright.core import ids
 from shardwright.core.errors import DataError, RecipeError
+from support.needs import PUBLIC_DATA, need
 from support.steps import make_step, prepare, run_step
-from support.tokenizing import BERT, GPT2, ROOT, SMALL, T5, hub_file, library_encoder
+from support.tokenizing import BERT, GPT2, SMALL, T5, hub_file, library_encoder
 
 encode = library_encoder(SMALL)
 GENERATION = "generation_task_with_answers"
@@ -102,9 +103,8 @@ def test_each_task_equals_the_reference(task, shots, texts):
     ],
 )
 def test_public_sets_equal_the_reference(name, task, fields):
-    path = ROOT.parent / "shared" / "data" / f"{name}.jsonl"
-    if not path.exists():
-        pytest.skip(f"the public data is not at {path}")
+    need("public data")
+    path = PUBLIC_DATA / f"{name}.jsonl"
     records = list(map(json.loads, path.read_bytes().splitlines()))
     outcome = run_step(few_shot(task, shots=5, tokenizer=hub_file(GPT2), fields=fields), records, seed=7)
     found, record_ids, encode = outcome.records, outcome.ids, library_encoder(hub_file(GPT2))
