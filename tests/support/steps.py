@@ -21,6 +21,7 @@ class SmallScope(Scope):
     seed: int = 0
     skips: bool = False
     rejected: list = field(default_factory=list)
+    warnings: list = field(default_factory=list)
     counts: Counter = field(default_factory=Counter)
     files: dict = field(default_factory=dict)
 
@@ -31,6 +32,9 @@ class SmallScope(Scope):
         if not self.skips or isinstance(cause, OSError | MemoryError):
             raise DataError(f"{self.place(file, row)}: {reason}") from cause
         self.rejected.append((row, reason))
+
+    def warn(self, file, row, message):
+        self.warnings.append((row, message))
 
     def count(self, label, amount):
         self.counts[label] += amount

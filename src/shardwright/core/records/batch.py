@@ -52,6 +52,9 @@ class Scope(ABC):
         """The name of a file of `Origins.file`, as in the manifest. None for data in memory."""
         return None
 
+    def warn(self, file: int, row: int, message: str) -> None:  # noqa: B027
+        """Report a doubt about a record that stays. The build shows each message once, with a count and a place."""
+
     def new_worker(self) -> Any:
         """A new process in which to try a failed record again, with `call(function, shared, argument)` and `close`."""
         return None
@@ -180,6 +183,10 @@ class Batch:
     def reject(self, position: int, reason: str, cause: BaseException | None = None) -> None:
         """See `Scope.reject`."""
         self.scope.reject(int(self.origins.file[position]), int(self.origins.row[position]), reason, cause)
+
+    def warn(self, position: int, message: str) -> None:
+        """See `Scope.warn`."""
+        self.scope.warn(int(self.origins.file[position]), int(self.origins.row[position]), message)
 
     @staticmethod
     def concat(batches: Sequence["Batch"]) -> "Batch":

@@ -6,6 +6,9 @@ from typing import Any, Self
 from shardwright.engine.cache import Cache, checksummed
 from shardwright.engine.cache.blocks import StoredBlock
 
+_MOST_WARNINGS = 20
+"""For one step. A message may quote its record, so there could be as many as there are records."""
+
 
 @dataclass
 class StepCounts:
@@ -16,16 +19,25 @@ class StepCounts:
     rejected: list[tuple[str, int, str]] = field(default_factory=list)
     """Each with its file's name, its row and the reason."""
     figures: dict[str, int] = field(default_factory=dict)
+    warnings: dict[str, tuple[int, str]] = field(default_factory=dict)
+    """Each message, with the number of records that got it and the place of the first."""
+
+    def add_warnings(self, warnings: dict[str, tuple[int, str]]) -> None:
+        for message, (records, place) in warnings.items():
+            if message in self.warnings or len(self.warnings) < _MOST_WARNINGS:
+                earlier, first = self.warnings.get(message, (0, place))
+                self.warnings[message] = (earlier + records, first)
 
     def add(self, other: "StepCounts") -> None:
         self.rows_in += other.rows_in
         self.rows_out += other.rows_out
         self.rejected += other.rejected
+        self.add_warnings(other.warnings)
         for label, amount in other.figures.items():
             self.figures[label] = self.figures.get(label, 0) + amount
 
     def totals(self) -> dict[str, Any]:
-        """The numbers alone, under the names that the manifest has for them."""
+        """All but the rejected records themselves, under the names that the manifest has for them."""
         return vars(self) | {"rejected": len(self.rejected)}
 
 

@@ -71,6 +71,9 @@ class StepScope(Scope):
     def count(self, label: str, amount: int) -> None:
         self.counts.figures[label] = self.counts.figures.get(label, 0) + int(amount)
 
+    def warn(self, file: int, row: int, message: str) -> None:
+        self.counts.add_warnings({message: (1, f"{self.file_name(file) or 'in memory'}, row {row + 1}")})
+
     def pool(self, file: Any, digest: Callable[[Iterable[Batch]], T]) -> T:
         return self.read_pool(self.depth - 1, file, digest)
 

@@ -1,12 +1,14 @@
 """Accounting for every record, from the pieces' ledgers."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from shardwright.core.manifest import Count
+from shardwright.core.progress import counted
+from shardwright.engine.cache.ledger import StepCounts
 from shardwright.engine.chain import KEY_USERS, READ, Chain
 from shardwright.engine.plan.ledgers import Ledgers
 
@@ -32,6 +34,19 @@ def step_counts(ledgers: Ledgers, chains: Sequence[Chain]) -> list[Count]:
     ]
     shared, key_users = counts_of_all[: -len(KEY_USERS)], counts_of_all[-len(KEY_USERS) :]
     return [*totals, *shared, *(count for count in key_users if count.step in chains[0].key_fields)]
+
+
+def step_warnings(ledgers: Ledgers, chains: Sequence[Chain]) -> list[str]:
+    """What the steps have said about records that they kept."""
+    by_step: dict[str, StepCounts] = defaultdict(StepCounts)
+    for piece, counts in zip(ledgers.snapshot.pieces, ledgers.counts, strict=True):
+        for step, own in zip(chains[piece.input].steps, counts[1:], strict=False):
+            by_step[step.name].add_warnings(own.get("warnings", {}))
+    return [
+        f"step {name}, {counted(records, 'record')} (the first is {place}): {message}"
+        for name, total in by_step.items()
+        for message, (records, place) in total.warnings.items()
+    ]
 
 
 def _total(kind: str, name: str, chain: Chain | None, counts: list[dict[str, Any]]) -> Count:

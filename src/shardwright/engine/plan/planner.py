@@ -67,6 +67,7 @@ class _Planner:
         self.splits = prepared.recipe.splits or {"train": Split.model_validate({})}
         self.counts = counting.step_counts(ledgers, prepared.chains)
         self.warnings = [*self._about_rejections(), *self._about_wholly_rejected()]
+        self.warnings += counting.step_warnings(ledgers, prepared.chains)
 
     def _about_rejections(self) -> list[str]:
         read, rejected = self.counts[0].rows_in, sum(count.rejected for count in self.counts)
