@@ -69,6 +69,11 @@ def test_a_log_gets_plain_lines_with_rate_and_time_left(capsys, monkeypatch):
     assert capsys.readouterr() == ("", "pieces: 1,000 of 3,000 records, 50/s, 40 s left\n")
 
 
+def test_a_slow_step_gets_a_longer_unit_of_time():
+    rates = [None, 12, 0.4, 0.05, 1 / 7200]
+    assert list(map(progress.pace, rates)) == ["starting", "12/s", "24/min", "180/h", "0.5/h"]
+
+
 @pytest.mark.slow
 def test_plan_predicts_the_build_and_writes_nothing(tmp_path):
     recipe = token_job(tmp_path)

@@ -42,7 +42,7 @@ class Progress:
             done += amount
             if (now := time.monotonic()) - logged >= _LOG_SECONDS and done:
                 logged, rate = now, done / (now - started)
-                self.note(f"{name}: {done:,} of {total:,} {unit}, {rate:,.0f}/s, {(total - done) / rate:,.0f} s left")
+                self.note(f"{name}: {done:,} of {total:,} {unit}, {pace(rate)}, {(total - done) / rate:,.0f} s left")
 
         yield advance
 
@@ -57,17 +57,27 @@ class Bars(Progress):
         columns = [
             progress.TextColumn("{task.description:<10}", markup=False),
             progress.BarColumn(bar_width=20),
-            progress.TextColumn(f"{{task.completed:,.0f}} of {total:,} {unit}, {{task.fields[rate]:,.0f}}/s"),
+            progress.TextColumn(f"{{task.completed:,.0f}} of {total:,} {unit}, {{task.fields[pace]}}"),
             progress.TimeRemainingColumn(),
         ]
         terminal = console.Console(stderr=True)
         with progress.Progress(*columns, console=terminal, transient=True, redirect_stdout=False) as bars:
-            bar = bars.add_task(escaped(name), total=total, rate=0)
-            yield lambda amount: bars.update(bar, advance=amount, rate=bars.tasks[0].speed or 0)
+            bar = bars.add_task(escaped(name), total=total, pace=pace(None))
+            yield lambda amount: bars.update(bar, advance=amount, pace=pace(bars.tasks[0].speed))
 
 
 def for_standard_error() -> Progress:
     return Bars() if sys.stderr.isatty() else Progress()
+
+
+def pace(per_second: float | None) -> str:
+    """In the shortest unit of time that shows the rate as ten or more."""
+    if not per_second:
+        return "starting"
+    for unit, seconds in (("s", 1), ("min", 60), ("h", 3600)):
+        if per_second * seconds >= 10:
+            return f"{per_second * seconds:,.0f}/{unit}"
+    return f"{per_second * 3600:.2g}/h"
 
 
 def counted(amount: int, noun: str) -> str:
