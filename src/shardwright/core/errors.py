@@ -50,7 +50,11 @@ class DataError(ShardwrightError, ValueError):
 
 
 class BuildError(ShardwrightError):
-    """A build that cannot go on: a worker that keeps dying, a stage run too early, a time-out."""
+    """A build that cannot go on: a worker that keeps dying, a time-out."""
+
+
+class StageTooEarly(BuildError):
+    """The stage before this one has not done all its work on this snapshot of the inputs."""
 
 
 class StorageError(ShardwrightError, OSError):

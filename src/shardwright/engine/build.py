@@ -86,7 +86,7 @@ def run_stages(opened: Build) -> BuildResult:
     piece_progress, chunk_progress = StageProgress(), StageProgress()
     with ExitStack() as turn:
         snapshot = _snapshot_in_turn(opened, turn)
-        mended_pieces, mended_chunks = _replay_appends(opened, snapshot) if opened.repair else (0, 0)
+        mended_pieces, mended_chunks = replay_appends(opened, snapshot) if opened.repair else (0, 0)
         if published := results.confirmed(opened, snapshot):
             piece_progress.reuse(range(len(snapshot.pieces)))
         else:
@@ -120,7 +120,7 @@ def _snapshot_in_turn(opened: Build, turn: ExitStack) -> Snapshot:
     return snapshot
 
 
-def _replay_appends(opened: Build, snapshot: Snapshot) -> tuple[int, int]:
+def replay_appends(opened: Build, snapshot: Snapshot) -> tuple[int, int]:
     """Go through each published append again, to put what it has lost back in the cache.
 
     Returns how many pieces and chunks that took.

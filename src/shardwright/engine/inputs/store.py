@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from shardwright.core import digests
-from shardwright.core.errors import BuildError
+from shardwright.core.errors import BuildError, StageTooEarly
 from shardwright.core.manifest import Manifest
 from shardwright.core.storage import Location, Stat, locate
 from shardwright.engine import cache as cache_module
@@ -144,7 +144,7 @@ def resume(prepared: PreparedRecipe, pin: str | None = None) -> Snapshot:
         prepared.cache, prepared.cache.newest
     )
     if stored is None:
-        raise BuildError(f"{prepared.cache.root} holds no snapshot of the inputs: materialize raw_inputs first")
+        raise StageTooEarly(f"{prepared.cache.root} holds no snapshot of the inputs: materialize raw_inputs first")
     if stored.fingerprint != prepared.fingerprint:
         raise BuildError(
             "the recipe or its code has changed since the inputs were listed: materialize raw_inputs again"

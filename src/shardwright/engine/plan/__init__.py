@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from shardwright.core.errors import BuildError
+from shardwright.core.errors import StageTooEarly
 from shardwright.core.records import schemas
 from shardwright.core.records.arrays import offsets_of, under_ceiling
 from shardwright.engine.cache import DamagedCache, checksummed
@@ -37,7 +37,7 @@ def chunk_plan(build: Build, snapshot: Snapshot, piece_progress: StageProgress |
         if plan := Plan.load(cache, snapshot.id):
             return plan
     elif missing := results.missing_pieces(cache, dict(enumerate(snapshot.pieces))):
-        raise BuildError(name_missing(list(missing), partial(name_piece, snapshot), "pieces"))
+        raise StageTooEarly(name_missing(list(missing), partial(name_piece, snapshot), "pieces"))
     plan = healing(build, snapshot, piece_progress, lambda _: replan(build, snapshot))
     for warning in plan.warnings:
         build.progress.warn(warning)
@@ -79,7 +79,7 @@ def replan(build: Build, snapshot: Snapshot) -> Plan:
 
 def stored_plan(build: Build, snapshot: Snapshot) -> Plan:
     if not (build.prepared.cache.plans / snapshot.id).is_file():
-        raise BuildError("this snapshot of the inputs has no plan: materialize `pieces` and `chunk_plan` first")
+        raise StageTooEarly("this snapshot of the inputs has no plan: materialize `pieces` and `chunk_plan` first")
     return Plan.load(build.prepared.cache, snapshot.id) or chunk_plan(build, snapshot)
 
 

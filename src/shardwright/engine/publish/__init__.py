@@ -1,6 +1,6 @@
 """Stage 5: check the chunks against the plan, write the indexes and the manifest, and publish."""
 
-from shardwright.core.errors import BuildError, DataError
+from shardwright.core.errors import DataError, StageTooEarly
 from shardwright.core.manifest import FileEntry, Manifest
 from shardwright.core.progress import listed
 from shardwright.core.storage import Location
@@ -62,7 +62,7 @@ def _receipts(build: Build, planned: list[PlannedChunk]) -> list[Receipt]:
     }
     whole = check_chunks(build, list(doubtful.values()))
     if missing := [number for number, chunk in doubtful.items() if chunk.key not in whole or not receipts[number]]:
-        raise BuildError(name_missing(missing, lambda number: name_chunk(planned[number]), "chunks"))
+        raise StageTooEarly(name_missing(missing, lambda number: name_chunk(planned[number]), "chunks"))
     return [receipt for receipt in receipts if receipt]
 
 
