@@ -3,7 +3,8 @@
     python examples/features_to_webdataset.py [FOLDER] [--rows 1000] [--start-index 0] [--workers 2]
 
 Samples whose features hold NaN or an infinity are dropped before the shards are cut, so every tar
-but the last is full. Without FOLDER, a few made-up datasets are saved in `features` first.
+but the last is full. Run it again with another FOLDER and a later --start-index to add tars to the
+same output. Without FOLDER, a few made-up datasets are saved in `features` first.
 """
 
 import argparse
@@ -48,6 +49,8 @@ def main() -> None:
         output={
             "path": "shards/features",
             "format": "webdataset",
+            "mode": "append",
+            "key_template": "sample_{shard:05d}_{row:04d}",
             "filename": "shard-{index:05d}.tar",
             "start_index": arguments.start_index,
             "members": {"input.npz": ["input_features"], "labels.npz": ["labels"]},

@@ -1,6 +1,7 @@
 """The two examples, run as a user would and read by each format's own loader."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -86,15 +87,16 @@ def test_features_become_full_shuffled_tars_without_the_spoiled_samples(tmp_path
     import datasets
     import webdataset
 
+    folder = tmp_path / "shards/features"
+
     def build(*arguments):
         printed = run(tmp_path, EXAMPLES / "features_to_webdataset.py", "--rows", 16, *arguments)
-        assert "57 samples in 4 tars" in printed
-        assert "3 dropped" in printed
-        folder = (tmp_path / "shards/features/latest").resolve()
         tars = sorted(map(str, folder.glob("*.tar")))
-        return folder, list(webdataset.WebDataset(tars, shardshuffle=False).decode())
+        return printed, list(webdataset.WebDataset(tars, shardshuffle=False).decode())
 
-    folder, samples = build("--start-index", 7)
+    printed, samples = build("--start-index", 7)
+    assert "57 samples in 4 tars" in printed
+    assert "3 dropped" in printed
     chunks = [(chunk["file"], chunk["rows"]) for chunk in manifest_of(folder)["chunks"]]
     assert chunks == [("shard-00007.tar", 16), ("shard-00008.tar", 16), ("shard-00009.tar", 16), ("shard-00010.tar", 9)]
 
@@ -106,5 +108,10 @@ def test_features_become_full_shuffled_tars_without_the_spoiled_samples(tmp_path
         assert exactly(sample["input.npz"]) == exactly({"input_features": np.float32(original["input_features"])})
         assert exactly(sample["labels.npz"]) == exactly({"labels": np.int32(original["labels"])})
 
-    _, later = build("features", "--start-index", 11, "--workers", 1)
-    assert len({sample["__key__"] for sample in samples + later}) == 2 * 57
+    saved[0].select(range(5)).save_to_disk(tmp_path / "more/part-0")
+    shutil.rmtree(tmp_path / "features")
+    printed, both = build("more", "--start-index", 20, "--workers", 1)
+    assert "62 samples in 5 tars" in printed
+    assert exactly(both[:57]) == exactly(samples)
+    assert len({sample["__key__"] for sample in both}) == 62
+    assert both[-1]["__key__"] == "sample_00020_0004"

@@ -139,6 +139,30 @@ def test_default_keys_are_unique_across_shards_and_splits(tmp_path):
     assert len(set(names)) == len(names) == 3010
 
 
+def test_a_template_makes_the_keys_even_of_records_that_have_one(tmp_path):
+    table = pa.table({"__key__": ["a", "b"], "txt": ["x", "y"]})
+    dataset = save(tmp_path, "webdataset", {"val": [table, table]}, key_template="{split}_{shard:02d}_{row}")
+    assert [each["__key__"] for each in their_samples(dataset)] == ["val_00_0", "val_00_1", "val_01_0", "val_01_1"]
+    assert read_back(dataset) == table.to_pylist() * 2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"key_template": "sample{index:06d}"}, r"\{index\} is none of"),
+        ({"key_template": "{row:06d}"}, "two samples would get one key"),
+        ({"key_template": "{shard}{row}"}, "two samples would get one key"),
+        ({"key_template": "{shard}.{row}"}, "would misread the key '1.1'"),
+        ({"key_template": "{shard}-{row:s}"}, "key_template: Unknown format code"),
+        ({"key_template": "{shard:099d}-{row}"}, "is too long"),
+        ({"key_template": "{shard}-{row}", "key": "n"}, "not both"),
+    ],
+)
+def test_a_template_that_cannot_name_every_sample_is_refused(tmp_path, options, message):
+    with pytest.raises(RecipeError, match=message):
+        saved(tmp_path, [{"n": 1}], **options)
+
+
 def test_tars_carry_no_clock_and_no_owner(tmp_path):
     (file,) = tars_of(saved(tmp_path, [{"txt": "a", "cls": 1}], compression="gzip"))
     with tarfile.open(file) as tar:

@@ -4,7 +4,8 @@ import hashlib
 import json
 import posixpath
 from collections.abc import Sequence
-from typing import Annotated, Any
+from itertools import islice
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
@@ -93,6 +94,16 @@ class Append(_Stored):
     chunks: int
     steps: str
     """The steps' fingerprint, which later appends must share."""
+    start_index: int | None = None
+    """Set where it is not that of the manifest's recipe, which is the last append's."""
+
+
+class Appended(NamedTuple):
+    """What one append added."""
+
+    start_index: int
+    inputs: list[InputEntry]
+    chunks: list[ChunkEntry]
 
 
 class Manifest(_Stored):
@@ -111,6 +122,8 @@ class Manifest(_Stored):
     chunks: list[ChunkEntry]
     files: list[FileEntry]
     history: list[Append] | None = None
+    other_shards: int | None = None
+    """How many shards of another tool's the folder held before the first append. Nothing here lists them."""
 
     @field_validator("counts")
     @classmethod
@@ -141,6 +154,24 @@ class Manifest(_Stored):
     @property
     def entries(self) -> list[FileEntry]:
         return [*self.chunks, *self.files]
+
+    @property
+    def start_index(self) -> int:
+        return self.recipe["output"].get("start_index", 0)
+
+    def appends(self) -> list[Appended]:
+        """Oldest first. Mode `replace` keeps no history: what it wrote counts as one append."""
+        if not self.history:
+            return [Appended(self.start_index, self.inputs, self.chunks)]
+        inputs, chunks = iter(self.inputs), iter(self.chunks)
+        return [
+            Appended(
+                self.start_index if each.start_index is None else each.start_index,
+                list(islice(inputs, each.inputs)),
+                list(islice(chunks, each.chunks)),
+            )
+            for each in self.history
+        ]
 
     def to_bytes(self) -> bytes:
         keys = self.model_dump(mode="json", by_alias=True, exclude_none=True)

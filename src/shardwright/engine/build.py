@@ -3,8 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from itertools import accumulate
+from dataclasses import dataclass, replace
 
 from shardwright.core.errors import storage_errors
 from shardwright.core.manifest import Manifest
@@ -12,7 +11,7 @@ from shardwright.core.options import explained
 from shardwright.core.progress import Progress, counted, for_standard_error, in_bytes
 from shardwright.engine.cache import running
 from shardwright.engine.chunks import chunks
-from shardwright.engine.inputs import raw_inputs, results
+from shardwright.engine.inputs import append, raw_inputs, results
 from shardwright.engine.inputs.dividing import divide
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.pieces import pieces
@@ -128,16 +127,18 @@ def replay_appends(opened: Build, snapshot: Snapshot) -> tuple[int, int]:
     if (published := snapshot.base) is None:
         return 0, 0
     base, pieces_built, chunks_built = None, 0, 0
-    for count in accumulate([append.inputs for append in published.history or []] or [len(published.inputs)]):
-        wanted = {entry.identity for entry in published.inputs[:count] if not entry.is_empty}
+    for count, added in enumerate(published.appends(), 1):
+        wanted = {entry.identity for entry in added.inputs if not entry.is_empty}
         files = [each for each in snapshot.files if each.identity in wanted]
-        if len(files) < len(wanted):  # data in memory, which is gone
-            break
-        earlier = divide(opened.prepared, snapshot.sequence_number, files, base)
-        piece_progress, chunk_progress = pieces(opened, earlier), StageProgress()
-        chunk_plan(opened, earlier, piece_progress)
-        chunks(opened, earlier, None, chunk_progress, piece_progress)
-        base = assemble(opened, earlier)
+        if len(files) < len(wanted):  # data in memory, or the files of another series
+            base = append.as_it_stood(published, count)
+            continue
+        then = replace(opened, prepared=opened.prepared.starting_at(added.start_index))
+        earlier = divide(then.prepared, snapshot.sequence_number, files, base)
+        piece_progress, chunk_progress = pieces(then, earlier), StageProgress()
+        chunk_plan(then, earlier, piece_progress)
+        chunks(then, earlier, None, chunk_progress, piece_progress)
+        base = assemble(then, earlier)
         pieces_built, chunks_built = pieces_built + len(piece_progress.built), chunks_built + len(chunk_progress.built)
     return pieces_built, chunks_built
 

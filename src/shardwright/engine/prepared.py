@@ -41,7 +41,7 @@ class PreparedRecipe:
             known.append(recipe.pack.pad_id)
         writer = FORMATS.get(recipe.output.format)(recipe.output, max(known, default=None))
         _check_filename(recipe.output.filename)
-        destination = destination_of(locate(recipe.output.path, recipe.folder), recipe.output.mode)
+        destination = destination_of(locate(recipe.output.path, recipe.folder), recipe.output.mode, writer)
         work = locate(recipe.run.work, recipe.folder) if recipe.run.work else destination.control
         destination.check_cache(work)
         owner = "" if work == destination.control else f"-{digests.of_json(destination.path.url)}"
@@ -61,7 +61,7 @@ class PreparedRecipe:
             "shuffle": recipe.shuffle,
             "pack": _describe(recipe.pack),
             "chunk": _describe(recipe.chunk),
-            "output": {"format": recipe.output.format} | (_describe(recipe.output, "path") or {}),
+            "output": {"format": recipe.output.format} | (_describe(recipe.output, "path", "overwrite") or {}),
             "on_bad_record": recipe.on_bad_record,
         }
         return {key: value for key, value in keys.items() if value is not None}
@@ -102,6 +102,10 @@ class PreparedRecipe:
             return replace(step, places=found.places, imported=found.imported, edited=found.edited)
 
         return replace(self, chains=[replace(chain, steps=list(map(checked, chain.steps))) for chain in self.chains])
+
+    def starting_at(self, start_index: int) -> Self:
+        output = self.recipe.output.model_copy(update={"start_index": start_index})
+        return replace(self, recipe=self.recipe.model_copy(update={"output": output}))
 
     def decode(self, tokens: list[int]) -> str | None:
         """Tokens as text, if the recipe has a tokenizer."""

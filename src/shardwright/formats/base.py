@@ -1,7 +1,7 @@
 """The contract of a format: how a chunk is written, how chunks are indexed, and how one is read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
@@ -77,7 +77,7 @@ class Format(ABC):
 
     name: ClassVar[str]
     options: ClassVar[tuple[str, ...]] = ()
-    """Which of `compression`, `dtype`, `key` and `members` it takes."""
+    """Which of `compression`, `dtype`, `key`, `key_template` and `members` it takes."""
     layout: ClassVar[Literal["split_folders", "always_folders", "flat"]] = "split_folders"
     """Sub-folders if the recipe has splits; `train/` even if not; or one folder, numbered throughout."""
     tokens_only: ClassVar[bool] = False
@@ -96,7 +96,7 @@ class Format(ABC):
         """Raises `RecipeError` for options that cannot work. `largest_token` is the tokenizer's, if any."""
         self.output = output
         self.largest_token = largest_token
-        for option in ("compression", "dtype", "key", "members"):
+        for option in ("compression", "dtype", "key", "key_template", "members"):
             if getattr(output, option) is not None and option not in self.options:
                 raise RecipeError(f"output.{option}: the format {self.name} has no such option")
 
@@ -146,6 +146,16 @@ class Format(ABC):
     def find(cls, folder: Location, names: Sequence[str]) -> list[Shard] | None:
         """The shards that this format's own index in `folder` lists; None if `names`, its children, has none."""
         return None
+
+    @classmethod
+    def replaceable(cls, folder: Location) -> tuple[list[str], list[str]]:
+        """What `output.overwrite` may delete: the indexes of another writer's dataset, and the shards they list."""
+        return [], []
+
+    @classmethod
+    def loose_shards(cls, names: Iterable[str]) -> list[str]:
+        """Those of these files that are shards to which chunks can be added, since readers need no index."""
+        return []
 
     @classmethod
     @abstractmethod

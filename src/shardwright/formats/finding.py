@@ -1,6 +1,6 @@
 """Finding the dataset at a path: ours by its manifest, another writer's by its index or its files."""
 
-import json
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,14 +8,15 @@ from dataclasses import dataclass
 from shardwright.core import manifest as manifests
 from shardwright.core.errors import DataError, RecipeError, suggest
 from shardwright.core.manifest import Manifest
+from shardwright.core.progress import counted
 from shardwright.core.records import schemas
 from shardwright.core.storage import Location
 from shardwright.formats import FORMATS
 from shardwright.formats.base import Format, Shard
 from shardwright.formats.shared import naming
+from shardwright.formats.shared.dataset_dict import DATASET_DICT, saved_splits
 from shardwright.formats.shared.tokens import TokenFormat
 
-_DATASET_DICT = "dataset_dict.json"
 _TOKEN_SUFFIXES = (".npy", ".bin")
 # A folder of DatasetDicts, or of splits that were each written in parts, is two levels deep.
 _DEPTH = 2
@@ -92,6 +93,12 @@ class _Search:
     def _listed(self, folder: Location, manifest: Manifest, prefix: str = "") -> Dataset:
         if self.format not in (None, manifest.format):
             raise RecipeError(f"{folder} holds a dataset in the format {manifest.format}, not {self.format}")
+        if manifest.other_shards:
+            warnings.warn(
+                f"{folder} also holds {counted(manifest.other_shards, 'shard')} of another tool's, which its manifest "
+                "does not list and which are not read: to read them all, name the tars with a glob",
+                stacklevel=1,
+            )
         format, schema = FORMATS.get(manifest.format), schemas.from_text(manifest.arrow_schema)
         others = {entry.file: entry for entry in manifest.files}
         splits: dict[str, list[Shard]] = {}
@@ -130,7 +137,7 @@ class _Search:
                 for shard in shards:
                     splits.setdefault(naming.split_in(shard.location.name), []).append(shard)
                 return Dataset(folder, format, splits)
-        if _DATASET_DICT in names:
+        if DATASET_DICT in names:
             return self._dataset_dict(folder)
         return self._sub_folders(folder, names, depth - 1) if depth else None
 
@@ -151,14 +158,9 @@ class _Search:
         return place in self.skip or all(self._is_skipped(place / name) for name in names)
 
     def _dataset_dict(self, folder: Location) -> Dataset:
-        listing = folder / _DATASET_DICT
-        try:
-            names = [str(name) for name in json.loads(listing.read())["splits"]]
-        except (ValueError, KeyError, TypeError):
-            raise DataError(f"{listing} is damaged: it holds no list of splits") from None
-        found = {}
-        for name in names:
-            if not naming.stays_inside(name) or (dataset := self._child(folder / name, 0)) is None:
+        listing, found = folder / DATASET_DICT, {}
+        for name in saved_splits(folder):
+            if (dataset := self._child(folder / name, 0)) is None:
                 raise DataError(f"{listing} lists the split {name!r}, and there is no saved dataset of that name")
             found[name] = dataset
         if not found:

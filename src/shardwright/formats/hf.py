@@ -18,6 +18,7 @@ from shardwright.core.storage import Location
 from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
 from shardwright.formats.shared import fields, naming, nested
+from shardwright.formats.shared.dataset_dict import DATASET_DICT, saved_splits
 from shardwright.formats.shared.shards import check_rows, merged, naming_damage, opened, overlap
 
 _STATE, _INFO = "state.json", "dataset_info.json"
@@ -59,7 +60,7 @@ class HuggingFace(Format):
         return Encoded({"ranks": ranks} if ranks else {})
 
     def index(self, folders: Mapping[str, Sequence[ChunkEntry]], schema: pa.Schema) -> dict[str, bytes]:
-        files: dict[str, Any] = {} if "" in folders else {"dataset_dict.json": {"splits": list(folders)}}
+        files: dict[str, Any] = {} if "" in folders else {DATASET_DICT: {"splits": list(folders)}}
         for folder, chunks in folders.items():
             files[posixpath.join(folder, _STATE)] = _state(folder, chunks)
             stored = nested.nested_schema(schema, _ranks(chunks))
@@ -81,6 +82,18 @@ class HuggingFace(Format):
         declared = info.get("features") if isinstance(info, dict) else None
         details = {"features": declared} if isinstance(declared, dict) else {}
         return [Shard(folder / name, details=details) for name in files]
+
+    @classmethod
+    def replaceable(cls, folder: Location) -> tuple[list[str], list[str]]:
+        indexes, shards, places = [], [], {"": folder}
+        if (folder / DATASET_DICT).is_file():
+            indexes.append(DATASET_DICT)
+            places |= {f"{split}/": folder / split for split in saved_splits(folder)}
+        for prefix, place in places.items():
+            if (found := cls.find(place, place.children())) is not None:
+                indexes += [prefix + _STATE, prefix + _INFO]
+                shards += [shard.location.url.removeprefix(f"{folder.url}/") for shard in found]
+        return indexes, shards
 
     @classmethod
     def divide(cls, shard: Shard, size: int) -> list[Stretch]:

@@ -89,7 +89,15 @@ class Output(Options):
     compression: str | None = Field(None, description="One of the format's own codecs.")
     dtype: str | None = Field(None, description="The integer type of tokens.")
     key: str | None = Field(None, description="WebDataset: the field that holds each sample's key.")
+    key_template: str | None = Field(None, description="WebDataset: keys made from {split}, {shard} and {row}.")
     members: dict[str, Any] | None = Field(None, description="WebDataset: member names and their fields.")
+    overwrite: bool = Field(False, description="Mode `replace` may delete a dataset that `save_to_disk` wrote there.")
+
+    @model_validator(mode="after")
+    def _overwrites_by_replacing(self) -> Self:
+        if self.overwrite and self.mode != "replace":
+            raise ValueError("`overwrite` goes with `mode: replace`")
+        return self
 
 
 class Run(Options):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from shardwright.core import manifest
 from shardwright.core.progress import counted, listed
-from shardwright.engine.inputs import append, gc_pause, leaks, reruns, results, store
+from shardwright.engine.inputs import append, gc_pause, leaks, numbering, reruns, results, store
 from shardwright.engine.inputs.dividing import divide
 from shardwright.engine.inputs.scanning import scan_inputs
 from shardwright.engine.inputs.snapshot import Snapshot
@@ -42,6 +42,8 @@ def look(build: Build, earlier: store.StoredSnapshot, sequence_number: int = 0) 
     published = prepared.destination.published() if prepared.recipe.splits and snapshot.id != earlier.id else None
     for warning in (
         *(append.about_imports(prepared) if base and snapshot.new_files else ()),
+        *(append.about_namesakes(base, snapshot.new_files, earlier.files) if base else ()),
+        *numbering.about_replacing(prepared),
         *leaks.in_recipe(prepared, snapshot),
         *(leaks.since(prepared, snapshot, published[1], own_chains) if published else ()),
     ):

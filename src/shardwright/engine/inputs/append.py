@@ -1,16 +1,18 @@
 """Mode `append`: what it asks of a new snapshot, and the files that one append hands to the next."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from shardwright import sources
 from shardwright.core import digests, ids
 from shardwright.core.errors import DataError, RecipeError
-from shardwright.core.manifest import REJECTED, FileEntry, Manifest
+from shardwright.core.manifest import REJECTED, FileEntry, InputEntry, Manifest
 from shardwright.core.progress import listed
 from shardwright.core.storage import Location
+from shardwright.engine.inputs.numbering import Numbering
 from shardwright.engine.inputs.snapshot import ScannedFile
 from shardwright.engine.prepared import PreparedRecipe
 from shardwright.sources.base import row_count
@@ -22,15 +24,18 @@ _DEDUP_KEYS = re.compile(r"dedup-\d+\.keys")
 
 
 def check_recipe(prepared: PreparedRecipe, base: Manifest) -> None:
+    before = base.recipe | {"output": dict(base.recipe["output"])}
     # What mode `replace` wrote can be appended to, unless its dedup keys are needed: it keeps none.
-    before = (
-        base.recipe if prepared.recipe.dedup else base.recipe | {"output": base.recipe["output"] | {"mode": "append"}}
-    )
-    changed = [
-        key
-        for key in before | prepared.description
-        if digests.of_json(before.get(key)) != digests.of_json(prepared.description.get(key))
-    ]
+    if not prepared.recipe.dedup:
+        before["output"]["mode"] = "append"
+    if prepared.recipe.output.start_index != base.start_index:
+        prepared = prepared.starting_at(base.start_index)
+        # Another series brings its own inputs. Steps of an input's own have counts, which must go on adding up.
+        if not any("steps" in each for each in (*before["inputs"], *prepared.description["inputs"])):
+            prepared = _with_inputs(prepared, len(before["inputs"]))
+            before["inputs"] = prepared.description["inputs"]
+    now = prepared.description
+    changed = [key for key in before | now if digests.of_json(before.get(key)) != digests.of_json(now.get(key))]
     if (
         not changed
         and base.history
@@ -45,6 +50,12 @@ def check_recipe(prepared: PreparedRecipe, base: Manifest) -> None:
         )
 
 
+def _with_inputs(prepared: PreparedRecipe, count: int) -> PreparedRecipe:
+    """With its first input `count` times, since the fingerprint of the steps depends on the number of inputs."""
+    recipe = prepared.recipe.model_copy(update={"inputs": prepared.recipe.inputs[:1] * count})
+    return replace(prepared, recipe=recipe, chains=prepared.chains[:1] * count)
+
+
 def about_imports(prepared: PreparedRecipe) -> Iterator[str]:
     """Only the cache knows of these modules, so the manifest cannot tell which version earlier appends had."""
     for name, edited in {step.name: step.edited for chain in prepared.chains for step in chain.steps}.items():
@@ -53,17 +64,62 @@ def about_imports(prepared: PreparedRecipe) -> Iterator[str]:
 
 
 def check_inputs(prepared: PreparedRecipe, base: Manifest, files: list[ScannedFile]) -> None:
-    """A file that gave no records may change or go, since that takes none back."""
+    """The files of this series must all be there. One that gave no records may go, since that takes none back."""
+    path, start = prepared.destination.path, prepared.recipe.output.start_index
+    own = [entry for each in base.appends() if each.start_index == start for entry in _with_records(each.inputs)]
     now = {(each.input, each.name): each.scan.digest for each in files}
-    published = [entry for entry in base.inputs if entry.size is not None and not entry.is_empty]
-    removed = [entry.file for entry in published if (entry.input, entry.file) not in now]
-    changed = [entry.file for entry in published if now.get((entry.input, entry.file), entry.xxh3) != entry.xxh3]
+    removed = [entry.file for entry in own if (entry.input, entry.file) not in now]
+    changed = [entry.file for entry in own if now.get((entry.input, entry.file), entry.xxh3) != entry.xxh3]
     for names, what in ((changed, "changed"), (removed, "removed")):
         if names:
+            later = max(Numbering(prepared, base).first_free, start + 1)
             raise DataError(
-                f"{listed(names)}: {what} since being appended to {prepared.destination.path}. Mode `append` "
-                f"never takes records back: restore the input and put new records in a new file, {_WAY_OUT}"
+                f"{listed(names)}: {what} since being appended to {path}. Mode `append` never takes records back: "
+                f"restore the input and put new records in a new file, {_WAY_OUT}. To add other inputs without the "
+                f"earlier ones, set output.start_index to {later} or more"
             )
+    published, present = {entry.identity for entry in base.inputs}, {each.identity for each in files}
+    gone = {entry.xxh3: entry.file for entry in _with_records(base.inputs) if entry.identity not in present}
+    for each in files:
+        if each.identity not in published and each.scan.digest in gone:
+            raise DataError(
+                f"{each.shown} was appended to {path} before, as {gone[each.scan.digest]}, so its records would be "
+                "there twice: leave it out of the inputs"
+            )
+
+
+def about_namesakes(base: Manifest, new: list[ScannedFile], earlier: Sequence[ScannedFile]) -> Iterator[str]:
+    """A new file with the name of a published one may be that file, edited. Not if that one lay elsewhere."""
+    names = {(entry.input, entry.file) for entry in _with_records(base.inputs)}
+    places = {(each.input, each.name): each.shown for each in earlier}
+    doubtful = [
+        each.shown
+        for each in new
+        if (key := (each.input, each.name)) in names and places.get(key, each.shown) == each.shown
+    ]
+    if doubtful:
+        yield (
+            f"{listed(doubtful)}: appended before under the same name, with other content. All the records are "
+            "added, so any that both versions hold will be there twice"
+        )
+
+
+def _with_records(inputs: list[InputEntry]) -> list[InputEntry]:
+    return [entry for entry in inputs if entry.size is not None and not entry.is_empty]
+
+
+def as_it_stood(published: Manifest, appends: int) -> Manifest:
+    """The dataset after its first appends, as far as the next one's chunks and indexes depend on it."""
+    past = published.appends()[:appends]
+    later = {dedup_keys_name(number) for number in range(appends, len(published.history or []))}
+    return published.model_copy(
+        update={
+            "inputs": [entry for each in past for entry in each.inputs],
+            "chunks": [chunk for each in past for chunk in each.chunks],
+            "files": [entry for entry in published.files if entry.file not in {REJECTED, *later}],
+            "history": (published.history or [])[:appends],
+        }
+    )
 
 
 def has_no_records(each: ScannedFile) -> bool:

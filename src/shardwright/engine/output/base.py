@@ -89,6 +89,10 @@ class Destination(ABC):
         except DataError:
             return None
 
+    def other_shards(self) -> list[str]:
+        """Another tool's shards, which a first append leaves where they are and adds to."""
+        return []
+
     def check_cache(self, work: Location) -> None:
         if work != self.control and any(place.contains(work) or work.contains(place) for place in self.own_places):
             raise RecipeError(f"run.work: {work} overlaps the output {self.path}: give the cache a folder of its own")

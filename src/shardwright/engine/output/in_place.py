@@ -17,6 +17,7 @@ from shardwright.engine.output import folders, swapping
 from shardwright.engine.output.base import Destination, Release, is_version, version_in
 from shardwright.engine.output.folders import Change
 from shardwright.engine.output.pending import PendingAppend
+from shardwright.formats import Format
 
 _SCRATCH = re.compile(rf"{re.escape(SCRATCH_PREFIX)}[0-9a-f]{{16}}")
 _LOCK = ".shardwright-lock"
@@ -25,6 +26,8 @@ _LOCK = ".shardwright-lock"
 @dataclass(frozen=True)
 class InPlace(Destination):
     append: bool
+    writer: Format | None = None
+    """Knows what another tool's files in its format are, and whether the recipe may add to them or replace them."""
 
     @property
     def control(self) -> Location:
@@ -66,10 +69,31 @@ class InPlace(Destination):
         # With no manifest, it is ours only if all it holds is what one of our builds set out to write.
         if (journal := self._journal()) and set(self.path.walk(_is_no_data)) <= journal:
             return
+        if theirs := self.other_shards():
+            warn(
+                f"{self.path} holds {counted(len(theirs), 'shard')} of another tool's ({listed(theirs, 3)}). They are "
+                "kept, but the manifest will not list them and no index is written: read the folder with a glob"
+            )
+            return
+        advice = "choose another output path, or empty it yourself"
+        if writer := self.writer:
+            is_replaceable = any(writer.replaceable(self.path))
+            # With a journal, one of our builds may have broken off after it had removed that dataset's indexes.
+            if writer.output.overwrite and (is_replaceable or journal):
+                return
+            if is_replaceable:
+                advice += ". To replace that dataset, use mode `replace` and `overwrite: true`"
+            elif writer.loose_shards(names):
+                advice += ". To add to its shards, use mode `append` and a start_index past them"
         raise RecipeError(
             f"{self.path} holds files that Shardwright did not write there ({listed(names, 3)}), so it is left "
-            "alone: choose another output path, or empty it yourself"
+            f"alone: {advice}"
         )
+
+    def other_shards(self) -> list[str]:
+        if not (self.append and self.writer and self.writer.output.start_index):
+            return []
+        return self.writer.loose_shards(self.path.walk(_is_no_data).keys() - self._journal())
 
     def _check_control(self) -> None:
         names = set(self.control.children())
@@ -116,6 +140,10 @@ class InPlace(Destination):
         names = {manifest.NAME, *(entry.file for entry in entries)}
         earlier = {manifest.NAME, *self._journal(), *(entry.file for entry in (current.entries if current else []))}
         indexes = [manifest.NAME, *(entry.file for entry in (current.files if current else []))]
+        if self.writer and self.writer.output.overwrite and not current:
+            their_indexes, their_shards = self.writer.replaceable(self.path)
+            earlier |= {*their_indexes, *their_shards}
+            indexes += their_indexes
         change = Change(release, fresh, sorted(there & earlier - names), [] if present or self.append else indexes)
 
         def begin() -> bool:
@@ -126,7 +154,8 @@ class InPlace(Destination):
             new = names - earlier
             taken = filter(lambda name: os.path.lexists((self.path / name).url), new) if self.path.is_local else there
             if theirs := sorted(new.intersection(taken) - self._journal()):
-                raise BuildError(f"{self.path} holds {listed(theirs)}, which Shardwright did not write: move it away")
+                advice = "move it away" + (", or set a later output.start_index" if self.append else "")
+                raise BuildError(f"{self.path} holds {listed(theirs)}, which Shardwright did not write: {advice}")
             checksummed.write(self.control / "journal", sorted(names | earlier))
             return True
 

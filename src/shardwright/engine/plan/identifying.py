@@ -1,6 +1,5 @@
 """Giving each chunk its number, and the key under which it is cached."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -9,6 +8,7 @@ from shardwright.core import digests
 from shardwright.core.manifest import Manifest
 from shardwright.core.records import schemas
 from shardwright.engine import cache
+from shardwright.engine.inputs.numbering import Numbering
 from shardwright.engine.plan.cutting import Cut
 from shardwright.engine.plan.ledgers import Ledgers
 from shardwright.engine.plan.model import PlannedChunk, PlannedRows
@@ -27,15 +27,10 @@ def identify(
     encoding = _encoding_key(prepared, shapes, base)
     # A record's content is settled by its block's checksum and its row there.
     checksums = np.array([int(block.checksum[:16], 16) for block in ledgers.blocks], np.uint64)
-
-    def series(split: str) -> str:
-        return "" if prepared.format.layout == "flat" else split
-
-    numbered = Counter(series(chunk.split) for chunk in (base.chunks if base else []))
+    numbering = Numbering(prepared, base)
     for split, its_cuts in cuts.items():
         for cut in its_cuts:
-            index = prepared.recipe.output.start_index + numbered[series(split)]
-            numbered[series(split)] += 1
+            index = numbering.next_in(split)
             own = rows.between(cut.start, cut.stop)
             content = [checksums[own.block], own.row, own.start, own.length, own.edges]
             key = {

@@ -41,7 +41,10 @@ def make_manifest(
     folders = defaultdict(list)
     for chunk in chunks:
         folders[posixpath.dirname(chunk.file)].append(chunk)
-    small: dict[str, Iterable[bytes]] = {name: [data] for name, data in prepared.format.index(folders, schema).items()}
+    # An index would pass for that of the whole folder, and its readers would miss the other tool's shards.
+    other_shards = base.other_shards if base else len(prepared.destination.other_shards()) or None
+    indexes = {} if other_shards else prepared.format.index(folders, schema)
+    small: dict[str, Iterable[bytes]] = {name: [data] for name, data in indexes.items()}
     if plan.rejected or manifest.REJECTED in earlier:
         earlier_lines = append.rejected_lines(prepared, base)
         small[manifest.REJECTED] = chain(earlier_lines, rejected_lines(prepared.cache, plan.rejected))
@@ -59,7 +62,7 @@ def make_manifest(
     return Manifest(
         format=prepared.format.name,
         digest=manifest.digest_of(chunks, files),
-        recipe=prepared.description,
+        recipe=base.recipe if base and _only_mends(snapshot) else prepared.description,
         schema={field.name: schemas.describe(field.type) for field in schema},
         arrow_schema=schemas.to_text(schema),
         left_out=list(dict.fromkeys([*(base.left_out if base else []), *(shapes.left_out if shapes else [])])),
@@ -69,6 +72,7 @@ def make_manifest(
         chunks=chunks,
         files=files,
         history=history,
+        other_shards=other_shards,
     )
 
 
@@ -98,12 +102,21 @@ def _entry(name: str, file: StoredFile) -> FileEntry:
     return FileEntry(file=name, file_bytes=file.size, sha256=file.sha256)
 
 
+def _only_mends(snapshot: Snapshot) -> bool:
+    """A repair adds nothing, so the manifest stays as it is, whichever series' recipe it was run with."""
+    return bool(snapshot.base and snapshot.base.history and not snapshot.new_files)
+
+
 def _history(prepared: PreparedRecipe, snapshot: Snapshot, chunks: int) -> list[Append] | None:
     if prepared.recipe.output.mode != "append":
         return None
     base, history = snapshot.base, []
-    if base:  # mode `replace` keeps no history: what it wrote counts as the first append
-        history = base.history or [Append(inputs=len(base.inputs), chunks=len(base.chunks), steps=prepared.code)]
+    if base and _only_mends(snapshot):
+        return base.history
+    for number, each in enumerate(base.appends() if base else []):
+        steps = base.history[number].steps if base and base.history else prepared.code
+        start = None if each.start_index == prepared.recipe.output.start_index else each.start_index
+        history.append(Append(inputs=len(each.inputs), chunks=len(each.chunks), steps=steps, start_index=start))
     if not snapshot.new_files:
         return history
     return [*history, Append(inputs=len(snapshot.new_files), chunks=chunks, steps=prepared.code)]

@@ -26,7 +26,7 @@ from shardwright.formats.shared.fields import refuse_no_fields
 from shardwright.formats.shared.samples import KEY, Sample
 from shardwright.formats.shared.shards import check_rows, merged, naming_damage
 from shardwright.formats.webdataset import member_rules
-from shardwright.formats.webdataset.keys import Stems
+from shardwright.formats.webdataset.keys import DEFAULT_TEMPLATE, Stems, check_template
 from shardwright.formats.webdataset.member_rules import FieldPath, MemberRule, column_at, locate
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ _INDEX_CANDIDATES = 3
 
 class WebDataset(Format):
     name = "webdataset"
-    options = ("compression", "key", "members")
+    options = ("compression", "key", "key_template", "members")
 
     def __init__(self, output: "Output", largest_token: int | None = None) -> None:
         super().__init__(output, largest_token)
@@ -51,6 +51,12 @@ class WebDataset(Format):
             raise RecipeError("output.filename says gzip, and output.compression none")
         if output.members is not None:
             member_rules.check(output.members)
+        if output.key_template is not None:
+            if output.key is not None:
+                raise RecipeError("output: give `key` or `key_template`, not both")
+            check_template(output.key_template)
+        naming = {"members": output.members, "key": output.key, "key_template": output.key_template}
+        self._naming = {name: value for name, value in naming.items() if value is not None}
 
     @property
     def filename(self) -> str:
@@ -67,14 +73,14 @@ class WebDataset(Format):
 
     def stored_schema(self, schema: pa.Schema) -> pa.Schema:
         refuse_no_fields(schema, self.name)
-        members, key = _layout(self.output.members, self.output.key, schema)
+        members, key = _layout(self._naming, schema)
         return pa.schema(_pruned(schema, {key, *(path for member in members for path in member.fields)}))
 
     def write(self, sink: Sink, tables: Iterator[pa.Table], schema: pa.Schema, chunk: ChunkSpec) -> Encoded:
-        pieces = chain(_tar(tables, *_layout(self.output.members, self.output.key, schema), chunk), [tars.END])
+        template = self.output.key_template or DEFAULT_TEMPLATE
+        pieces = chain(_tar(tables, *_layout(self._naming, schema), template, chunk), [tars.END])
         sink.writelines(self.codec.compress(pieces) if self.codec else pieces)
-        details = {"members": self.output.members, "key": self.output.key, "compression": self.codec and "gzip"}
-        return Encoded({name: value for name, value in details.items() if value is not None})
+        return Encoded(self._naming | ({"compression": "gzip"} if self.codec else {}))
 
     def index(self, folders: Mapping[str, Sequence[ChunkEntry]], schema: pa.Schema) -> dict[str, bytes]:
         if self.codec:  # wids cannot read compressed tars
@@ -105,6 +111,10 @@ class WebDataset(Format):
                         for each in index["shardlist"]
                     ]
         return None
+
+    @classmethod
+    def loose_shards(cls, names: Iterable[str]) -> list[str]:
+        return sorted(name for name in names if name.endswith((".tar", ".tar.gz", ".tgz")))
 
     @classmethod
     def divide(cls, shard: Shard, size: int) -> list[Stretch]:
@@ -141,11 +151,10 @@ class WebDataset(Format):
                 check_rows(shard, row + sum(1 for _ in found))
 
 
-def _layout(
-    members: Mapping[str, Any] | None, key: str | None, schema: pa.Schema
-) -> tuple[list[MemberRule], FieldPath]:
+def _layout(naming: Mapping[str, Any], schema: pa.Schema) -> tuple[list[MemberRule], FieldPath]:
     """The members, and the field that holds the key; `()` if samples are numbered."""
-    if key is None and KEY not in schema.names:
+    members, key = naming.get("members"), naming.get("key")
+    if "key_template" in naming or (key is None and KEY not in schema.names):
         return member_rules.plan(members, schema, ()), ()
     path, arrow_type = locate(schema, key or KEY, "output.key")
     if not (plain.is_text(arrow_type) or pa.types.is_integer(arrow_type)):
@@ -162,7 +171,9 @@ def _pruned(fields: Iterable[pa.Field], kept: set[FieldPath]) -> Iterator[pa.Fie
             yield field if narrow == field.type else pa.field(field.name, narrow)
 
 
-def _tar(tables: Iterable[pa.Table], members: list[MemberRule], key: FieldPath, chunk: ChunkSpec) -> Iterator[Any]:
+def _tar(
+    tables: Iterable[pa.Table], members: list[MemberRule], key: FieldPath, template: str, chunk: ChunkSpec
+) -> Iterator[Any]:
     stems, row = Stems(max(len(member.name) for member in members)), 0
     for table in tables:
         step = min(max(cells.BLOCK_BYTES * len(table) // max(table.nbytes, 1), 1), _BLOCK_ROWS)
@@ -178,7 +189,7 @@ def _tar(tables: Iterable[pa.Table], members: list[MemberRule], key: FieldPath, 
                 ]
                 columns.append(cells.of_values(notes))
             else:
-                names = stems.numbered(chunk.split, chunk.index, range(row, row + len(block)))
+                names = stems.numbered(template, chunk.split, chunk.index, range(row, row + len(block)))
             row += len(block)
             yield from cells.row_bytes([*columns, *_member_cells(block, members, names)])
 
@@ -229,7 +240,7 @@ def _table(block: list[Sample], shard: Shard) -> pa.Table:
     if shard.schema is None:
         decoders = samples.decoders(shard.allow_pickle)
         return varying.to_table([samples.record(sample, decoders) for sample in block])
-    members, key = _layout(shard.details.get("members"), shard.details.get("key"), shard.schema)
+    members, key = _layout(shard.details, shard.schema)
     if strays := {suffix for sample in block for suffix in sample.data} - {member.name for member in members}:
         raise ValueError(f"it has a member {min(strays)!r} that its manifest does not")
     columns: dict[FieldPath, pa.Array] = {}
