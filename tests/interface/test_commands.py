@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 import shardwright as sw
 from shardwright.cli import command_line
+from shardwright.core import progress
 from support.building import COMMAND, quick_build, shardwright, tree, write_jsonl, write_recipe
 from support.corpus import documents, token_job, token_keys
 
@@ -60,8 +61,6 @@ def test_a_terminal_gets_a_bar_with_records_rate_and_time_left(tmp_path):
 
 
 def test_a_log_gets_plain_lines_with_rate_and_time_left(capsys, monkeypatch):
-    from shardwright.core import progress
-
     monkeypatch.setattr(progress.time, "monotonic", iter([0, 1, 20]).__next__)
     with progress.Progress().stage("pieces", 3000, "records") as advance:
         advance(500)
