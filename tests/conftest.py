@@ -12,6 +12,7 @@ os.environ.update(
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support.hub import hub  # noqa: F401
 from support.s3 import bucket, secure_bucket  # noqa: F401
 
 settings.register_profile(

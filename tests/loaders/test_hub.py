@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from support.hub import running_hub
 from support.loading import counting, flat, plain_llmc, run_python, start_python
 from support.shards import documents, save
 
@@ -14,15 +13,8 @@ URL = "hf://datasets/lab/web"
 
 
 @pytest.fixture
-def hub():
-    with running_hub() as hub:
-        yield hub
-
-
-@pytest.fixture
 def environment(hub, tmp_path, monkeypatch):
-    for name in ("SHARDWRIGHT_CACHE", "HF_TOKEN", "HF_TOKEN_PATH", "HF_ASSETS_CACHE"):
-        monkeypatch.delenv(name, raising=False)
+    monkeypatch.delenv("SHARDWRIGHT_CACHE")
     return hub.environment(tmp_path / "home")
 
 

@@ -10,7 +10,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from shardwright.core.storage import locate
-from support.hub import running_hub
 from support.inputs import discover, read, save, shrink
 
 RECORDS = [{"n": number} for number in range(40)]
@@ -54,10 +53,6 @@ def test_s3_folders_and_globs(raw, bucket):
     check(f"{bucket}/raw")
 
 
-@pytest.mark.slow
-def test_hub_folders_and_globs(raw, tmp_path, monkeypatch):
-    with running_hub() as hub:
-        hub.commit("owner/name", raw)
-        for name, value in hub.environment(tmp_path / "home").items():
-            monkeypatch.setenv(name, value)
-        check("hf://datasets/owner/name")
+def test_hub_folders_and_globs(raw, hub):
+    hub.commit("owner/name", raw)
+    check("hf://datasets/owner/name")

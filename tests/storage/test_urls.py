@@ -21,7 +21,7 @@ from shardwright.core.storage import locate
 )
 def test_what_is_shown_holds_no_credential(url, shown):
     file = locate(url)
-    assert (str(file), repr(file), file.name) == (shown, f"RemotePath({shown!r})", "b.jsonl")
+    assert (str(file), repr(file), file.name) == (shown, f"{type(file).__name__}({shown!r})", "b.jsonl")
     assert file.parent / file.name == file
     assert file.parent.contains(file)
     assert not file.contains(file.with_name("b.jsonl.gz"))
@@ -32,5 +32,5 @@ def test_going_up_ends_at_the_bucket():
 
 
 def test_an_unknown_scheme_is_a_wrong_call():
-    with pytest.raises(RecipeError, match=r"cannot use gs:// URLs: choose from hf, http, https, s3"):
+    with pytest.raises(RecipeError, match=r"cannot use gs:// URLs: choose from http, https, s3"):
         locate("gs://bucket/a").stat()

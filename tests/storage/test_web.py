@@ -1,4 +1,4 @@
-"""Files on web servers of every degree of helpfulness, and on the Hub."""
+"""Files on web servers of every degree of helpfulness."""
 
 import base64
 import random
@@ -14,7 +14,6 @@ import pytest
 from shardwright.core.errors import RecipeError, StorageError
 from shardwright.core.storage import locate
 from support.building import quick_build, tree, write_jsonl
-from support.hub import running_hub
 from support.s3 import free_ports, s3_server
 
 pytestmark = pytest.mark.usefixtures("short_pauses")
@@ -162,50 +161,3 @@ def test_a_signed_url_is_a_file(bucket):
     file = locate(s3_server().client.generate_presigned_url("get_object", place))
     assert (file.stat().size, file.read(5, 9), b"".join(file.blocks())) == (len(CONTENT), CONTENT[5:9], CONTENT)
     assert file.name.endswith(".jsonl")
-
-
-@pytest.fixture
-def hub(monkeypatch, tmp_path):
-    with running_hub() as hub:
-        monkeypatch.setenv("HF_ENDPOINT", hub.url)
-        monkeypatch.setenv("HF_TOKEN", "hf_only_for_tests")
-        yield hub
-
-
-def test_a_repository_is_a_folder_that_follows_its_commits(hub):
-    files = {"README.md": b"about", "data/a b.bin": CONTENT} | {f"data/more/{n}.txt": b"1" for n in range(5)}
-    first = hub.commit("owner/name", files)
-    root = locate("hf://datasets/owner/name")
-    before = root.walk()
-    assert before == {name: (root / name).stat() for name in files}
-    assert (root / "data").children() == ["a b.bin", "more"]
-    assert sorted((root / "data/more").walk()) == [f"{n}.txt" for n in range(5)]
-    assert (root / "data/a b.bin").read(5, 9) == CONTENT[5:9]
-    for nothing in (root / "absent", root / "README.md/below", root.parent):
-        assert (nothing.stat(), nothing.children()) == (None, [])
-    assert root.stat() is (root / "data").stat() is None
-
-    hub.commit("owner/name", files | {"data/a b.bin": CONTENT[::-1]})
-    assert [name for name, status in root.walk().items() if status != before[name]] == ["data/a b.bin"]
-    assert b"".join((root / "data/a b.bin").blocks()) == CONTENT[::-1]
-    assert locate(f"hf://datasets/owner/name@{first}/data/a b.bin").read() == CONTENT
-
-
-def test_a_build_reads_a_glob_from_the_hub(hub, tmp_path):
-    for number in range(4):
-        write_jsonl(tmp_path / f"raw/data/{number}.jsonl", [{"n": number}])
-    hub.commit("owner/name", tmp_path / "raw")
-    remote = quick_build(tmp_path, inputs="hf://datasets/owner/name/data/*.jsonl", output={"path": "remote"})
-    assert tree(remote.path) == tree(quick_build(tmp_path, inputs="raw/data/*.jsonl").path)
-
-
-def test_the_hubs_refusals_say_what_to_do(hub, monkeypatch):
-    hub.commit("owner/name", {"a.txt": b"1"})
-    hub.token = "hf_only_for_tests"
-    hub.limit_rate("a.txt")
-    assert locate("hf://datasets/owner/name/a.txt").read() == b"1"
-    with pytest.raises(StorageError, match="no such revision"):
-        locate("hf://datasets/owner/name@v9").walk()
-    monkeypatch.setenv("HF_TOKEN", "hf_of_another")
-    with pytest.raises(StorageError, match="private and needs HF_TOKEN"):
-        locate("hf://datasets/owner/name/a.txt").stat()

@@ -1,21 +1,25 @@
-"""A loopback stand-in for the Hugging Face Hub's dataset repositories, for the real client to talk to.
+"""A loopback stand-in for the Hugging Face Hub's datasets and models, for the real client to talk to.
 
-It gives the documented replies of the revision, tree (in pages), paths-info and resolve endpoints, and
-redirects large files to a second host as the Hub does. The client reads `HF_ENDPOINT` when it is
-imported, so run it in a child process with `Hub.environment`.
+It gives the documented replies of the revision, tree (in pages), paths-info and resolve endpoints, redirects large
+files to a second host, and counts requests against a quota, all as the Hub does. The `hub` fixture points this
+process and its children at it.
 """
 
 import hashlib
 import json
+import math
 import re
 import threading
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
-_API = re.compile(r"/api/datasets/([^/]+/[^/]+)(?:/(revision|tree|paths-info)/([^/]+)(?:/(.*))?)?")
-_RESOLVE = re.compile(r"/datasets/([^/]+/[^/]+)/resolve/([^/]+)/(.+)")
+import pytest
+
+_API = re.compile(r"/api/(?:datasets|models)/([^/]+/[^/]+)(?:/(revision|tree|paths-info)/([^/]+)(?:/(.*))?)?")
+_RESOLVE = re.compile(r"(?:/datasets)?/([^/]+/[^/]+)/resolve/([^/]+)/(.+)")
 _KEPT_IN_GIT = (".json", ".md", ".txt")
 
 
@@ -25,6 +29,9 @@ class Hub:
         self.page_size = 3
         self.token = None
         """If set, every repository is private to it."""
+        self.gated = set()
+        self.quota, self.window_seconds = 300, 300
+        """API calls and file requests each have this many in a fixed window. The second host counts nothing."""
         self.requests = []
         """The method, path and status of each request."""
         self.downloads = []
@@ -33,6 +40,7 @@ class Hub:
         self.branches = {}
         self.blobs = {}
         self._faults = []
+        self._windows = {}
         self._lock = threading.Lock()
 
     def commit(self, repo, files, branch="main"):
@@ -40,11 +48,30 @@ class Hub:
         if isinstance(files, Path):
             paths = sorted(path for path in files.rglob("*") if path.is_file())
             files = {path.relative_to(files).as_posix(): path.read_bytes() for path in paths}
-        sha = hashlib.sha1(f"{repo}/{len(self.commits)}".encode()).hexdigest()
+        sha = _git_id(repr([repo, len(self.commits), [(name, _git_id(files[name])) for name in files]]).encode())
         self.commits[repo, sha] = dict(files)
         self.branches[repo, branch] = sha
         self.blobs.update({hashlib.sha256(data).hexdigest(): data for data in files.values()})
         return sha
+
+    def count(self, path):
+        """Whether the quota allows this request, and the headers that tell how much of it is left."""
+        bucket, now = "resolvers" if "/resolve/" in path else "api", time.monotonic()
+        with self._lock:
+            end, used = self._windows.get(bucket, (now, 0))
+            end, used = self._windows[bucket] = (end, used + 1) if now < end else (now + self.window_seconds, 1)
+        return used <= self.quota, {
+            "RateLimit": f'"{bucket}";r={max(self.quota - used, 0)};t={math.ceil(end - now)}',
+            "RateLimit-Policy": f'"fixed window";"{bucket}";q={self.quota};w={self.window_seconds}',
+        }
+
+    def move_clock(self, seconds):
+        self._windows = {bucket: (end - seconds, used) for bucket, (end, used) in self._windows.items()}
+
+    def fetched(self):
+        """The file's name in each request for a file that exists, the second host's aside."""
+        found = (_RESOLVE.fullmatch(path) for _, path, status in self.requests if status < 400)
+        return [unquote(file[3]) for file in found if file]
 
     def limit_rate(self, part):
         """Answer the next request whose path holds `part` with 429."""
@@ -108,6 +135,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.hub = hub = self.server.hub
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         url = urlsplit(self.path)
+        is_allowed, self.quota_headers = (True, {}) if url.path.startswith("/lfs/") else hub.count(url.path)
+        if not is_allowed:
+            return self.reply(429, b"{}")
         if hub.take_fault("429", self.path):
             return self.reply(429, b"{}", {"RateLimit": '"api";r=0;t=0'})
         if url.path.startswith("/lfs/"):
@@ -126,6 +156,8 @@ class _Handler(BaseHTTPRequestHandler):
         sha = hub.branches.get((repo, revision), revision)
         if (files := hub.commits.get((repo, sha))) is None:
             return self.reply(404, headers={"X-Error-Code": "RevisionNotFound"})
+        if action == "resolve" and repo in hub.gated:
+            return self.reply(403, headers={"X-Error-Code": "GatedRepo"})
         if action == "resolve":
             return self.resolve(name, files, sha)
         if action == "tree":
@@ -180,7 +212,7 @@ class _Handler(BaseHTTPRequestHandler):
     def reply(self, status, body=b"", headers=None, cut=False):
         self.hub.requests.append((self.command, self.path, status))
         self.send_response(status)
-        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+        for name, value in {"Content-Length": len(body), **self.quota_headers, **(headers or {})}.items():
             self.send_header(name, str(value))
         self.end_headers()
         if self.command != "HEAD":
@@ -203,4 +235,20 @@ def _listening(hub):
 def running_hub():
     hub = Hub()
     with _listening(hub) as hub.url, _listening(hub) as hub.storage_url:
+        yield hub
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    from huggingface_hub import constants
+
+    with running_hub() as hub:
+        for name in ("HF_TOKEN", "HF_TOKEN_PATH", "HF_ASSETS_CACHE"):
+            monkeypatch.delenv(name, raising=False)
+        for name, value in hub.environment(tmp_path / "home").items():
+            monkeypatch.setenv(name, value)
+        # The client in this process read the environment when it was imported.
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "home/hub"))
+        monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "home/token"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         yield hub

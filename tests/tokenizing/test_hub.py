@@ -1,103 +1,88 @@
 """Tokenizers by name, with the real client and a Hub on the loopback interface."""
 
-import hashlib
 import json
-import os
-import subprocess
-import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import huggingface_hub
 import pytest
 
 from shardwright.core import digests
+from shardwright.core.errors import RecipeError, StorageError
+from support.loading import run_python
+from support.steps import prepare, run_step
 from support.tokenizing import ROOT, SMALL
 
-pytestmark = pytest.mark.slow
-
-COMMIT = "c0ffee" + "0" * 34
-FILES = {"tokenizer.json": SMALL.read_bytes(), "tokenizer_config.json": b'{"chat_template": "{{ messages }}"}'}
+TEMPLATE = "{{ bos_token }}{% for message in messages %}{{ message.content }}{% endfor %}"
+CONFIG = {"chat_template": TEMPLATE, "bos_token": "<|endoftext|>"}
+FILES = {"tokenizer.json": SMALL.read_bytes(), "tokenizer_config.json": json.dumps(CONFIG).encode()}
+TOKENIZE, CHAT = ({name: {"tokenizer": "me/small"}} for name in ("tokenize", "chat"))
 PROGRAM = """
 import json, sys
-from shardwright.core.errors import ShardwrightError
+sys.path.append(sys.argv[2])
 from support.steps import prepare
-results = []
-for step in json.loads(sys.argv[1]):
-    try:
-        results.append(prepare(step).fingerprint)
-    except ShardwrightError as error:
-        results.append(f"{type(error).__name__}: {error}")
-print(json.dumps([results, sorted({"huggingface_hub", "tokenizers", "gigatoken"} & set(sys.modules))]))
+results = [prepare(step).fingerprint for step in json.loads(sys.argv[1])]
+print(json.dumps([results, sorted({"tokenizers", "gigatoken"} & set(sys.modules))]))
 """
 
 
-class Models(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.requests.append(self.path)
-        model, _, rest = self.path.partition("/resolve/")
-        revision, _, name = rest.partition("/")
-        status, body, headers = 404, b"", {}
-        if model not in ("/me/small", "/me/weights"):
-            status, headers = 401, {"X-Error-Code": "RepoNotFound"}
-        elif revision not in ("main", COMMIT):
-            headers = {"X-Error-Code": "RevisionNotFound"}
-        elif model == "/me/weights" or name not in FILES:
-            headers = {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT}
-        else:
-            status, body = 200, FILES[name]
-            headers = {"X-Repo-Commit": COMMIT, "ETag": f'"{hashlib.sha1(body).hexdigest()}"'}
-        self.send_response(status)
-        for key, value in (headers | {"Content-Length": len(body)}).items():
-            self.send_header(key, str(value))
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body)
-
-    do_HEAD = do_GET
-
-    def log_message(self, *arguments):
-        pass
-
-
 @pytest.fixture
-def hub(tmp_path):
-    def prepared(*steps, **more):
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")} | {
-            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
-            "HF_HOME": str(tmp_path),
-            "HF_HUB_DISABLE_TELEMETRY": "1",
-            "NO_PROXY": "127.0.0.1",
-        }
-        command = [sys.executable, "-c", PROGRAM, json.dumps(steps)]
-        return json.loads(subprocess.check_output(command, cwd=ROOT / "tests", env=environment | more))
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Models) as server:
-        server.requests, server.prepared = [], prepared
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        yield server
-        server.shutdown()
+def go_offline(monkeypatch):
+    return lambda: monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
 
 
-def test_a_cached_commit_needs_no_request_no_client_and_no_engine(hub):
-    steps = [{name: {"tokenizer": "me/small", "revision": COMMIT}} for name in ("tokenize", "chat")]
-    first, _ = hub.prepared(*steps)
+def first_id(**options):
+    step = {"chat": {"tokenizer": "me/small", "template": TEMPLATE, "train_on": "all"} | options}
+    return run_step(step, [{"messages": [{"role": "user", "content": "Tea?"}]}]).records[0]["input_ids"][0]
+
+
+@pytest.mark.slow
+def test_a_cached_commit_needs_no_request_and_no_engine(hub):
+    commit = hub.commit("me/small", FILES)
+    steps = [{name: {"tokenizer": "me/small", "revision": commit}} for name in ("tokenize", "chat")]
+    first = [prepare(step).fingerprint for step in steps]
     assert first[0] == digests.of_bytes(SMALL.read_bytes())
     hub.requests.clear()
-    assert hub.prepared(*steps) == [first, []]
+    assert run_python(PROGRAM, json.dumps(steps), ROOT / "tests") == [first, []]
     assert hub.requests == []
 
 
-def test_offline_a_cached_copy_serves_and_anything_else_is_named(hub):
-    steps = [{name: {"tokenizer": "me/small"}} for name in ("tokenize", "chat")]
-    first, _ = hub.prepared(*steps)
-    offline, _ = hub.prepared(*steps, {"tokenize": {"tokenizer": "me/other"}}, HF_HUB_OFFLINE="1")
-    message = "StorageError: tokenizer 'me/other' is not a file and not cached, and the Hub cannot be reached"
-    assert offline == [*first, message]
+def test_the_files_beside_a_tokenizer_are_of_its_commit(hub):
+    commit = hub.commit("me/small", FILES)
+    prepare(CHAT)
+    beside = [path for _, path, _ in hub.requests if not path.endswith("/tokenizer.json")]
+    assert {path.split("/")[-2] for path in beside} == {commit}
+
+
+def test_offline_a_cached_copy_serves_and_anything_else_is_named(hub, go_offline):
+    hub.commit("me/small", FILES)
+    first = [prepare(step).fingerprint for step in (TOKENIZE, CHAT)]
+    go_offline()
+    assert [prepare(step).fingerprint for step in (TOKENIZE, CHAT)] == first
+    with pytest.raises(StorageError, match=r"tokenizer\.json of me/other: it is not cached, and the Hub cannot be"):
+        prepare({"tokenize": {"tokenizer": "me/other"}})
+
+
+def test_offline_a_config_that_is_not_cached_does_not_count_as_absent(hub, go_offline):
+    hub.commit("me/small", FILES)
+    prepare(TOKENIZE)
+    go_offline()
+    with pytest.raises(StorageError, match=r"tokenizer_config\.json of me/small: it is not cached"):
+        first_id()
+
+
+def test_offline_a_downloaded_model_tells_which_files_it_lacks(hub, go_offline):
+    hub.commit("me/small", FILES)
+    huggingface_hub.snapshot_download("me/small", endpoint=hub.url)
+    go_offline()
+    assert first_id() == 0
 
 
 def test_a_wrong_name_is_one_clear_error(hub):
-    wrong = [{"tokenizer": "me/smal"}, {"tokenizer": "me/small", "revision": "v9"}, {"tokenizer": "me/weights"}]
-    (name, revision, file), _ = hub.prepared(*({"tokenize": options} for options in wrong))
-    assert name.startswith("RecipeError: tokenizer 'me/smal' is neither a file nor a model")
-    assert revision == "RecipeError: tokenizer 'me/small' has no revision 'v9' on the Hub"
-    assert file.startswith("RecipeError: tokenizer 'me/weights' has no tokenizer.json on the Hub")
+    hub.commit("me/small", FILES)
+    hub.commit("me/weights", {"README.md": b""})
+    for options, message in [
+        ({"tokenizer": "me/smal"}, "'me/smal' is neither a file nor a model.*no such repository"),
+        ({"tokenizer": "me/small", "revision": "v9"}, "'me/small' .* has no such revision"),
+        ({"tokenizer": "me/weights"}, "'me/weights' has no tokenizer.json on the Hub"),
+    ]:
+        with pytest.raises(RecipeError, match=message):
+            prepare({"tokenize": options})

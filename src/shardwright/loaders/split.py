@@ -11,7 +11,7 @@ from shardwright.core import digests
 from shardwright.core import manifest as manifests
 from shardwright.core.errors import DataError, ShardwrightError
 from shardwright.core.manifest import FileEntry
-from shardwright.core.storage import Location, Stat, locate
+from shardwright.core.storage import Location, Stat, locate, pinned
 from shardwright.formats.base import Format, Shard
 from shardwright.formats.finding import Dataset
 from shardwright.loaders.cache import ShardCache
@@ -54,9 +54,9 @@ def open_split(path: str | os.PathLike[str] | Location, name: str, find: Finder)
     """`find` picks the split's shards at a place, or raises."""
     place, cache_folder = locate(path), None
     if place.url.startswith("hf://"):
-        from shardwright.loaders import hub
+        from shardwright.core.storage import hub
 
-        place, cache_folder = hub.HubPath.pin(place), hub.cache_folder()
+        place, cache_folder = locate(pinned(place.url)), hub.shard_cache_folder()
     cache = ShardCache.from_environment(cache_folder)
     # A build in mode `replace` may land between reading the manifest and pinning the files.
     for _ in range(_ATTEMPTS):

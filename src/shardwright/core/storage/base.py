@@ -61,6 +61,15 @@ class Location(ABC):
     def is_file(self) -> bool:
         return self.stat() is not None
 
+    @property
+    def commit(self) -> str:
+        """The commit that `url` names, in a store that has commits. Nothing in one can change."""
+        return ""
+
+    def fetch(self, stat: Stat, total: int) -> None:
+        """Say that all of this file is about to be read, among files of `total` bytes. A store may keep a copy."""
+        return
+
     def blocks(self) -> Iterator[bytes]:
         """The whole file, in bounded memory."""
         with self.open() as stream:

@@ -1,108 +1,269 @@
-"""Repositories on the Hugging Face Hub, read-only. Nothing is cached, so a new commit is always seen."""
+"""The Hugging Face Hub, read-only, through its own client, which has the login and waits out rate limits."""
 
+import hashlib
+import io
 import os
-from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import accumulate
+from typing import Any, BinaryIO, NoReturn, Self
 from urllib.parse import quote
 
-import huggingface_hub
-import orjson
-from huggingface_hub.errors import HfUriError, HFValidationError
-from huggingface_hub.utils import build_hf_headers
+import huggingface_hub as hf
+from huggingface_hub import constants, errors
+from huggingface_hub.utils import build_hf_headers, http_backoff, tqdm
 
-from shardwright.core.errors import RecipeError
-from shardwright.core.storage.base import Stat
-from shardwright.core.storage.store import Failure
-from shardwright.core.storage.urls import Url
-from shardwright.core.storage.web import Response, Web
+from shardwright.core.errors import RecipeError, StorageError
+from shardwright.core.storage.base import Location, Stat
+from shardwright.core.storage.local import LocalPath
+from shardwright.core.storage.ranged import RangedFile, Span
+from shardwright.core.storage.urls import without_credentials
 
-_FORM = "hf://datasets/OWNER/NAME[@REVISION]/PATH"
-
-
-def _parse(url: Url) -> Any:
-    if url.user_info or url.query:
-        raise RecipeError(f"{url.public}: a token goes in HF_TOKEN, not in the URL")
-    try:
-        place = huggingface_hub.parse_hf_uri(url.public)
-    except (HfUriError, HFValidationError):
-        raise FileNotFoundError from None  # such as the folder above a repository
-    if place.is_bucket:
-        raise RecipeError(f"{url.public}: only repositories can be read from the Hub, as in {_FORM}")
-    return place
+_COMMIT = re.compile("[0-9a-f]{40}")
+_HEAD_BYTES = 8192
+# A build's own cache and its output are often on the same disk as the copies.
+_SHARE_OF_FREE_DISK = 0.25
 
 
-def _describe(size: int, content_id: str) -> Stat:
-    return Stat(size, f"{size}-{content_id}", 0.0)
+class Refused(StorageError):
+    """The Hub has no such repository or revision, or none for this login."""
 
 
-class Hub(Web):
-    def __init__(self) -> None:
-        super().__init__()
-        self._endpoint = os.environ.get("HF_ENDPOINT", huggingface_hub.constants.ENDPOINT).rstrip("/")
+class HubPath(Location):
+    """A place in a repository. Unless `url` names a commit, each call first asks which one is the newest."""
 
-    def _identity(self) -> dict[str, str]:
-        if huggingface_hub.is_offline_mode():
-            raise Failure("HF_HUB_OFFLINE is set")
-        return build_hf_headers(library_name="shardwright")
+    def __str__(self) -> str:
+        return without_credentials(self.url)
 
-    def locate(self, url: Url) -> tuple[str, dict[str, str]]:
-        place = _parse(url)
-        if not place.path_in_repo:
-            raise FileNotFoundError
-        address = huggingface_hub.hf_hub_url(
-            place.id, place.path_in_repo, repo_type=place.type, revision=place.revision, endpoint=self._endpoint
-        )
-        return address, self._identity()
+    def __repr__(self) -> str:
+        return f"HubPath({str(self)!r})"
 
-    def refusal(self, response: Response) -> Exception:
-        code = response.headers.get("X-Error-Code")
-        if code == "RevisionNotFound":
-            return Failure("the repository has no such revision")
-        if code == "GatedRepo":
-            return Failure("the repository is gated: accept its terms on the Hub, and set HF_TOKEN")
-        if code == "RepoNotFound" or response.status == 401:
-            return Failure(f"there is no such repository, or it is private and needs HF_TOKEN. The form is {_FORM}")
-        return super().refusal(response)
+    @property
+    def parent(self) -> Self:
+        """A repository is its own parent."""
+        return super().parent if _parse(self.url).path_in_repo else self
 
-    def stat(self, url: Url) -> Stat | None:
-        async def take(response: Response) -> Stat:
-            # For a large file the Hub tells these beside its redirect. They are what a listing gives.
-            linked = next((hop.headers for hop in response.history if "X-Linked-Etag" in hop.headers), response.headers)
-            etag = linked.get("X-Linked-Etag") or response.headers.get("ETag")
-            size = linked.get("X-Linked-Size") or response.headers.get("Content-Length")
-            if not (etag and size):
-                raise Failure("the Hub told no size or checksum")
-            return _describe(int(size), etag.removeprefix("W/").strip('"'))
+    @property
+    def commit(self) -> str:
+        return match[1] if (match := re.match(rf"hf://\w+/[^/]+/[^/]+@({_COMMIT.pattern})(/|$)", self.url)) else ""
 
+    @property
+    def sha256(self) -> str | None:
+        """The Hub knows it of large files. Small ones it knows by git's shorter hash."""
+        return match[1] if (stat := self.stat()) and (match := re.search(r"-(\w{64})", stat.stamp)) else None
+
+    def stat(self) -> Stat | None:
+        return None if self.parent is self else self.parent._listed(recursive=False).get(self.name)
+
+    def children(self) -> list[str]:
+        return sorted(self._listed(recursive=False))
+
+    def walk(self, skip: Callable[[str], bool] | None = None) -> dict[str, Stat]:
+        return {
+            name: stat
+            for name, stat in self._listed(recursive=True).items()
+            if stat and not (skip and any(map(skip, accumulate(name.split("/"), "{}/{}".format))))
+        }
+
+    def open(self) -> BinaryIO:
+        if copy := _copy_of(file := pinned(self.url, {})):
+            return copy.open()
+        return io.BufferedReader(RangedFile(str(self), partial(_span, file)))
+
+    def read(self, start: int = 0, stop: int | None = None) -> bytes:
+        if copy := _copy_of(file := pinned(self.url, {})):
+            return copy.read(start, stop)
+        if hf.is_offline_mode() and not self.is_file():
+            raise FileNotFoundError(f"{self} does not exist")
+        if stop is not None and (stop <= _HEAD_BYTES or stop <= start):
+            return _head(file)[start:stop]
+        return _span(file, start, stop).data
+
+    def fetch(self, stat: Stat, total: int) -> None:
+        if _copy_of(file := pinned(self.url, {})) or total <= _room_for_copies():
+            with _explained(self):
+                if not any(_is_as_listed(_download(file, force_download=again), stat) for again in (False, True)):
+                    raise ValueError("its content does not have the hash that is listed for it")
+
+    def download(self, target: LocalPath) -> None:
+        """Copy the file out of the client's cache if it is there, and never into it: that one has no bound."""
+        if copy := _copy_of(file := pinned(self.url, {})):
+            target.copy_from(copy.real())
+            return
+        with _explained(self), tempfile.TemporaryDirectory(dir=target.parent.url) as folder:
+            os.replace(_download(file, local_dir=folder).url, target.url)
+
+    def _listed(self, *, recursive: bool) -> dict[str, Stat | None]:
+        return _listing(_endpoint(), pinned(self.url, {}), recursive)
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise RecipeError(f"cannot write {self}: hf:// is read-only here")
+
+    write = scratch = put = copy_from = update = remove = _refuse
+
+
+def pinned(url: str, commits: dict[str, str]) -> hf.HfUri:
+    """The same place in the commit that its branch or tag names. `commits` keeps the answer for later calls."""
+    place = _parse(url)
+    revision = place.revision or "main"
+    if _COMMIT.fullmatch(revision):
+        return place
+    address = f"{_endpoint()}/api/{place.type}s/{place.id}/revision/{quote(revision, safe='')}?expand=sha"
+    if address not in commits:
+        # Online, `resolve_revision` would not wait out a rate limit, and might settle for an older commit.
+        with _explained(url):
+            offline = hf.is_offline_mode() and hf.resolve_revision(**_repository(place)).resolved
+            commits[address] = offline or _get(address, {}).json()["sha"]
+    return replace(place, revision=commits[address])
+
+
+def model_file(model: str, revision: str | None, name: str) -> LocalPath | None:
+    """A file in the client's cache, in a folder named for its commit. None only if it is known not to exist."""
+    with _explained(f"{name} of {model}"):
+        if _COMMIT.fullmatch(revision or ""):
+            if found := hf.try_to_load_from_cache(model, name, revision=revision):
+                return LocalPath(found) if isinstance(found, str) else None
+            with suppress(errors.CachedRepoTreeNotFoundError):
+                if all(file.path != name for file in hf.get_cached_repo_tree(model, revision=revision)):
+                    return None
         try:
-            return self.ask("HEAD", *self.locate(url), take)
-        except FileNotFoundError:
+            return LocalPath(hf.hf_hub_download(model, name, revision=revision, endpoint=_endpoint()))
+        except errors.EntryNotFoundError as error:
+            if _status(error) != 404:
+                raise
             return None
 
-    def _tree(self, url: Url, *, recursive: bool) -> Iterator[tuple[str, dict[str, Any]]]:
-        async def take(response: Response) -> tuple[bytes, Any]:
-            following = response.links.get("next")
-            return await response.read(), following and following["url"]
 
-        with suppress(FileNotFoundError):
-            place = _parse(url)
-            revision, folder = quote(place.revision or "main", safe=""), quote(place.path_in_repo, safe="")
-            tree = f"{self._endpoint}/api/{place.type}s/{place.id}/tree/{revision}/{folder}".rstrip("/")
-            address = f"{tree}?recursive={str(recursive).lower()}"
-            prefix = f"{place.path_in_repo}/".lstrip("/")
-            while address:
-                page, address = self.ask("GET", str(address), self._identity(), take)
-                for entry in orjson.loads(page):
-                    if entry["path"].startswith(prefix):
-                        yield entry["path"].removeprefix(prefix), entry
+def shard_cache_folder() -> str:
+    """The place that the client sets aside, under `HF_HOME`, for files that a library manages."""
+    return os.path.join(constants.HF_ASSETS_CACHE, "shardwright")
 
-    def children(self, url: Url) -> list[str]:
-        return [name for name, _ in self._tree(url, recursive=False)]
 
-    def walk(self, url: Url) -> dict[str, Stat]:
-        return {
-            name: _describe(entry["size"], (entry.get("lfs") or entry)["oid"])
-            for name, entry in self._tree(url, recursive=True)
-            if entry["type"] == "file"
-        }
+def _parse(url: str) -> hf.HfUri:
+    with suppress(ValueError):
+        if url == without_credentials(url) and (place := hf.parse_hf_uri(url)).is_repo:
+            return place
+    form = "hf://datasets/OWNER/NAME[@REVISION][/PATH]"
+    raise RecipeError(f"{without_credentials(url)}: write it as {form}. A token goes in HF_TOKEN")
+
+
+@lru_cache(maxsize=256)
+def _listing(endpoint: str, folder: hf.HfUri, recursive: bool) -> dict[str, Stat | None]:
+    """None stands for a folder. A commit cannot change, so it is listed once."""
+    online = partial(hf.HfApi(endpoint).list_repo_tree, path_in_repo=folder.path_in_repo, recursive=recursive)
+    prefix = f"{folder.path_in_repo}/".lstrip("/")
+    found: dict[str, Stat | None] = {}
+    with _explained(folder.to_uri()), suppress(errors.RemoteEntryNotFoundError):
+        entries = (hf.get_cached_repo_tree if hf.is_offline_mode() else online)(**_repository(folder))
+        for entry in (each for each in entries if each.path.startswith(prefix)):
+            name = entry.path.removeprefix(prefix)
+            if isinstance(entry, hf.RepoFile) and (recursive or "/" not in name):
+                found[name] = Stat(entry.size, f"{entry.size}-{entry.lfs.sha256 if entry.lfs else entry.blob_id}", 0.0)
+            else:
+                found[name.partition("/")[0]] = None
+    return found
+
+
+def _span(file: hf.HfUri, start: int, stop: int | None) -> Span:
+    wanted = {"Range": f"bytes={start}-{'' if stop is None else stop - 1}", "Accept-Encoding": "identity"}
+    with _explained(file.to_uri()):
+        try:
+            reply = _get(hf.hf_hub_url(filename=file.path_in_repo, endpoint=_endpoint(), **_repository(file)), wanted)
+        except errors.HfHubHTTPError as error:
+            if _status(error) != 416:
+                raise
+            return Span(b"", None, None)
+    if reply.status_code == 206:
+        return Span(reply.content, int(reply.headers["Content-Range"].partition("/")[2]), None)
+    return Span(reply.content[start:stop], len(reply.content), None)
+
+
+@lru_cache(maxsize=1024)
+def _head(file: hf.HfUri) -> bytes:
+    """The Hub counts requests, and opening a shard looks at its first bytes more than once."""
+    return _span(file, 0, _HEAD_BYTES).data
+
+
+def _get(address: str, headers: dict[str, str]) -> Any:
+    reply = http_backoff(
+        "GET", address, headers=build_hf_headers() | headers, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT
+    )
+    hf.hf_raise_for_status(reply)
+    return reply
+
+
+def _download(file: hf.HfUri, **options: Any) -> LocalPath:
+    options |= _repository(file)
+    return LocalPath(
+        hf.hf_hub_download(filename=file.path_in_repo, endpoint=_endpoint(), tqdm_class=_Silent, **options)
+    )
+
+
+def _copy_of(file: hf.HfUri) -> LocalPath | None:
+    path = hf.try_to_load_from_cache(filename=file.path_in_repo, **_repository(file))
+    return LocalPath(path) if isinstance(path, str) else None
+
+
+def _room_for_copies() -> float:
+    with suppress(OSError):
+        os.makedirs(constants.HF_HUB_CACHE, exist_ok=True)
+    is_writable = os.access(constants.HF_HUB_CACHE, os.W_OK)
+    return shutil.disk_usage(constants.HF_HUB_CACHE).free * _SHARE_OF_FREE_DISK if is_writable else -1
+
+
+def _is_as_listed(copy: LocalPath, stat: Stat) -> bool:
+    """The client checks only the size of a download, and nothing of what its cache holds."""
+    if hf.is_offline_mode():  # a cached listing lacks the hashes of large files
+        return os.path.getsize(copy.url) == stat.size
+    listed = stat.stamp.partition("-")[2]
+    hasher = hashlib.sha1(b"blob %d\0" % stat.size) if _COMMIT.fullmatch(listed) else hashlib.sha256()
+    for block in copy.blocks():
+        hasher.update(block)
+    return hasher.hexdigest() == listed
+
+
+def _repository(place: hf.HfUri) -> dict[str, Any]:
+    return {"repo_id": place.id, "repo_type": place.type, "revision": place.revision}
+
+
+def _endpoint() -> str:
+    """The client reads this variable only when it is imported."""
+    return os.environ.get("HF_ENDPOINT", constants.ENDPOINT).rstrip("/")
+
+
+class _Silent(tqdm):
+    """No progress bars from the background, in the middle of a build's or a training's log."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"disable": True})
+
+
+def _status(error: BaseException) -> int | None:
+    replies = (each.response for each in (error, error.__cause__) if isinstance(each, errors.HfHubHTTPError))
+    return next((reply.status_code for reply in replies), None)
+
+
+@contextmanager
+def _explained(place: object) -> Iterator[None]:
+    try:
+        yield
+    except errors.RemoteEntryNotFoundError:
+        raise FileNotFoundError(f"{place} does not exist") from None
+    except errors.RevisionNotFoundError:
+        raise Refused(f"cannot read {place}: the repository has no such revision") from None
+    except errors.GatedRepoError:
+        raise Refused(f"cannot read {place}: the repository is gated: accept its terms, and set HF_TOKEN") from None
+    except Exception as error:  # the client's errors have no common base
+        if _status(error) in (401, 403, 404) or isinstance(error, errors.HFValidationError):
+            cause = "there is no such repository, or it is private and needs HF_TOKEN or `hf auth login`"
+            raise Refused(f"cannot read {place}: {cause}") from None
+        cause = str(error)
+        if isinstance(error, errors.LocalEntryNotFoundError):
+            answer = f"answered with status {status}" if (status := _status(error)) else "cannot be reached"
+            cause = f"it is not cached, and the Hub {answer}"
+        raise StorageError(f"cannot read {place}: {without_credentials(' '.join(cause.split()))}") from None

@@ -1,4 +1,4 @@
-"""Files on S3, on the Hugging Face Hub and on web servers."""
+"""Files on S3 and on web servers."""
 
 import errno
 import io

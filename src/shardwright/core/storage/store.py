@@ -25,8 +25,8 @@ _LONGEST_PAUSE_SECONDS = 5
 _OUTAGE_SECONDS = 10
 _jitter = random.SystemRandom()
 
-_STORES = {"s3": "s3:S3", "s3a": "s3:S3", "hf": "hub:Hub", "http": "web:Web", "https": "web:Web"}
-_SETTING_PREFIXES = ("AWS_", "HF_", "SSL_CERT_")
+_STORES = {"s3": "s3:S3", "s3a": "s3:S3", "http": "web:Web", "https": "web:Web"}
+_SETTING_PREFIXES = ("AWS_", "SSL_CERT_")
 
 
 class Failure(Exception):

@@ -34,6 +34,11 @@ class Cache:
         return self.root / "pins"
 
     @property
+    def scans(self) -> Location:
+        """The hashes that this output's builds made, until a snapshot holds them."""
+        return self.root / f"scans{self.owner}"
+
+    @property
     def snapshots(self) -> Location:
         return self.root / "snapshots"
 

@@ -6,6 +6,7 @@ from shardwright.core import manifest
 from shardwright.core.progress import counted, listed
 from shardwright.engine.inputs import append, gc_pause, leaks, numbering, reruns, results, store
 from shardwright.engine.inputs.dividing import divide
+from shardwright.engine.inputs.known import KnownScans
 from shardwright.engine.inputs.scanning import scan_inputs
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.stage import Build
@@ -18,8 +19,10 @@ def raw_inputs(build: Build, pin: str | None = None) -> Snapshot:
     sequence_number = prepared.destination.next_sequence_number(prepared.cache.root)
     with gc_pause.paused():
         earlier = store.nearest(prepared.cache)
-        snapshot = look(build, earlier, sequence_number)
-        store.save(prepared, snapshot, earlier, pin)
+        known = KnownScans(build, earlier.files)
+        with known.keeping():
+            snapshot = look(build, earlier, sequence_number, known)
+            store.save(prepared, snapshot, earlier, pin)
     if earlier.id not in ("", snapshot.id) and not results.finished(build, snapshot):
         for line in reruns.as_lines(reruns.reruns(prepared, snapshot, earlier.chains, set(earlier.checkpoints))):
             build.progress.note(line)
@@ -28,13 +31,15 @@ def raw_inputs(build: Build, pin: str | None = None) -> Snapshot:
     return snapshot
 
 
-def look(build: Build, earlier: store.StoredSnapshot, sequence_number: int = 0) -> Snapshot:
+def look(
+    build: Build, earlier: store.StoredSnapshot, sequence_number: int = 0, known: KnownScans | None = None
+) -> Snapshot:
     """The snapshot, with nothing written. Files that `earlier` knows unchanged are not read."""
     prepared = build.prepared
     base = manifest.read(prepared.destination.path) if prepared.recipe.output.mode == "append" else None
     if base:
         append.check_recipe(prepared, base)
-    files, passed_over = scan_inputs(build, earlier.files)
+    files, passed_over = scan_inputs(build, known or KnownScans(build, earlier.files))
     if base:
         append.check_inputs(prepared, base, files)
     snapshot = replace(divide(prepared, sequence_number, files, base), passed_over=passed_over)

@@ -1,12 +1,14 @@
 """Listing the inputs, and hashing the files that changed since the last snapshot."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from shardwright import sources
-from shardwright.engine.inputs.snapshot import ScannedFile, source_key
-from shardwright.engine.inputs.stamps import stamps_hold, unchanged
+from shardwright.core.storage import locate, pinned
+from shardwright.engine.inputs.known import KnownScans
+from shardwright.engine.inputs.snapshot import ScannedFile
+from shardwright.engine.inputs.stamps import unchanged
 from shardwright.engine.prepared import PreparedRecipe
 from shardwright.engine.stage import Build
 from shardwright.executors import Task
@@ -15,10 +17,10 @@ from shardwright.sources.base import InputFile, Scan, row_count
 _MOST_WARNINGS = 20
 
 
-def scan_inputs(build: Build, earlier: Sequence[ScannedFile]) -> tuple[list[ScannedFile], list[str]]:
+def scan_inputs(build: Build, known: KnownScans) -> tuple[list[ScannedFile], list[str]]:
     """Every input's files in order, and the names of those passed over."""
-    known = {(each.input, each.file.location.url): each for each in earlier if each.file}
     prepared = build.prepared
+    commits: dict[str, str] = {}
     files: list[ScannedFile] = []
     passed_over: list[str] = []
     for number, given in enumerate(prepared.recipe.inputs):
@@ -27,7 +29,8 @@ def scan_inputs(build: Build, earlier: Sequence[ScannedFile]) -> tuple[list[Scan
             continue
         folder, work = prepared.recipe.folder, prepared.cache.root
         own = prepared.destination.own_places
-        found = sources.discover(given, folder, [*own, work], None if work in own else work)
+        fixed = given.model_copy(update={"path": pinned(given.path, commits)})
+        found = sources.discover(fixed, folder, [*own, work], None if work in own else work)
         passed_over += found.passed_over
         scanned = list(_scan_files(build, number, found.files, known))
         files += scanned
@@ -50,22 +53,22 @@ def _scan_memory(prepared: PreparedRecipe, number: int) -> ScannedFile:
     return ScannedFile(number, scan.digest if prepared.recipe.output.mode == "append" else "", None, scan)
 
 
-def _scan_files(
-    build: Build, number: int, files: list[InputFile], known: dict[tuple[int, str], ScannedFile]
-) -> Iterator[ScannedFile]:
+def _scan_files(build: Build, number: int, files: list[InputFile], known: KnownScans) -> Iterator[ScannedFile]:
     given = build.prepared.recipe.inputs[number]
     count_rows = bool(given.limit or given.sample)
     # Under a limit, files are taken in growing waves, so that those far past it are never read.
     start, wave, rows = 0, 1 if given.limit else len(files), 0
     while start < len(files):
         batch = files[start : start + wave]
-        scans = [_still_valid(known.get((number, file.location.url)), file, count_rows) for file in batch]
+        scans = [known.of(number, file, count_rows) for file in batch]
         stale = [(place, file) for place, file in enumerate(batch) if scans[place] is None]
         groups = build.in_groups(stale, [file.stat.size for _, file in stale])
         tasks = (Task(f"hashing {group[0][1].location}", group, len(group)) for group in groups)
-        for results in build.run("raw_inputs", _scan, count_rows, tasks, len(stale), "files"):
+        total = sum(stat.size for _, file in stale for stat in (file.stat, *file.companions.values()))
+        for results in build.run("raw_inputs", _scan, (count_rows, total), tasks, len(stale), "files"):
             for place, fresh in results:
                 scans[place] = fresh
+            known.add(ScannedFile(number, batch[place].name, batch[place], fresh) for place, fresh in results)
         for file, scan in zip(batch, scans, strict=True):
             assert scan is not None
             yield ScannedFile(number, file.name, file, scan)
@@ -75,25 +78,11 @@ def _scan_files(
         start, wave = start + wave, wave * 2
 
 
-def _still_valid(earlier: ScannedFile | None, file: InputFile, count_rows: bool) -> Scan | None:
-    if earlier is None or earlier.file is None:
-        return None
-    old = earlier.file
-    same = (old.name, old.stat.stamp, _stamps(old)) == (file.name, file.stat.stamp, _stamps(file))
-    counted = not count_rows or all(part.rows is not None for part in earlier.scan.parts)
-    same_source = type(old.source) is type(file.source) and old.source.__dict__ == file.source.__dict__
-    same_source = same_source or source_key(old.source) == source_key(file.source)
-    return earlier.scan if same and same_source and counted and stamps_hold(earlier.scan.depends_on) else None
-
-
-def _stamps(file: InputFile) -> dict[str, str]:
-    return {url: stat.stamp for url, stat in file.companions.items()}
-
-
-def _scan(count_rows: bool, files: list[tuple[int, InputFile]]) -> list[tuple[int, Scan]]:
+def _scan(shared: tuple[bool, int], files: list[tuple[int, InputFile]]) -> list[tuple[int, Scan]]:
+    count_rows, total = shared
     scans = []
     for place, file in files:
-        _outwait_the_clock(file)
+        _get_ready(file, total)
         with unchanged(file, None, {}):
             scan = sources.scan(file)
             if count_rows and scan.parts and (last := scan.parts[-1]).rows is None:
@@ -101,6 +90,13 @@ def _scan(count_rows: bool, files: list[tuple[int, InputFile]]) -> list[tuple[in
                 scan = replace(scan, parts=[*scan.parts[:-1], replace(last, rows=rows)])
         scans.append((place, scan))
     return scans
+
+
+def _get_ready(file: InputFile, total: int) -> None:
+    _outwait_the_clock(file)
+    file.location.fetch(file.stat, total)
+    for url, stat in file.companions.items():
+        locate(url).fetch(stat, total)
 
 
 def _outwait_the_clock(file: InputFile) -> None:

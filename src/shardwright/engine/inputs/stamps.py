@@ -20,7 +20,7 @@ def unchanged(file: InputFile, digest: str | None, depends_on: Mapping[str, str]
     stamps = {file.location.url: file.stat.stamp, **{url: stat.stamp for url, stat in file.companions.items()}}
 
     def check() -> None:
-        if stamps_hold(stamps) and stamps_hold(depends_on):
+        if file.location.commit or (stamps_hold(stamps) and stamps_hold(depends_on)):
             return
         # Some servers give no stamp that holds still, so their content has to tell.
         remote = not file.location.is_local and file.location.is_file()

@@ -74,11 +74,8 @@ def save(prepared: PreparedRecipe, snapshot: Snapshot, earlier: StoredSnapshot, 
 
 
 def _write(prepared: PreparedRecipe, snapshot: Snapshot) -> str:
-    sources: dict[int, tuple[int, Source]] = {}
-    files = [_encode_file(each, sources) for each in snapshot.files]
     sampled = [key for drawn in snapshot.samples.values() for key in drawn.keys]
     value = {
-        "version": cache_module.VERSION,
         "id": snapshot.id,
         "fingerprint": snapshot.fingerprint,
         "output": prepared.destination.path.url,
@@ -87,8 +84,7 @@ def _write(prepared: PreparedRecipe, snapshot: Snapshot) -> str:
         "cache": prepared.cache.root.url,
         "description": prepared.description,
         "chains": list(map(summary_of, prepared.chains)),
-        "sources": [_encode_source(source) for _, source in sources.values()],
-        "files": files,
+        **_encode_files(snapshot.files),
         "pieces": [piece.key for piece in snapshot.pieces] + sampled,
         "checkpoints": [
             key for each in snapshot.pieces for key in prepared.chains[each.input].checkpoint_keys(each.parts)
@@ -127,15 +123,17 @@ def id_in(name: str) -> str:
 
 
 def read_named(cache: Cache, name: str) -> StoredSnapshot | None:
-    value = checksummed.read_value(cache.snapshots / name)
-    if value is None or value.pop("version") != cache_module.VERSION:
-        return None
-    try:
-        sources = [_decode_source(*each) for each in value.pop("sources")]
-    except (ImportError, AttributeError, ValueError):  # a plug-in has gone or changed
-        return None
-    files = [_decode_file(each, sources) for each in value.pop("files")]
-    return StoredSnapshot(**value, files=files, name=name)
+    value = _decode_files(checksummed.read_value(cache.snapshots / name))
+    return None if value is None else StoredSnapshot(**value, name=name)
+
+
+def write_scans(place: Location, files: list[ScannedFile]) -> None:
+    checksummed.write(place, _encode_files(files))
+
+
+def read_scans(place: Location) -> list[ScannedFile]:
+    value = _decode_files(checksummed.read_value(place))
+    return value["files"] if value else []
 
 
 def resume(prepared: PreparedRecipe, pin: str | None = None) -> Snapshot:
@@ -175,6 +173,24 @@ def _pointer(data: bytes | None) -> dict[str, Any]:
         return {"ticket": int(value["ticket"]), "snapshot": str(value["snapshot"])}
     except (ValueError, KeyError, TypeError):
         return {}
+
+
+def _encode_files(files: list[ScannedFile]) -> dict[str, Any]:
+    sources: dict[int, tuple[int, Source]] = {}
+    rows = [_encode_file(each, sources) for each in files]
+    encoded = [_encode_source(source) for _, source in sources.values()]
+    return {"version": cache_module.VERSION, "sources": encoded, "files": rows}
+
+
+def _decode_files(value: dict[str, Any] | None) -> dict[str, Any] | None:
+    """The stored value with its `files` decoded. None if it cannot be used."""
+    if value is None or value.pop("version") != cache_module.VERSION:
+        return None
+    try:
+        sources = [_decode_source(*each) for each in value.pop("sources")]
+    except (ImportError, AttributeError, ValueError):  # a plug-in has gone or changed
+        return None
+    return value | {"files": [_decode_file(each, sources) for each in value["files"]]}
 
 
 def _encode_source(source: Source) -> list[Any]:

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from shardwright.core.errors import RecipeError, suggest
 from shardwright.core.progress import listed
 from shardwright.core.records import type_names
-from shardwright.core.storage import LocalPath, Location, Stat, globs, locate, names
+from shardwright.core.storage import LocalPath, Location, Stat, globs, locate, names, pinned
 from shardwright.formats.shared.naming import in_natural_order
 from shardwright.sources.base import InputFile
 from shardwright.sources.discovery import choosing, repeats, walking
@@ -41,6 +41,7 @@ def discover(
     """
     type_names.parse_schema(input.types or {})  # mistakes in these are told before any work
     attachments.templates(input.attach or {})
+    input = input.model_copy(update={"path": pinned(input.path)})
     location = locate(input.path, folder)
     if any(each.real().contains(location.real()) for each in exclude):
         raise RecipeError(f"{location} is inside the build's own output or cache: choose another output")

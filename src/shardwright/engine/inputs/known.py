@@ -1,0 +1,99 @@
+"""Scans that need not be made again: the last snapshot's, and those of builds that ended before they had one."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
+
+from shardwright.core.storage import Location
+from shardwright.engine.inputs import store
+from shardwright.engine.inputs.snapshot import ScannedFile, source_key
+from shardwright.engine.inputs.stamps import stamps_hold
+from shardwright.engine.stage import Build
+from shardwright.sources.base import InputFile, Scan
+
+_SAVE_EVERY_SECONDS = 1.0
+
+
+class KnownScans:
+    def __init__(self, build: Build, earlier: Sequence[ScannedFile]) -> None:
+        self._build = build
+        self._earlier = _by_place(earlier)
+        self._stored: list[Location] = []
+        self._unsaved: list[ScannedFile] = []
+        self._saved_at: float | None = None
+        """None while nothing is to be written."""
+
+    def of(self, input: int, file: InputFile, count_rows: bool) -> Scan | None:
+        """The file's scan, if one is known that still holds."""
+        place = _place(input, file)
+        return _still_valid(self._earlier.get(place), file, count_rows) or _still_valid(
+            self._unfinished.get(place), file, count_rows
+        )
+
+    def add(self, scanned: Iterable[ScannedFile]) -> None:
+        if self._saved_at is not None:
+            self._unsaved += scanned
+            if time.monotonic() - self._saved_at >= _SAVE_EVERY_SECONDS:
+                self._save()
+
+    @contextmanager
+    def keeping(self) -> Iterator[None]:
+        """Store new scans as they are made. The body stores a snapshot, which then takes their place."""
+        self._saved_at = time.monotonic()
+        try:
+            yield
+        except BaseException:
+            with suppress(OSError):  # the first failure is the one to tell
+                self._save()
+            raise
+        self._build.fetch_all(lambda place: place.remove(), self._stored)
+
+    def _save(self) -> None:
+        if self._unsaved:
+            # Named by the time, so that of two scans of one file the later is read last.
+            place = self._build.prepared.cache.scans / f"{time.time_ns():016x}{os.urandom(8).hex()}"
+            store.write_scans(place, self._unsaved)
+            self._stored.append(place)
+        self._unsaved, self._saved_at = [], time.monotonic()
+
+    @cached_property
+    def _unfinished(self) -> dict[tuple[int, str], ScannedFile]:
+        folder = self._build.prepared.cache.scans
+        places = [folder / name for name in folder.children()]
+        found = self._build.fetch_all(store.read_scans, places)
+        self._stored += [place for place, files in zip(places, found, strict=True) if files]
+        return _by_place(each for files in found for each in files)
+
+
+def _by_place(files: Iterable[ScannedFile]) -> dict[tuple[int, str], ScannedFile]:
+    return {_place(each.input, each.file): each for each in files if each.file}
+
+
+def _place(input: int, file: InputFile) -> tuple[int, str]:
+    """The same in every commit."""
+    return input, file.location.url.replace(file.location.commit, "", 1)
+
+
+def _still_valid(earlier: ScannedFile | None, file: InputFile, count_rows: bool) -> Scan | None:
+    if earlier is None or earlier.file is None:
+        return None
+    old, scan = earlier.file, earlier.scan
+    companions: Mapping[str, str] = _stamps(old)
+    if (then := old.location.commit) != (now := file.location.commit):
+        # What the file's records are made of has to be the same in the new commit, too.
+        companions, depends_on = (
+            {url.replace(then, now, 1): stamp for url, stamp in each.items()} for each in (companions, scan.depends_on)
+        )
+        scan = replace(scan, depends_on=depends_on)
+    same = (old.name, old.stat.stamp, companions) == (file.name, file.stat.stamp, _stamps(file))
+    counted = not count_rows or all(part.rows is not None for part in scan.parts)
+    same_source = type(old.source) is type(file.source) and old.source.__dict__ == file.source.__dict__
+    same_source = same_source or source_key(old.source) == source_key(file.source)
+    return scan if same and same_source and counted and stamps_hold(scan.depends_on) else None
+
+
+def _stamps(file: InputFile) -> dict[str, str]:
+    return {url: stat.stamp for url, stat in file.companions.items()}
