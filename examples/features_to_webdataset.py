@@ -3,8 +3,10 @@
     python examples/features_to_webdataset.py [FOLDER] [--rows 1000] [--start-index 0] [--workers 2]
 
 Samples whose features hold NaN or an infinity are dropped before the shards are cut, so every tar
-but the last is full. Run it again with another FOLDER and a later --start-index to add tars to the
-same output. Without FOLDER, a few made-up datasets are saved in `features` first.
+but the last is full, and `dropped.jsonl` names them. Run it again with another FOLDER and a later
+--start-index to add tars to the same output.
+
+Without FOLDER, a few made-up datasets are saved in `features` first.
 """
 
 import argparse
@@ -42,7 +44,7 @@ def main() -> None:
     recipe = sw.Recipe(
         name="features",
         inputs=arguments.folder or save_made_up_features("features"),
-        steps=[{"drop_nonfinite": {"fields": ["input_features"]}}],
+        steps=[{"drop_nonfinite": {"fields": ["input_features"], "report": True}}],
         shuffle=True,
         seed=42,
         chunk={"rows": arguments.rows},

@@ -8,15 +8,21 @@ The result is the same for any number of workers, and the old one stays whole un
 """
 
 import argparse
+from collections.abc import Callable
 
 import datasets
 
 import shardwright as sw
 
 
-def tokenize_and_pack(batch: datasets.Dataset, length: int, separator: int) -> datasets.Dataset:
+def tokenize_and_pack(
+    batch: datasets.Dataset, progress: Callable[[int], None], length: int, separator: int
+) -> datasets.Dataset:
     """Bytes stand in for a tokenizer's ids. Rows are `length` long, but for the last of each batch."""
-    tokens = [token for text in batch["text"] for token in (*text.encode(), separator)]
+    tokens: list[int] = []
+    for text in batch["text"]:
+        tokens += [*text.encode(), separator]
+        progress(1)
     rows = [tokens[start : start + length] for start in range(0, len(tokens), length)]
     return datasets.Dataset.from_dict({"input_ids": rows})
 
@@ -28,6 +34,7 @@ def process(
     length: int = 128,
     shuffle: bool = False,
     debug_size: int | None = None,
+    overwrite: bool = False,
     seed: int = 0,
     workers: int | None = None,
 ) -> sw.BuildResult:
@@ -42,7 +49,7 @@ def process(
         # `sample` shuffles before the steps. The recipe's own `shuffle` would shuffle the packed rows.
         inputs={"path": source, "sample": debug_size or ("all" if shuffle else None)},
         steps=[{"map": step}],
-        output={"path": output, "format": "hf", "mode": "replace"},
+        output={"path": output, "format": "hf", "mode": "replace", "overwrite": overwrite},
         run={"workers": workers},  # add "executor": "dask" or "ray" for a cluster
     )
     return sw.build(recipe)
@@ -59,6 +66,7 @@ if __name__ == "__main__":
     parser.add_argument("--length", type=int, default=128, help="tokens in a packed row")
     parser.add_argument("--shuffle", action="store_true", help="shuffle the documents before packing them")
     parser.add_argument("--debug-size", type=int, help="take only this many documents, at random")
+    parser.add_argument("--overwrite", action="store_true", help="replace an output that save_to_disk wrote")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--workers", type=int)
     options = vars(parser.parse_args())

@@ -32,7 +32,7 @@ def ledger(key):
     tokens = (record_ids % np.uint64(2000)).astype(np.int64)
     columns = {"id": record_ids, "file": np.zeros(ROWS, np.uint8), "row": rows, "size": 2 * tokens, "tokens": tokens}
     counts = [StepCounts(ROWS, ROWS).totals()] * 3
-    return Ledger(counts, [StoredBlock(key, 0, 0, ROWS, key)], [], {schema: 0}, [], columns)
+    return Ledger(counts, [StoredBlock(key, 0, 0, ROWS, key)], [], [], {schema: 0}, [], columns)
 
 
 made_up = list(map(ledger, keys))

@@ -97,6 +97,8 @@ def test_features_become_full_shuffled_tars_without_the_spoiled_samples(tmp_path
     printed, samples = build("--start-index", 7)
     assert "57 samples in 4 tars" in printed
     assert "3 dropped" in printed
+    dropped = map(json.loads, (folder / "dropped.jsonl").read_text().splitlines())
+    assert [(each["file"][:6], each["row"]) for each in dropped] == [(f"part-{n}", 8) for n in range(3)]
     chunks = [(chunk["file"], chunk["rows"]) for chunk in manifest_of(folder)["chunks"]]
     assert chunks == [("shard-00007.tar", 16), ("shard-00008.tar", 16), ("shard-00009.tar", 16), ("shard-00010.tar", 9)]
 

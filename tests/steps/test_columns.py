@@ -1,11 +1,14 @@
+import json
 import math
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.records import values
+from support.building import manifest_of, quick_build
 from support.steps import make_step, run_step
 
 both_forms = pytest.mark.parametrize("form", [list, values.to_table], ids=["records", "table"])
@@ -106,6 +109,34 @@ def test_drop_nonfinite_looks_at_any_depth(form, bad, holding):
 def test_drop_nonfinite_looks_only_at_its_fields(form):
     data = form([{"a": 1.0, "b": math.nan}, {"a": math.nan, "b": 1.0}])
     assert run_step({"drop_nonfinite": {"fields": "a"}}, data).rows == [0]
+
+
+def test_drop_nonfinite_names_the_first_records_and_with_report_publishes_all(tmp_path, capfd):
+    records = [{"a": math.inf if n % 2 else 1.0, "b": [math.nan if n == 1 else 1.0]} for n in range(14)]
+    (tmp_path / "raw").mkdir()
+    pq.write_table(pa.Table.from_pylist(records), tmp_path / "raw" / "x.parquet")
+    plain = quick_build(tmp_path, steps=["drop_nonfinite"], output={"path": "plain"})
+    said = capfd.readouterr().err
+    assert "dropped 7 records: x.parquet, row 2 (NaN or an infinity in a, b); x.parquet, row 4 (" in said
+    assert "row 10 (NaN or an infinity in a) and 2 more. The step's `report: true`" in said
+    assert (plain.rejected, manifest_of(plain.path)["files"]) == (0, [])
+
+    reporting = {"drop_nonfinite": {"report": True, "checkpoint": True}}
+    quick_build(tmp_path, steps=[reporting], run={"work": "cache"})
+    keys = {"steps": [reporting, {"select": {"fields": "a"}}], "run": {"work": "cache"}}  # from the checkpoint
+    quick_build(tmp_path, output={"path": "grown", "mode": "append"}, **keys)
+    pq.write_table(pa.Table.from_pylist(records[:2]), tmp_path / "raw" / "y.parquet")
+    quick_build(tmp_path, output={"path": "grown", "mode": "append"}, **keys)
+    lines = [json.loads(line) for line in (tmp_path / "grown" / "dropped.jsonl").read_text().splitlines()]
+    places = [*(("x.parquet", row) for row in range(2, 15, 2)), ("y.parquet", 2)]
+    assert [(line["file"], line["row"]) for line in lines] == places
+    assert lines[1] == {
+        "input": 0,
+        "file": "x.parquet",
+        "row": 4,
+        "step": "drop_nonfinite",
+        "reason": "NaN or an infinity in a",
+    }
 
 
 def test_drop_nonfinite_ignores_what_lies_under_a_null():

@@ -30,8 +30,10 @@ def documents(folder):
     return "".join(map(chr, tokens)).split(chr(256))[:-1]
 
 
-def test_the_script_packs_every_document_into_one_dataset(tmp_path):
-    subprocess.run([sys.executable, EXAMPLE, "--length", "100", "--workers", "2"], cwd=tmp_path, check=True)
+def test_the_script_packs_every_document_into_one_dataset(example, tmp_path):
+    example["made_up"]().save_to_disk(tmp_path / "processed")
+    command = [sys.executable, EXAMPLE, "--length", "100", "--workers", "2", "--overwrite"]
+    subprocess.run(command, cwd=tmp_path, check=True)
     assert documents(tmp_path / "processed") == TEXTS
     lengths = [len(row) for row in packed(tmp_path / "processed")]
     assert max(lengths) == 100

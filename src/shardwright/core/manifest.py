@@ -15,6 +15,7 @@ from shardwright.core.storage import Location
 NAME = "manifest.json"
 FORMAT_VERSION = 1
 REJECTED = "rejected.jsonl"
+DROPPED = "dropped.jsonl"
 OPENING = b'{\n "format_version"'
 """How each of our manifests starts."""
 

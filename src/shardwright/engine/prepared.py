@@ -103,6 +103,10 @@ class PreparedRecipe:
 
         return replace(self, chains=[replace(chain, steps=list(map(checked, chain.steps))) for chain in self.chains])
 
+    @property
+    def publishes_dropped(self) -> bool:
+        return any(step.operation.publishes_dropped for chain in self.chains for step in chain.steps)
+
     def starting_at(self, start_index: int) -> Self:
         output = self.recipe.output.model_copy(update={"start_index": start_index})
         return replace(self, recipe=self.recipe.model_copy(update={"output": output}))

@@ -51,6 +51,12 @@ class Operation:
     renumbers: bool = False
     """Its results get their ids and rows from their batch, not from their records."""
 
+    reports_progress: bool = False
+    """It calls `Scope.advance`, and the build's progress follows that instead of the reading."""
+
+    publishes_dropped: bool = False
+    """The records that the build's steps name with `Scope.dropped` are published, in `dropped.jsonl`."""
+
     uses_seed: bool = False
     reads_whole_file: bool = False
     """A record's result depends on the other records of its file."""

@@ -1,9 +1,13 @@
 """The user's function as a worker holds it: loaded and set up once, with its arguments."""
 
+import json
+import os
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import repeat
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -12,6 +16,7 @@ from shardwright.core import ids
 from shardwright.core.errors import BuildError
 from shardwright.core.records.batch import Batch
 from shardwright.core.usercode import Captured, callable_of, report
+from shardwright.steps.batch_progress import ignore
 
 Verb = Literal["map", "flat_map", "filter"]
 
@@ -26,15 +31,16 @@ class WrongResult(Exception):
 
 
 class UserFunction:
-    def __init__(self, code: Captured, label: str, extras: tuple[str, ...]) -> None:
+    def __init__(self, code: Captured, label: str, extras: tuple[str, ...], saves: bool = False) -> None:
         self.code = code
         self.label = label
         self.extras = extras
-        """Which of `index`, `file`, `rng` and `state` the function declares."""
+        """Which of `index`, `file`, `rng`, `state` and `progress` the function declares."""
+        self.saves = saves
         self._function: Callable[..., Any] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return UserFunction, (self.code, self.label, self.extras)
+        return UserFunction, (self.code, self.label, self.extras, self.saves)
 
     def function(self) -> Callable[..., Any]:
         with _loading:
@@ -53,8 +59,9 @@ class UserFunction:
             return repeat({})
         return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
 
-    def batch_arguments(self, batch: Batch) -> dict[str, Any]:
-        return self._origins(batch) | ({"rng": next(_generators(batch))} if "rng" in self.extras else {})
+    def batch_arguments(self, batch: Batch, progress: Callable[[int], None] = ignore) -> dict[str, Any]:
+        arguments = self._origins(batch) | ({"rng": next(_generators(batch))} if "rng" in self.extras else {})
+        return arguments | ({"progress": progress} if "progress" in self.extras else {})
 
     def reject(self, batch: Batch, position: int, error: BaseException, context: str = "") -> None:
         if isinstance(error, WrongResult):
@@ -81,7 +88,23 @@ class UserFunction:
         except USER_ERRORS as error:
             raise BuildError(f"{doing} {self.label} failed in a worker:", *report(error).split("\n")) from None
         kwargs = loaded["kwargs"] | ({"state": state} if "state" in self.extras else {})
+        function = partial(_load_saved, function) if self.saves else function
         return partial(function, **kwargs) if kwargs else function
+
+
+def _load_saved(function: Callable[..., Any], batch: Any, /, **arguments: Any) -> Any:
+    """What the function saves at a path that is new for each call, so that a call may be repeated."""
+    import datasets
+
+    with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
+        path = os.path.join(folder, "result")
+        function(batch, path, **arguments)
+        state = Path(path, "state.json")
+        if not state.is_file():
+            raise WrongResult("saved no `Dataset` at its path: call `save_to_disk(path)` on its result")
+        if not json.loads(state.read_bytes())["_data_files"]:  # datasets saves an empty result, but cannot load it
+            return []
+        return datasets.Dataset.load_from_disk(path, keep_in_memory=True)
 
 
 def _generators(batch: Batch) -> Iterator[np.random.Generator]:

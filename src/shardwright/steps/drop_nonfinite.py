@@ -24,9 +24,10 @@ class DropNonfinite(Step):
     name = "drop_nonfinite"
 
     fields: Names | None = Field(None, min_length=1, description="The fields to look at. Default: all.")
+    report: bool = Field(False, description="List the dropped records in `dropped.jsonl`, beside the shards.")
 
     def prepare(self, folder: str) -> Operation:
-        return Operation(apply=self._apply)
+        return Operation(apply=self._apply, publishes_dropped=self.report)
 
     def _apply(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         for batch in having(batches, self.fields, self.name) if self.fields else batches:
@@ -35,11 +36,16 @@ class DropNonfinite(Step):
             table = flat.exact_table(without=others)
             if not others and flat is batch:  # whatever comes next need not convert the records again
                 batch = batch.with_data(table)
-            bad = np.zeros(len(batch), np.bool_)
-            for column in table.columns:
-                bad |= np.concatenate([_nonfinite(chunk) for chunk in column.chunks])
-            if not bad.all():
-                yield batch.without(np.flatnonzero(bad).tolist())
+            spoiled: dict[int, list[str]] = {}
+            for name, column in zip(table.column_names, table.columns, strict=True):
+                for position in np.flatnonzero(np.concatenate(list(map(_nonfinite, column.chunks)))).tolist():
+                    spoiled.setdefault(position, []).append(name)
+            for position, names in spoiled.items():
+                where = "" if names == [arrays.BARE] else f" in {', '.join(names)}"
+                file, row = int(batch.origins.file[position]), int(batch.origins.row[position])
+                batch.scope.dropped(file, row, f"NaN or an infinity{where}")
+            if len(spoiled) < len(batch):
+                yield batch.without(spoiled)
 
 
 def _nonfinite(values: pa.Array, bfloat16: bool = False) -> Mask:

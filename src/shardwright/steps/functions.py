@@ -50,6 +50,9 @@ class FunctionStep(Step):
     aligned: bool = Field(
         False, description="Row i of a batch's result comes from its row i, and keeps that record's id."
     )
+    saves: bool = Field(
+        False, description="The function gets a batch and a path, and calls `save_to_disk(path)` on its result."
+    )
     setup: Function | None = Field(
         None, description="A function that each worker runs once; a parameter `state` gets its result."
     )
@@ -66,20 +69,22 @@ class FunctionStep(Step):
         if (self.batch_size or self.aligned) and not self.batch:
             option = "batch_size" if self.batch_size else "aligned"
             raise ValueError(f"`{option}` goes with `batch`: dict, pandas, arrow or datasets")
+        if self.saves and (not self.batch or self.verb == "filter"):
+            raise ValueError("`saves` goes with `map` or `flat_map`, and a `batch` such as `datasets`")
         if self.setup_kwargs and self.setup is None:
             raise ValueError("`setup_kwargs` goes with `setup`")
         return self
 
     def prepare(self, folder: str) -> Operation:
-        if self.batch == "datasets":
-            require("datasets", "`batch: datasets`", "shardwright[datasets]")
+        if self.batch == "datasets" or self.saves:
+            require("datasets", "`saves`" if self.saves else "`batch: datasets`", "shardwright[datasets]")
         name = usercode.name_of(self.function)
         label = f"{self.verb} function {name}"
         value = self._resolved(folder)
         extras = self._extras(usercode.callable_of(value["function"]), label)
         self._check_setup(usercode.callable_of(value["setup"]), label)
         code = usercode.capture(value, folder, label, counted=self._stand_in)
-        call = UserFunction(code, label, extras)
+        call = UserFunction(code, label, extras, self.saves)
         size = self.batch and (self.batch_size or DEFAULT_BATCH_SIZE)
         apply = (
             per_batch.PerBatch(call, self.verb, self.batch, size, self.aligned)
@@ -101,6 +106,7 @@ class FunctionStep(Step):
             spans_files=self.aligned,
             filters=self.verb == "filter",
             renumbers=bool(self.batch) and not self.aligned and self.verb != "filter",
+            reports_progress="progress" in extras,
             uses_seed="rng" in extras,
         )
 
@@ -127,6 +133,7 @@ class FunctionStep(Step):
             "batch": self.batch,
             "batch_size": self.batch_size,
             "aligned": self.aligned or None,
+            "saves": self.saves or None,
             "setup": None if self.setup is None else usercode.name_of(self.setup),
             "setup_kwargs": _shown(self.setup_kwargs) or None,
             "depends_on": _shown(self.depends_on) or None,
@@ -140,21 +147,22 @@ class FunctionStep(Step):
             signature = inspect.signature(function)
         except (TypeError, ValueError):  # some functions written in C have none
             return ()
-        others = list(signature.parameters.values())[1:]
+        others = list(signature.parameters.values())[1 + self.saves :]
         named = [each.name for each in others if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
         given = {*self.kwargs, *(function.keywords if isinstance(function, partial) else ())}
         offered = ["index", "rng", *(["state"] if self.setup is not None else [])]
-        # A parameter such as `file="words.txt"` is the function's own.
-        offered += [each.name for each in others if each.name == "file" and each.default is each.empty]
+        # A parameter such as `file="words.txt"` or `progress=False` is the function's own.
+        if_required = ["file", *(["progress"] if self.batch else [])]
+        offered += [each.name for each in others if each.name in if_required and each.default is each.empty]
         extras = tuple(name for name in offered if name in named and name not in given)
         if not any(each.kind is each.VAR_KEYWORD for each in others):
             for name in self.kwargs:
                 if name not in named:
                     raise RecipeError(f"{label} takes no keyword argument {name!r}: {suggest(name, named)}")
         try:
-            signature.bind(None, **self.kwargs, **dict.fromkeys(extras))
+            signature.bind(*[None] * (1 + self.saves), **self.kwargs, **dict.fromkeys(extras))
         except TypeError as error:
-            what = "a batch" if self.batch else "a record"
+            what = "a batch, a path" if self.saves else "a batch" if self.batch else "a record"
             raise RecipeError(f"{label} cannot be called with {what} and its `kwargs`: {error}") from None
         return extras
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from shardwright.core.records import arrays, features, huggingface, objects, values, varying
 from shardwright.core.records.batch import Batch, halved, in_batches_of, with_earlier_types, with_exact_objects
+from shardwright.steps.batch_progress import BatchProgress
 from shardwright.steps.calls import USER_ERRORS, UserFunction, Verb, WrongResult
 from shardwright.steps.second_opinion import SecondOpinion
 
@@ -25,15 +26,18 @@ class PerBatch:
 
     def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         for batch in in_batches_of(self.size, batches):
-            outcome = self._attempt(batch)
+            progress = BatchProgress(batch)
+            attempt = partial(self._attempt, progress)
+            outcome = attempt(batch)
             if isinstance(outcome, BaseException):
-                outcome = _salvage(self.call, batch, outcome, self._attempt)
+                outcome = _salvage(self.call, batch, outcome, attempt)
+            progress(len(batch))
             yield from filter(len, outcome)
 
-    def _attempt(self, batch: Batch) -> list[Batch] | BaseException:
+    def _attempt(self, progress: BatchProgress, batch: Batch) -> list[Batch] | BaseException:
         function = self.call.function()
         given, schema = _in_form(batch, self.form)
-        extras = self.call.batch_arguments(batch)
+        extras = self.call.batch_arguments(batch, progress)
 
         def finish(returned: Any) -> list[Batch]:
             return [_filtered(batch, returned)] if self.verb == "filter" else self._results(batch, schema, returned)

@@ -52,6 +52,12 @@ class Scope(ABC):
         """The name of a file of `Origins.file`, as in the manifest. None for data in memory."""
         return None
 
+    def dropped(self, file: int, row: int, reason: str) -> None:  # noqa: B027
+        """Name a record that the step leaves out on purpose. Unlike `reject`, this never fails the build."""
+
+    def advance(self, records: int) -> None:  # noqa: B027
+        """For an operation that `reports_progress`: this many more of the records that it was given are done."""
+
     def warn(self, file: int, row: int, message: str) -> None:  # noqa: B027
         """Report a doubt about a record that stays. The build shows each message once, with a count and a place."""
 

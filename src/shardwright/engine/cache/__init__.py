@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from shardwright.core.errors import BuildError
 from shardwright.core.storage import Location
 
-VERSION = 2
+VERSION = 3
 """Raise this whenever the same key would come to mean other content."""
 
 

@@ -18,6 +18,8 @@ class StepCounts:
     rows_out: int = 0
     rejected: list[tuple[str, int, str]] = field(default_factory=list)
     """Each with its file's name, its row and the reason."""
+    dropped: list[tuple[str, int, str]] = field(default_factory=list)
+    """The same, for those that it left out on purpose and named."""
     figures: dict[str, int] = field(default_factory=dict)
     warnings: dict[str, tuple[int, str]] = field(default_factory=dict)
     """Each message, with the number of records that got it and the place of the first."""
@@ -32,13 +34,14 @@ class StepCounts:
         self.rows_in += other.rows_in
         self.rows_out += other.rows_out
         self.rejected += other.rejected
+        self.dropped += other.dropped
         self.add_warnings(other.warnings)
         for label, amount in other.figures.items():
             self.figures[label] = self.figures.get(label, 0) + amount
 
     def totals(self) -> dict[str, Any]:
-        """All but the rejected records themselves, under the names that the manifest has for them."""
-        return vars(self) | {"rejected": len(self.rejected)}
+        """All but the records themselves, under the names that the manifest has for them."""
+        return vars(self) | {"rejected": len(self.rejected), "dropped": len(self.dropped)}
 
 
 @dataclass
@@ -47,7 +50,8 @@ class Ledger:
     """`StepCounts.totals` for reading, for each step, and for each of `chain.KEY_USERS`."""
     blocks: list[StoredBlock]
     rejected: list[StoredBlock]
-    """These hold the piece's lines of `rejected.jsonl`."""
+    dropped: list[StoredBlock]
+    """These hold the piece's lines of `rejected.jsonl` and of `dropped.jsonl`."""
     schemas: dict[str, int]
     """Each schema in order of appearance, with the first record that has it."""
     uneven: list[str]
@@ -61,6 +65,7 @@ class Ledger:
             self.counts,
             list(map(tuple, self.blocks)),
             list(map(tuple, self.rejected)),
+            list(map(tuple, self.dropped)),
             self.schemas,
             self.uneven,
         ]
@@ -70,6 +75,6 @@ class Ledger:
     def load(cls, cache: Cache, key: str) -> Self | None:
         if (found := checksummed.read(cache.pieces / f"{key}.ledger")) is None:
             return None
-        counts, blocks, rejected, schemas, uneven = found.value
-        stored = [[StoredBlock(*block) for block in each] for each in (blocks, rejected)]
-        return cls(counts, stored[0], stored[1], schemas, uneven, found.arrays)
+        counts, blocks, rejected, dropped, schemas, uneven = found.value
+        stored = [[StoredBlock(*block) for block in each] for each in (blocks, rejected, dropped)]
+        return cls(counts, stored[0], stored[1], stored[2], schemas, uneven, found.arrays)

@@ -9,7 +9,7 @@ import numpy as np
 from shardwright import sources
 from shardwright.core import digests, ids
 from shardwright.core.errors import DataError, RecipeError
-from shardwright.core.manifest import REJECTED, FileEntry, InputEntry, Manifest
+from shardwright.core.manifest import DROPPED, REJECTED, FileEntry, InputEntry, Manifest
 from shardwright.core.progress import listed
 from shardwright.core.storage import Location
 from shardwright.engine.inputs.numbering import Numbering
@@ -116,7 +116,7 @@ def as_it_stood(published: Manifest, appends: int) -> Manifest:
         update={
             "inputs": [entry for each in past for entry in each.inputs],
             "chunks": [chunk for each in past for chunk in each.chunks],
-            "files": [entry for entry in published.files if entry.file not in {REJECTED, *later}],
+            "files": [entry for entry in published.files if entry.file not in {REJECTED, DROPPED, *later}],
             "history": (published.history or [])[:appends],
         }
     )
@@ -144,8 +144,8 @@ def dedup_keys(prepared: PreparedRecipe, base: Manifest | None) -> ids.Ids:
     return np.frombuffer(data, "<u8").reshape(-1, 2)
 
 
-def rejected_lines(prepared: PreparedRecipe, base: Manifest | None) -> Iterator[bytes]:
-    entries = (entry for entry in (base.files if base else []) if entry.file == REJECTED)
+def earlier_lines(prepared: PreparedRecipe, base: Manifest | None, name: str) -> Iterator[bytes]:
+    entries = (entry for entry in (base.files if base else []) if entry.file == name)
     return (block for entry in entries for block in _read(prepared, entry))
 
 

@@ -15,7 +15,6 @@ from shardwright.engine.pieces import keeping
 from shardwright.engine.pieces.readers import PartReader, file_reader
 from shardwright.engine.pieces.scope import FileLabel, StepScope
 from shardwright.engine.pieces.step_run import Runner, StepRun, streams_for
-from shardwright.executors.base import report_progress
 from shardwright.sources.base import InputFile
 
 
@@ -30,7 +29,10 @@ class ChainRun:
     reports_progress: bool = False
 
     def scope(self, depth: int, counts: StepCounts) -> StepScope:
-        return StepScope(self.runner.chain, self.labels, depth, counts, self._pool)
+        chain = self.runner.chain
+        # Progress follows the first step that reports its own, or else the reading, so each record counts once.
+        reporter = next((n for n, step in enumerate(chain.steps, 1) if step.operation.reports_progress), 0)
+        return StepScope(chain, self.labels, depth, counts, self._pool, self.reports_progress and depth == reporter)
 
     def results(self, readers: Sequence[PartReader], counts: Sequence[StepCounts]) -> Iterator[Batch]:
         """The records after a step. `counts` has one entry for reading, and one for each step up to that one."""
@@ -46,8 +48,7 @@ class ChainRun:
     def _read(self, readers: Sequence[PartReader], scope: StepScope) -> Iterator[Batch]:
         for batch in scope.leaving(batch for reader in readers for batch in reader.batches(scope)):
             yield batch
-            if self.reports_progress:
-                report_progress(len(batch))
+            scope.advance(len(batch))
 
     def _step_results(self, group: Sequence[PartReader], counts: list[StepCounts]) -> Iterator[Batch]:
         chain, depth = self.runner.chain, len(counts) - 1

@@ -10,7 +10,7 @@ from shardwright.core.errors import DataError
 from shardwright.core.records.batch import Batch, Scope
 from shardwright.engine.cache.ledger import StepCounts
 from shardwright.engine.chain import Chain
-from shardwright.executors import Task, open_executor
+from shardwright.executors import Task, open_executor, report_progress
 from shardwright.recipe.sections import Run
 
 T = TypeVar("T")
@@ -33,6 +33,7 @@ class StepScope(Scope):
     """0 for reading, 1 for the first step, and one past the last step for what follows it."""
     counts: StepCounts
     read_pool: Callable[[int, Any, Callable[[Iterable[Batch]], Any]], Any]
+    reports_progress: bool = False
 
     def __post_init__(self) -> None:
         self.seed, self.skips = self.chain.seed, self.chain.skips
@@ -70,6 +71,13 @@ class StepScope(Scope):
 
     def count(self, label: str, amount: int) -> None:
         self.counts.figures[label] = self.counts.figures.get(label, 0) + int(amount)
+
+    def dropped(self, file: int, row: int, reason: str) -> None:
+        self.counts.dropped.append((self.labels[file].name, row, reason))
+
+    def advance(self, records: int) -> None:
+        if self.reports_progress:
+            report_progress(records)
 
     def warn(self, file: int, row: int, message: str) -> None:
         self.counts.add_warnings({message: (1, f"{self.file_name(file) or 'in memory'}, row {row + 1}")})

@@ -1,7 +1,7 @@
 """Building one piece: its parts' records go through the steps into blocks, beside a ledger."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -61,14 +61,13 @@ def _stage(runner: Runner, task: PieceTask) -> None:
             stager.measure(table)
             writer.add(table)
         records = writer.blocks[:]
-        for lines in _rejected_lines(chain, task, counts):
-            writer.add(pa.Table.from_arrays([arrays.from_bytes(lines, text=False)], ["line"]))
+        rejected = _write_lines(writer, chain, task, [each.rejected for each in counts])
+        dropped = _write_lines(writer, chain, task, [each.dropped for each in counts])
     columns = {name: np.concatenate(parts) for name, parts in stager.columns.items()}
     for name in columns.keys() & {"file", "row"}:
         columns[name] = columns[name].astype(np.min_scalar_type(columns[name].max()))
     totals = [each.totals() for each in counts]
-    rejected = writer.blocks[len(records) :]
-    Ledger(totals, records, rejected, stager.schemas, sorted(stager.uneven), columns).save(cache, task.key)
+    Ledger(totals, records, rejected, dropped, stager.schemas, sorted(stager.uneven), columns).save(cache, task.key)
 
 
 def _with_key(name: str, batch: Batch) -> Batch:
@@ -90,21 +89,26 @@ def _with_key(name: str, batch: Batch) -> Batch:
     return batch.without(lacking)
 
 
-def _rejected_lines(chain: Chain, task: PieceTask, counts: Sequence[StepCounts]) -> Iterator[list[bytes]]:
-    """The piece's lines of `rejected.jsonl`, by file and row, some at a time.
+def _write_lines(
+    writer: blocks.BlockWriter, chain: Chain, task: PieceTask, by_step: Sequence[list[tuple[str, int, str]]]
+) -> list[blocks.StoredBlock]:
+    """The piece's lines of `rejected.jsonl` or `dropped.jsonl`, by file and row.
 
     They lack the input's number, so that the piece stays good when a named input moves in the list.
     """
     kinds = [READ, *(step.kind for step in chain.steps), *KEY_USERS]
     names = [label.name for label in task.labels.values()]
     order = {name: place for place, name in enumerate(sorted(names) if task.readers[0].part.file is None else names)}
-    found = [(*each, kind) for kind, own in zip(kinds, counts, strict=True) for each in own.rejected]
+    found = [(*each, kind) for kind, own in zip(kinds, by_step, strict=True) for each in own]
     found.sort(key=lambda each: (order[each[0]], each[1]))
+    before = len(writer.blocks)
     for start in range(0, len(found), 10_000):
-        yield [
+        lines = [
             orjson.dumps({"file": file, "row": row + 1, "step": kind, "reason": reason}) + b"\n"
             for file, row, reason, kind in found[start : start + 10_000]
         ]
+        writer.add(pa.Table.from_arrays([arrays.from_bytes(lines, text=False)], ["line"]))
+    return writer.blocks[before:]
 
 
 class _Stager:

@@ -24,11 +24,9 @@ class Ledgers:
         self.snapshot = snapshot
         self.counts = [ledger.counts for ledger in ledgers]
         self.blocks = [block for ledger in ledgers for block in ledger.blocks]
-        self.rejected = [
-            (piece.input, block)
-            for piece, ledger in zip(snapshot.pieces, ledgers, strict=True)
-            for block in ledger.rejected
-        ]
+        by_input = [(piece.input, ledger) for piece, ledger in zip(snapshot.pieces, ledgers, strict=True)]
+        self.rejected = [(number, block) for number, ledger in by_input for block in ledger.rejected]
+        self.dropped = [(number, block) for number, ledger in by_input for block in ledger.dropped]
         self.uneven = {name for ledger in ledgers for name in ledger.uneven}
         self._starts = offsets_of([sum(block.rows for block in ledger.blocks) for ledger in ledgers])
         self._schemas: dict[str, int] = {}

@@ -86,7 +86,8 @@ class Plan:
     """The fields that are packed."""
     counts: list[dict[str, Any]]
     rejected: list[tuple[int, StoredBlock]]
-    """The blocks that hold the lines of `rejected.jsonl`, each with its input."""
+    dropped: list[tuple[int, StoredBlock]]
+    """The blocks that hold the lines of `rejected.jsonl` and of `dropped.jsonl`, each with its input."""
     warnings: list[str]
     lengths: dict[str, Any]
     """A histogram of the records' lengths: `unit`, `edges` and `counts`."""
@@ -98,7 +99,8 @@ class Plan:
             each.name: getattr(self, each.name) for each in fields(self) if each.name not in ("rows", "dedup_keys")
         }
         header["blocks"] = [tuple(block) for block in self.blocks]
-        header["rejected"] = [(number, tuple(block)) for number, block in self.rejected]
+        for key in ("rejected", "dropped"):
+            header[key] = [(number, tuple(block)) for number, block in header[key]]
         checksummed.write(cache.plans / name, header, self.rows.arrays() | {"dedup_keys": self.dedup_keys})
 
     @classmethod
@@ -108,5 +110,6 @@ class Plan:
         header, arrays = found.value, dict(found.arrays)
         header["chunks"] = [PlannedChunk(**chunk) for chunk in header["chunks"]]
         header["blocks"] = [StoredBlock(*block) for block in header["blocks"]]
-        header["rejected"] = [(number, StoredBlock(*block)) for number, block in header["rejected"]]
+        for key in ("rejected", "dropped"):
+            header[key] = [(number, StoredBlock(*block)) for number, block in header[key]]
         return cls(**header, dedup_keys=arrays.pop("dedup_keys"), rows=PlannedRows(**arrays))

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import reduce
+from itertools import islice
 
 import numpy as np
 import orjson
@@ -25,6 +26,7 @@ from shardwright.recipe.sections import Split
 
 _USUAL_REJECTED = 0.01
 """Without `max_rejected`, a larger share gets a warning."""
+_MOST_NAMED = 5
 
 
 def make_plan(prepared: PreparedRecipe, ledgers: Ledgers, base: Manifest | None, published_keys: ids.Ids) -> Plan:
@@ -52,6 +54,7 @@ def make_plan(prepared: PreparedRecipe, ledgers: Ledgers, base: Manifest | None,
         per_token=fields.per_token if fields else [],
         counts=[count.model_dump() for count in planner.counts],
         rejected=ledgers.rejected,
+        dropped=ledgers.dropped if prepared.publishes_dropped else [],
         warnings=planner.warnings,
         lengths=counting.histogram(ledgers),
         dedup_keys=kept_keys,
@@ -66,7 +69,7 @@ class _Planner:
         self.appends = base is not None
         self.splits = prepared.recipe.splits or {"train": Split.model_validate({})}
         self.counts = counting.step_counts(ledgers, prepared.chains)
-        self.warnings = [*self._about_rejections(), *self._about_wholly_rejected()]
+        self.warnings = [*self._about_rejections(), *self._about_wholly_rejected(), *self._about_dropped()]
         self.warnings += counting.step_warnings(ledgers, prepared.chains)
 
     def _about_rejections(self) -> list[str]:
@@ -91,6 +94,15 @@ class _Planner:
                     found.append(f"{step.name} in {name_piece(snapshot, number)}")
         advice = "if the machine was at fault, build again with --repair"
         return [f"every record was rejected by step {listed(found, 3)}: {advice}"] if found else []
+
+    def _about_dropped(self) -> list[str]:
+        if not (total := sum(block.rows for _, block in self.ledgers.dropped)):
+            return []
+        first = list(map(orjson.loads, islice(rejected_lines(self.prepared.cache, self.ledgers.dropped), _MOST_NAMED)))
+        named = [f"{each['file'] or 'in memory'}, row {each['row']} ({each['reason']})" for each in first]
+        more = f" and {total - len(named):,} more" if total > len(named) else ""
+        where = "See dropped.jsonl" if self.prepared.publishes_dropped else "The step's `report: true` lists them all"
+        return [f"step {first[0]['step']} dropped {counted(total, 'record')}: {'; '.join(named)}{more}. {where}"]
 
     def dedup(self, published_keys: ids.Ids) -> tuple[Numbers, ids.Ids]:
         """The records to keep, and in mode `append` their keys."""

@@ -45,9 +45,9 @@ def make_manifest(
     other_shards = base.other_shards if base else len(prepared.destination.other_shards()) or None
     indexes = {} if other_shards else prepared.format.index(folders, schema)
     small: dict[str, Iterable[bytes]] = {name: [data] for name, data in indexes.items()}
-    if plan.rejected or manifest.REJECTED in earlier:
-        earlier_lines = append.rejected_lines(prepared, base)
-        small[manifest.REJECTED] = chain(earlier_lines, rejected_lines(prepared.cache, plan.rejected))
+    for name, blocks in ((manifest.REJECTED, plan.rejected), (manifest.DROPPED, plan.dropped)):
+        if blocks or name in earlier:
+            small[name] = chain(append.earlier_lines(prepared, base, name), rejected_lines(prepared.cache, blocks))
     history = _history(prepared, snapshot, len(plan.chunks))
     if history and len(plan.dedup_keys):
         small[append.dedup_keys_name(len(history) - 1)] = [plan.dedup_keys.astype("<u8").tobytes()]

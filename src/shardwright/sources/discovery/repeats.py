@@ -19,8 +19,8 @@ def without_copies(walk: Walk, files: list[InputFile], pattern: str) -> tuple[li
     outputs = _outputs(walk, files)
     asks_for_versions = "versions" in (walk.root.name, *pattern.split("/"))
     kept = files if asks_for_versions else _in_newest_version(files)
-    rejected = {(walk.root / folder / manifest.REJECTED).url for folder in outputs}
-    kept = [file for file in kept if file.location.url not in rejected] or kept
+    lists = {(walk.root / folder / name).url for folder in outputs for name in (manifest.REJECTED, manifest.DROPPED)}
+    kept = [file for file in kept if file.location.url not in lists] or kept
     warnings = [*_same_files(kept), *_table_logs(walk, kept)]
     inside = [file for file in kept if any(file.name.startswith(f"{folder}/") for folder in outputs)]
     if inside and len(inside) < len(kept):
