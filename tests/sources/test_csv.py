@@ -196,9 +196,9 @@ def test_whatever_pythons_writer_wrote_comes_back(tmp_path, rows, delimiter, quo
 def test_pyarrow_and_pythons_parser_agree_on_any_bytes(pieces, width):
     dialect = Dialect(",", '"', "a.csv")
     try:
-        for data, line, sound in dialect.whole_records([b"".join(pieces)], 1):
-            careful = records_of(dialect.tables(data, line, False, width, width))
-            assert records_of(dialect.tables(data, line, sound, width, width)) == careful
+        for run in dialect.runs([b"".join(pieces)], 1):
+            careful = records_of(dialect.tables(run._replace(is_sound=False), width, width))
+            assert records_of(dialect.tables(run, width, width)) == careful
     except DataError as error:
         assert "quote" in str(error)
 

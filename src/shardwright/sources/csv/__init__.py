@@ -12,7 +12,7 @@ from shardwright.core.errors import DataError
 from shardwright.core.options import Names
 from shardwright.core.records import type_names
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan, row_count, spelt
-from shardwright.sources.csv.cells import Dialect
+from shardwright.sources.csv.cells import Dialect, Run
 from shardwright.sources.csv.layout import DELIMITERS, CsvLayout, find_layout, repeated
 from shardwright.sources.csv.quoting import SpanningRecords
 from shardwright.sources.shared import lines
@@ -58,18 +58,15 @@ class Csv(lines.TextSource):
         spanning = SpanningRecords(Dialect(layout.delimiter, self.quote, file.name), len(layout.names), self.multiline)
 
         def counted() -> Iterator[tuple[bytes, int, int]]:
-            line, row = layout.line, 1
-            for data, blocks in self._cells(file, layout, None):
+            row = 1
+            for run, blocks in self._cells(file, layout, None):
                 first_row = row
                 for block in blocks:
                     if isinstance(block, pa.Table):
                         evidence.see(block, row)
                     row += row_count(block)
-                all_lines, filled_lines = lines.count_lines(data)
-                if filled_lines > row - first_row:
-                    spanning.see(data, line)
-                line += all_lines
-                yield data, all_lines, row - first_row
+                spanning.see(run)
+                yield run.data, run.lines, row - first_row
 
         if (start := self.plain_start(file)) is None:
             scan = self.scan_whole(file, rows=sum(rows for _, _, rows in counted()))
@@ -95,14 +92,14 @@ class Csv(lines.TextSource):
 
     def _cells(
         self, file: InputFile, layout: CsvLayout, span: list[int] | None
-    ) -> Iterator[tuple[bytes, Iterator[pa.Table | BadRecord]]]:
+    ) -> Iterator[tuple[Run, Iterator[pa.Table | BadRecord]]]:
         """Runs of whole records below the header, each with its cells."""
         dialect = Dialect(layout.delimiter, self.quote, file.name)
         width = len(layout.names)
         named = max((number for number, name in enumerate(layout.names, 1) if name), default=1)
         chunks = self.chunks(file, span) if span else _from_line(self.chunks(file), layout.line)
-        for data, line, sound in dialect.whole_records(chunks, span[2] if span else layout.line):
-            yield data, dialect.tables(data, line, sound, width, named)
+        for run in dialect.runs(chunks, span[2] if span else layout.line):
+            yield run, dialect.tables(run, width, named)
 
     def _columns(self, layout: CsvLayout, found: list[str], file: InputFile) -> list[list[Any]]:
         """The position, name and type of each column, less those with neither a name nor a value."""

@@ -1,12 +1,13 @@
 """Delimited text as cells, each spelled exactly as in the file.
 
-pyarrow parses a run of rows at once. It cannot name a row's line, so Python's `csv` parses runs with irregular rows.
+Python's `csv` decides where records end and whether their quotes are sound. pyarrow can tell neither, but it
+turns a run of sound and regular rows into a table several times faster.
 """
 
 import codecs
 import csv
-import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -32,37 +33,47 @@ class CsvRow(NamedTuple):
         return self.width <= len(header.cells) and len(self.cells) >= header.width
 
 
+class Run(NamedTuple):
+    """Whole records that follow each other in a file."""
+
+    data: bytes
+    line: int
+    lines: int
+    spanning: list[tuple[int, list[bytes]]]
+    """The records of several lines, each with the number of its first."""
+    is_sound: bool = True
+    """Whether no record has text after a closing quote."""
+
+
 class Dialect:
     """RFC 4180 with any delimiter and line ends. A delimiter such as `", "` takes any spaces after it along."""
 
     def __init__(self, delimiter: str, quote: str, name: str) -> None:
         self.delimiter, self.quote, self.name = delimiter, quote, name
         self._spaced = len(delimiter) > 1
-        # Neither parser tells where in the bytes a record ends, and parts are cut there.
-        stop, mark, spaces = re.escape(delimiter[0]), re.escape(quote or '"'), " *+" if self._spaced else ""
-        # Doubled quotes are matched a thousand at a time, which bounds the matcher's memory.
-        quoted = f"{spaces}(?>(?:(?>(?:{mark}[^{mark}]*+{mark}){{1,1000}}))+)(?!{mark})"
-        bare = rf"{spaces}(?!{mark})[^{stop}\r\n]*+"
-        record = rf"(?>(?:(?:{quoted}|{bare}){stop})*)(?:{bare}|{quoted}(?P<stray>[^\r\n]++)?)(?:\r\n?+|\n|\Z)"
-        self._record = re.compile(record.encode())
-        self._records = re.compile(f"(?>(?:{record})*)".encode())
 
-    def whole_records(self, chunks: Iterable[bytes], line: int) -> Iterator[tuple[bytes, int, bool]]:
-        """Whole lines regrouped into whole records, each run with its first line and whether its quotes are sound."""
+    def runs(self, chunks: Iterable[bytes], line: int) -> Iterator[Run]:
+        """Whole lines regrouped into whole records.
+
+        Parts are cut between runs, and the ids that a batch step gives depend on that. So these cuts never change.
+        """
         held: list[bytes] = []
-        size = tried = 0
+        size = unclosed = 0
         for chunk in lines.then_none(chunks):
             held.append(chunk or b"")
             size += len(held[-1])
-            if chunk and size < 2 * tried:  # so that a long quoted cell takes linear time
+            if chunk and size < 2 * unclosed:  # so that a long quoted cell takes linear time
                 continue
             data = b"".join(held)
-            end, sound = self.end_of_records(data)
-            if end:
-                yield data[:end], line, sound
-                line += lines.count_lines(data[:end])[0]
-            held, size = [data[end:]], len(data) - end
-            tried = size
+            if self.quote and data.find(self.quote.encode(), unclosed) >= 0:
+                run = self._whole_records(data, line)
+            else:  # an open cell stays open, and otherwise each line is a record
+                whole = b"" if unclosed else data
+                run = Run(whole, line, len(lines.line_starts(whole)), [])
+            if run.data:
+                yield run
+            held, line = [data[len(run.data) :]], line + run.lines
+            size = unclosed = len(held[0])
             lines.check_size(size, self.name, f"a quoted cell, from line {line},", f": {QUOTE_ADVICE}")
         if size:
             raise DataError(
@@ -70,56 +81,59 @@ class Dialect:
                 f"{QUOTE_ADVICE}"
             )
 
-    def end_of_records(self, data: bytes) -> tuple[int, bool]:
-        """Where the last whole record ends, and whether none of them has text after a closing quote."""
-        match = self._records.match(data) if self.quote and self.quote.encode() in data else None
-        return (match.end(), not match["stray"]) if match else (len(data), True)
+    def _whole_records(self, data: bytes, line: int) -> Run:
+        found, spanning, is_sound, stop = data.splitlines(keepends=True), [], True, 0
+        # A line without a quote neither opens nor closes a cell, so the reader is spared its text.
+        quote = ord(self.quote)
+        for cells, start, stop in self._records([each if quote in each else b"" for each in found]):
+            if stop - start > 1:
+                spanning.append((line + start, found[start:stop]))
+            if cells is None:
+                is_sound = False
+        return Run(b"".join(found[:stop]), line, stop, spanning, is_sound)
 
-    def records(self, data: bytes) -> Iterator[bytes]:
-        """Whole records one by one, if any of them may span lines."""
-        if self.quote and self.quote.encode() in data:
-            yield from (match[0] for match in self._record.finditer(data))
-
-    def rows(self, data: bytes, line: int) -> Iterator[CsvRow | BadRecord]:
-        """Each of the whole records in `data` that holds anything."""
+    def _records(self, found: list[bytes]) -> Iterator[tuple[list[str] | None, int, int]]:
+        """The cells of each whole record, and its slice of these lines. None if text follows a closing quote."""
         # Python's limit for a cell is 128 kB, and can only be raised for the whole process.
-        csv.field_size_limit(max(csv.field_size_limit(), len(data)))
-        found = data.splitlines(keepends=True)
-        texts = (each.decode(errors="replace") for each in found)
-        quote = self.quote or None
+        csv.field_size_limit(max(csv.field_size_limit(), sum(map(len, found))))
+        # The reader takes the added line only if a quote is still open at the end.
+        texts = chain((each.decode(errors="replace") for each in found), [""])
         reader = csv.reader(
-            texts, delimiter=self.delimiter[0], quotechar=quote, skipinitialspace=self._spaced, strict=True
+            texts, delimiter=self.delimiter[0], quotechar=self.quote or None, skipinitialspace=self._spaced, strict=True
         )
         while (start := reader.line_num) < len(found):
             try:
-                if not (cells := next(reader)):
-                    continue
+                yield next(reader), start, reader.line_num
             except csv.Error:
-                fault = f"line {line + reader.line_num - 1} has text after a closing quote"
-                if reader.line_num > start + 1:  # a stray quote may have swallowed any number of rows
-                    raise DataError(
-                        f"{self.name}: {fault}, in a row that starts at line {line + start}: {QUOTE_ADVICE}"
-                    ) from None
+                if reader.line_num <= len(found):
+                    yield None, start, reader.line_num
+
+    def rows(self, data: bytes, line: int) -> Iterator[CsvRow | BadRecord]:
+        """Each of the whole records in `data` that holds anything."""
+        found = data.splitlines(keepends=True)
+        for cells, start, stop in self._records(found):
+            first, last = line + start, line + stop - 1
+            if cells is None:
+                fault = f"line {last} has text after a closing quote"
+                if last > first:  # a stray quote may have swallowed any number of rows
+                    raise DataError(f"{self.name}: {fault}, in a row that starts at line {first}: {QUOTE_ADVICE}")
                 yield BadRecord(f"{fault}: {QUOTE_ADVICE}")
-                continue
-            row = CsvRow(cells, line + start, line + reader.line_num - 1)
-            text = lines.decoded(b"".join(found[start : reader.line_num]), row.line)
-            if isinstance(text, BadRecord):
+            elif isinstance(text := lines.decoded(b"".join(found[start:stop]), first), BadRecord):
                 yield text
             # `""` is how a table of one column spells an empty value.
-            elif "".join(row.cells).strip(" \t") or (len(row.cells) == 1 and text.strip(" \t\r\n")):
+            elif "".join(cells).strip(" \t") or (len(cells) == 1 and text.strip(" \t\r\n")):
                 if self._spaced:  # only the spaces after a delimiter belong to it
-                    row.cells[0] = " " * (len(text) - len(text.lstrip(" "))) + row.cells[0]
-                yield row
+                    cells[0] = " " * (len(text) - len(text.lstrip(" "))) + cells[0]
+                yield CsvRow(cells, first, last)
 
-    def tables(self, data: bytes, line: int, sound: bool, width: int, least: int) -> Iterator[pa.Table | BadRecord]:
-        """Whole records as tables of `width` strings. A row may leave out the cells after `least`."""
-        if sound and (table := self._in_arrow(data, width)) is not None:
+    def tables(self, run: Run, width: int, least: int) -> Iterator[pa.Table | BadRecord]:
+        """The records as tables of `width` strings. A row may leave out the cells after `least`."""
+        if run.is_sound and (table := self._in_arrow(run.data, width)) is not None:
             yield table
             return
         fitted = (
             row if isinstance(row, BadRecord) else _fitted(row, width, least, self.delimiter)
-            for row in self.rows(data, line)
+            for row in self.rows(run.data, run.line)
         )
         for block in lines.in_blocks(fitted):
             if isinstance(block, BadRecord):

@@ -1,4 +1,7 @@
-"""A delimited file's delimiter and header, told from its first rows. What cannot be told is asked for."""
+"""Guessing a delimited file's delimiter and header from its first rows. What cannot be told is asked for.
+
+Released recipes depend on these guesses for their records and ids, so a library's sniffer cannot make them.
+"""
 
 import re
 from collections import Counter
@@ -80,7 +83,7 @@ def _read(head: bytes, line: int, dialect: Dialect, guessing: bool) -> _Reading:
     text = head.decode(errors="replace").encode()
     rows: list[CsvRow] = []
     with suppress(DataError):
-        for row in islice(dialect.rows(text[: dialect.end_of_records(text)[0]], line), _SAMPLE_ROWS):
+        for row in islice(dialect.rows(text, line), _SAMPLE_ROWS):
             if isinstance(row, CsvRow):
                 rows.append(row)
             elif not rows:

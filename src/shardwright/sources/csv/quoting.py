@@ -1,7 +1,7 @@
 """Quoted cells that span lines. Where quotes are ordinary text, two of them may swallow the rows between."""
 
 from shardwright.core.errors import DataError
-from shardwright.sources.csv.cells import QUOTE_ADVICE, Dialect
+from shardwright.sources.csv.cells import QUOTE_ADVICE, Dialect, Run
 
 _SAMPLE_RECORDS = 200
 
@@ -14,21 +14,14 @@ class SpanningRecords:
         self._seen = 0
         self._doubtful: list[tuple[int, int]] = []
 
-    def see(self, data: bytes, line: int) -> None:
-        if self._multiline or self._seen >= _SAMPLE_RECORDS:
-            return
+    def see(self, run: Run) -> None:
         delimiter = self._dialect.delimiter[0].encode()
-        for record in self._dialect.records(data):
-            found = record.splitlines()
-            if len(found) > 1 and self._seen < _SAMPLE_RECORDS:
-                if self._multiline is False:
-                    raise DataError(
-                        f"{self._dialect.name}: a quote on line {line} does not close there: {QUOTE_ADVICE}"
-                    )
-                self._seen += 1
-                if all(each.count(delimiter) + 1 == self._width for each in found if each):
-                    self._doubtful.append((line, line + len(found) - 1))
-            line += len(found)
+        for line, found in () if self._multiline else run.spanning[: _SAMPLE_RECORDS - self._seen]:
+            if self._multiline is False:
+                raise DataError(f"{self._dialect.name}: a quote on line {line} does not close there: {QUOTE_ADVICE}")
+            self._seen += 1
+            if all(each.count(delimiter) + 1 == self._width for each in found if each.strip(b"\r\n")):
+                self._doubtful.append((line, line + len(found) - 1))
 
     def warnings(self) -> list[str]:
         # Among many cells of several lines, a few look like rows by chance.
