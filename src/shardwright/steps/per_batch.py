@@ -147,7 +147,7 @@ def _data(returned: Any, earlier: pa.Schema, form: str) -> pa.Table | list[Any]:
     if isinstance(returned, Mapping):
         return _from_columns(returned, earlier, form)
     if isinstance(returned, list) and all(isinstance(record, Mapping) for record in returned):
-        return objects.detach(returned)
+        return objects.copied(returned, plain=True)
     what = "None" if returned is None else f"a {type(returned).__name__}"
     raise WrongResult(f"returned {what} instead of {_FORMS}")
 
@@ -162,7 +162,9 @@ def _from_columns(given: Mapping[str, Any], earlier: pa.Schema, form: str) -> pa
     if not given:
         return []
     if form == "dict" and all(isinstance(column, list) for column in given.values()) and arrays.BARE not in given:
-        return [objects.detach(dict(zip(given, row, strict=True))) for row in zip(*given.values(), strict=True)]
+        return [
+            objects.copied(dict(zip(given, row, strict=True)), plain=True) for row in zip(*given.values(), strict=True)
+        ]
     earlier = varying.struct_schema(earlier)
     like = {field.name: field.type for field in earlier}
     columns = [_column(column, name, like.get(name)) for name, column in given.items()]

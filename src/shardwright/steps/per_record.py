@@ -140,7 +140,7 @@ def _as_records(returned: Any) -> Iterator[Any]:
     for result in returned:
         if type(result) is not dict:
             _check_record(result, "gave")
-        yield objects.detach(result)  # generators often yield one dict or buffer again and again
+        yield objects.copied(result, plain=True)  # generators often yield one dict or buffer again and again
 
 
 def _as_verdict(returned: Any) -> bool:

@@ -57,28 +57,21 @@ def weigh(value: Any, depth: int = 0) -> int:
     return 8 + size if isinstance(size, int) else 64
 
 
-def copied(value: Any, depth: int = 0) -> Any:
-    """Like `detach`, but a dict of any class stays one of its class."""
+def copied(value: Any, plain: bool = False, depth: int = 0) -> Any:
+    """A copy of the containers and arrays in a record, which later changes to the original leave alone.
+
+    With `plain`, a dict of any class becomes a plain one.
+    """
     cls = type(value)
     if cls in ATOMS or depth > _MAX_DEPTH:
         return value
-    if cls is dict:
-        return {key: each if type(each) in ATOMS else copied(each, depth + 1) for key, each in value.items()}
-    if (cls is list or cls is tuple) and not ATOMS.issuperset(map(type, value)):
-        return cls([copied(each, depth + 1) for each in value])
-    return copy.deepcopy(value) if isinstance(value, dict | set) else detach(value, depth)
-
-
-def detach(value: Any, depth: int = 0) -> Any:
-    """A copy of the containers and arrays in a record, which later changes to the original leave alone."""
-    cls = type(value)
-    if cls in ATOMS or depth > _MAX_DEPTH:
-        return value
-    if isinstance(value, dict):
-        return {key: each if type(each) in ATOMS else detach(each, depth + 1) for key, each in value.items()}
+    if cls is dict or (plain and isinstance(value, dict)):
+        return {key: each if type(each) in ATOMS else copied(each, plain, depth + 1) for key, each in value.items()}
     if cls is list or cls is tuple:
         flat = ATOMS.issuperset(map(type, value))
-        return cls(value if flat else [detach(each, depth + 1) for each in value])
+        return cls(value if flat else [copied(each, plain, depth + 1) for each in value])
+    if isinstance(value, dict | set):
+        return copy.deepcopy(value)
     if isinstance(value, np.ndarray | bytearray):
         return value.copy()
     return value.detach().clone() if arrays.kind_of_value(value) else value

@@ -125,7 +125,9 @@ def unpack(payload: bytes) -> Iterator[Block]:
     else:
         rows = list(usercode.loads(memoryview(payload)[1:]))
         if len(set(map(id, rows))) < len(rows):  # a function that changes one item must not change its repeats
-            rows = [objects.detach(item) if type(item) in (dict, list, np.ndarray) else item for item in rows]
+            rows = [
+                objects.copied(item, plain=True) if type(item) in (dict, list, np.ndarray) else item for item in rows
+            ]
     if len(rows):
         yield rows
 
