@@ -1,7 +1,7 @@
 """Python records as objects in memory: what they hold, how large they are, and copies that share nothing."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from itertools import chain
 from typing import Any
 
@@ -30,16 +30,21 @@ def levels(values: list[Any], keys: bool = False) -> Iterator[tuple[list[Any], s
         yield values, classes
         if not classes & _CONTAINERS:
             return
-        holders = values if classes <= _CONTAINERS else [each for each in values if type(each) in _CONTAINERS]
         if depth > 4:  # a container that holds itself would otherwise multiply
-            holders = [each for each in holders if id(each) not in seen]
-            if len(holders) < sum(type(each) in _CONTAINERS for each in values):
+            holders = set(map(id, only(_CONTAINERS, values, classes)))
+            if not seen.isdisjoint(holders):
                 break
-            seen.update(map(id, holders))
-        dicts = [each for each in holders if type(each) is dict] if dict in classes else []
-        others = holders if keys or not dicts else [each for each in holders if type(each) is not dict]
-        values = [*chain.from_iterable(others), *chain.from_iterable(map(dict.values, dicts))]
+            seen |= holders
+        sequences = only(_CONTAINERS if keys else _CONTAINERS - {dict}, values, classes)
+        values = [*chain.from_iterable(chain(sequences, map(dict.values, only({dict}, values, classes))))]
     yield [], {object}
+
+
+def only(wanted: Set[type], values: list[Any], classes: set[type]) -> list[Any]:
+    """The values of the wanted classes, in one of `levels`."""
+    if classes.isdisjoint(wanted):
+        return []
+    return values if classes <= wanted else [each for each in values if type(each) in wanted]
 
 
 def weigh(value: Any, depth: int = 0) -> int:

@@ -66,8 +66,7 @@ class NamedFiles:
 
 def _texts(items: list[Any], depth: int = 0) -> Iterator[str]:
     for level, classes in objects.levels(items):
-        if str in classes:
-            yield from level if len(classes) == 1 else [each for each in level if type(each) is str]
+        yield from objects.only({str}, level, classes)
         if classes <= objects.ATOMS | {dict, list, tuple} or depth > 2:
             continue
         inner: list[Any] = []

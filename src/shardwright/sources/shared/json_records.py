@@ -13,6 +13,7 @@ import orjson
 from pydantic import Field, field_validator
 
 from shardwright.core.options import Names
+from shardwright.core.records import objects
 from shardwright.core.records.values import MAX_DEPTH
 from shardwright.sources.base import BadRecord, Block, InputFile, Part
 from shardwright.sources.shared import lines
@@ -108,11 +109,10 @@ def parse_value(text: bytes, line: int = 1) -> Any:
     # The standard parser is slower, but it keeps integers of any size and knows NaN.
     try:
         value = _EXACT.decode(text.removeprefix(codecs.BOM_UTF8).decode())
-        for depth, level in enumerate(_levels([value])):
-            if depth > MAX_DEPTH + 1:
+        for depth, (level, kinds) in enumerate(objects.levels([value])):
+            if level and depth > MAX_DEPTH + 1:
                 raise RecursionError
-            mappings = (each for each in level if type(each) is dict)
-            "".join(chain((each for each in level if type(each) is str), *mappings)).encode()
+            "".join(chain(objects.only({str}, level, kinds), *objects.only({dict}, level, kinds))).encode()
     except UnicodeDecodeError as error:
         return lines.not_text(line + text.count(b"\n", 0, error.start))
     except UnicodeEncodeError as error:
@@ -130,30 +130,12 @@ def parse_value(text: bytes, line: int = 1) -> Any:
 
 def _beyond_doubt(values: list[Any]) -> bool:
     """orjson turns an integer past 64 bits into a float, so any float that large is in doubt."""
-    for _ in range(MAX_DEPTH + 2):
-        kinds = set(map(type, values))
-        if float in kinds and max(map(abs, _only(float, values, kinds))) >= 2.0**63:
+    for depth, (level, kinds) in enumerate(objects.levels(values)):
+        if level and depth > MAX_DEPTH + 1:
             return False
-        if not (values := _children(values, kinds)):
-            return True
-    return False
-
-
-def _levels(values: list[Any]) -> Iterator[list[Any]]:
-    while values:
-        yield values
-        values = _children(values, set(map(type, values)))
-
-
-def _children(values: list[Any], kinds: set[type]) -> list[Any]:
-    mappings = map(dict.values, _only(dict, values, kinds))
-    return list(chain.from_iterable(chain(mappings, _only(list, values, kinds))))
-
-
-def _only(kind: type, values: list[Any], kinds: set[type]) -> list[Any]:
-    if kind not in kinds:
-        return []
-    return values if len(kinds) == 1 else [value for value in values if type(value) is kind]
+        if max(map(abs, objects.only({float}, level, kinds)), default=0) >= 2.0**63:
+            return False
+    return True
 
 
 def _finite(text: str) -> float:
