@@ -4,9 +4,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, TypeVar
 
 from shardwright.core.progress import Progress, listed
+from shardwright.core.records.arrays import offsets_of, under_ceiling
 from shardwright.core.storage import lease
 from shardwright.engine.prepared import PreparedRecipe
 from shardwright.executors import Executor, Task
@@ -87,16 +89,8 @@ class StageProgress:
 def in_groups(items: Sequence[T], sizes: Sequence[int], most_bytes: int, workers: int) -> Iterator[list[T]]:
     """Neighbours share a task, so that tiny ones are not all overhead, while every worker still gets several."""
     most = min(max(len(items) // (4 * workers), 1), 256)
-    group: list[T] = []
-    total = 0
-    for item, size in zip(items, sizes, strict=True):
-        if group and (len(group) == most or total + size > most_bytes):
-            yield group
-            group, total = [], 0
-        group.append(item)
-        total += size
-    if group:
-        yield group
+    for start, stop in pairwise(under_ceiling(offsets_of(sizes), most_bytes, 0, len(items))):
+        yield from (list(items[first : min(first + most, stop)]) for first in range(start, stop, most))
 
 
 def name_missing(numbers: list[int], name: Callable[[int], str], what: str) -> str:

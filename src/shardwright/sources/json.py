@@ -1,12 +1,13 @@
 """JSON files: an array of records, one object, a table as pandas writes it, or JSON Lines under another suffix."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
+from shardwright.core.gathering import gathered
 from shardwright.sources import base
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan
 from shardwright.sources.shared import json_layouts, json_records, json_tables, lines
@@ -85,21 +86,13 @@ class Json(json_records.JsonSource):
             yield from _with_labels(blocks, labels, numbers) if labelled else blocks
 
 
-def _grouped(rows: Iterator[Row]) -> Iterator[tuple[list[bytes], list[int], list[bytes]]]:
-    texts, numbers, labels, size = [], [], [], 0
-    for text, line, label in rows:
-        texts.append(text)
-        numbers.append(line)
-        labels.append(label)
-        size += len(text)
-        if size >= lines.RUN_BYTES or len(texts) == base.BLOCK_ROWS:
-            yield texts, numbers, labels
-            texts, numbers, labels, size = [], [], [], 0
-    if texts:
-        yield texts, numbers, labels
+def _grouped(rows: Iterator[Row]) -> Iterator[tuple[Any, ...]]:
+    """The texts, lines and labels of a block's worth of rows at a time."""
+    runs = gathered(rows, lambda row: len(row[0]), lines.RUN_BYTES, base.BLOCK_ROWS)
+    return (tuple(zip(*run, strict=True)) for run in runs)
 
 
-def _with_labels(blocks: Iterator[Block], labels: list[bytes], numbers: list[int]) -> Iterator[Block]:
+def _with_labels(blocks: Iterator[Block], labels: Sequence[bytes], numbers: Sequence[int]) -> Iterator[Block]:
     def labelled(record: dict[str, object] | BadRecord, label: bytes, line: int) -> dict[str, object] | BadRecord:
         key = json_records.parse_value(label, line) if label.startswith(b'"') else lines.decoded(label, line)
         if isinstance(record, BadRecord):

@@ -15,6 +15,7 @@ import orjson
 import pyarrow as pa
 
 from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.gathering import gathered
 from shardwright.core.manifest import ChunkEntry
 from shardwright.core.records import arrays, values, varying
 from shardwright.core.storage import Location
@@ -225,15 +226,7 @@ def _sample_starts(file: Location, stamp: str) -> Sequence[int]:
 
 
 def _blocks(found: Iterable[Sample]) -> Iterator[list[Sample]]:
-    block, size = [], 0
-    for sample in found:
-        block.append(sample)
-        size += sample.size + tars.BLOCK
-        if size >= cells.BLOCK_BYTES:
-            yield block
-            block, size = [], 0
-    if block:
-        yield block
+    return gathered(found, lambda sample: sample.size + tars.BLOCK, cells.BLOCK_BYTES)
 
 
 def _table(block: list[Sample], shard: Shard) -> pa.Table:

@@ -5,12 +5,14 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from fnmatch import fnmatchcase
+from operator import itemgetter
 from typing import Any, Literal, Protocol
 
 from pydantic import Field, field_validator
 
 from shardwright.core import digests
 from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.gathering import gathered
 from shardwright.core.options import explained
 from shardwright.core.storage import LocalPath, Stat, names
 from shardwright.formats.shared import samples
@@ -31,7 +33,7 @@ from shardwright.sources.base import (
     Source,
 )
 from shardwright.sources.registry import SOURCES, source_for
-from shardwright.sources.shared import json_records
+from shardwright.sources.shared import json_records, lines
 
 MAX_SUFFIXES = 256
 """Each suffix is a field. More than this means that dots in the names were taken for suffixes."""
@@ -160,20 +162,16 @@ class Archive(Source):
 
     def _sample_records(self, file: InputFile, part: Part) -> Iterator[Block]:
         decoders = samples.decoders(self.allow_pickle) | dict.fromkeys(samples.JSON_SUFFIXES, _json)
-        block: list[Any] = []
-        size = 0
-        for sample in self.part_samples(file, part):
+
+        def sized(sample: Sample) -> tuple[Any, int]:
             try:
-                block.append(samples.record(sample, decoders if self.decode else {}))
-                size += _memory(block[-1], sample)
+                record = samples.record(sample, decoders if self.decode else {})
             except DataError as error:
-                yield from [block, BadRecord(str(error))] if block else [BadRecord(str(error))]
-                block, size = [], 0
-            if size >= BLOCK_BYTES or len(block) == BLOCK_ROWS:
-                yield block
-                block, size = [], 0
-        if block:
-            yield block
+                return BadRecord(str(error)), 0
+            return record, _memory(record, sample)
+
+        for run in gathered(map(sized, self.part_samples(file, part)), itemgetter(1), BLOCK_BYTES, BLOCK_ROWS):
+            yield from lines.in_blocks(record for record, _ in run)
 
     def _records(self, file: InputFile) -> Iterator[Block]:
         for inner in self._unpacked(file):
@@ -216,12 +214,7 @@ def load(reader: Reader, member: Member) -> bytes:
 
 def cut(whole: list[Sample], size: int) -> Iterator[range]:
     """Runs of samples that hold about `size` bytes."""
-    start = filled = 0
-    for row, sample in enumerate(whole, 1):
-        filled += sample.size
-        if filled >= size or row == len(whole):
-            yield range(start, row)
-            start, filled = row, 0
+    return (range(run[0], run[-1] + 1) for run in gathered(range(len(whole)), lambda row: whole[row].size, size))
 
 
 def is_aside(sample: Sample) -> bool:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow as pa
 from shardwright.core import digests
 from shardwright.core.errors import DataError
 from shardwright.core.records import schemas
+from shardwright.core.records.arrays import offsets_of, under_ceiling
 from shardwright.core.storage import names
 from shardwright.formats.shared.shards import is_system_error
 from shardwright.sources import base
@@ -91,16 +93,9 @@ def _range_indexes(stored: pa.Schema) -> list[str]:
 
 def _parts(digest: str, extents: Sequence[Extent]) -> list[Part]:
     """Small extents joined, and huge ones sliced."""
-    runs: list[list[Extent]] = []
-    size = 0
-    for extent in extents:
-        if not runs or size + extent.size > base.PART_BYTES:
-            runs.append([])
-            size = 0
-        runs[-1].append(extent)
-        size += extent.size
+    edges = under_ceiling(offsets_of([extent.size for extent in extents]), base.PART_BYTES, 0, len(extents))
     found = []
-    for run in runs:
+    for run in (extents[first:after] for first, after in pairwise(edges)):
         rows, size = sum(extent.rows for extent in run), sum(extent.size for extent in run)
         slices = min(max(size // (2 * base.PART_BYTES), 1), _MOST_SLICES, rows)
         for number in range(slices):
