@@ -23,7 +23,7 @@ def write(place: Location, value: Any, arrays: Arrays | None = None) -> None:
     arrays = {name: np.ascontiguousarray(array) for name, array in (arrays or {}).items()}
     layout = [(name, array.dtype.str, array.shape) for name, array in arrays.items()]
     # Every section starts on a multiple of 8, so that arrays can be used where they lie.
-    sections: list[Any] = [orjson.dumps([value, layout])]
+    sections: list[Any] = [orjson.dumps([value, layout], default=list)]  # for named tuples
     sections.append(b" " * (7 - len(sections[0]) % 8) + b"\n")
     for array in arrays.values():
         sections += [array.reshape(-1).view(np.uint8).data, bytes(-array.nbytes % 8)]

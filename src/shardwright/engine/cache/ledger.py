@@ -61,14 +61,7 @@ class Ledger:
     `key:<field>` hashes."""
 
     def save(self, cache: Cache, key: str) -> None:
-        header = [
-            self.counts,
-            list(map(tuple, self.blocks)),
-            list(map(tuple, self.rejected)),
-            list(map(tuple, self.dropped)),
-            self.schemas,
-            self.uneven,
-        ]
+        header = [self.counts, self.blocks, self.rejected, self.dropped, self.schemas, self.uneven]
         checksummed.write(cache.pieces / f"{key}.ledger", header, self.columns)
 
     @classmethod

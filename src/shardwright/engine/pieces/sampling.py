@@ -137,10 +137,8 @@ def _copy(shared: tuple[Cache, bool], task: tuple[int, str, Sequence[FileReader]
             writer.add(table)
             sizes.append(measures.row_sizes(table))
             wrapped.append(schemas.to_text(table.schema))
-    listing = [tuple(each) for each in writer.blocks]
-    done = checksummed.Contents(
-        [listing, wrapped, as_tables and list(dict.fromkeys(as_tables))], {"size": np.concatenate(sizes)}
-    )
+    copy = _Copy(writer.blocks, wrapped, as_tables and list(dict.fromkeys(as_tables)))
+    done = checksummed.Contents(copy, {"size": np.concatenate(sizes)})
     checksummed.write(cache.pieces / f"{key}.ledger", *done)
     return place, done
 

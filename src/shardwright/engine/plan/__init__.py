@@ -70,7 +70,7 @@ def replan(build: Build, snapshot: Snapshot) -> Plan:
     bucket = np.repeat(np.arange(len(windows) - 1, dtype=np.int32), np.diff(segments))
     schema = shapes_of(build, snapshot, plan).gathered
     blocks, block, row = scatter(build, snapshot.id, plan.blocks, plan.rows.block, plan.rows.row, bucket, schema)
-    header = {"chunks": [chunk.key for chunk in plan.chunks], "blocks": [tuple(each) for each in blocks]}
+    header = {"chunks": [chunk.key for chunk in plan.chunks], "blocks": blocks}
     checksummed.write(
         cache.scattered / snapshot.id / "addresses", header, {"block": block, "row": row, "windows": windows}
     )

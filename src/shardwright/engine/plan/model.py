@@ -98,9 +98,6 @@ class Plan:
         header = {
             each.name: getattr(self, each.name) for each in fields(self) if each.name not in ("rows", "dedup_keys")
         }
-        header["blocks"] = [tuple(block) for block in self.blocks]
-        for key in ("rejected", "dropped"):
-            header[key] = [(number, tuple(block)) for number, block in header[key]]
         checksummed.write(cache.plans / name, header, self.rows.arrays() | {"dedup_keys": self.dedup_keys})
 
     @classmethod
