@@ -13,7 +13,8 @@ from shardwright.core import digests, ids
 from shardwright.core.records import schemas
 from shardwright.engine.cache.blocks import StoredBlock
 from shardwright.engine.cache.ledger import Ledger, StepCounts
-from shardwright.engine.inputs.snapshot import KeyedPart, Piece, ScannedFile, Snapshot
+from shardwright.engine.chain import KeyedPart
+from shardwright.engine.inputs.snapshot import Piece, ScannedFile, Snapshot
 from shardwright.engine.plan.ledgers import Ledgers
 from shardwright.engine.plan.planner import make_plan
 from shardwright.engine.prepared import PreparedRecipe

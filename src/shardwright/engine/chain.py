@@ -1,12 +1,14 @@
 """An input's chain: its own steps, then the shared ones, each with a key that covers all before it."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from shardwright.core import digests, ids
 from shardwright.steps import Operation
@@ -17,17 +19,31 @@ KEY_USERS = ("splits", "dedup")
 """The sections of a recipe that may name a field, in the order in which a record that lacks it is rejected."""
 
 
-class Keyed(Protocol):
-    """What a chain needs to know of a `KeyedPart`."""
+@dataclass(frozen=True, slots=True)
+class KeyedPart:
+    """Raw records that go through the steps together: a part of a file, or of a sample."""
+
+    key: str
+    """Changes whenever its records, as they are read, may. No step has a share in it."""
+    input: int
+    file: int | None
+    """A place in `Snapshot.files`. None in a sample, where `first_row` is a place in the sample."""
+    number: int
+    """Its place in its file's `Scan.parts`."""
+    first_row: int
+    rows: int | None
+    size: int
+    file_digest: str
+    """Of its whole file, or of all a sample's files, for a step that reads beyond the part."""
+    chosen: npt.NDArray[np.int64] | None = None
+    """The rows of the file to read, where a `limit` or a `sample` leaves out others."""
+    joins_at: float = math.inf
+    """It shares a group with the part before it where batches of more records than this span files. Below 1, always."""
 
     @property
-    def key(self) -> str: ...
-
-    @property
-    def file_digest(self) -> str: ...
-
-    @property
-    def joins_at(self) -> float: ...
+    def expected_rows(self) -> int:
+        """A compressed stream's rows are not known until it is read."""
+        return max(self.size // 1000, 1) if self.rows is None else self.rows
 
 
 @dataclass(frozen=True)
@@ -100,7 +116,7 @@ class Chain:
         sizes = (step.operation.batch_size or 1 for step in self.steps[:depth] if step.operation.spans_files)
         return max(sizes, default=1)
 
-    def groups(self, parts: Sequence[Keyed], depth: int | None = None) -> Iterator[slice]:
+    def groups(self, parts: Sequence[KeyedPart], depth: int | None = None) -> Iterator[slice]:
         """The stretches of these parts whose results are made and kept together. Deeper ones join shallower ones."""
         span = self.span(depth)
         starts = [place for place, part in enumerate(parts) if place == 0 or part.joins_at >= span]
@@ -115,17 +131,17 @@ class Chain:
         """A digest of all but the input's content that decides its pieces."""
         return digests.of_json(self._keys[-1], self.skips, self.key_fields)
 
-    def results_key(self, parts: Sequence[Keyed], depth: int) -> str:
+    def results_key(self, parts: Sequence[KeyedPart], depth: int) -> str:
         """The key of one group's records at this depth, under which a checkpoint is kept."""
         files = [part.file_digest for part in parts] if self.reads_whole_file(depth) else None
         return digests.of_json(self._keys[depth], [part.key for part in parts], files)
 
-    def checkpoint_keys(self, parts: Sequence[Keyed]) -> Iterator[str]:
+    def checkpoint_keys(self, parts: Sequence[KeyedPart]) -> Iterator[str]:
         """Every key under which a step's results for these parts may be kept."""
         for depth in range(1, len(self.steps) + 1):
             yield from (self.results_key(parts[group], depth) for group in self.groups(parts, depth))
 
-    def piece_key(self, parts: Sequence[Keyed]) -> str:
+    def piece_key(self, parts: Sequence[KeyedPart]) -> str:
         return digests.of_json(self.key, self.results_key(parts, len(self.steps)))
 
     def file_id(self, name: str) -> np.uint64:

@@ -7,8 +7,9 @@ import numpy as np
 
 from shardwright.core import digests, ids
 from shardwright.core.manifest import Manifest
+from shardwright.engine.chain import KeyedPart
 from shardwright.engine.inputs.grouping import with_groups
-from shardwright.engine.inputs.snapshot import DrawnRecords, KeyedPart, Piece, ScannedFile, Snapshot, source_key
+from shardwright.engine.inputs.snapshot import DrawnRecords, Piece, ScannedFile, Snapshot, source_key
 from shardwright.engine.prepared import PreparedRecipe
 
 

@@ -11,7 +11,8 @@ from dataclasses import replace
 import numpy as np
 
 from shardwright.core import ids
-from shardwright.engine.inputs.snapshot import KeyedPart, ScannedFile
+from shardwright.engine.chain import KeyedPart
+from shardwright.engine.inputs.snapshot import ScannedFile
 from shardwright.sources.base import PART_BYTES
 
 ENOUGH_PIECES = 1024

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardwright.core.progress import counted, listed
-from shardwright.engine.chain import BoundStep, Chain
+from shardwright.engine.chain import BoundStep, Chain, KeyedPart
 from shardwright.engine.changes import changed_keys
 from shardwright.engine.inputs.results import missing_pieces
-from shardwright.engine.inputs.snapshot import KeyedPart, Snapshot
+from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.prepared import PreparedRecipe
 
 Summary = dict[str, Any]

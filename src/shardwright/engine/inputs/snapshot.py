@@ -1,6 +1,5 @@
 """What a snapshot holds."""
 
-import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,6 +8,7 @@ import numpy.typing as npt
 
 from shardwright.core import digests
 from shardwright.core.manifest import InputEntry, Manifest
+from shardwright.engine.chain import KeyedPart
 from shardwright.sources.base import InputFile, Scan, Source
 
 
@@ -37,33 +37,6 @@ class ScannedFile:
     def entry(self) -> InputEntry:
         size = self.file.stat.size if self.file else None
         return InputEntry(input=self.input, file=self.name, size=size, xxh3=self.scan.digest)
-
-
-@dataclass(frozen=True, slots=True)
-class KeyedPart:
-    """Raw records that go through the steps together: a part of a file, or of a sample."""
-
-    key: str
-    """Changes whenever its records, as they are read, may. No step has a share in it."""
-    input: int
-    file: int | None
-    """A place in `Snapshot.files`. None in a sample, where `first_row` is a place in the sample."""
-    number: int
-    """Its place in its file's `Scan.parts`."""
-    first_row: int
-    rows: int | None
-    size: int
-    file_digest: str
-    """Of its whole file, or of all a sample's files, for a step that reads beyond the part."""
-    chosen: npt.NDArray[np.int64] | None = None
-    """The rows of the file to read, where a `limit` or a `sample` leaves out others."""
-    joins_at: float = math.inf
-    """It shares a group with the part before it where batches of more records than this span files. Below 1, always."""
-
-    @property
-    def expected_rows(self) -> int:
-        """A compressed stream's rows are not known until it is read."""
-        return max(self.size // 1000, 1) if self.rows is None else self.rows
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from shardwright import sources
 from shardwright.core import ids
 from shardwright.core.errors import DataError
 from shardwright.core.records.batch import Batch, Origins, Scope, taken
-from shardwright.engine.chain import Chain
+from shardwright.engine.chain import Chain, KeyedPart
 from shardwright.engine.inputs.dividing import keyed_parts
-from shardwright.engine.inputs.snapshot import KeyedPart, ScannedFile, Snapshot
+from shardwright.engine.inputs.snapshot import ScannedFile, Snapshot
 from shardwright.engine.inputs.stamps import unchanged
 from shardwright.engine.prepared import PreparedRecipe
 from shardwright.sources.base import BadRecord, Block, InputFile, Scan, row_count

@@ -22,7 +22,8 @@ from shardwright.core.storage import Location
 from shardwright.engine.cache import Cache, blocks, checksummed
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
 from shardwright.engine.cache.gathering import Selection, addresses_of, gather
-from shardwright.engine.inputs.snapshot import KeyedPart, Snapshot
+from shardwright.engine.chain import KeyedPart
+from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.pieces.readers import FileReader, FileReaders, PartReader
 from shardwright.engine.scattering import is_worth_scattering, scatter
 from shardwright.engine.stage import Build
