@@ -41,7 +41,9 @@ def test_unnamed_inputs_get_a_warning_whose_advice_keeps_their_splits(tmp_path, 
     assert (texts(advised), "warning" in capsys.readouterr().err) == (texts(both, start="b"), False)
     moved = quick_build(tmp_path, inputs=["b"], splits=SPLITS, output=JSONL)
     assert texts(moved) != texts(advised)
-    assert f"{MOVES}: x.jsonl had another name or input before" in capsys.readouterr().err
+    assert (
+        f"{MOVES}: x.jsonl may hold records that had another input, file name or row before" in capsys.readouterr().err
+    )
 
 
 @pytest.mark.parametrize("inputs", [named("a") * 2, [{"path": "a", "name": "1"}, {"path": "b"}]])

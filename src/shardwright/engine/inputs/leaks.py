@@ -64,18 +64,13 @@ def since(prepared: PreparedRecipe, snapshot: Snapshot, published: Manifest, cha
             yield f"{start}: {listed(counted)} takes whatever comes first, and a `fraction` would keep its records"
     if not _by_id(new):
         return
-    gone = {digest for key, digest in before.items() if key not in now}
-    if moved := [name for (input, name), digest in now.items() if (input, name) not in before and digest in gone]:
+    # An id comes from a record's input, file and row. Only a file that is gone or changed can have lost one.
+    arrived = [name or "data in memory" for (input, name), digest in now.items() if before.get((input, name)) != digest]
+    if arrived and before.items() - now.items():
         yield (
-            f"{start}: {listed([name or 'data in memory' for name in moved])} had another name or input before. Keep "
-            f"file names and give each input a `name`, or {_BY_A_FIELD}"
+            f"{start}: {listed(arrived)} may hold records that had another input, file name or row before. Leave "
+            f"published files as they are and give each input a `name`, or {_BY_A_FIELD}"
         )
-    elif changed := [
-        name or "data in memory" for (input, name), digest in now.items() if before.get((input, name), digest) != digest
-    ]:
-        yield f"{start}: {listed(changed)} changed, and a record in another row has another id{_REMEDY}"
-    elif gone and now.keys() - before.keys():
-        yield f"{start}, if new files hold those of the files that are gone{_REMEDY}"
     elif "dedup" in new and list(now)[: len(before)] != list(before):
         yield f"{start}: `dedup` may keep another copy of a record. To avoid it, split `by: {new['dedup']['field']}`"
     if _renumbering(old) != _renumbering(new) or any(
