@@ -1,5 +1,6 @@
 """A piece's ledger: all that the plan needs to know of its records, and none of their content."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -20,7 +21,7 @@ class StepCounts:
     """Each with its file's name, its row and the reason."""
     dropped: list[tuple[str, int, str]] = field(default_factory=list)
     """The same, for those that it left out on purpose and named."""
-    figures: dict[str, int] = field(default_factory=dict)
+    figures: Counter[str] = field(default_factory=Counter)
     warnings: dict[str, tuple[int, str]] = field(default_factory=dict)
     """Each message, with the number of records that got it and the place of the first."""
 
@@ -36,8 +37,7 @@ class StepCounts:
         self.rejected += other.rejected
         self.dropped += other.dropped
         self.add_warnings(other.warnings)
-        for label, amount in other.figures.items():
-            self.figures[label] = self.figures.get(label, 0) + amount
+        self.figures.update(other.figures)
 
     def totals(self) -> dict[str, Any]:
         """All but the records themselves, under the names that the manifest has for them."""

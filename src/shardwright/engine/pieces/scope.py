@@ -70,7 +70,7 @@ class StepScope(Scope):
         raise DataError(f"{self.place(file, row)}: {named}{reason}", *traceback) from None
 
     def count(self, label: str, amount: int) -> None:
-        self.counts.figures[label] = self.counts.figures.get(label, 0) + int(amount)
+        self.counts.figures[label] += int(amount)
 
     def dropped(self, file: int, row: int, reason: str) -> None:
         self.counts.dropped.append((self.labels[file].name, row, reason))

@@ -51,9 +51,7 @@ def step_warnings(ledgers: Ledgers, chains: Sequence[Chain]) -> list[str]:
 
 def _total(kind: str, name: str, chain: Chain | None, counts: list[dict[str, Any]]) -> Count:
     sums = {key: sum(each[key] for each in counts) for key in ("rows_in", "rows_out", "rejected")}
-    figures: Counter[str] = Counter()
-    for each in counts:
-        figures.update(each["figures"])
+    figures = add_figures(*(each["figures"] for each in counts))
     return Count(
         step=kind,
         name=None if name == kind else name,
@@ -75,8 +73,11 @@ def add_counts(earlier: list[Count], later: list[Count]) -> list[Count]:
     ]
 
 
-def add_figures(one: dict[str, int], other: dict[str, int]) -> dict[str, int]:
-    return {name: one.get(name, 0) + other.get(name, 0) for name in one | other}
+def add_figures(*figures: dict[str, int]) -> dict[str, int]:
+    total: Counter[str] = Counter()
+    for each in figures:
+        total.update(each)
+    return dict(total)
 
 
 def histogram(ledgers: Ledgers) -> dict[str, Any]:

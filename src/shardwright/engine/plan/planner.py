@@ -1,7 +1,6 @@
 """The planner: a pure function from the ledgers to the plan."""
 
 from dataclasses import replace
-from functools import reduce
 from itertools import islice
 
 import numpy as np
@@ -160,8 +159,7 @@ class _Planner:
             for name, records in ordered.items()
         }
         if self.recipe.pack:
-            each_groups = [group.packed.figures if group.packed else {} for group in groups.values()]
-            figures = reduce(counting.add_figures, each_groups)
+            figures = counting.add_figures(*(group.packed.figures for group in groups.values() if group.packed))
             rows_in, rows_out = sum(map(len, ordered.values())), sum(map(len, groups.values()))
             self.counts.append(Count(step="pack", rows_in=rows_in, rows_out=rows_out, figures=figures))
         return groups
