@@ -1,6 +1,6 @@
 """Recipe files: YAML as people save it, with the environment and overrides applied."""
 
-import codecs
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -121,7 +121,7 @@ def _text(path: Path) -> str:
     except OSError as error:
         raise RecipeError(f"cannot read the recipe: {error.strerror}") from None
     try:
-        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise RecipeError(f"line {line}: not valid UTF-8; save the file as UTF-8") from None
