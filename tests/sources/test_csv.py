@@ -100,6 +100,28 @@ def test_the_last_cell_of_a_file_types_all_its_parts(tmp_path, monkeypatch):
     assert [record["a"] for record in read(tmp_path / "a.csv")] == ["1"] * 200 + ["02"]
 
 
+def test_parts_end_where_they_did_in_the_first_release(tmp_path, monkeypatch):
+    """The ids that an unaligned batch step gives depend on it."""
+    shrink(monkeypatch)
+    text = "a,b\n" + "".join(f'{n},"' + "some text\n" * (n * n % 37) + '"\n\n' for n in range(25))
+    assert [part.rows for part in scan(save(tmp_path / "a.csv", text)).parts] == [
+        5,
+        1,
+        2,
+        2,
+        2,
+        1,
+        2,
+        2,
+        1,
+        1,
+        1,
+        1,
+        2,
+        2,
+    ]
+
+
 def test_a_long_cell_beside_an_irregular_row(tmp_path):
     assert read(save(tmp_path / "a.csv", f"a,b\n1,{'x' * 300_000},\n")) == [{"a": 1, "b": "x" * 300_000}]
 
