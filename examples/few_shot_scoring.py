@@ -3,7 +3,8 @@
     python examples/few_shot_scoring.py [QUESTIONS.jsonl]
 
 Each line of the file has `query`, `choices` and `gold`; without one, a few questions of our own are
-used. Scoring needs torch and transformers.
+used. Scoring needs torch and transformers. Every rank of a job may call `sw.build`: one builds, and
+all get the same prompts.
 """
 
 import sys

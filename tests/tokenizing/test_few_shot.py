@@ -7,6 +7,9 @@ import pytest
 
 from shardwright.core import ids
 from shardwright.core.errors import DataError, RecipeError
+from shardwright.sources import base as source_base
+from shardwright.sources.shared import lines
+from support.building import manifest_of, quick_build, write_jsonl
 from support.needs import PUBLIC_DATA, need
 from support.steps import make_step, prepare, run_step
 from support.tokenizing import BERT, GPT2, SMALL, T5, hub_file, library_encoder
@@ -233,6 +236,10 @@ def test_a_bad_record_is_rejected_once_and_is_nobodys_shot():
     [
         ({"fields": {"contxt": "q"}}, "did you mean 'context'"),
         ({"max_length": 10}, "needs a `tokenizer`"),
+        ({"reserve": 5, "tokenizer": SMALL}, "`reserve` goes with the task generation"),
+        ({"task": GENERATION, "reserve": 5, "max_length": 5, "tokenizer": SMALL}, "`reserve` leaves no room"),
+        ({"collator": "llm-foundry", "max_length": 9, "tokenizer": SMALL}, "`collator` needs a `pad_id`"),
+        ({"pad_id": 0}, "`pad_id` needs a `collator`"),
         ({"task": "essay"}, "multiple_choice"),
         ({"shots": 1, "pool": "absent.jsonl"}, "absent.jsonl"),
     ],
@@ -240,3 +247,85 @@ def test_a_bad_record_is_rejected_once_and_is_nobodys_shot():
 def test_wrong_options_fail_before_work_starts(options, message, tmp_path):
     with pytest.raises(RecipeError, match=message):
         prepare(few_shot(**options), tmp_path)
+
+
+def test_shots_come_from_the_questions_own_category(tmp_path):
+    records = [record | {"about": {"topic": n % 3 if n < 30 else "alone"}} for n, record in enumerate(numbered(31))]
+    step = few_shot(shots=4, category="about.topic")
+    outcome = run_step(step, [*records, numbered(40)[-1]], batch_rows=7, skip=True)
+    assert outcome.records == run_step(step, records).records
+    for n, record in enumerate(outcome.records[:30]):
+        assert len(set(shots_in(record)) & (set(range(n % 3, 30, 3)) - {n})) == 4
+    assert (outcome.records[30]["shots"], outcome.scope.counts["shots the pool lacked"]) == (0, 4)
+    assert [(row, "'about.topic' is missing" in reason) for row, reason in outcome.rejected] == [(31, True)]
+
+    write_lines(tmp_path / "a.jsonl", records[3:5])
+    write_lines(tmp_path / "b.jsonl", records[6:7])
+    pooled = run_step(few_shot(**step["few_shot"], pool="*.jsonl"), records[:3], folder=tmp_path)
+    assert [sorted(shots_in(record)) for record in pooled.records] == [[3, 6], [4], []]
+
+
+@pytest.mark.parametrize(("task", "answer"), [("language_modeling", "continuation"), (GENERATION, "answer")])
+def test_without_strip_code_keeps_its_whitespace_and_gains_none(task, answer):
+    pairs = [("def f():\n    ", "return 1\n"), ("\nif x:\n", "    pass\n")]
+    step = few_shot(task, shots=1, strip=False, continuation_delimiter="", example_delimiter="#", tokenizer=SMALL)
+    records = run_step(step, [{"context": context, answer: end} for context, end in pairs]).records
+    for record, (context, end), shot in zip(records, pairs, map("".join, pairs[::-1]), strict=True):
+        assert (record["prompt"], record["target"]) == (f"{shot}#{context}", end)
+        assert record["input_ids"] == encode(shot) + encode("#" + context) + ([] if task == GENERATION else encode(end))
+
+
+def test_with_a_reserve_a_prompt_says_nothing_of_its_answer(tmp_path):
+    write_lines(tmp_path / "pool.jsonl", numbered(6, GENERATION))
+    question, long = "Which way does the river bend here?", "first to the left and then to the right"
+    room = len(encode(" " + long))
+
+    def run(answers, **options):
+        step = few_shot(GENERATION, shots=4, pool="pool.jsonl", tokenizer=SMALL, max_length=room + 30, **options)
+        outcome = run_step(step, [{"context": question} | each for each in answers], folder=tmp_path, batch_rows=1)
+        return [record["input_ids"] for record in outcome.records], outcome
+
+    answers = [{"answer": "left"}, {"answer": long}]
+    (before, warned), (swapped, _) = run(answers), run(answers[::-1])
+    assert before != swapped
+    assert "set `reserve`" in dict(warned.scope.warnings)[1]
+
+    prompts, outcome = run(answers, reserve="longest")
+    assert prompts == run(answers[::-1], reserve="longest")[0] == run(answers, reserve=room)[0]
+    assert prompts == run([{"answer": "left"}, {"answer": "up", "aliases": [long]}], reserve="longest")[0]
+    assert max(map(len, prompts)) <= 30
+    assert [record["reserve"] for record in outcome.records] == [room, room]
+    assert (outcome.scope.counts[f"prompts with a reserve of {room} tokens"], outcome.scope.warnings) == (2, [])
+    assert "answers longer than the reserve" not in outcome.scope.counts
+    assert run(answers, reserve=room - 1)[1].scope.counts["answers longer than the reserve"] == 1
+    with pytest.raises(DataError, match="give `reserve` as a number"):
+        run([{"answer": long * 9}], reserve="longest")
+
+
+def test_the_longest_answer_is_that_of_the_whole_file_and_the_manifest_has_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(source_base, "PART_BYTES", 200)
+    monkeypatch.setattr(lines, "RUN_BYTES", 100)
+    write_jsonl(tmp_path / "raw" / "a.jsonl", [*numbered(20, GENERATION), {"context": "?", "answer": "so " * 20}])
+    result = quick_build(tmp_path, steps=[few_shot(GENERATION, tokenizer=str(SMALL), reserve="longest")])
+    room = len(encode(" so" * 20))
+    assert result.pieces_built > 1
+    assert manifest_of(result.path)["counts"][1]["figures"] == {f"prompts with a reserve of {room} tokens": 21}
+
+
+@pytest.mark.parametrize("task", RECORDS)
+def test_rows_for_llm_foundrys_collator_are_padded_under_its_names(task):
+    options = {"shots": 2, "tokenizer": SMALL, "max_length": 40} | ({"reserve": 10} if task == GENERATION else {})
+    plain = run_step(few_shot(task, **options), numbered(5, task)).records
+    padded = run_step(few_shot(task, collator="llm-foundry", pad_id=70000, **options), numbered(5, task)).records
+    for record, row in zip(plain, padded, strict=True):
+        tokens, spans = record["input_ids"], record.get("continuation_span")
+        if task == GENERATION:
+            added = {"context": [70000] * (30 - len(tokens)) + tokens, "aliases": record["answers"]}
+        elif task == "language_modeling":
+            added = {"context": (tokens + [70000] * 40)[:40], "continuation_indices": list(range(*spans))}
+        else:
+            added = {
+                "context_options" if task == "schema" else "query": [(each + [70000] * 40)[:40] for each in tokens],
+                "continuation_indices": [list(range(*span)) for span in spans],
+            }
+        assert row == record | added

@@ -1,27 +1,37 @@
 """The `few_shot` step: each question gets solved examples before it, and what a scorer needs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, filterfalse
-from typing import Literal, Self
+from numbers import Integral
+from typing import Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+import numpy as np
+from pydantic import Field, PositiveInt, model_validator
 
 from shardwright import sources
 from shardwright.core import digests
 from shardwright.core.errors import DataError, suggest
 from shardwright.core.options import PathText
-from shardwright.core.records.batch import Batch, Scope
+from shardwright.core.records import arrays
+from shardwright.core.records.batch import Batch, Scope, in_batches_of
 from shardwright.sources.options import ReadOptions
 from shardwright.steps.base import Operation
-from shardwright.steps.tokenizing.batches import Unusable, converted, with_columns
+from shardwright.steps.tokenizing.batches import Unusable, converted, required, with_columns
 from shardwright.steps.tokenizing.files import TokenizerFiles
+from shardwright.steps.tokenizing.llm_foundry import collator_columns
 from shardwright.steps.tokenizing.options import TOKENIZER, TokenizingStep
-from shardwright.steps.tokenizing.prompts import Prompts
-from shardwright.steps.tokenizing.shots import Pool
-from shardwright.steps.tokenizing.tasks import TASKS, QuestionKind
+from shardwright.steps.tokenizing.prompts import Prompts, longest_answer
+from shardwright.steps.tokenizing.shots import Pools
+from shardwright.steps.tokenizing.tasks import TASKS, QuestionKind, Questions
 from shardwright.steps.tokenizing.tokenizer import Tokenizer
+
+Shots = list[tuple[Hashable, str]]
+"""Solved examples, each after its category."""
+
+_PADDED_ROWS = 256
+"""Padded questions take far more memory than their text, so few are made at once."""
 
 
 class FewShot(TokenizingStep):
@@ -35,14 +45,21 @@ class FewShot(TokenizingStep):
     )
     shots: int = Field(0, ge=0, description="How many solved examples go before each question.")
     pool: PathText | None = Field(None, description="A file, folder or glob of shots. Default: the record's own file.")
+    category: str | None = Field(None, description="A field whose value each shot shares with its question.")
     fields: dict[str, str] = Field({}, description="Other names for the task's fields: {context: question}.")
     prompt: str = Field("", description="Text before all else.")
     prelimiter: str = Field("", description="Text before each question.")
     example_delimiter: str = Field("\n", description="Text between examples.")
     continuation_delimiter: str = Field(" ", description="Text between a question and its answer.")
     cot_delimiter: str = Field(" ", description="Text between a chain of thought and its answer.")
+    strip: bool = Field(True, description="With `false`, as for code, no whitespace is removed or added.")
     tokenizer: PathText | None = Field(None, description=f"{TOKENIZER} Without it, only text is written.")
     max_length: int | None = Field(None, gt=1, description="The most tokens in a prompt with its answer.")
+    reserve: PositiveInt | Literal["longest"] | None = Field(
+        None, description="In generation, the tokens that every prompt leaves free; or its file's longest answer."
+    )
+    collator: Literal["llm-foundry"] | None = Field(None, description="Add the padded fields that it reads.")
+    pad_id: int | None = Field(None, ge=0, lt=2**31, description="What `collator` pads with.")
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
@@ -50,81 +67,134 @@ class FewShot(TokenizingStep):
         for name in self.fields:
             if name not in reads:
                 raise ValueError(f"fields: task {self.task} reads no {name!r}: {suggest(name, reads)}")
-        if self.tokenizer is None and (self.max_length or self.revision):
-            raise ValueError(f"`{'max_length' if self.max_length else 'revision'}` needs a `tokenizer`")
+        generates = not TASKS[self.task].scored
+        if self.reserve and not generates:
+            raise ValueError("`reserve` goes with the task generation_task_with_answers")
+        needs = {option: ["tokenizer"] for option in ("max_length", "revision", "reserve")}
+        needs |= {"collator": ["max_length", "pad_id", *(["reserve"] if generates else [])], "pad_id": ["collator"]}
+        for option, others in needs.items():
+            for other in others:
+                if getattr(self, option) is not None and getattr(self, other) is None:
+                    raise ValueError(f"`{option}` needs a `{other}`")
+        if isinstance(self.reserve, int) and self.max_length and self.reserve >= self.max_length:
+            raise ValueError("`reserve` leaves no room for a question in `max_length`")
         return self
 
     def prepare(self, folder: str) -> Operation:
         delimiters = (self.prelimiter, self.example_delimiter, self.continuation_delimiter, self.cot_delimiter)
-        task = TASKS[self.task](self.fields, self.prompt, *delimiters)
+        task = TASKS[self.task](self.fields, self.prompt, *delimiters, self.strip)
         tokenizer = Tokenizer.load(TokenizerFiles(self.tokenizer, self.revision, folder)) if self.tokenizer else None
         files = (
             sources.discover(ReadOptions.model_validate(self.pool), folder).files if self.pool and self.shots else []
         )
         pool = [(file.name, sources.scan(file).digest) for file in files]
         return Operation(
-            apply=_Prompter(task, self.shots, files, tokenizer, self.max_length),
+            apply=_Prompter(self, task, files, tokenizer),
             fingerprint=digests.of_json(tokenizer and tokenizer.digest, pool),
             details={"tokenizer": tokenizer.digest if tokenizer else "", "pool": digests.of_json(pool)},
             environment=tokenizer.environment if tokenizer else {},
             uses_seed=self.shots > 0,
-            reads_whole_file=self.shots > 0 and not files,
+            reads_whole_file=(self.shots > 0 and not files) or self.reserve == "longest",
             largest_token=tokenizer.largest_id if tokenizer else None,
             decode=tokenizer.decode if tokenizer else None,
         )
 
 
+class _FileSummary(NamedTuple):
+    pools: Pools
+    longest_answer: int
+    """In tokens. Only measured for `reserve: longest`."""
+
+
 @dataclass(frozen=True, eq=False)
 class _Prompter:
+    step: FewShot
     task: QuestionKind
-    shots: int
     files: list[sources.InputFile]
+    """Those of `pool`."""
     tokenizer: Tokenizer | None
-    max_length: int | None
 
     def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         first = next(batches, None)
         if first is not None:
-            pool = self._pool(first.scope, int(first.origins.file[0]))
-            yield from converted(partial(self._convert, pool), chain([first], batches))
+            scope, own_file = first.scope, int(first.origins.file[0])
+            batches = chain([first], batches)
+            convert = partial(self._convert, self._pools(scope, own_file), self._reserve(scope, own_file))
+            yield from converted(convert, in_batches_of(_PADDED_ROWS, batches) if self.step.collator else batches)
 
-    def _pool(self, scope: Scope, own_file: int) -> Pool:
-        if not self.shots:
-            return Pool([])
+    def _pools(self, scope: Scope, own_file: int) -> Pools:
+        if not self.step.shots:
+            return Pools([])
         if not self.files:
-            return scope.pool(own_file, self._read_pool)
+            return scope.pool(own_file, self._read_own_file).pools
         pools = [scope.pool(file, self._read_pool) for file in self.files]
-        if not any(len(pool.shots) for pool in pools):
+        if not any(each.shots for each in pools):
             raise DataError(f"the few-shot pool {self.files[0].name} has no records")
-        return pools[0] if len(pools) == 1 else Pool(shot for pool in pools for shot in pool.shots)
+        return pools[0] if len(pools) == 1 else Pools(shot for each in pools for shot in each.shots)
 
-    def _read_pool(self, batches: Iterable[Batch]) -> Pool:
+    def _reserve(self, scope: Scope, own_file: int) -> int | None:
+        if self.step.reserve != "longest":
+            return self.step.reserve
+        reserve = max(scope.pool(own_file, self._read_own_file).longest_answer, 1)
+        if self.step.max_length and reserve >= self.step.max_length:
+            raise DataError(
+                f"{scope.file_name(own_file) or 'the input'} has an answer of {reserve:,} tokens, which leaves no room "
+                f"for a question in {self.step.max_length:,}: give `reserve` as a number"
+            )
+        return reserve
+
+    def _read_pool(self, batches: Iterable[Batch]) -> Pools:
         def refuse(batch: Batch, reason: str) -> None:
-            # A bad record of the input itself is reported when its own turn comes.
-            if self.files:
-                raise DataError(f"{batch.place(0)}, in the few-shot pool: {reason}")
+            raise DataError(f"{batch.place(0)}, in the few-shot pool: {reason}")
 
-        return Pool(chain.from_iterable(converted(self._shots_of, batches, refuse)))
+        return Pools(chain.from_iterable(shots for _, shots in converted(self._examples, batches, refuse)))
 
-    def _shots_of(self, batch: Batch) -> list[str]:
-        shots = self.task.questions(batch).shots
-        Unusable.unless_unicode("".join(filterfalse(str.isascii, shots)))
-        return shots
+    def _read_own_file(self, batches: Iterable[Batch]) -> _FileSummary:
+        def measured(batch: Batch) -> tuple[Shots, int]:
+            questions, shots = self._examples(batch)
+            measures = self.tokenizer if self.step.reserve == "longest" else None
+            return shots, longest_answer(self.task, questions, measures) if measures else 0
 
-    def _convert(self, pool: Pool, batch: Batch) -> Batch:
+        # A bad record is reported when its own turn comes.
+        found = list(converted(measured, batches, lambda batch, reason: None))
+        pools = Pools(chain.from_iterable(shots for shots, _ in found))
+        return _FileSummary(pools, max((longest for _, longest in found), default=0))
+
+    def _examples(self, batch: Batch) -> tuple[Questions, Shots]:
         questions = self.task.questions(batch)
-        shots = pool.draw(questions.shots, batch.origins.id, self.shots, batch.scope.seed)
+        Unusable.unless_unicode("".join(filterfalse(str.isascii, questions.shots)))
+        return questions, self._with_categories(batch, questions)
+
+    def _with_categories(self, batch: Batch, questions: Questions) -> Shots:
+        field = self.step.category
+        categories = required(batch, field, str | Integral, "text or an integer") if field else [None] * len(batch)
+        return list(zip(categories, questions.shots, strict=True))
+
+    def _convert(self, pools: Pools, reserve: int | None, batch: Batch) -> Batch:
+        step, questions = self.step, self.task.questions(batch)
+        shots = pools.draw(self._with_categories(batch, questions), batch.origins.id, step.shots, batch.scope.seed)
         drawn, prompts = sum(map(len, shots)), Prompts(self.task, questions, shots)
         # Tokens first, since fitting them to the length decides which shots the text keeps.
-        tokens = prompts.token_columns(self.tokenizer, self.max_length) if self.tokenizer else {}
-        result = with_columns(batch, prompts.text_columns() | tokens)
+        tokens = prompts.token_columns(self.tokenizer, step.max_length, reserve) if self.tokenizer else {}
+        columns = prompts.text_columns() | tokens
+        if reserve:
+            columns["reserve"] = arrays.from_numpy(np.full(len(batch), reserve))
+        if step.max_length and step.pad_id is not None:
+            columns |= collator_columns(self.task, questions, columns, step.max_length - (reserve or 0), step.pad_id)
+        result = with_columns(batch, columns)
 
         figures = {
-            "shots the pool lacked": self.shots * len(batch) - drawn,
+            "shots the pool lacked": step.shots * len(batch) - drawn,
             "shots dropped": drawn - sum(map(len, prompts.shots)),
             "prompts cut": prompts.cut,
+            f"prompts with a reserve of {reserve} tokens": len(batch) if reserve else 0,
+            "answers longer than the reserve": prompts.past_reserve,
         }
         for label, amount in figures.items():
             if amount:
                 batch.scope.count(label, amount)
+        for position in [] if reserve or self.task.scored else prompts.shortened:
+            batch.warn(
+                position, "the prompt was shortened to fit its own answer, whose length it gives away: set `reserve`"
+            )
         return result

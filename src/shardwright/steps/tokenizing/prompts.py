@@ -1,5 +1,6 @@
 """A batch of few-shot prompts, as text and as tokens that fit a length."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -25,9 +26,13 @@ class Prompts:
         self.shots = shots
         self.cut = 0
         """How many questions lost tokens as well as all their shots."""
+        self.past_reserve = 0
+        """How many have an answer that is longer than the reserve."""
+        self.shortened: list[int] = []
+        """The questions that lost shots or tokens."""
         self._task, self._questions = task, questions
         self._preambles = list(map(task.preamble, shots))
-        self._targets = [answer if answer.startswith(" ") else " " + answer for answer in questions.answers]
+        self._targets = list(map(task.target, questions.answers))
         # For each sequence its question, context and answer; then for each context its question.
         self._question = np.repeat(np.arange(len(shots)), questions.choices or 1)
         own = np.arange(len(self._question))
@@ -51,9 +56,15 @@ class Prompts:
             columns["gold"] = arrays.from_numpy(np.array(questions.gold, np.int64))
         return columns | {"shots": arrays.from_numpy(lengths_of(self.shots))}
 
-    def token_columns(self, tokenizer: Tokenizer, max_length: int | None) -> dict[str, pa.Array]:
+    def token_columns(self, tokenizer: Tokenizer, max_length: int | None, reserve: int | None) -> dict[str, pa.Array]:
+        """With a `reserve`, each prompt leaves room for that many tokens, whatever its own answer takes."""
         runs, parts = self._encode(tokenizer)
+        if reserve:
+            self.past_reserve = int((lengths_of(runs)[parts[:, _ANSWER]] > reserve).sum())
+            parts[:, _ANSWER] = len(runs)
+            runs.append(np.zeros(reserve, np.uint32))
         if max_length:
+            self.shortened = np.unique(self._question[lengths_of(runs)[parts].sum(axis=1) > max_length]).tolist()
             self._drop_shots(runs, parts, tokenizer, max_length)
             self._cut_tokens(runs, parts, max_length)
         if not self._task.scored:
@@ -74,8 +85,7 @@ class Prompts:
 
     def _encode(self, tokenizer: Tokenizer) -> tuple[list[Tokens], Numbers]:
         """The ids of each text, and for each sequence the places of its four parts among them."""
-        # A SentencePiece tokenizer adds the space itself, and would make a token of a second one.
-        answers = self._targets if len(tokenizer.encode([" a"])[0]) == 1 else self._questions.answers
+        answers = _to_encode(self._task, self._questions.answers, tokenizer)
         texts = [*self._preambles, *map(self._asked, range(len(self._owners))), *answers]
         runs = [*tokenizer.encode(texts), np.array(tokenizer.opening, np.uint32)]
         contexts_start, answers_start = len(self._preambles), len(texts) - len(answers)
@@ -109,6 +119,17 @@ class Prompts:
                 raise Unusable(f"an answer of {len(answer)} tokens leaves no room for its question in {max_length}")
             parts[sequence, [_OPENING, _PREAMBLE, _QUESTION]] = len(runs), len(runs), len(runs) + 1
             runs += [answer[:0], np.concatenate(before)[len(answer) - max_length :]]
+
+
+def longest_answer(task: QuestionKind, questions: Questions, tokenizer: Tokenizer) -> int:
+    """In tokens. An alias counts as an answer."""
+    answers = [*questions.answers, *chain.from_iterable(questions.accepted or [])]
+    return max(map(len, tokenizer.encode(_to_encode(task, answers, tokenizer))))
+
+
+def _to_encode(task: QuestionKind, answers: list[str], tokenizer: Tokenizer) -> list[str]:
+    # A SentencePiece tokenizer adds the space itself, and would make a token of a second one.
+    return list(map(task.target, answers)) if len(tokenizer.encode([" a"])[0]) == 1 else answers
 
 
 def _joined(runs: pa.Array, parts: Numbers) -> pa.Array:

@@ -1,6 +1,7 @@
 """Which solved examples go before each question."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
@@ -32,4 +33,31 @@ class Pool:
         drawn: list[list[str]] = self.shots.take(taken[:, 1:], mode="clip").tolist()
         for record in np.flatnonzero(available < count).tolist():
             del drawn[record][available[record] :]
+        return drawn
+
+
+class Pools:
+    """A pool for each category. Without categories, every record's is None."""
+
+    def __init__(self, shots: Iterable[tuple[Hashable, str]]) -> None:
+        self.shots = list(dict.fromkeys(shots))
+        by_category = defaultdict(list)
+        for category, shot in self.shots:
+            by_category[category].append(shot)
+        self._pools = {category: Pool(own) for category, own in by_category.items()}
+
+    def draw(
+        self, own_shots: Sequence[tuple[Hashable, str]], record_ids: ids.Ids, count: int, seed: int
+    ) -> list[list[str]]:
+        """`Pool.draw`, for each record from the pool of its category."""
+        members = defaultdict(list)
+        for record, (category, _) in enumerate(own_shots):
+            members[category].append(record)
+        drawn: list[list[str]] = [[] for _ in own_shots]
+        for category in members.keys() & self._pools.keys():
+            records = members[category]
+            own = [own_shots[record][1] for record in records]
+            found = self._pools[category].draw(own, record_ids[records], count, seed)
+            for record, shots in zip(records, found, strict=True):
+                drawn[record] = shots
         return drawn

@@ -29,6 +29,7 @@ class Questions(NamedTuple):
 @dataclass(frozen=True)
 class QuestionKind(ABC):
     reads: ClassVar[tuple[str, ...]]
+    """The first holds the question."""
     choices_are_contexts: ClassVar[bool] = False
     scored: ClassVar[bool] = True
     """The model is shown the answer, and not asked to write it."""
@@ -40,6 +41,7 @@ class QuestionKind(ABC):
     example_delimiter: str
     continuation_delimiter: str
     cot_delimiter: str
+    strip: bool
 
     @abstractmethod
     def questions(self, batch: Batch) -> Questions: ...
@@ -52,7 +54,17 @@ class QuestionKind(ABC):
 
     def ask(self, context: str, follows: bool) -> str:
         """The question. The space before its answer belongs to the answer's first token."""
-        return (self._lead(follows) + context + self.continuation_delimiter).rstrip()
+        return self._rstripped(self._lead(follows) + context + self.continuation_delimiter)
+
+    def target(self, answer: str) -> str:
+        """An answer as it follows its question. It gets back the space that `ask` stripped."""
+        return " " + answer if self.strip and not answer.startswith(" ") else answer
+
+    def _stripped(self, text: str) -> str:
+        return text.strip() if self.strip else text
+
+    def _rstripped(self, text: str) -> str:
+        return text.rstrip() if self.strip else text
 
     def _lead(self, follows: bool) -> str:
         return self.example_delimiter + self.prelimiter if follows else self.prelimiter
@@ -61,7 +73,7 @@ class QuestionKind(ABC):
         return self.fields.get(field, field)
 
     def _texts(self, batch: Batch, field: str) -> list[str]:
-        return [text.strip() for text in required(batch, self._name(field), str, "text")]
+        return list(map(self._stripped, required(batch, self._name(field), str, "text")))
 
     def _solved(self, contexts: Iterable[str], answers: Iterable[str]) -> list[str]:
         return list(map(self.continuation_delimiter.join, zip(contexts, answers, strict=True)))
@@ -112,7 +124,7 @@ class Schema(QuestionKind):
 
     # Both oddities are llm-foundry's, kept so that scores compare.
     def ask(self, context: str, follows: bool) -> str:
-        return super().ask(context, follows) if follows else (self.prelimiter + context).rstrip()
+        return super().ask(context, follows) if follows else self._rstripped(self.prelimiter + context)
 
     def _lead(self, follows: bool) -> str:
         return self.prelimiter + self.example_delimiter if follows else self.prelimiter
@@ -130,7 +142,7 @@ class Generation(QuestionKind):
         if not all(isinstance(thought, str | None) for thought in thoughts):
             raise Unusable(f"field {self._name('chain_of_thought')!r} must be text")
         worked = [
-            thought.strip() + self.cot_delimiter + answer if thought else answer
+            self._stripped(thought) + self.cot_delimiter + answer if thought else answer
             for thought, answer in zip(thoughts, answers, strict=True)
         ]
         accepted = [list(dict.fromkeys([answer, *others])) for answer, others in zip(answers, aliases, strict=True)]
