@@ -5,6 +5,7 @@ files to a second host, and counts requests against a quota, all as the Hub does
 process and its children at it.
 """
 
+import base64
 import hashlib
 import json
 import math
@@ -20,6 +21,10 @@ import pytest
 
 _API = re.compile(r"/api/(?:datasets|models)/([^/]+/[^/]+)(?:/(revision|tree|paths-info)/([^/]+)(?:/(.*))?)?")
 _RESOLVE = re.compile(r"(?:/datasets)?/([^/]+/[^/]+)/resolve/([^/]+)/(.+)")
+_WRITE = re.compile(
+    r"/api/repos/create|/api/datasets/(?P<repo>[^/]+/[^/]+)/(?P<action>preupload|commit)/main"
+    r"|/datasets/(?P<lfs>[^/]+/[^/]+)\.git/info/lfs/objects/batch"
+)
 _KEPT_IN_GIT = (".json", ".md", ".txt")
 
 
@@ -140,6 +145,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.reply(429, b"{}")
         if hub.take_fault("429", self.path):
             return self.reply(429, b"{}", {"RateLimit": '"api";r=0;t=0'})
+        if self.command == "PUT" or _WRITE.fullmatch(url.path):
+            return self.write(url.path)
         if url.path.startswith("/lfs/"):
             _, _, checksum, name = url.path.split("/", 3)
             return self.send_file(unquote(name), hub.blobs[checksum], {"ETag": f'"{checksum}"'})
@@ -167,7 +174,45 @@ class _Handler(BaseHTTPRequestHandler):
             return self.send_json([_entry(name, files) for name in _names(files) if name in asked])
         return self.send_json({"id": repo, "sha": sha, "siblings": [{"rfilename": name} for name in files]})
 
-    do_HEAD = do_POST = do_GET
+    do_HEAD = do_POST = do_PUT = do_GET
+
+    def write(self, path):
+        """What `create_repo` and `upload_folder` ask, with large files going through Git LFS."""
+        hub = self.hub
+        if self.command == "PUT":
+            if hashlib.sha256(self.body).hexdigest() != (checksum := path.removeprefix("/lfs/")):
+                return self.reply(400)
+            hub.blobs[checksum] = self.body
+            return self.reply(200)
+        if hub.token is None or self.headers.get("Authorization") != f"Bearer {hub.token}":
+            return self.reply(401)
+        found, lines = _WRITE.fullmatch(path), list(map(json.loads, self.body.splitlines()))
+        repo, asked = found["repo"] or found["lfs"], lines[0]
+        if repo is None:
+            repo = f"{asked['organization']}/{asked['name']}"
+            if (repo, "main") in hub.branches:
+                return self.reply(409, json.dumps({"url": f"{hub.url}/datasets/{repo}"}).encode())
+            hub.commit(repo, {})
+            return self.send_json({"url": f"{hub.url}/datasets/{repo}"})
+        if (repo, "main") not in hub.branches:
+            return self.reply(404, headers={"X-Error-Code": "RepoNotFound"})
+        if found["lfs"]:
+            for each in asked["objects"]:
+                each["actions"] = {"upload": {"href": f"{hub.storage_url}/lfs/{each['oid']}"}}
+            return self.send_json({"objects": asked["objects"]})
+        if found["action"] == "preupload":
+            for each in asked["files"]:
+                mode = "regular" if each["path"].endswith(_KEPT_IN_GIT) else "lfs"
+                each |= {"uploadMode": mode, "shouldIgnore": False}
+            return self.send_json(asked)
+        files = dict(hub.commits[repo, hub.branches[repo, "main"]])
+        for kind, each in ((line["key"], line["value"]) for line in lines[1:]):
+            if kind == "deletedFile":
+                del files[each["path"]]
+            else:
+                files[each["path"]] = hub.blobs[each["oid"]] if kind == "lfsFile" else base64.b64decode(each["content"])
+        sha = hub.commit(repo, files)
+        return self.send_json({"commitOid": sha, "commitUrl": f"{hub.url}/datasets/{repo}/commit/{sha}"})
 
     def tree(self, folder, files, url):
         query = {key: values[0] for key, values in parse_qs(url.query).items()}
