@@ -4,10 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pyarrow.feather
 import pytest
 
-from support.building import build_json, write_recipe
+from support.building import TOKENIZER, build_json, tree, write_recipe
 from support.needs import need
 
 TOP = Path(__file__).parents[2]
@@ -20,6 +21,21 @@ def test_the_pretraining_mix(tmp_path):
         [sys.executable, TOP / "examples" / "pretraining_mix.py"], cwd=tmp_path, text=True
     )
     assert all(part in printed for part in ("duplicates dropped: 220", "input 0: 75%", "input 1: 25%", "padding: 0."))
+
+
+def test_token_shards_go_to_the_hub_and_each_rank_reads_its_batch_from_there(tmp_path, hub):
+    hub.token = "hf_only_for_tests"
+    hub.commit("lab/tokens", {"README.md": b"mine", "shard_train_000099.npy": b"of an earlier upload"})
+    command = [sys.executable, TOP / "examples" / "token_shards.py", "--repo", "lab/tokens", "--tokenizer", TOKENIZER]
+    printed = subprocess.check_output(command, cwd=tmp_path, env=os.environ | {"HF_TOKEN": hub.token}, text=True)
+
+    commit, built = hub.branches["lab/tokens", "main"], tmp_path / "shards/tokens/latest"
+    assert hub.commits["lab/tokens", commit] == tree(built) | {"README.md": b"mine"}
+    batches = np.load(built / "shard_train_000001.npy")[: 4 * 32].reshape(4, 2, 2, 8)
+    assert printed.splitlines() == [
+        f"reading hf://datasets/lab/tokens@{commit}",
+        *(f"rank {rank}, step 3: {batches[3, rank].tolist()}" for rank in range(2)),
+    ]
 
 
 @pytest.fixture(scope="module")
