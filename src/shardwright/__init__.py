@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from shardwright.core.errors import BuildError, DataError, RecipeError, ShardwrightError, StorageError
 
 if TYPE_CHECKING:
+    from shardwright.core.records.media import Audio, Image, Video
     from shardwright.engine.build import BuildResult, build
     from shardwright.loaders.rows import open
     from shardwright.loaders.sampler import RowSampler
@@ -15,15 +16,18 @@ if TYPE_CHECKING:
 
 __version__ = "1.0.0"
 __all__ = [
+    "Audio",
     "BuildError",
     "BuildResult",
     "DataError",
+    "Image",
     "Recipe",
     "RecipeError",
     "RowSampler",
     "ShardwrightError",
     "StorageError",
     "TokenLoader",
+    "Video",
     "build",
     "convert",
     "open",
@@ -32,10 +36,13 @@ __all__ = [
 
 # Imported on first use, so that `shardwright --help` and a training job pay only for what they call.
 _HOMES = {
+    "Audio": "core.records.media",
     "BuildResult": "engine.build",
+    "Image": "core.records.media",
     "Recipe": "recipe",
     "RowSampler": "loaders.sampler",
     "TokenLoader": "loaders.tokens",
+    "Video": "core.records.media",
     "build": "engine.build",
     "convert": "shortcuts",
     "open": "loaders.rows",

@@ -77,7 +77,7 @@ class Format(ABC):
 
     name: ClassVar[str]
     options: ClassVar[tuple[str, ...]] = ()
-    """Which of `compression`, `dtype`, `key`, `key_template` and `members` it takes."""
+    """Which of `compression`, `dtype`, `key`, `key_template`, `members` and `arrays` it takes."""
     layout: ClassVar[Literal["split_folders", "always_folders", "flat"]] = "split_folders"
     """Sub-folders if the recipe has splits; `train/` even if not; or one folder, numbered throughout."""
     tokens_only: ClassVar[bool] = False
@@ -96,7 +96,7 @@ class Format(ABC):
         """Raises `RecipeError` for options that cannot work. `largest_token` is the tokenizer's, if any."""
         self.output = output
         self.largest_token = largest_token
-        for option in ("compression", "dtype", "key", "key_template", "members"):
+        for option in ("compression", "dtype", "key", "key_template", "members", "arrays"):
             if getattr(output, option) is not None and option not in self.options:
                 raise RecipeError(f"output.{option}: the format {self.name} has no such option")
 
@@ -127,6 +127,10 @@ class Format(ABC):
         Records are cast to it, with a check that no value changes, before `write` gets them.
         """
         return schema
+
+    def warnings(self, schema: pa.Schema) -> list[str]:
+        """What a user may not expect of how the fields in this stored schema are written."""
+        return []
 
     def check(self, chunk: ChunkSpec, schema: pa.Schema) -> None:  # noqa: B027
         """Refuse at planning, with `RecipeError`, a chunk that is past the format's limits."""

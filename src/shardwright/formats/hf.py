@@ -4,7 +4,6 @@ import json
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
 from typing import Any
 
 import orjson
@@ -22,8 +21,6 @@ from shardwright.formats.shared.dataset_dict import DATASET_DICT, saved_splits
 from shardwright.formats.shared.shards import check_rows, merged, naming_damage, opened, overlap
 
 _STATE, _INFO = "state.json", "dataset_info.json"
-_SHAPES = b"shardwright.shapes"
-"""Batch metadata: `nested.Shapes`, as JSON."""
 
 
 class HuggingFace(Format):
@@ -43,27 +40,22 @@ class HuggingFace(Format):
         return schema
 
     def write(self, sink: Sink, tables: Iterator[pa.Table], schema: pa.Schema, chunk: ChunkSpec) -> Encoded:
-        # A stream begins with its schema, so tables wait until every array field has shown its rank.
         ranks: nested.Ranks = {}
-        unranked, waiting = nested.paths(schema), []
-        while any(path not in ranks for path in unranked) and (table := next(tables, None)) is not None:
-            nested.nest(table, ranks)
-            waiting.append(table)
-        stored = features.annotated(nested.nested_schema(schema, ranks))
+        schema, nested_tables = nested.nest_all(tables, schema, ranks)
+        stored = features.annotated(schema)
         # Spelt out, because pyarrow would take these from the environment.
         options = pa.ipc.IpcWriteOptions(metadata_version=pa.ipc.MetadataVersion.V5, use_legacy_format=False)
         with pa.ipc.new_stream(sink, stored, options=options) as writer:
-            for table in chain(waiting, tables):
-                table, shapes = nested.nest(table, ranks) if unranked else (table, {})
-                (batch,) = features.with_json_type(table, stored).to_batches()
-                writer.write_batch(batch, {_SHAPES: orjson.dumps(shapes)} if shapes else None)
+            for table, shapes in nested_tables:
+                (batch,) = features.in_types_of(stored, table).to_batches()
+                writer.write_batch(batch, {nested.SHAPES: orjson.dumps(shapes)} if shapes else None)
         return Encoded({"ranks": ranks} if ranks else {})
 
     def index(self, folders: Mapping[str, Sequence[ChunkEntry]], schema: pa.Schema) -> dict[str, bytes]:
         files: dict[str, Any] = {} if "" in folders else {DATASET_DICT: {"splits": list(folders)}}
         for folder, chunks in folders.items():
             files[posixpath.join(folder, _STATE)] = _state(folder, chunks)
-            stored = nested.nested_schema(schema, _ranks(chunks))
+            stored = nested.nested_schema(schema, nested.ranks_in(chunks))
             files[posixpath.join(folder, _INFO)] = {"features": features.describe(stored)}
         return {name: (json.dumps(keys, indent=2) + "\n").encode() for name, keys in files.items()}
 
@@ -112,20 +104,13 @@ class HuggingFace(Format):
                     elif shard.schema is not None:
                         table = features.with_features(table)
                         if nested.paths(schema):
-                            table = nested.unnest(table, schema, orjson.loads(metadata[_SHAPES]) if metadata else {})
+                            table = nested.unnest(
+                                table, schema, orjson.loads(metadata[nested.SHAPES]) if metadata else {}
+                            )
                     table = features.recast(table[wanted], schema)
                 yield table
             if stop is not None and stretch.stop >= stop:
                 return
-
-
-def _ranks(chunks: Sequence[ChunkEntry]) -> nested.Ranks:
-    """datasets joins a split's files, and gives a field that is null in some the type it has in the rest."""
-    ranks: nested.Ranks = {}
-    for chunk in chunks:
-        for path, rank in (chunk.details or {}).get("ranks", {}).items():
-            nested.note_rank(ranks, path, rank)
-    return ranks
 
 
 def _state(folder: str, chunks: Sequence[ChunkEntry]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import orjson
 import pyarrow as pa
 
 from shardwright.core.errors import DataError, RecipeError
-from shardwright.core.records import arrays, json_text, schemas, values, varying
+from shardwright.core.records import arrays, features, json_text, media, schemas, values, varying
 from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
 from shardwright.formats.shared import fields
@@ -57,7 +57,8 @@ class JsonLinesFormat(Format):
 
     def stored_schema(self, schema: pa.Schema) -> pa.Schema:
         advice = "turn it into text, numbers or lists in a step, or write parquet"
-        fields.refuse_unless(_stores, schema, self.name, advice)
+        schema = pa.schema(map(features.media_typed, schema))
+        fields.refuse_unless(_stores, _with_urls(schema), self.name, advice)
         return schema
 
     def write(self, sink: Sink, tables: Iterator[pa.Table], schema: pa.Schema, chunk: ChunkSpec) -> Encoded:
@@ -88,7 +89,7 @@ class JsonLinesFormat(Format):
             for block in _whole_lines(stream):
                 rows = block.count(b"\n")
                 if wanted := overlap(row, rows, start, stop):
-                    yield _parse(block.split(b"\n")[wanted], shard.schema)
+                    yield _table(block.split(b"\n")[wanted], shard.schema)
                 row += rows
                 # The last row reads on to the end, where a compressed stream has its checksum.
                 if stop is not None and row >= stop and row != shard.rows:
@@ -104,6 +105,23 @@ def _stores(arrow_type: pa.DataType) -> bool:
     return number or arrow_type in simple or arrays.is_list(arrow_type)
 
 
+def _with_urls(schema: pa.Schema) -> pa.Schema:
+    """Media is stored as data URLs, as chat APIs and browsers take it."""
+    return pa.schema(
+        each.with_type(arrays.retyped(each.type, media.is_media, lambda _: pa.string())) for each in schema
+    )
+
+
+def _to_urls(column: pa.Array, *_: Any) -> pa.Array:
+    return pa.array([each and each.to_data_url() for each in media.unpack(column)], pa.large_string())
+
+
+def _from_urls(urls: pa.Array, arrow_type: pa.DataType, _: str) -> pa.Array:
+    return media.of_contents(
+        pa.array([url and media.of_data_url(url) for url in urls.to_pylist()], pa.binary()), arrow_type
+    )
+
+
 def _lines(table: pa.Table) -> bytearray:
     names = table.column_names
     columns = [_json_values(arrays.single(table[name]), name) for name in names]
@@ -117,6 +135,7 @@ def _lines(table: pa.Table) -> bytearray:
 
 def _json_values(column: pa.Array, name: str) -> list[Any]:
     _refuse_nonfinite(column, name)
+    column = arrays.rebuilt(column, column.type, name, media.is_media, _to_urls)
     if json_text.is_within(column.type):
         return [orjson.Fragment(json_text.dump(value)) for value in values.to_values(column)]
     if arrays.is_list(column.type) and pa.types.is_integer(column.type.value_type) and not column.null_count:
@@ -167,6 +186,17 @@ def _whole_lines(stream: pa.NativeFile) -> Iterator[bytes]:
         pending.append(block[end:])
     if any(pending):
         raise ValueError("its last line is cut off")
+
+
+def _table(lines: list[bytes], schema: pa.Schema | None) -> pa.Table:
+    if schema is None or not any(arrays.holds(each.type, media.is_media) for each in schema):
+        return _parse(lines, schema)
+    parsed = map(arrays.single, _parse(lines, _with_urls(schema)).columns)
+    columns = [
+        arrays.rebuilt(column, each.type, "", media.is_media, _from_urls)
+        for column, each in zip(parsed, schema, strict=True)
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)
 
 
 def _parse(lines: list[bytes], schema: pa.Schema | None) -> pa.Table:

@@ -1,17 +1,19 @@
 """Parquet files, one row group for each batch."""
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+import orjson
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.core.records import arrays, features, json_text, values
+from shardwright.core.manifest import ChunkEntry
+from shardwright.core.records import arrays, features, values
 from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
-from shardwright.formats.shared import fields
+from shardwright.formats.shared import fields, nested
 from shardwright.formats.shared.shards import check_rows, merged, naming_damage, opened, overlap
 
 # Every format is imported to look for its index, so Parquet's library waits until it is needed.
@@ -25,7 +27,7 @@ _LEVELS = {"zstd": 1, "gzip": 6, "snappy": None, "none": None}
 
 class ParquetFormat(Format):
     name = "parquet"
-    options = ("compression",)
+    options = ("compression", "arrays")
     layout = "always_folders"
     batch_bytes = 16 << 20
 
@@ -52,7 +54,11 @@ class ParquetFormat(Format):
     def write(self, sink: Sink, tables: Iterator[pa.Table], schema: pa.Schema, chunk: ChunkSpec) -> Encoded:
         import pyarrow.parquet as pq
 
-        has_features = any(arrays.FEATURE in (each.metadata or {}) or json_text.is_within(each.type) for each in schema)
+        ranks: nested.Ranks = {}
+        groups: Iterator[tuple[pa.Table, nested.Shapes]] = ((table, {}) for table in tables)
+        if self.output.arrays == "lists":
+            schema, groups = nested.nest_all(tables, schema, ranks)
+        has_features = any(features.of_field(each) or features.has_own_type(each) for each in schema)
         stored = features.annotated(schema) if has_features else schema
         with pq.ParquetWriter(
             sink,
@@ -64,9 +70,19 @@ class ParquetFormat(Format):
             write_statistics=[field.name for field in schema if not pa.types.is_nested(field.type)],
             write_page_checksum=True,
         ) as writer:
-            for table in tables:
-                writer.write_table(features.with_json_type(table, stored), row_group_size=table.num_rows)
-        return Encoded()
+            all_shapes = []
+            for table, shapes in groups:
+                writer.write_table(features.in_types_of(stored, table), row_group_size=table.num_rows)
+                all_shapes.append(shapes)
+            if ranks:
+                writer.add_key_value_metadata({nested.SHAPES: orjson.dumps(all_shapes)})
+        return Encoded({"ranks": ranks} if self.output.arrays == "lists" else {})
+
+    def index(self, folders: Mapping[str, Sequence[ChunkEntry]], schema: pa.Schema) -> dict[str, bytes]:
+        """There is none, but a folder's files must agree in their ranks to be read as one table."""
+        for chunks in folders.values():
+            nested.ranks_in(chunks)
+        return {}
 
     @classmethod
     def divide(cls, shard: Shard, size: int) -> list[Stretch]:
@@ -78,9 +94,11 @@ class ParquetFormat(Format):
         with _open(shard) as file:
             for number, group in enumerate(_row_groups(file)):
                 if wanted := overlap(group.start, group.stop - group.start, start, stop):
-                    table = file.read_row_group(number, use_threads=False)[wanted]
-                    table = features.with_features(table)
-                    yield table if shard.schema is None else features.recast(table, shard.schema)
+                    table = features.with_features(file.read_row_group(number, use_threads=False))
+                    if shard.schema is not None and "ranks" in shard.details:
+                        shapes = file.metadata.metadata.get(nested.SHAPES)
+                        table = nested.unnest(table, shard.schema, orjson.loads(shapes)[number] if shapes else {})
+                    yield table[wanted] if shard.schema is None else features.recast(table[wanted], shard.schema)
 
 
 def _stores(arrow_type: pa.DataType) -> bool:

@@ -91,6 +91,9 @@ class Output(Options):
     key: str | None = Field(None, description="WebDataset: the field that holds each sample's key.")
     key_template: str | None = Field(None, description="WebDataset: keys made from {split}, {shard} and {row}.")
     members: dict[str, Any] | None = Field(None, description="WebDataset: member names and their fields.")
+    arrays: Literal["structs", "lists"] | None = Field(
+        None, description="Parquet: `lists` stores vectors and other arrays as plain lists. Default: `structs`."
+    )
     overwrite: bool = Field(False, description="Mode `replace` may delete a dataset that `save_to_disk` wrote there.")
 
     @model_validator(mode="after")

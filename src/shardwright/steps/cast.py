@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 from pydantic import Field, field_validator
 
-from shardwright.core.records import casting
+from shardwright.core.records import casting, features
 from shardwright.core.records.batch import Batch
 from shardwright.steps.base import Operation, Step
 from shardwright.steps.fields import having
@@ -41,6 +41,8 @@ class Cast(Step):
 
 def _cast(batch: Batch, targets: Mapping[str, pa.DataType]) -> Iterator[Batch]:
     columns, misfits = {}, dict[int, str]()
+    known = batch.earlier if isinstance(batch.data, list) else batch.data.schema
+    before = {field.name: features.of_field(field) for field in known or () if field.name in targets}
     for name, target in targets.items():
         try:
             if isinstance(batch.data, list):  # the cast may be what makes the values one type
@@ -54,7 +56,9 @@ def _cast(batch: Batch, targets: Mapping[str, pa.DataType]) -> Iterator[Batch]:
     if not misfits:
         others = batch.exact_table(without=list(targets))
         fields = [
-            pa.field(name, columns[name].type) if name in columns else others.field(name)
+            casting.cast_field(name, columns[name], targets[name], before.get(name))
+            if name in columns
+            else others.field(name)
             for name in batch.field_names()
         ]
         data = [columns[field.name] if field.name in columns else others[field.name] for field in fields]

@@ -25,10 +25,13 @@ FEATURE = b"shardwright.feature"
 
 TOKENS = "input_ids"
 
+MEDIA_KINDS = {kind: f"shardwright.{kind}" for kind in ("image", "pil", "audio", "video")}
+"""The name of the member that marks each kind of struct in `media`."""
+
 MAX_DEPTH = 48
 """Arrow's files nest 64 levels at most, and arrays and formats add a few of their own."""
 
-TypeTest = Callable[[pa.DataType], bool]
+TypeTest = Callable[[pa.DataType], Any]
 
 # Arrow has no such numbers, so their bits are stored as another type.
 _STORED_AS = {"bfloat16": "uint16", "complex64": "float32", "complex128": "float64"}
@@ -74,6 +77,12 @@ def kind_of_value(value: Any) -> ArrayKind | None:
     return None
 
 
+def media_kind(arrow_type: pa.DataType) -> str | None:
+    """What kind of media this type holds, if any."""
+    marked = pa.types.is_struct(arrow_type) and arrow_type.num_fields == 3
+    return arrow_type[2].name.partition(".")[2] if marked and arrow_type[2].name in MEDIA_KINDS.values() else None
+
+
 def tuple_names(length: int) -> list[str]:
     return [f"tuple.{place}" for place in range(length)]
 
@@ -85,8 +94,10 @@ def is_tuple(arrow_type: pa.DataType) -> bool:
 
 
 def is_object(arrow_type: pa.DataType) -> bool:
-    """A struct that stands for neither an array nor a tuple."""
-    return pa.types.is_struct(arrow_type) and not array_kind(arrow_type) and not is_tuple(arrow_type)
+    """A struct that stands for no array, tuple or media."""
+    return pa.types.is_struct(arrow_type) and not (
+        array_kind(arrow_type) or is_tuple(arrow_type) or media_kind(arrow_type)
+    )
 
 
 def is_list(arrow_type: pa.DataType) -> bool:
@@ -102,6 +113,15 @@ def holds(arrow_type: pa.DataType, wanted: TypeTest) -> bool:
     if is_list(arrow_type):
         return holds(arrow_type.value_type, wanted)
     return pa.types.is_struct(arrow_type) and any(holds(child.type, wanted) for child in arrow_type)
+
+
+def within(column: pa.Array, wanted: TypeTest) -> Iterator[pa.Array]:
+    """The outermost columns of a wanted type in a column's lists and structs."""
+    if wanted(column.type):
+        yield column
+    elif holds(column.type, wanted):
+        for child in [column.flatten()] if is_list(column.type) else column.flatten():
+            yield from within(child, wanted)
 
 
 def retyped(arrow_type: pa.DataType, wanted: TypeTest, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:

@@ -7,6 +7,7 @@ import re
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -14,11 +15,31 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.core.errors import DataError, RecipeError
-from shardwright.core.records import arrays, json_text, schemas, values, varying
+from shardwright.core.records import (
+    arrays,
+    class_labels,
+    features,
+    json_text,
+    media,
+    schemas,
+    values,
+    varying,
+    wrappers,
+)
 from shardwright.core.records.json_text import ANY
-from shardwright.core.records.type_names import JSON, by_field, parse_schema, parse_type
+from shardwright.core.records.type_names import JSON, by_field, is_record, parse_schema, parse_type
 
-__all__ = ["JSON", "Misfit", "by_field", "cast_column", "cast_values", "convert_values", "parse_schema", "parse_type"]
+__all__ = [
+    "JSON",
+    "Misfit",
+    "by_field",
+    "cast_column",
+    "cast_field",
+    "cast_values",
+    "convert_values",
+    "parse_schema",
+    "parse_type",
+]
 
 _NUMBER = re.compile(r"[+-]?([0-9]++\.?[0-9]*+|\.[0-9]++)(e[+-]?[0-9]{1,4})?|[+-]?(nan|inf|infinity)", re.IGNORECASE)
 _TRUTHS = {"true": True, "false": False, "1": True, "0": False}
@@ -35,35 +56,64 @@ class Misfit(DataError):
         self.reasons = dict(reasons or {})
 
 
-def cast_column(column: pa.Array | pa.ChunkedArray, spec: Any, field: str) -> pa.Array:
-    """A column in the declared type. Arrays and tensors given a number type keep their shapes."""
+def cast_column(column: pa.Array | pa.ChunkedArray, spec: Any, field: str, feature: Any = None) -> pa.Array:
+    """A column in the declared type. Arrays and tensors given a number type keep their shapes.
+
+    Here and below, `feature` is the one that the field has had so far.
+    """
     target, column = parse_type(spec), arrays.single(column)
     try:
         return _in_arrow(column, target)
     except _ARROW_REFUSALS:
-        return cast_values(values.to_values(column), target, field)
+        return cast_values(values.to_values(column), target, field, feature)
 
 
-def cast_values(given: Sequence[Any], spec: Any, field: str) -> pa.Array:
+def cast_values(given: Sequence[Any], spec: Any, field: str, feature: Any = None) -> pa.Array:
     """Python values as a column of the declared type."""
     target = parse_type(spec)
-    converted = convert_values(given, target, field)
+    converted = convert_values(given, target, field, feature)
     return varying.exact(converted, _column(converted, target, field))
 
 
-def convert_values(given: Sequence[Any], target: pa.DataType, field: str) -> list[Any]:
+def convert_values(given: Sequence[Any], target: pa.DataType, field: str, feature: Any = None) -> list[Any]:
     """Python values as those that the declared type holds."""
-    convert = _converter(target)
+    convert = _converter(target, feature)
     converted, reasons = [], {}
     for row, value in enumerate(given):
         try:
             converted.append(None if value is None else convert(value))
         except (ValueError, TypeError, ArithmeticError, RecursionError):
-            name = "json" if target == JSON else schemas.describe(target)
-            reasons[row] = f"field {field!r} holds {reprlib.repr(value)}, which does not fit {name}"
+            reasons[row] = f"field {field!r} holds {reprlib.repr(value)}, which {_why_not(value, target)}"
     if reasons:
         raise Misfit(next(iter(reasons.values())), reasons)
     return converted
+
+
+def cast_field(name: str, column: pa.Array, target: pa.DataType, feature: Any = None) -> pa.Field:
+    """The field for a column that was cast, with the names of its classes or the settings of its media."""
+    return features.with_feature(pa.field(name, column.type), _feature(target, feature))
+
+
+def _feature(target: pa.DataType, earlier: Any) -> Any:
+    if names := class_labels.names_of(target):
+        return {"names": names, "_type": "ClassLabel"}
+    if arrays.is_list(target):
+        return [_feature(target.value_type, _inner(earlier, "feature"))]
+    if is_record(target):
+        return {child.name: _feature(child.type, _inner(earlier, child.name)) for child in target}
+    return earlier if media.is_media(target) else None
+
+
+def _inner(feature: Any, key: str) -> Any:
+    return feature.get(key) if isinstance(feature, dict) else None
+
+
+def _why_not(value: Any, target: pa.DataType) -> str:
+    if arrays.holds(target, class_labels.names_of):
+        return "does not fit the names of its `class_label`"
+    name = "json" if target == JSON else schemas.describe(target)
+    is_name = isinstance(value, str) and media.is_media(target)
+    return f"does not fit {name}" + (": `attach` reads the files that records name" if is_name else "")
 
 
 def _is_number(arrow_type: pa.DataType) -> bool:
@@ -74,6 +124,10 @@ def _in_arrow(column: pa.Array, target: pa.DataType) -> pa.Array:
     """The casts that need no Python for each value."""
     if column.type == target:
         return column
+    if pa.types.is_list(target) and (kind := arrays.array_kind(column.type)) and kind.dtype == kind.stored_dtype.name:
+        data, shapes = column.flatten()
+        if np.all(arrays.list_parts(shapes.drop_null())[1] == 1) and _is_number(target.value_type):  # vectors
+            return _in_arrow(data, target)
     if pa.types.is_list(target) and arrays.is_list(column.type):
         children, lengths = arrays.list_parts(column)
         return arrays.list_array(_in_arrow(children, target.value_type), lengths, arrays.nulls_of(column))
@@ -98,6 +152,10 @@ def _column(converted: Sequence[Any], target: pa.DataType, field: str) -> pa.Arr
     if target == ANY:
         return json_text.encode(converted)
     missing = [value is None for value in converted]
+    if kind := arrays.media_kind(target):
+        return media.pack(converted, kind)
+    if class_labels.names_of(target):
+        return pa.array(converted, pa.int64())
     if pa.types.is_struct(target):
         declared = {child.name: child.type for child in target}
         records = [value or {} for value in converted]
@@ -118,15 +176,20 @@ def _column(converted: Sequence[Any], target: pa.DataType, field: str) -> pa.Arr
     return pa.array(converted, pa.string() if target == JSON else target)
 
 
-def _converter(target: pa.DataType) -> Converter:
+def _converter(target: pa.DataType, feature: Any) -> Converter:
     if target == JSON:
         return _json_text
     if target == ANY:
         return _json_value
+    if kind := arrays.media_kind(target):
+        return partial(_media, media.CLASSES[kind])
+    if names := class_labels.names_of(target):
+        number_of = class_labels.numbering(names, _inner(feature, "names") or ())
+        return lambda value: number_of(_plain(value))
     if pa.types.is_struct(target):
-        return _to_record({child.name: _converter(child.type) for child in target})
+        return _to_record({child.name: _converter(child.type, _inner(feature, child.name)) for child in target})
     if arrays.is_list(target):
-        return _to_list(_converter(target.value_type))
+        return _to_list(_converter(target.value_type, _inner(feature, "feature")))
     if _is_number(target):
         return _to_number(np.dtype(schemas.describe(target)))
     if pa.types.is_decimal(target):
@@ -226,7 +289,22 @@ def _text(value: Any) -> str:
 
 
 def _bytes(value: Any) -> bytes:
+    value = value.bytes if isinstance(value, media.Media) else value
     return value.encode() if isinstance(value, str) else bytes(memoryview(value))
+
+
+def _media(cls: type[media.Media], value: Any) -> media.Media:
+    """From a file's bytes, the struct of datasets, a data URL or pixels. No file is read here."""
+    try:
+        value = wrappers.unwrapped(value)
+    except OSError:
+        raise ValueError from None
+    if isinstance(value, str):
+        return cls(bytes=media.of_data_url(value))
+    if isinstance(value, Mapping) and set(value) <= set(media.FILE.names):
+        path, data = value.get("path"), value.get("bytes")
+        return media.linked(cls.kind, path) if data is None and isinstance(path, str) else cls(path, _bytes(data))
+    return media.Image(array=value) if cls is media.Image and arrays.kind_of_value(value) else cls(bytes=_bytes(value))
 
 
 def _truth(value: Any) -> bool:

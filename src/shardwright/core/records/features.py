@@ -5,17 +5,19 @@ travels through a build as JSON in its field's metadata.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.core.records import arrays, json_text, schemas
+from shardwright.core.records import arrays, json_text, media, schemas
 
 Data = TypeVar("Data", pa.Table, pa.Schema)
 
 _KEY = b"huggingface"
+_MEDIA = {"Image": "image", "Audio": "audio", "Video": "video"}
+_NO_FILES = ("Value", "ClassLabel", "Json", "Translation", "TranslationVariableLanguages", None)
 _LISTS = ("List", "LargeList")
 _ARRAY_RANKS = {f"Array{rank}D": rank for rank in range(2, 6)}
 _VALUE_NAMES = {"halffloat": "float16", "float": "float32", "double": "float64"}
@@ -29,14 +31,49 @@ def with_features(data: Data, features: Mapping[str, Any] | None = None) -> Data
     """
     schema = data if isinstance(data, pa.Schema) else data.schema
     declared = {**_declared(schema), **(features or {})}
-    fields = []
-    for field in schemas.plain(schema):
-        feature = _modern(declared.get(field.name))
-        if _is_special(feature) and _is_special(feature := _fitted(feature, field.type)):
-            field = field.with_metadata({arrays.FEATURE: json.dumps(feature, separators=(",", ":"))})
-        fields.append(field)
-    plain = pa.schema(fields)
+    plain = pa.schema(with_feature(field, declared.get(field.name)) for field in schemas.plain(schema))
     return plain if isinstance(data, pa.Schema) else recast(data, plain)
+
+
+def with_feature(field: pa.Field, feature: Any) -> pa.Field:
+    """The field with whatever of this feature fits its type, if that says more than the type does."""
+    if _is_special(feature := _modern(feature)) and _is_special(feature := _fitted(feature, field.type)):
+        return field.with_metadata({arrays.FEATURE: json.dumps(feature, separators=(",", ":"))})
+    return field
+
+
+def of_field(field: pa.Field) -> Any:
+    """The feature that travels with the field, if any."""
+    return json.loads((field.metadata or {}).get(arrays.FEATURE, b"null"))
+
+
+def file_kinds(field: pa.Field) -> set[str]:
+    """The features of the files in a field, such as `Image` and `Pdf`."""
+    if not arrays.holds(field.type, media.is_file):
+        return set()
+    return {leaf["_type"] for leaf in _leaves(_fitted(of_field(field), field.type))} - {*_NO_FILES, *_ARRAY_RANKS}
+
+
+def media_typed(field: pa.Field) -> pa.Field:
+    """The field with a media type wherever its feature says that a file is an image, a sound or a video."""
+
+    def retyped(arrow_type: pa.DataType, feature: Any) -> pa.DataType:
+        if _kind(feature) in _MEDIA and not media.is_media(arrow_type):
+            return media.type_of(_MEDIA[feature["_type"]])
+        if media.is_file(arrow_type) or not arrays.holds(arrow_type, media.is_file):
+            return arrow_type
+        if arrays.is_list(arrow_type):
+            return pa.list_(retyped(arrow_type.value_type, feature["feature"]))
+        return pa.struct([(child.name, retyped(child.type, feature[child.name])) for child in arrow_type])
+
+    return field.with_type(retyped(field.type, _fitted(of_field(field), field.type)))
+
+
+def with_file_kind(field: pa.Field, kinds: Collection[str]) -> pa.Field:
+    """A field of files that has lost its feature gets it back, if only one of `kinds` can be it."""
+    if len(kinds) > 1 or file_kinds(field) or not media.is_file(field.type):
+        return field
+    return with_feature(field.with_type(media.FILE), {"_type": min(kinds)})
 
 
 def recast(table: pa.Table, schema: pa.Schema) -> pa.Table:
@@ -44,32 +81,43 @@ def recast(table: pa.Table, schema: pa.Schema) -> pa.Table:
     if table.schema.equals(schema, check_metadata=True) or not schema.names:
         return table
     columns = [
-        _from_json_type(column, field).cast(field.type) for column, field in zip(table.columns, schema, strict=True)
+        _in_own_types(column, field).cast(field.type) for column, field in zip(table.columns, schema, strict=True)
     ]
     return pa.Table.from_arrays(columns, schema=schema)
 
 
-def with_json_type(table: pa.Table, annotated: pa.Schema) -> pa.Table:
-    """The table with Arrow's JSON type in place of `any`, as `annotated` has it. `recast` is the reverse."""
-    if not any(json_text.is_within(field.type) for field in table.schema):
+def has_own_type(field: pa.Field) -> bool:
+    """Whether it holds `any` or media, which datasets stores in other types than we do."""
+    return arrays.holds(field.type, _is_own_type)
+
+
+def _is_own_type(arrow_type: pa.DataType) -> bool:
+    return json_text.is_json_text(arrow_type) or media.is_media(arrow_type)
+
+
+def in_types_of(annotated: pa.Schema, table: pa.Table) -> pa.Table:
+    """The table with `any` and media as `annotated` has them. `recast` is the reverse."""
+    if not any(map(has_own_type, table.schema)):
         return table
 
     def convert(column: pa.Array, *_: Any) -> pa.Array:
+        if media.is_media(column.type):
+            return arrays.struct_array([column.field(0), column.field(1)], media.FILE.names, arrays.nulls_of(column))
         return pa.ExtensionArray.from_storage(pa.json_(), json_text.texts_of(column))
 
     columns = [
-        arrays.rebuilt(arrays.single(column), column.type, "", json_text.is_json_text, convert)
-        for column in table.columns
+        arrays.rebuilt(arrays.single(column), column.type, "", _is_own_type, convert) for column in table.columns
     ]
     return pa.Table.from_arrays(columns, schema=annotated)
 
 
-def _from_json_type(column: pa.ChunkedArray, field: pa.Field) -> pa.Array | pa.ChunkedArray:
-    if column.type == field.type or not json_text.is_within(field.type):
+def _in_own_types(column: pa.ChunkedArray, field: pa.Field) -> pa.Array | pa.ChunkedArray:
+    def convert(stored: pa.Array, target: pa.DataType, path: str) -> pa.Array:
+        return schemas.widen(stored, target, path) if media.is_media(target) else json_text.of_texts(stored)
+
+    if column.type == field.type or not has_own_type(field):
         return column
-    return arrays.rebuilt(
-        arrays.single(column), field.type, "", json_text.is_json_text, lambda texts, *_: json_text.of_texts(texts)
-    )
+    return arrays.rebuilt(arrays.single(column), field.type, field.name, _is_own_type, convert)
 
 
 def to_huggingface(schema: pa.Schema) -> pa.Schema:
@@ -91,8 +139,7 @@ def describe(schema: pa.Schema) -> dict[str, Any]:
     """Every field's feature as datasets stores it. Raises `DataError` for a type that it has none for."""
     features = {}
     for field in schema:
-        stored = (field.metadata or {}).get(arrays.FEATURE)
-        features[field.name] = _fitted(json.loads(stored) if stored else None, field.type)
+        features[field.name] = _fitted(of_field(field), field.type)
         if unknown := next((leaf for leaf in _leaves(features[field.name]) if leaf["_type"] is None), None):
             raise DataError(
                 f"field {field.name!r} holds {unknown['dtype']} values, for which datasets has no type: "
@@ -150,6 +197,8 @@ def _fitted(feature: Any, arrow_type: pa.DataType) -> Any:
     kind = _kind(feature)
     if json_text.is_json_text(arrow_type):
         return {"_type": "Json"}
+    if family := media.family_of(arrow_type):
+        return feature if _MEDIA.get(kind or "") == family else {"_type": family.title()}
     if kind not in (None, "Value", *_LISTS) and _fits(feature, arrow_type):
         return feature
     if pa.types.is_struct(arrow_type):
@@ -185,7 +234,7 @@ def _fits(feature: dict[str, Any], arrow_type: pa.DataType) -> bool:
         "TranslationVariableLanguages": pa.struct([("language", texts), ("translation", texts)]),
     }
     # Every other feature is some kind of file: an image, a sound, a video, a PDF.
-    return arrow_type == known.get(kind, pa.struct([("bytes", pa.binary()), ("path", pa.string())]))
+    return arrow_type == known.get(kind, media.FILE)
 
 
 def _tagged(field: pa.Field, feature: Any) -> pa.Field:
@@ -199,6 +248,8 @@ def _tagged(field: pa.Field, feature: Any) -> pa.Field:
         if json_text.is_json_text(field.type):
             return field.with_type(pa.json_())
         return field.with_metadata({"ARROW:extension:name": "arrow.json", "ARROW:extension:metadata": ""})
+    if media.is_media(field.type):
+        return field.with_type(media.FILE)
     if kind is None:
         return field.with_type(pa.struct([_tagged(child, feature[child.name]) for child in field.type]))
     if kind in _LISTS:

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.core.records import arrays, features, json_text, values
+from shardwright.core.records import arrays, features, values
 
 
 def is_dataset(value: Any, kind: str = "Dataset") -> bool:
@@ -33,9 +33,9 @@ def from_arrow(data: pa.Table | pa.RecordBatch) -> pa.Table:
 
 
 def from_dataset(dataset: Any, earlier: pa.Schema | None = None) -> pa.Table:
-    """A field that was `any` in `earlier` is so again if it still has the feature that `to_dataset` gave it."""
+    """A field that was `any` or media in `earlier` is so again if it has the feature that `to_dataset` gave it."""
     table, shown = stored_rows(dataset)
-    declared = pa.schema(field for field in earlier or () if json_text.is_within(field.type))
+    declared = pa.schema(filter(features.has_own_type, earlier or ()))
     if declared.names:
         given, now = features.describe(declared), features.describe(table.schema)
         again = {field.name: field for field in declared if now.get(field.name) == given[field.name]}
@@ -56,7 +56,7 @@ def to_dataset(table: pa.Table) -> Any:
             table = table.set_column(number, field.name, column)
     # Without a fingerprint, datasets would hash the whole batch to make one.
     schema = features.to_huggingface(table.schema)
-    return datasets.Dataset(features.with_json_type(table, schema).cast(schema), fingerprint="batch")
+    return datasets.Dataset(features.in_types_of(schema, table).cast(schema), fingerprint="batch")
 
 
 def _with_leaves(arrow_type: pa.DataType, leaf: pa.DataType) -> pa.DataType:

@@ -8,7 +8,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import xxhash
 
-from shardwright.core.records import arrays, json_text
+from shardwright.core.records import arrays, json_text, media, signatures
 
 Counts = npt.NDArray[np.int64]
 
@@ -64,6 +64,8 @@ def _key_bytes(value: Any) -> bytes:
         return _key_bytes(value.item())
     if isinstance(value, float) and value.is_integer():
         value = int(value)
+    if isinstance(value, media.Media) and value.bytes:  # whatever its name
+        return _key_bytes(value.bytes)
     if isinstance(value, Mapping):
         return b"m" + _key_bytes(sorted((name, each) for name, each in value.items() if each is not None))
     if kind := arrays.kind_of_value(value):
@@ -98,6 +100,8 @@ def value_sizes(values: pa.Array) -> Counts:
         return value_sizes(values.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
     if arrays.array_kind(kind):
         return value_sizes(values.flatten()[0])
+    if arrays.media_kind(kind) == media.Pixels.kind:  # which LitData stores decoded
+        return np.array([signatures.decoded_size(each or b"") for each in media.contents_of(values).to_pylist()])
     if json_text.is_json_text(kind) and kind.num_fields > 1:  # `varying` has noted what a struct would take
         return _unless_null(values, arrays.to_numpy(values.field(1)))
     if pa.types.is_struct(kind):

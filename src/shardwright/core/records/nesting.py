@@ -72,7 +72,7 @@ def _split(column: pa.Array, name: str) -> tuple[pa.Array, pa.Array | None] | No
         inner = _lifted_in_table(inner, name)
         if name not in inner.column_names:
             return None
-    rest = inner.drop_columns([name])
+    rest = inner.drop_columns([name, *(column.type.names[2:] if arrays.media_kind(column.type) else ())])
     children = list(map(arrays.single, rest.columns))
     left = arrays.struct_array(children, rest.column_names, arrays.nulls_of(column)) if children else None
     return arrays.single(inner[name]), left

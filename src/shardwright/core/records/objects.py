@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.core.records import arrays
+from shardwright.core.records import arrays, pictures
 
 ATOMS = frozenset({type(None), bool, int, float, str, bytes})
 _CONTAINERS = frozenset({list, tuple, dict})
 _MAX_DEPTH = 64
+_OPEN_FILE_BYTES = 32 << 10
+"""The least that a Pillow image counts for: it may keep its file open, and a process can keep only so many."""
 
 
 def is_plain(value: Any) -> bool:
@@ -47,17 +49,22 @@ def only(wanted: Set[type], values: list[Any], classes: set[type]) -> list[Any]:
     return values if classes <= wanted else [each for each in values if type(each) in wanted]
 
 
-def weigh(value: Any, depth: int = 0) -> int:
-    """About how many bytes a value's content takes. It depends on the content alone."""
+def weigh(value: Any, depth: int = 0, *, pixels: bool = True) -> int:
+    """About how many bytes a value's content takes. It depends on the content alone.
+
+    Where the result decides published bytes, Pillow's images count as they always have: without their `pixels`.
+    """
     if isinstance(value, str | bytes | bytearray):
         return len(value) + 8
     if type(value) in ATOMS or depth > 16:
         return 8
     if isinstance(value, dict):
-        return 8 + sum(weigh(each, depth + 1) for each in value.values())
+        return 8 + sum(weigh(each, depth + 1, pixels=pixels) for each in value.values())
     if isinstance(value, list | tuple):
         few = value[:: len(value) // 8 + 1]
-        return 8 + sum(weigh(each, depth + 1) for each in few) * len(value) // max(len(few), 1)
+        return 8 + sum(weigh(each, depth + 1, pixels=pixels) for each in few) * len(value) // max(len(few), 1)
+    if pixels and pictures.is_picture_class(type(value)):
+        return max(value.width * value.height * len(value.getbands()), _OPEN_FILE_BYTES)
     size = getattr(value, "nbytes", None)
     return 8 + size if isinstance(size, int) else 64
 
@@ -79,4 +86,6 @@ def copied(value: Any, plain: bool = False, depth: int = 0) -> Any:
         return copy.deepcopy(value)
     if isinstance(value, np.ndarray | bytearray):
         return value.copy()
+    if pictures.is_picture_class(cls) and not pictures.is_unread(value):
+        return copy.deepcopy(value)  # unlike `value.copy()`, this remembers its file
     return value.detach().clone() if arrays.kind_of_value(value) else value

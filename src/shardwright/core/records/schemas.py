@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.core.records import arrays, json_text
+from shardwright.core.records import arrays, json_text, media
 from shardwright.core.records.values import ADVICE, to_array, to_values
 
 _TIME_UNITS = ["s", "ms", "us", "ns"]
@@ -101,6 +101,8 @@ def describe(arrow_type: pa.DataType) -> str:
     """A type as people read it."""
     if kind := arrays.array_kind(arrow_type):
         return f"{kind} array"
+    if family := media.family_of(arrow_type):
+        return family
     if json_text.is_json_text(arrow_type):
         return "any" if arrow_type == json_text.ANY else "object"
     if arrays.is_list(arrow_type):
@@ -187,7 +189,10 @@ def _merge(one: pa.DataType, other: pa.DataType, field: str) -> pa.DataType:
     if all(map(arrays.is_list, pair)):
         values = _merge(one.value_type, other.value_type, f"{field}[]")
         return pa.large_list(values) if any(map(pa.types.is_large_list, pair)) else pa.list_(values)
-    if all(map(pa.types.is_struct, pair)) and not any(map(arrays.array_kind, pair)):
+    if families := {family for each in pair if (family := media.family_of(each))}:
+        if len(families) == 1 and all(map(media.is_file, pair)):
+            return media.type_of(*families)
+    elif all(map(pa.types.is_struct, pair)) and not any(map(arrays.array_kind, pair)):
         tuples = [arrays.is_tuple(each) for each in pair]
         if not any(tuples) or (all(tuples) and one.num_fields == other.num_fields):
             return pa.struct(_merge_fields(one, other, f"{field}."))

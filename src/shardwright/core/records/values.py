@@ -15,7 +15,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.core.records import arrays, json_text
+from shardwright.core.records import arrays, json_text, media, wrappers
 from shardwright.core.records.arrays import BARE, MAX_DEPTH
 
 ADVICE = "settle it with the input's `schema`, or leave the field out with `fields`"
@@ -34,6 +34,9 @@ _KINDS: dict[str, Any] = {
     "number": int | float | np.integer | np.floating,
     "string": str | os.PathLike,
     "bytes": bytes | bytearray | memoryview,
+    "image": media.Image,
+    "audio": media.Audio,
+    "video": media.Video,
     "mapping": Mapping,
     "list": list | range,
     "tuple": tuple,
@@ -60,7 +63,7 @@ class Unstorable(DataError):
 def to_table(records: Sequence[Any], like: pa.Schema | None = None, objects: ObjectStore | None = None) -> pa.Table:
     """Records as a table. Fields are in order of first appearance; an absent one is null. See `to_array`."""
     types = {field.name: field.type for field in like or ()}
-    mappings = {issubclass(cls, Mapping) for cls in set(map(type, records))}
+    mappings = {_kind(cls) == "mapping" for cls in set(map(type, records))}
     if False in mappings:
         return pa.Table.from_arrays([to_array(records, BARE, types.get(BARE), objects)], [BARE])
     names, columns = _columns(records, "", types, objects, 0)
@@ -99,12 +102,16 @@ def to_array(
         return pa.nulls(len(values))
     if depth > MAX_DEPTH:
         raise _refusal(values, f"field {field[:60]!r} is nested more than {MAX_DEPTH} levels deep")
+    if any(map(wrappers.is_wrapper, classes)):
+        return to_array(_unwrapped(values, field), field, like, objects, depth)
     kinds = {_kind(cls) for cls in classes}
     if len(kinds) > 1:
         _one_sort(values, field, lambda value: _kind(type(value)))
     match kinds.pop():
         case "boolean" | "number" | "string" | "bytes" as kind:
             return (_with_nulls if _NONE in found else _flat)(values, classes, kind, field)
+        case "image" | "audio" | "video" as family:
+            return media.pack(values, media.Pixels.kind if classes == {media.Pixels} else family)
         case "mapping":
             if objects and (column := objects(values, field, like)) is not None:
                 return column
@@ -136,6 +143,8 @@ def to_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
         return [value for chunk in column.chunks for value in to_values(chunk)]
     if arrays.array_kind(column.type):
         return arrays.unpack_arrays(column)
+    if media.is_media(column.type):
+        return media.unpack(column)
     if json_text.is_json_text(column.type):
         return json_text.decode(column)
     values: list[Any]
@@ -197,7 +206,7 @@ def member_types(like: pa.DataType | None) -> dict[str, pa.DataType]:
 
 
 def needs_decoding(arrow_type: pa.DataType) -> bool:
-    """Whether it is a struct that stands for something else: an array, a tuple or a JSON value."""
+    """Whether it is a struct that stands for something else: an array, a tuple, media or a JSON value."""
     return pa.types.is_struct(arrow_type) and (json_text.is_json_text(arrow_type) or not arrays.is_object(arrow_type))
 
 
@@ -224,6 +233,15 @@ def _one_sort(values: Sequence[Any], field: str, sort_of: Callable[[Any], str]) 
         if len(first_rows) == 2:
             one, other = first_rows
             raise Unstorable(f"field {field!r} holds both {one} and {other} values", list(first_rows.values()))
+
+
+def _unwrapped(values: Sequence[Any], field: str) -> list[Any]:
+    found: list[Any] = []
+    try:
+        found.extend(map(wrappers.unwrapped, values))
+    except (OSError, ValueError) as error:
+        raise Unstorable(f"field {field!r} cannot be stored: {error}", [len(found)]) from None
+    return found
 
 
 def _plain(values: Sequence[Any], field: str, arrow_type: pa.DataType | None = None) -> pa.Array:

@@ -18,6 +18,7 @@ from shardwright.engine.cache import blocks
 from shardwright.engine.cache.checkpoints import DamagedCheckpoint
 from shardwright.engine.cache.ledger import Ledger, StepCounts
 from shardwright.engine.chain import KEY_USERS, READ, Chain
+from shardwright.engine.pieces.embedding import embedded
 from shardwright.engine.pieces.readers import PartReader
 from shardwright.engine.pieces.running import ChainRun
 from shardwright.engine.pieces.scope import FileLabel
@@ -48,7 +49,7 @@ def _stage(runner: Runner, task: PieceTask) -> None:
     chain, cache = runner.chain, runner.cache
     run = ChainRun(runner, task.labels, task.whole_files, reports_progress=True)
     counts = [StepCounts() for _ in range(1 + len(chain.steps))]
-    batches = run.results(task.readers, counts[:])
+    batches = embedded(run.results(task.readers, counts[:]), run.scope(len(chain.steps), counts[-1]), runner.warnings)
     for user in KEY_USERS:
         counts.append(StepCounts())
         scope = run.scope(len(chain.steps) + 1, counts[-1])

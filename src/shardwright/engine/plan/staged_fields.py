@@ -39,7 +39,8 @@ class StagedFields:
         found, warnings = objects.settled(found, prepared, ledgers, published)
         unified = {field.name: field for field in schemas.unify(found)}
         schema = pa.schema(unified[name] if name in written else pa.field(name, pa.null()) for name in names)
-        return cls(schema, per_token, ChunkSchemas.of(schema, writer, pack, per_token, published), warnings)
+        shapes = ChunkSchemas.of(schema, writer, pack, per_token, published)
+        return cls(schema, per_token, shapes, [*warnings, *writer.warnings(shapes.stored)])
 
 
 def _check_tokens(prepared: PreparedRecipe, ledgers: Ledgers, names: list[str]) -> None:

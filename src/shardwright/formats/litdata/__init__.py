@@ -13,16 +13,16 @@ from shardwright.core import digests
 from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.manifest import ChunkEntry
 from shardwright.core.records import arrays, values
-from shardwright.core.records.arrays import BARE, TOKENS
+from shardwright.core.records.arrays import BARE, TOKENS, ArrayKind
 from shardwright.core.storage import Location
 from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
 from shardwright.formats.litdata import layouts
-from shardwright.formats.litdata.rows import DTYPES, Tree, headerless_kind
+from shardwright.formats.litdata.rows import Tree, headerless_kind, headerless_serializer
 from shardwright.formats.shared import blobs, codecs, plain, rowfile
 from shardwright.formats.shared.cells import Cells, Spans
 from shardwright.formats.shared.fields import refuse_no_fields
-from shardwright.formats.shared.ndarrays import Flat
+from shardwright.formats.shared.ndarrays import Flat, kind_of
 from shardwright.formats.shared.shards import naming_damage
 
 if TYPE_CHECKING:
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 INDEX = "index.json"
 _ROWS, _TOKENS = "PyTreeLoader", "TokensLoader"
+_OWN_DTYPE = "auto"
+"""Tokens keep the type that they have, and tensors stay tensors."""
 
 
 class LitData(Format):
@@ -39,7 +41,7 @@ class LitData(Format):
     def __init__(self, output: "Output", largest_token: int | None = None) -> None:
         super().__init__(output, largest_token)
         self.codec = codecs.Codec.parse(output.compression, ["zstd"])
-        self.dtype = plain.token_dtype(output.dtype, largest_token)
+        self.dtype = _OWN_DTYPE if output.dtype == _OWN_DTYPE else plain.token_dtype(output.dtype, largest_token)
         if self.codec and self.dtype:
             raise RecipeError(
                 "output.compression cannot go with output.dtype: litdata's TokensLoader reads compressed "
@@ -55,20 +57,23 @@ class LitData(Format):
 
     def stored_schema(self, schema: pa.Schema) -> pa.Schema:
         if self.dtype:
-            return pa.schema([plain.token_field(schema, self.dtype)])
+            return pa.schema([_token_field(schema, self.dtype)])
         refuse_no_fields(schema, self.name)
         _tree(schema)
         return schema
 
+    def warnings(self, schema: pa.Schema) -> list[str]:
+        return plain.about_undeclared_media(self.name, schema)
+
     def check(self, chunk: ChunkSpec, schema: pa.Schema) -> None:
         if self.dtype:
-            chunk = replace(chunk, size=(chunk.tokens or 0) * schema[0].type.value_type.byte_width)
+            chunk = replace(chunk, size=(chunk.tokens or 0) * _token_kind(schema).stored_dtype.itemsize)
         rowfile.check_plan(chunk)
 
     def write(self, sink: Sink, tables: Iterator[pa.Table], schema: pa.Schema, chunk: ChunkSpec) -> Encoded:
         if self.dtype:
             size = _write_rows(sink, (self._token_rows(arrays.single(table[TOKENS])) for table in tables))
-            return Encoded({"dim": size // schema[0].type.value_type.byte_width})
+            return Encoded({"dim": size // _token_kind(schema).stored_dtype.itemsize})
         tree = _tree(schema)
         if tree is None:
             layouts.write_footer(sink, tables, schema, chunk.rows, self.codec)
@@ -80,7 +85,10 @@ class LitData(Format):
 
     def _token_rows(self, lists: pa.Array) -> list[Cells]:
         plain.refuse_nulls(self.name, TOKENS, lists)
-        return [Flat.of_column(lists, TOKENS).data_cells()]
+        flat = Flat.of_column(lists, TOKENS)
+        if (flat.ranks != 1).any():
+            raise DataError(f"field {TOKENS!r} holds arrays that are not flat, and TokensLoader reads only flat ones")
+        return [flat.data_cells()]
 
     def index(self, folders: Mapping[str, Sequence[ChunkEntry]], schema: pa.Schema) -> dict[str, bytes]:
         files = {}
@@ -94,7 +102,7 @@ class LitData(Format):
 
     def _config(self, schema: pa.Schema) -> dict[str, Any]:
         config: dict[str, Any] = {"chunk_bytes": None, "compression": None, "encryption": None, "item_loader": _ROWS}
-        tree = Tree(f"no_header_numpy:{DTYPES['numpy'].index(self.dtype)}") if self.dtype else _tree(schema)
+        tree = Tree(headerless_serializer(_token_kind(schema))) if self.dtype else _tree(schema)
         if self.dtype:
             config["item_loader"] = _TOKENS
         elif self.codec and tree is None:
@@ -143,6 +151,17 @@ def _tree(schema: pa.Schema) -> Tree | None:
         if schema.names == [BARE] or any(arrays.holds(field.type, values.needs_decoding) for field in schema):
             raise
         return None
+
+
+def _token_field(schema: pa.Schema, dtype: str) -> pa.Field:
+    checked = plain.token_field(schema, "int64" if dtype == _OWN_DTYPE else dtype)
+    return schema.field(TOKENS) if dtype == _OWN_DTYPE else checked
+
+
+def _token_kind(schema: pa.Schema) -> ArrayKind:
+    kind = kind_of(schema[0].type)
+    assert kind is not None
+    return kind
 
 
 def _write_rows(sink: Sink, blocks: Iterable[Sequence[Cells]]) -> int:
@@ -204,9 +223,8 @@ def _tables(shard: Shard, file: Location, start: int, stop: int | None) -> Itera
 
 
 def _tokens(shard: Shard, rows: Spans) -> pa.Table:
-    if shard.schema is None:
-        dtype = headerless_kind(shard.details["data_format"][0]).dtype
-    else:
-        dtype = str(shard.schema[0].type.value_type)
-    tokens, lengths = rows.runs(dtype)
+    if shard.schema is not None:
+        flat = Flat.of_spans(_token_kind(shard.schema), rows)
+        return pa.Table.from_arrays([flat.column(shard.schema[0].type)], [TOKENS])
+    tokens, lengths = rows.runs(headerless_kind(shard.details["data_format"][0]).dtype)
     return pa.Table.from_arrays([arrays.list_array(arrays.from_numpy(tokens), lengths)], [TOKENS])

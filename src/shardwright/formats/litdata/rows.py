@@ -11,7 +11,7 @@ import pyarrow as pa
 from shardwright.core.errors import DataError
 from shardwright.core.records import arrays, values, varying
 from shardwright.core.records.arrays import BARE, ArrayKind
-from shardwright.formats.litdata import json_leaf
+from shardwright.formats.litdata import json_leaf, media_leaves
 from shardwright.formats.shared import blobs, cells, plain
 from shardwright.formats.shared.cells import Cells, Spans
 from shardwright.formats.shared.ndarrays import Flat
@@ -46,8 +46,8 @@ class Tree:
     kind: str
     children: "tuple[Tree, ...] | None" = None
     names: Sequence[str] = ()
-    json_type: pa.DataType | None = None
-    """What a `json` leaf of our own holds."""
+    own_type: pa.DataType | None = None
+    """What a leaf of our own holds, if that is JSON or media."""
 
     @classmethod
     def of_schema(cls, schema: pa.Schema) -> "Tree":
@@ -61,7 +61,9 @@ class Tree:
         if (kind := arrays.array_kind(arrow_type)) in _CODES:
             return cls(_ARRAY_LEAVES[kind.library])
         if plain.is_json(arrow_type):
-            return cls("json", json_type=arrow_type)
+            return cls("json", own_type=arrow_type)
+        if serializer := media_leaves.serializer_of(arrow_type):
+            return cls(serializer, own_type=arrow_type)
         if plain.is_bytes(arrow_type):
             return cls("file")  # the `bytes` leaf reads back as a view of a mapped file, which cannot be pickled
         if plain.is_record(arrow_type):
@@ -71,7 +73,7 @@ class Tree:
             return cls(_LIST, (cls._of_type(arrow_type.value_type, f"{field}[]"),) * arrow_type.list_size)
         if kind or any(map(arrays.array_kind, plain.types_within(arrow_type))):
             raise plain.refusal("litdata", field, arrow_type, "" if kind else " (a tuple of arrays it can)")
-        raise plain.refusal("litdata", field, arrow_type, " in a record with arrays, tuples or `any`, or bare")
+        raise plain.refusal("litdata", field, arrow_type, " in a record with arrays, tuples, media or `any`, or bare")
 
     @classmethod
     def of_config(cls, data_spec: str, data_format: Sequence[str]) -> "Tree":
@@ -121,6 +123,8 @@ class Tree:
         plain.refuse_nulls("litdata", field, column)
         if self.kind == "file":
             yield [cells.of_column(column)]
+        elif self.own_type is not None:
+            yield [media_leaves.encode(column, field)]
         elif self.children is None:
             flat = Flat.of_column(column, field)
             word = _HEADER_WORDS[flat.kind.library]
@@ -143,7 +147,9 @@ class Tree:
 
     def _decode(self, leaves: Iterator[Spans], field: str, rows: int, allow_pickle: bool) -> pa.Array:
         if self.kind.partition(":")[0] == "json":
-            return json_leaf.decode(next(leaves), field, self.json_type)
+            return json_leaf.decode(next(leaves), field, self.own_type)
+        if self.own_type is not None:
+            return media_leaves.decode(next(leaves), self.own_type)
         if self.children is None:
             return decode_leaf(self.kind, next(leaves), field, allow_pickle)
         names = self.names if self.kind in _MAPPINGS else arrays.tuple_names(len(self.children))
@@ -166,6 +172,13 @@ def headerless_kind(serializer: str) -> ArrayKind:
     name, _, code = serializer.partition(":")
     library = _LIBRARIES[name.removeprefix("no_header_")]
     return ArrayKind(library, DTYPES[library][int(code)])
+
+
+def headerless_serializer(kind: ArrayKind) -> str:
+    """The reverse of `headerless_kind`."""
+    if kind not in _CODES:
+        raise DataError(f"litdata has no {kind} arrays: set output.dtype")
+    return f"no_header_{_ARRAY_LEAVES[kind.library]}:{_CODES[kind]}"
 
 
 def decode_leaf(serializer: str, leaves: Spans, field: str, allow_pickle: bool) -> pa.Array:

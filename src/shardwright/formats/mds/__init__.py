@@ -13,7 +13,7 @@ import pyarrow as pa
 import xxhash
 
 from shardwright.core.manifest import ChunkEntry
-from shardwright.core.records import arrays
+from shardwright.core.records import arrays, features
 from shardwright.core.storage import Location
 from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
@@ -52,6 +52,7 @@ class Mds(Format):
 
     def stored_schema(self, schema: pa.Schema) -> pa.Schema:
         refuse_no_fields(schema, self.name)
+        schema = pa.schema(map(features.media_typed, schema))
         if self.dtype:
             tokens = plain.token_field(schema, self.dtype)
             schema = schema.set(schema.get_field_index(tokens.name), tokens)

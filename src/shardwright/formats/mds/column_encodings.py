@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.core.records import arrays, values, varying
+from shardwright.core.records import arrays, media, values, varying
 from shardwright.core.records.arrays import ArrayKind
 from shardwright.formats.shared import blobs, cells, plain
 from shardwright.formats.shared.cells import Cells, Spans
@@ -20,6 +20,10 @@ _DTYPES |= {34: "float32", 64: "uint64", 65: "int64", 66: "float64"}
 _NUMBERS = {dtype: dtype for dtype in _DTYPES.values()} | {"int": "int64"}
 _MAX_RANK = 63
 _UINT32_EXTENTS = 2  # a shape's first byte is its rank times 4, plus the log of each extent's width
+
+# The reader gives these to Pillow, which goes by the content, so they take any kind of image file.
+_IMAGE, _IMAGES = "png", "list[png]"
+_LIST_HEAD = bytes(4)  # reserved
 
 _ONE_BY_ONE = {
     "json": json.loads,
@@ -40,7 +44,11 @@ def encoding_of(field: pa.Field, has_nulls: bool) -> str:
     kind = arrays.array_kind(field.type)
     if kind and kind.dtype in _NUMBERS:
         return f"ndarray:{kind.dtype}"
-    if plain.is_bytes(field.type):
+    if media.family_of(field.type) == "image":
+        return _IMAGE
+    if arrays.is_list(field.type) and media.family_of(field.type.value_type) == "image":
+        return _IMAGES
+    if plain.is_bytes(field.type) or media.is_media(field.type):
         return "bytes"
     if pa.types.is_decimal(field.type):
         return "str_decimal"
@@ -65,6 +73,11 @@ def encode(column: pa.Array, encoding: str, field: str) -> list[Cells]:
     plain.refuse_nulls("mds", field, column)
     if encoding in _NUMBERS:
         return [cells.of_numbers(arrays.to_numpy(column), _NUMBERS[encoding])]
+    if encoding == _IMAGES:
+        plain.refuse_nulls("mds", f"{field}[]", column.flatten())
+        return [cells.repeated(_LIST_HEAD, len(column)), cells.of_values(blobs.of_media_lists(column))]
+    if media.is_media(column.type):
+        return [cells.of_column(media.contents_of(column))]
     if encoding in ("str", "bytes"):
         return [cells.of_column(column)]
     if encoding == "str_decimal":
@@ -77,6 +90,11 @@ def encode(column: pa.Array, encoding: str, field: str) -> list[Cells]:
 
 def decode(stored: Spans, encoding: str, field: str, target: pa.DataType | None, allow_pickle: bool) -> pa.Array:
     """`target` is the field's type in our manifest, if there is one."""
+    if target is not None and encoding == _IMAGES:
+        stored.take(len(_LIST_HEAD))
+        return blobs.media_lists(stored.values(), target.value_type)
+    if target is not None and media.is_media(target):
+        return media.of_contents(stored.binary(), target)
     if encoding in _NUMBERS:
         return stored.numbers(_NUMBERS[encoding])
     if encoding == "str":

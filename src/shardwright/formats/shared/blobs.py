@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.core.records import schemas
+from shardwright.core.records import arrays, media, schemas
 from shardwright.core.storage import Location
 from shardwright.formats.base import Shard
 from shardwright.formats.shared import naming
@@ -70,6 +70,21 @@ def blob_list(blob: bytes) -> list[bytes]:
     if offsets[-1] != len(blob):
         raise ValueError("a list of images has the wrong size")
     return [blob[start:stop] for start, stop in pairwise(offsets)]
+
+
+def of_media_lists(column: pa.Array) -> list[bytes]:
+    """Lists of media that hold no null, each as `blob_list` reads it."""
+    items, lengths = arrays.list_parts(column)
+    files = media.contents_of(items).to_pylist()
+    lists = (files[start:stop] for start, stop in pairwise(arrays.offsets_of(lengths).tolist()))
+    return [b"".join([struct.pack(f"<{len(each) + 1}I", len(each), *map(len, each)), *each]) for each in lists]
+
+
+def media_lists(stored: Sequence[bytes], item_type: pa.DataType) -> pa.Array:
+    """The reverse of `of_media_lists`."""
+    lists = list(map(blob_list, stored))
+    files = arrays.from_bytes([file for each in lists for file in each], text=False)
+    return arrays.list_array(media.of_contents(files, item_type), list(map(len, lists)))
 
 
 def as_stored(table: pa.Table, shard: Shard) -> pa.Table:

@@ -8,14 +8,14 @@ from shardwright.core.errors import DataError
 from shardwright.core.records import arrays, schemas
 
 
-def walk(schema: pa.Schema) -> Iterator[tuple[str, pa.DataType]]:
+def walk(schema: pa.Schema, is_leaf: arrays.TypeTest | None = None) -> Iterator[tuple[str, pa.DataType]]:
     """Every type in the schema, outer ones first, each with its path: `boxes[].label`."""
 
     def visit(path: str, arrow_type: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:
         yield path, arrow_type
         if arrays.is_list(arrow_type):
             yield from visit(f"{path}[]", arrow_type.value_type)
-        else:
+        elif not (is_leaf and is_leaf(arrow_type)):
             for child in map(arrow_type.field, range(arrow_type.num_fields)):
                 yield from visit(f"{path}.{child.name}", child.type)
 

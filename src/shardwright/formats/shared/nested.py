@@ -4,15 +4,20 @@ A nested list has one depth for all rows, and forgets the 4 in an empty array of
 rank is fixed for each field, and the shapes are kept beside the lists.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
+from shardwright.core.manifest import ChunkEntry
 from shardwright.core.records import arrays
 from shardwright.formats.shared import fields
+
+SHAPES = b"shardwright.shapes"
+"""The key of the metadata that holds `Shapes`, as JSON."""
 
 Ranks = dict[str, int]
 """By field path. A field that has held no array yet is absent."""
@@ -30,8 +35,33 @@ def note_rank(ranks: Ranks, path: str, rank: int) -> None:
     if ranks.setdefault(path, rank) != rank:
         raise DataError(
             f"field {path!r} holds arrays of rank {ranks[path]} and of rank {rank}, and nested lists have "
-            "one depth: reshape them in a step, or write parquet"
+            "one depth: reshape them in a step, or write parquet with its arrays as structs"
         )
+
+
+def ranks_in(chunks: Iterable[ChunkEntry]) -> Ranks:
+    """Readers join a split's files, and give a field that is null in some the type it has in the rest."""
+    ranks: Ranks = {}
+    for chunk in chunks:
+        for path, rank in (chunk.details or {}).get("ranks", {}).items():
+            note_rank(ranks, path, rank)
+    return ranks
+
+
+def nest_all(
+    tables: Iterator[pa.Table], schema: pa.Schema, ranks: Ranks
+) -> tuple[pa.Schema, Iterator[tuple[pa.Table, Shapes]]]:
+    """The schema with lists for arrays, and `nest` of each table.
+
+    A file begins with its schema, so tables wait until every array field has shown its rank.
+    """
+    unranked, waiting = paths(schema), []
+    while any(path not in ranks for path in unranked) and (table := next(tables, None)) is not None:
+        nest(table, ranks)
+        waiting.append(table)
+    return nested_schema(schema, ranks), (
+        nest(each, ranks) if unranked else (each, {}) for each in chain(waiting, tables)
+    )
 
 
 def nested_schema(schema: pa.Schema, ranks: Mapping[str, int]) -> pa.Schema:

@@ -1,5 +1,6 @@
 """What formats with few types of their own ask of a field, and how they refuse one."""
 
+import json
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,8 +8,8 @@ import orjson
 import pyarrow as pa
 
 from shardwright.core.errors import DataError, RecipeError, suggest
-from shardwright.core.records import arrays, json_text, schemas, values
-from shardwright.formats.shared.fields import item_type
+from shardwright.core.records import arrays, features, json_text, media, schemas, values
+from shardwright.formats.shared.fields import item_type, walk
 from shardwright.formats.shared.ndarrays import is_number
 
 TOKEN_DTYPES = ("uint8", "uint16", "uint32", "int16", "int32", "int64")
@@ -25,7 +26,7 @@ def is_bytes(arrow_type: pa.DataType) -> bool:
 
 def is_record(arrow_type: pa.DataType) -> bool:
     """A nested mapping or a tuple."""
-    return pa.types.is_struct(arrow_type) and not (arrays.array_kind(arrow_type) or json_text.is_json_text(arrow_type))
+    return arrays.is_tuple(arrow_type) or (arrays.is_object(arrow_type) and not json_text.is_json_text(arrow_type))
 
 
 def types_within(arrow_type: pa.DataType) -> Iterator[pa.DataType]:
@@ -73,6 +74,18 @@ def refuse_nulls(format_name: str, field: str, column: pa.Array) -> None:
             f"field {field!r} is null in some records, and {format_name} has no null for "
             f"{schemas.describe(column.type)}: fill it in or filter them out in a step"
         )
+
+
+def about_undeclared_media(format_name: str, schema: pa.Schema) -> list[str]:
+    """What datasets calls an image is a struct, and formats that can store a struct have always stored it as one."""
+    return [
+        f"field {path!r} is stored as its `bytes` and `path`, which {format_name}'s reader does not decode: to store "
+        f"it as {family}, set `schema: {{{json.dumps(path)}: {family}}}` on the input, or add a `cast` step"
+        for (path, stored), (_, meant) in zip(
+            walk(schema, media.is_file), walk(pa.schema(map(features.media_typed, schema)), media.is_file), strict=True
+        )
+        if (family := media.family_of(meant)) and not media.is_media(stored)
+    ]
 
 
 def token_dtype(option: str | None, largest_token: int | None) -> str | None:

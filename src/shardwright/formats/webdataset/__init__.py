@@ -17,7 +17,7 @@ import pyarrow as pa
 from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.gathering import gathered
 from shardwright.core.manifest import ChunkEntry
-from shardwright.core.records import arrays, values, varying
+from shardwright.core.records import arrays, features, values, varying
 from shardwright.core.storage import Location
 from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
@@ -74,8 +74,13 @@ class WebDataset(Format):
 
     def stored_schema(self, schema: pa.Schema) -> pa.Schema:
         refuse_no_fields(schema, self.name)
+        named = [each for each in (self.output.members or {}).values() if isinstance(each, str)]
+        schema = pa.schema(features.media_typed(each) if each.name in named else each for each in schema)
         members, key = _layout(self._naming, schema)
         return pa.schema(_pruned(schema, {key, *(path for member in members for path in member.fields)}))
+
+    def warnings(self, schema: pa.Schema) -> list[str]:
+        return [] if self.output.members else plain.about_undeclared_media(self.name, schema)
 
     def write(self, sink: Sink, tables: Iterator[pa.Table], schema: pa.Schema, chunk: ChunkSpec) -> Encoded:
         template = self.output.key_template or DEFAULT_TEMPLATE
@@ -175,7 +180,7 @@ def _pruned(fields: Iterable[pa.Field], kept: set[FieldPath]) -> Iterator[pa.Fie
 def _tar(
     tables: Iterable[pa.Table], members: list[MemberRule], key: FieldPath, template: str, chunk: ChunkSpec
 ) -> Iterator[Any]:
-    stems, row = Stems(max(len(member.name) for member in members)), 0
+    stems, row = Stems(max(member.name_bytes for member in members)), 0
     for table in tables:
         step = min(max(cells.BLOCK_BYTES * len(table) // max(table.nbytes, 1), 1), _BLOCK_ROWS)
         for start in range(0, len(table), step):
@@ -197,12 +202,11 @@ def _tar(
 
 def _member_cells(table: pa.Table, members: list[MemberRule], names: list[bytes]) -> list[Cells]:
     columns, stems, written = [], np.array(names), np.zeros(len(table), np.bool_)
-    for member in members:
-        parts, present = member.encode(table)
+    for member, (name, parts, present) in ((rule, each) for rule in members for each in rule.encode(table)):
         sizes = cells.total_sizes(parts)
         if sizes.max() > tars.MAX_MEMBER_BYTES:
             raise DataError(f"the member {member.name} takes {sizes.max():,} bytes, and tar allows under 8 GiB")
-        headers = tars.headers(np.strings.add(stems, f".{member.name}".encode()), sizes)
+        headers = tars.headers(np.strings.add(stems, np.strings.add(b".", name)), sizes)
         columns += [cells.only(each, present) for each in (headers, *parts, tars.padding(sizes))]
         written |= present
     if not written.all():
@@ -234,14 +238,15 @@ def _table(block: list[Sample], shard: Shard) -> pa.Table:
         decoders = samples.decoders(shard.allow_pickle)
         return varying.to_table([samples.record(sample, decoders) for sample in block])
     members, key = _layout(shard.details, shard.schema)
-    if strays := {suffix for sample in block for suffix in sample.data} - {member.name for member in members}:
+    suffixes = {suffix for sample in block for suffix in sample.data}
+    if strays := [suffix for suffix in suffixes if not any(member.is_named(suffix) for member in members)]:
         raise ValueError(f"it has a member {min(strays)!r} that its manifest does not")
     columns: dict[FieldPath, pa.Array] = {}
     if key:
         keys = [sample.key if sample.first.comment is None else sample.first.comment for sample in block]
         columns[key] = values.to_array(keys, KEY)  # `as_stored` makes integers of them again
     for member in members:
-        columns |= member.decode([sample.data.get(member.name) for sample in block])
+        columns |= member.decode([sample.data for sample in block])
 
     def assembled(field: pa.Field, path: FieldPath) -> pa.Array:
         if path in columns:

@@ -3,17 +3,19 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
 from shardwright.core.errors import DataError, RecipeError, suggest
-from shardwright.core.records import arrays, values
+from shardwright.core.records import arrays, media, values
+from shardwright.core.storage.names import MEDIA_SUFFIXES
 from shardwright.formats.shared import cells, ndarrays, npz, plain, samples
 from shardwright.formats.shared.cells import Cells, Mask
 from shardwright.formats.shared.ndarrays import Flat
+from shardwright.formats.webdataset import media_members
 
 MAX_NAME_BYTES = 48
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]*(\.[a-z0-9_-]+)*")
@@ -24,7 +26,7 @@ _MEMBER_NAMES = ("txt", "cls", "json", "npy", "npz")
 FieldPath = tuple[str, ...]
 """A field, or one nested in it."""
 
-Encoding = Literal["bytes", "text", "integer", "json", "npy", "npz"]
+Encoding = Literal["bytes", "text", "integer", "json", "npy", "npz", "media"]
 
 
 @dataclass(frozen=True)
@@ -35,20 +37,39 @@ class MemberRule:
     by_name: bool = False
     """It holds a mapping from its fields' names to their values, and not one field's value."""
 
-    def encode(self, table: pa.Table) -> tuple[list[Cells], Mask]:
-        """Its bytes in each sample, and which samples have it: a null has no member."""
-        column = self._column(table)
-        present = ~arrays.nulls_of(column)
-        if self.encoding == "npz":
-            return [_npz(column, present, "" if self.by_name else f"{self._field}.")], present
-        if self.encoding == "npy":
-            return _npy(column, self._field), present
-        if self.encoding == "json":
-            return [cells.of_values(plain.json_texts(column))], present
-        return [cells.of_column(column.cast(pa.string()) if self.encoding == "integer" else column)], present
+    @property
+    def name_bytes(self) -> int:
+        """How long its name may be in a sample."""
+        return len(self.name) + (media_members.ADDED_BYTES if self.encoding == "media" else 0)
 
-    def decode(self, stored: Sequence[bytes | None]) -> dict[FieldPath, pa.Array]:
+    def is_named(self, found: str) -> bool:
+        if self.encoding == "media":
+            return media_members.is_named(self.name, found, *self.fields.values())
+        return found == self.name
+
+    def encode(self, table: pa.Table) -> Iterator[tuple[Any, list[Cells], Mask]]:
+        """Its name, or one for each sample; its bytes in each sample; and which samples have it, as a null does not."""
+        column = self._column(table)
+        if self.encoding == "media":
+            yield from media_members.encode(self.name, column, self._field)
+        else:
+            present = ~arrays.nulls_of(column)
+            yield self.name.encode(), self._cells(column, present), present
+
+    def _cells(self, column: pa.Array, present: Mask) -> list[Cells]:
+        if self.encoding == "npz":
+            return [_npz(column, present, "" if self.by_name else f"{self._field}.")]
+        if self.encoding == "npy":
+            return _npy(column, self._field)
+        if self.encoding == "json":
+            return [cells.of_values(plain.json_texts(column))]
+        return [cells.of_column(column.cast(pa.string()) if self.encoding == "integer" else column)]
+
+    def decode(self, found_samples: Sequence[Mapping[str, bytes]]) -> dict[FieldPath, pa.Array]:
         """The reverse of `encode`, but for the widths of numbers, which the caller restores."""
+        if self.encoding == "media":
+            return {path: media_members.decode(self.name, found_samples, each) for path, each in self.fields.items()}
+        stored = [sample.get(self.name) for sample in found_samples]
         load: Any = {"bytes": bytes, "text": bytes.decode, "integer": int, "json": json.loads}.get(self.encoding)
         load = load or (npz.load_npy if self.encoding == "npy" else npz.load_npz)
         loaded = [None if data is None else load(data) for data in stored]
@@ -117,7 +138,7 @@ def column_at(table: pa.Table, path: FieldPath) -> pa.Array:
 def _paths(fields: Any, parent: FieldPath = ()) -> Iterator[tuple[FieldPath, pa.DataType]]:
     for field in fields:
         yield (*parent, field.name), field.type
-        if plain.is_record(field.type):
+        if plain.is_record(field.type) or media.is_media(field.type):
             yield from _paths(field.type, (*parent, field.name))
 
 
@@ -134,6 +155,8 @@ def _encoding(suffix: str, arrow_type: pa.DataType) -> Encoding | None:
     """How a member with this suffix holds one value of this type, if it can."""
     if plain.is_bytes(arrow_type) or pa.types.is_null(arrow_type):
         return "bytes"
+    if media_members.holds(arrow_type):
+        return None if suffix in (*_DECODED, *_MEMBER_NAMES) else "media"
     if suffix in samples.JSON_SUFFIXES:
         return "json" if plain.is_json(arrow_type) else None
     if suffix == "npy":
@@ -160,8 +183,8 @@ def _member(name: str, given: str | Sequence[str], schema: pa.Schema) -> MemberR
 
 
 def _default_members(schema: pa.Schema, key: FieldPath) -> list[MemberRule]:
-    """Bytes and arrays get a member each, as do fields named like one; all others share `json`."""
-    members: dict[str, MemberRule] = {}
+    """Bytes, media and arrays get a member each, as do fields named like one; all others share `json`."""
+    members: list[MemberRule] = []
     shared: dict[FieldPath, pa.DataType] = {}
 
     def add(wanted: str, encoding: Encoding, fields: dict[FieldPath, pa.DataType], by_name: bool = False) -> None:
@@ -170,11 +193,13 @@ def _default_members(schema: pa.Schema, key: FieldPath) -> list[MemberRule]:
         if encoding == "bytes" and _suffix(name) in _DECODED and _suffix(name) not in _MEMBER_NAMES:
             # Such as an `id` of 16 bytes, which readers would try to parse.
             name = base = f"{name}.bin"
-        number = 1
-        while name in members:
+        if encoding == "media" and f".{_suffix(name)}" not in MEDIA_SUFFIXES:
+            name = base = f"{name}.{media_members.ANY_SUFFIX}"
+        rule, number = MemberRule(name, encoding, fields, by_name), 1
+        while any(rule.is_named(each.name) or each.is_named(rule.name) or each.name == rule.name for each in members):
             number += 1
-            name = f"{number}.{base}"
-        members[name] = MemberRule(name, encoding, fields, by_name)
+            rule = replace(rule, name=f"{number}.{base}")
+        members.append(rule)
 
     def place(field: pa.Field, path: FieldPath) -> None:
         name, own = ".".join(path), {path: field.type}
@@ -182,6 +207,8 @@ def _default_members(schema: pa.Schema, key: FieldPath) -> list[MemberRule]:
         is_array_feature = b'"Array' in (field.metadata or {}).get(arrays.FEATURE, b"")
         if plain.is_bytes(field.type):
             add(name, "bytes", own)
+        elif media_members.holds(field.type):
+            add(name, "media", own)
         elif suffix and not pa.types.is_null(field.type) and (encoding := _encoding(suffix, field.type)):
             add(name, encoding, own)
         elif _is_array(field.type) and (is_array_feature or arrays.array_kind(field.type)):
@@ -200,8 +227,8 @@ def _default_members(schema: pa.Schema, key: FieldPath) -> list[MemberRule]:
     if len({".".join(path) for path in shared}) < len(shared):
         raise DataError("a field's name is also the dotted path of a nested field: rename it")
     if shared or not members:
-        add("fields.json" if "json" in members else "json", "json", shared, by_name=True)
-    return list(members.values())
+        add("fields.json" if any(each.name == "json" for each in members) else "json", "json", shared, by_name=True)
+    return members
 
 
 def _npy(column: pa.Array, field: str) -> list[Cells]:

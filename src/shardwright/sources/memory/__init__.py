@@ -152,4 +152,4 @@ def _rows(data: Any, start: int, stop: int) -> Any:
 
 
 def _size(rows: Any) -> int:
-    return content.measure(rows)[1] if isinstance(rows, pa.Table) else objects.weigh(rows[0])
+    return content.measure(rows)[1] if isinstance(rows, pa.Table) else objects.weigh(rows[0], pixels=False)

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardwright.core.errors import DataError, suggest
-from shardwright.core.records import casting, nesting, schemas, values, varying
+from shardwright.core.records import casting, features, nesting, schemas, values, varying
 from shardwright.sources.base import BadRecord, Block
 from shardwright.sources.shared.lines import in_blocks
 
@@ -68,9 +68,10 @@ def _cast_table(table: pa.Table, declared: Mapping[str, pa.DataType]) -> pa.Tabl
     fields, columns = list(table.schema), table.columns
     targets = casting.by_field(declared, table.column_names)
     for name, target in targets.items():
-        column, place = casting.cast_column(table[name], target, name), table.schema.get_field_index(name)
+        feature, place = features.of_field(table.field(name)), table.schema.get_field_index(name)
+        column = casting.cast_column(table[name], target, name, feature)
         if column.type != table[name].type or target == casting.JSON or pa.types.is_nested(target):
-            fields[place], columns[place] = pa.field(name, column.type), column
+            fields[place], columns[place] = casting.cast_field(name, column, target, feature), column
     return pa.Table.from_arrays(columns, schema=pa.schema(fields)) if targets else table
 
 
@@ -96,4 +97,7 @@ def _cast_records(records: list[Any], declared: Mapping[str, pa.DataType]) -> Bl
             {name: settled[name][row] if name in settled else value for name, value in record.items()}
             for row, record in enumerate(records)
         ]
-    return pa.Table.from_arrays(cast, names) if names else records
+    fields = [
+        casting.cast_field(name, each, targets.get(name, each.type)) for name, each in zip(names, cast, strict=True)
+    ]
+    return pa.Table.from_arrays(cast, schema=pa.schema(fields)) if names else records

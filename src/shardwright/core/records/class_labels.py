@@ -1,0 +1,57 @@
+"""The type `{class_label: [cat, dog]}`: an integer, with the classes' names in the field's feature.
+
+Only a declaration has this type. It is a struct whose one member's name holds the names.
+"""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from shardwright.core.errors import RecipeError
+
+KEY = "class_label"
+_PREFIX = "shardwright.class_label:"
+_WHOLE_NUMBER = re.compile(r"-?[0-9]+")
+_UNLABELLED = -1
+"""What datasets gives the records of a test set whose labels are secret."""
+
+
+def type_of(given: Sequence[Any]) -> pa.DataType:
+    for name in given:
+        if type(name) not in (str, int):
+            raise RecipeError(f"{KEY}: {name!r} is no name: put it in quotes, as YAML needs for yes, no and 1.0")
+    names = list(map(str, given))
+    if len(set(names)) < len(names):
+        raise RecipeError(f"{KEY}: {Counter(names).most_common(1)[0][0]!r} is there twice")
+    return pa.struct([(_PREFIX + json.dumps(names), pa.int64())])
+
+
+def names_of(declared: pa.DataType) -> list[str] | None:
+    is_label = pa.types.is_struct(declared) and declared.num_fields == 1 and declared[0].name.startswith(_PREFIX)
+    return json.loads(declared[0].name.removeprefix(_PREFIX)) if is_label else None
+
+
+def numbering(names: Sequence[str], earlier: Sequence[str] = ()) -> Callable[[Any], int]:
+    """From a class's name or number to its number. `earlier` are the names that the numbers stood for so far.
+
+    Where names are numbers themselves, a number is a name. Where all are new, the classes are being renamed.
+    """
+    numbers = {name: number for number, name in enumerate(names)}
+    renumbered = {} if numbers.keys().isdisjoint(earlier) else dict(enumerate(earlier))
+    places = {str(number): number for number in range(_UNLABELLED, len(names))}
+    known = numbers if any(map(_WHOLE_NUMBER.fullmatch, names)) else places | numbers
+
+    def number_of(value: Any) -> int:
+        if type(value) is int and earlier:
+            found = numbers.get(renumbered[value]) if value in renumbered else places.get(str(value))
+        else:
+            found = known.get(str(value)) if isinstance(value, str | int) else None
+        if found is None:
+            raise ValueError
+        return found
+
+    return number_of

@@ -1,0 +1,84 @@
+"""Pixels to an image file and back. Only this module uses Pillow, and only when there are pixels."""
+
+import io
+import os
+import sys
+from typing import Any
+
+import numpy as np
+
+from shardwright.core.errors import require
+
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+_PNG_EFFORT = 3
+"""Pillow's default of 6 takes about twice as long on photographs, and saves a few percent."""
+
+
+def pillow() -> Any:
+    return require("PIL.Image", "encoding or decoding an image", "pillow")
+
+
+def is_picture_class(cls: type) -> bool:
+    """Whoever holds a Pillow image has imported Pillow, so we never need to."""
+    return issubclass(cls, getattr(sys.modules.get("PIL.Image"), "Image", ()))
+
+
+def is_unread(picture: Any) -> bool:
+    """Whether Pillow has yet to decode it, in which case nothing can have changed it."""
+    return bool(getattr(picture, "tile", None))
+
+
+def decode(data: bytes) -> Any:
+    picture = pillow().open(io.BytesIO(data))
+    picture.load()
+    return picture
+
+
+def encode(picture: Any, format: str | None = None, quality: int | None = None) -> bytes:
+    """Without a `format`, nothing is lost: PNG, or TIFF for the modes that PNG lacks."""
+    format = (format or ("PNG" if picture.mode in _PNG_MODES else "TIFF")).upper().replace("JPG", "JPEG")
+    if format == "JPEG" and picture.mode not in ("L", "RGB"):
+        picture = picture.convert("RGB")
+    options = {"compress_level": _PNG_EFFORT} if format == "PNG" else {} if quality is None else {"quality": quality}
+    file = io.BytesIO()
+    picture.save(file, format, **options)
+    return file.getvalue()
+
+
+def own_file(picture: Any) -> bytes | None:
+    """The file that it was opened from, if that still shows the same. `thumbnail` and `paste` work in place."""
+    name = getattr(picture, "filename", "")
+    if not (name and os.path.isfile(name)):
+        return None
+    with open(name, "rb") as file:
+        data = file.read()
+    original = decode(data)
+    if is_unread(picture) and picture.fp is None:  # closed by a `with`, so the file is all that there is of it
+        return data
+    picture.load()
+    return data if original == picture else None
+
+
+def of_array(array: Any) -> Any:
+    """Height by width, with channels last if it has any. Colours are whole numbers to 255, or floats to 1."""
+    pixels = np.asarray(array)
+    if pixels.ndim not in (2, 3) or (pixels.ndim == 3 and pixels.shape[2] > 4):
+        raise ValueError(f"an array of shape {pixels.shape} is no image: it should be (height, width, channels)")
+    if pixels.shape[2:] == (1,):
+        pixels = pixels[..., 0]
+    if pixels.ndim == 3 and pixels.dtype.kind == "f" and pixels.max() <= 1:
+        pixels = np.rint(pixels * 255)
+    if pixels.ndim == 3 or pixels.dtype == np.int64:  # Pillow has no mode for these
+        narrow = np.nan_to_num(pixels).astype(np.uint8)
+        if not np.array_equal(narrow, pixels):
+            raise ValueError("an image's colours are whole numbers from 0 to 255, or floats from 0 to 1")
+        pixels = narrow
+    return pillow().fromarray(pixels)
+
+
+def is_jpeg_within(picture: Any, quality: int) -> bool:
+    """Whether it is a JPEG file that is quantized at least as coarsely as that quality would."""
+    if picture.format != "JPEG":
+        return False
+    limit = decode(encode(pillow().new("L", (1, 1)), "JPEG", quality))
+    return sum(picture.quantization[0]) >= sum(limit.quantization[0])

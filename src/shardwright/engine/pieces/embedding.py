@@ -1,0 +1,114 @@
+"""After the last step, images and other files get their bytes, so that shards hold their data.
+
+Until then a step sees what the one before it made: a Pillow image, or a file that a dataset only names.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from shardwright.core.records import arrays, features, media, wrappers
+from shardwright.core.records.batch import Batch, halved
+from shardwright.engine.pieces.scope import StepScope
+
+_ROWS = 32
+"""Paths take next to no room, so a batch of them can stand for many gigabytes."""
+
+
+def embedded(batches: Iterable[Batch], scope: StepScope, warnings: set[str]) -> Iterator[Batch]:
+    """`scope` is that of the last step, under which a record is rejected if its file is missing or damaged."""
+    for batch in batches:
+        wrapped = isinstance(batch.data, list) and wrappers.are_among(batch.data)
+        for each in _changed(batch, _unwrapped, scope) if wrapped else [batch]:
+            if linked := _with_links(each):
+                yield from _changed(linked, partial(_read_links, scope.chain.in_memory, warnings), scope)
+            else:
+                yield each
+
+
+def _changed(batch: Batch, change: Callable[[Batch], Any], scope: StepScope) -> Iterator[Batch]:
+    def attempt(stretch: Batch) -> Any:
+        try:
+            return change(stretch)
+        except (OSError, ValueError) as error:
+            return error
+
+    for start in range(0, len(batch), _ROWS):
+        for stretch, outcome in halved(batch.take(slice(start, start + _ROWS)), attempt):
+            if isinstance(outcome, BaseException):
+                missing = isinstance(outcome, FileNotFoundError)
+                reason = f"there is no file {os.path.basename(outcome.filename or str(outcome))!r}" if missing else None
+                replace(stretch, scope=scope).reject(0, reason or str(outcome), None if missing else outcome)
+                scope.counts.rows_out -= 1
+            else:
+                yield replace(stretch, data=outcome)
+
+
+def _unwrapped(batch: Batch) -> list[Any]:
+    return list(map(wrappers.unwrapped, batch.data))
+
+
+def _with_links(batch: Batch) -> Batch | None:
+    """The batch as a table, if it names files in place of holding them."""
+    known = batch.earlier if isinstance(batch.data, list) else batch.data.schema
+    kinds = {kind for field in known or () for kind in features.file_kinds(field)}
+    if not kinds:
+        return None
+    table = batch.exact_table()
+    # A function may have moved a file to a field of another name, which then has no feature.
+    fields = [
+        features.with_file_kind(field, kinds) if _has_links(table[field.name]) else None for field in table.schema
+    ]
+    if not any(fields):
+        return None
+    schema = pa.schema(new or old for new, old in zip(fields, table.schema, strict=True))
+    return replace(batch, data=pa.Table.from_arrays(table.columns, schema=schema), drawn_from=None)
+
+
+def _has_links(column: pa.ChunkedArray) -> bool:
+    return any(
+        media.contents_of(files).null_count > files.null_count
+        for chunk in column.chunks
+        for files in arrays.within(chunk, media.is_file)
+    )
+
+
+def _read_links(may_read: bool, warnings: set[str], batch: Batch) -> pa.Table:
+    """Only data in memory is the user's own. A file from elsewhere could name any file on this machine."""
+    table = batch.exact_table()
+    for number, field in enumerate(table.schema):
+        if not _has_links(table[field.name]):
+            continue
+        column = arrays.single(table[field.name])
+        if may_read:
+            column = arrays.rebuilt(column, features.media_typed(field).type, field.name, media.is_file, _read)
+            table = table.set_column(number, field.with_type(column.type), column)
+            continue
+        paths = [each["path"] or "" for files in arrays.within(column, media.is_file) for each in _links(files)]
+        fault = f"field {field.name!r} names files and does not hold them"
+        if arrays.holds(field.type, media.is_media) or not all("://" in path for path in paths):
+            raise ValueError(
+                f'{fault}: read them with `attach: {{{field.name}: "{{{field.name}.path}}"}}`, or keep only the names '
+                f"with `schema: {{{field.name}.path: string}}`"
+            )
+        warnings.add(f"{fault}, so the shards hold their URLs: a `map` can fetch each with `sw.Image(path=url)`")
+    return table
+
+
+def _links(files: pa.Array) -> list[dict[str, Any]]:
+    return [each for each in files.to_pylist() if each and each["bytes"] is None]
+
+
+def _read(files: pa.Array, arrow_type: pa.DataType, field: str) -> pa.Array:
+    """As in `save_to_disk`, a path is cut down to the file's name, so the bytes do not depend on where it lay."""
+    kind = arrays.media_kind(arrow_type)
+    found = files.to_pylist()
+    if kind:
+        return media.pack([each and media.CLASSES[kind](each["path"], each["bytes"]) for each in found], kind)
+    for each in filter(None, found):
+        each["bytes"], each["path"] = media.content(each["path"], each["bytes"]), media.name_of(each["path"])
+    return pa.array(found, media.FILE)
