@@ -8,11 +8,12 @@ from shardwright.core.errors import BuildError, DataError, RecipeError, Shardwri
 if TYPE_CHECKING:
     from shardwright.core.records.media import Audio, Image, Video
     from shardwright.engine.build import BuildResult, build
+    from shardwright.litdata_names import TokensLoader
     from shardwright.loaders.rows import open
     from shardwright.loaders.sampler import RowSampler
     from shardwright.loaders.tokens import TokenLoader
     from shardwright.recipe import Recipe
-    from shardwright.shortcuts import convert, optimize
+    from shardwright.shortcuts import convert, optimize, plan
 
 __version__ = "1.0.0"
 __all__ = [
@@ -27,11 +28,13 @@ __all__ = [
     "ShardwrightError",
     "StorageError",
     "TokenLoader",
+    "TokensLoader",
     "Video",
     "build",
     "convert",
     "open",
     "optimize",
+    "plan",
 ]
 
 # Imported on first use, so that `shardwright --help` and a training job pay only for what they call.
@@ -42,15 +45,19 @@ _HOMES = {
     "Recipe": "recipe",
     "RowSampler": "loaders.sampler",
     "TokenLoader": "loaders.tokens",
+    "TokensLoader": "litdata_names",
     "Video": "core.records.media",
     "build": "engine.build",
     "convert": "shortcuts",
     "open": "loaders.rows",
     "optimize": "shortcuts",
+    "plan": "shortcuts",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("StreamingDataset", "StreamingDataLoader"):  # not in `__all__`, since litdata may be absent
+        return importlib.import_module("shardwright.litdata_names").of_litdata(name)
     if name not in _HOMES:
         raise AttributeError(f"module 'shardwright' has no attribute {name!r}")
     return getattr(importlib.import_module(f"shardwright.{_HOMES[name]}"), name)

@@ -1,4 +1,4 @@
-"""`optimize` and `convert`: two common builds that need no recipe."""
+"""`optimize` and `convert`, two common builds that need no recipe, and `plan`."""
 
 import functools
 import inspect
@@ -8,11 +8,16 @@ from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any, Literal
 
+from shardwright import sources
 from shardwright.core import usercode
-from shardwright.core.errors import RecipeError
+from shardwright.core.errors import RecipeError, storage_errors
 from shardwright.core.progress import Progress
-from shardwright.engine.build import BuildResult, build, open_build, run_stages
+from shardwright.core.records.arrays import TOKENS
+from shardwright.core.storage import locate
+from shardwright.engine.build import BuildResult, build, open_build, run_stages, with_workers
+from shardwright.engine.forecast import Forecast, forecast
 from shardwright.recipe import Recipe
+from shardwright.recipe.inputs import as_splits
 
 _DEV_RUN_ITEMS = 10
 _ELSEWHERE = "build on a cluster with a Recipe and `run.executor`"
@@ -30,8 +35,6 @@ _UNSUPPORTED = {
     "num_downloaders": _OWN_TRANSFERS,
     "num_uploaders": _OWN_TRANSFERS,
     "reader": "name the files as the `inputs` of a Recipe, which divides them itself",
-    "item_loader": "for TokensLoader, build a Recipe whose records have `input_ids`, with `chunk={'tokens': n}` and "
-    "an `output` with the format litdata and a `dtype`",
     "start_method": "workers are started safely for any caller",
     "optimize_dns": "the machine's settings are left alone",
     "storage_options": "S3 is reached with the usual AWS settings, such as AWS_PROFILE and AWS_ENDPOINT_URL",
@@ -65,7 +68,7 @@ def optimize(
     batch_size: int | None = None,
     mode: Literal["append", "overwrite"] | None = None,
     use_checkpoint: bool = False,
-    item_loader: None = None,
+    item_loader: Any = None,
     start_method: None = None,
     optimize_dns: None = None,
     storage_options: None = None,
@@ -92,19 +95,26 @@ def optimize(
         raise RecipeError("give optimize() either `chunk_size` or `chunk_bytes`, not both")
     if mode not in (None, "append", "overwrite"):
         raise RecipeError(f"`mode` is 'append', 'overwrite' or None, not {mode!r}")
+    # By name, since it may be litdata's own.
+    tokens = type(item_loader).__name__ == "TokensLoader"
+    if item_loader is not None and not tokens and type(item_loader).__name__ != "PyTreeLoader":
+        raise RecipeError("optimize() cannot honour `item_loader`: it takes only `TokensLoader()`")
 
+    steps = [{"flat_map": {"function": _yielding(fn)}} if _may_yield(fn) else {"map": {"function": fn}}]
+    size = {"tokens" if tokens else "rows": chunk_size}
     recipe = Recipe(
         inputs={
             "path": inputs if batch_size is None else _grouped(inputs, batch_size),
             "limit": _DEV_RUN_ITEMS if fast_dev_run is True else fast_dev_run or None,
         },
-        steps=[{"flat_map": {"function": _yielding(fn)}} if _may_yield(fn) else {"map": {"function": fn}}],
-        chunk={"bytes": "64MB" if chunk_bytes is None else chunk_bytes} if chunk_size is None else {"rows": chunk_size},
+        steps=[*steps, {"map": {"function": _as_tokens}}] if tokens else steps,
+        chunk={"bytes": "64MB" if chunk_bytes is None else chunk_bytes} if chunk_size is None else size,
         output={
             "path": output_dir,
             "format": "litdata",
             "mode": "append" if mode == "append" else "replace",
             "compression": compression,
+            "dtype": "auto" if tokens else None,
         },
         run={"workers": num_workers or None},
     )
@@ -130,7 +140,7 @@ def convert(
 ) -> BuildResult:
     """Write any input as a dataset in `format`, in chunks of `rows` or `tokens`, replacing an earlier one.
 
-    A dataset that has several splits is converted one `split` at a time.
+    It keeps the splits of the source, unless `split` picks one.
     """
     return build(convert_recipe(**locals()))
 
@@ -155,14 +165,37 @@ def convert_recipe(
     sizes = {name: size for name, size in (("rows", rows), ("tokens", tokens)) if size is not None}
     options = {"split": split} | ({"allow_pickle": True} if allow_pickle else {})
     paths = isinstance(source, list | tuple) and source and all(isinstance(each, str | os.PathLike) for each in source)
+    inputs = [{"path": each} | options for each in (source if paths else [source])]
     return Recipe(
-        inputs=[{"path": each} | options for each in (source if paths else [source])],
+        **({"inputs": inputs} if split else _keeping_splits(inputs, destination)),
         seed=seed,
         shuffle=shuffle,
         output={"path": destination, "format": format, "mode": "replace", "compression": compression},
         run={"workers": workers},
         **({"chunk": sizes} if sizes else {}),
     )
+
+
+def plan(recipe: Recipe | str | os.PathLike[str], *, workers: int | None = None) -> Forecast:
+    """What `build` would redo, and why. Nothing is written."""
+    recipe = recipe if isinstance(recipe, Recipe) else Recipe.from_file(recipe)
+    with open_build(with_workers(recipe, workers), read_only=True) as opened:
+        return forecast(opened)
+
+
+def _keeping_splits(inputs: list[dict[str, Any]], destination: str | os.PathLike[str]) -> dict[str, Any]:
+    """A recipe's `inputs`, and its `splits` if any of these has some. One that has none goes to `train`."""
+    output = locate(destination)
+    by_split: dict[str, list[dict[str, Any]]] = {}
+    for given in inputs:
+        own: dict[str, dict[str, Any]] = {}
+        if isinstance(given["path"], str | os.PathLike):
+            with storage_errors():
+                own, beside = sources.own_splits(os.fspath(given["path"]), [output, locate(f"{output.url}.work")])
+            own = {} if beside else own  # nothing is left unread, and the build warns that the folders are joined
+        for split, keys in (own or {"train": {}}).items():
+            by_split.setdefault(split, []).append(given | keys)
+    return as_splits(by_split) if len(by_split) > 1 else {"inputs": inputs}
 
 
 def _grouped(inputs: Any, size: int) -> list[list[Any]]:
@@ -190,6 +223,14 @@ def _may_yield(function: Any, depth: int = 0) -> bool:
     if any(isinstance(each, CodeType) and each.co_flags & inspect.CO_GENERATOR for each in function.__code__.co_consts):
         return True
     return depth < 3 and any(callable(each) and _may_yield(each, depth + 1) for each in usercode.used_by(function))
+
+
+def _as_tokens(result: Any) -> dict[str, Any]:
+    """As in LitData, the array may be the one field of a dict."""
+    found = list(result.values()) if isinstance(result, dict) else [result]
+    if len(found) != 1:
+        raise ValueError(f"TokensLoader stores one array of tokens, and the function gave {len(found)} fields")
+    return {TOKENS: found[0]}
 
 
 def _yielding(fn: Callable[..., Any]) -> Callable[..., Any]:

@@ -5,7 +5,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from support.inputs import discover, read, save, scan, shrink, with_bad_as_none
+from shardwright import Recipe, RecipeError
+from support.inputs import discover, read, save, scan, shrink, told, with_bad_as_none
 
 ATTACH = {"jpg": "images/{file_name}"}
 ROWS = [{"file_name": f"{number}.jpg", "label": number} for number in range(30)]
@@ -85,3 +86,45 @@ def test_a_record_cannot_name_a_file_outside_the_folder(raw, name):
 )
 def test_a_record_that_names_no_file_is_bad(raw, row, reason):
     assert reason in read(save(raw / "meta.jsonl", lines([row])), attach=ATTACH)[0].reason
+
+
+@pytest.mark.parametrize("name", ["meta.jsonl", "meta.parquet"])
+def test_files_may_be_optional_and_come_in_lists(raw, name):
+    rows = [
+        {"pages": ["1.jpg", "2.jpg"], "mask": 3},
+        {"pages": [], "mask": 99},
+        {"pages": ["4.jpg"], "mask": None},
+        {"pages": ["5.jpg", "gone.jpg"], "mask": 3},
+    ]
+    pq.write_table(pa.Table.from_pylist(rows), raw / name) if "parquet" in name else save(raw / name, lines(rows))
+    attach = {"pages": "images/{pages}", "mask": {"path": "images/{mask}.jpg", "optional": True}}
+    records, before = read(raw / name, attach=attach), scan(raw / name, attach=attach)
+    assert with_bad_as_none(records) == [
+        {"pages": [picture(1), picture(2)], "mask": picture(3)},
+        {"pages": [], "mask": None},
+        {"pages": [picture(4)], "mask": None},
+        None,
+    ]
+    assert "there is no file 'images/gone.jpg'" in records[3].reason
+    assert before.depends_on[str(raw / "images/99.jpg")] == ""
+    for changed in ("99.jpg", "2.jpg"):
+        save(raw / "images" / changed, b"new")
+        assert before.digest != (before := scan(raw / name, attach=attach)).digest
+
+
+def test_an_optional_file_that_no_record_has_gets_a_warning_and_a_wrong_key_an_error(raw):
+    path = save(raw / "meta.jsonl", lines(ROWS[:2]))
+    assert told(path, attach={"jpg": {"path": "images/{file_name}", "optional": True}}) == []
+    (warning,) = told(path, attach={"jpg": {"path": "images/{filename}", "optional": True}})
+    assert "no record has a file for 'jpg'" in warning
+    with pytest.raises(RecipeError, match=r"^inputs.0..attach.jpg: unknown key .optinal.: did you mean .optional.\?$"):
+        Recipe(inputs={"path": path, "attach": {"jpg": {"path": "{a}", "optinal": True}}}, output={"path": "out"})
+
+
+def test_an_absolute_path_is_taken_if_it_lies_in_the_folder(raw, tmp_path):
+    (tmp_path / "alias").symlink_to(raw)
+    save(raw / "images-2/1.jpg", b"private")
+    paths = ["raw/images/1.jpg", "alias/images/2.jpg", "raw/images-2/1.jpg", "raw/images/../images-2/1.jpg"]
+    records = read(save(raw / "m.jsonl", lines({"file_name": f"{tmp_path}/{each}"} for each in paths)), attach=ATTACH)
+    assert [record["jpg"] for record in records[:2]] == [picture(1), picture(2)]
+    assert all("leaves its folder" in record.reason for record in records[2:])

@@ -34,6 +34,14 @@ CASES = {
         [{"label": 2, "file": "1.jpg", "jpg": b"x"}],
     ),
     "table of ids": ({"notes/meta.jsonl": '{"id": "a"}', "a.wav": "x"}, [{"id": "a", "wav": b"x"}]),
+    "table of lists": (
+        {"meta.jsonl": '{"pages": ["1.jpg", "2.png"]}', "img/1.jpg": "x", "img/2.png": "y"},
+        [{"pages": ["1.jpg", "2.png"], "image": [b"x", b"y"]}],
+    ),
+    "classes of unknown files": (
+        {"a/1.jpg": "x", "b/1.jpg": "y"},
+        [{"__key__": "a/1", "jpg": b"x", "label": 0}, {"__key__": "b/1", "jpg": b"y", "label": 1}],
+    ),
     "unrelated table": (
         {"log.csv": "a\nb\n", "1.png": "x", "2.png": "y"},
         [{"__key__": "1", "png": b"x"}, {"__key__": "2", "png": b"y"}],
@@ -75,10 +83,11 @@ def test_a_recipe_for_the_current_folder_builds_again(tmp_path):
     assert built_from(recipe) == built_from(recipe) == [{"a": 1}]
 
 
-def test_a_dataset_with_splits_gets_one_named(tmp_path):
+def test_a_dataset_keeps_its_splits(tmp_path):
     write_jsonl(tmp_path / "raw/a.jsonl", [{"a": 1}, {"a": 2}])
     quick_build(tmp_path, splits={"val": {"rows": 1}, "train": "rest"})
     assert built_from(write_recipe("out")) == [{"a": 2}]
+    assert list(sw.open("out-shards", "val")) == [{"a": 1}]
 
 
 def test_nothing_is_overwritten(tmp_path):

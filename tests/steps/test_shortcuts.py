@@ -165,11 +165,11 @@ def test_convert_rechunks_and_shuffles(tmp_path):
     assert sorted(one + two, key=str) == records
 
 
-def test_convert_asks_which_split(tmp_path):
+def test_convert_keeps_all_splits_or_picks_one(tmp_path):
     write_jsonl(tmp_path / "raw" / "a.jsonl", [{"n": n} for n in range(5)])
     built = sw.build(write_recipe(tmp_path, splits={"val": {"rows": 2}, "train": "rest"}), workers=1)
-    with pytest.raises(sw.RecipeError, match=r"val, train.*`split`"):
-        sw.convert(built.path, tmp_path / "new", format="hf", workers=1)
+    both = sw.convert(built, tmp_path / "both", format="jsonl", rows=2, workers=1)
+    assert jsonl_chunks(both.path) == {"val": [[{"n": 0}, {"n": 1}]], "train": [[{"n": 2}, {"n": 3}], [{"n": 4}]]}
     assert rows(sw.convert(built.path, tmp_path / "new", format="hf", split="val", workers=1).path) == [
         {"n": 0},
         {"n": 1},

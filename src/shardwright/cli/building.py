@@ -66,7 +66,7 @@ def plan(recipe: str, workers: int | None, settings: tuple[str, ...], as_json: b
 @click.option("--tokens", metavar="N", help="Tokens in each chunk, instead of --rows.")
 @click.option("--shuffle", is_flag=True, help="Shuffle all records.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, metavar="S", help="The shuffle's seed. Default: 0.")
-@click.option("--split", metavar="NAME", help="Which split to read, where IN has several.")
+@click.option("--split", metavar="NAME", help="The one split of a dataset to read. Default: all are kept.")
 @click.option("--compression", metavar="CODEC", help="One of the format's own codecs.")
 @click.option("--allow-pickle", is_flag=True, help="Unpickle values in IN. That runs code, so trust its maker.")
 @workers_option
@@ -74,12 +74,8 @@ def plan(recipe: str, workers: int | None, settings: tuple[str, ...], as_json: b
 def convert(source: str, destination: str, workers: int | None, as_json: bool, **options: Any) -> None:
     """Convert or re-chunk IN, raw files or a dataset, into the folder OUT.
 
-    An earlier result in OUT is replaced, and the cache goes in OUT.work. To keep a dataset's splits,
-    convert each into a folder of its name:
-
-    \b
-      shardwright convert IN OUT/train --split train --format F
-      shardwright convert IN OUT/val --split val --format F
+    An earlier result in OUT is replaced, and the cache goes in OUT.work. IN's splits are kept: those of a
+    dataset, or folders such as train/ and val/.
     """
     from shardwright.shortcuts import convert_recipe
 

@@ -3,6 +3,7 @@
 import os
 import re
 import textwrap
+from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
@@ -26,8 +27,8 @@ def write_recipe(path: str, recipe_file: str | None = None) -> str:
     taken = RecipeError(f"{recipe_file} exists already, and is left as it is: name another file with --recipe")
     if os.path.lexists(recipe_file):
         raise taken
-    found = survey(path)
-    text = _recipe(found, _name_for(path), recipe_file)
+    splits = survey(path)
+    text = _recipe(splits, _name_for(path), recipe_file)
     try:
         with open(recipe_file, "x", encoding="utf-8") as stream:
             stream.write(text)
@@ -35,13 +36,19 @@ def write_recipe(path: str, recipe_file: str | None = None) -> str:
         raise taken from None
     except OSError as error:
         raise RecipeError(f"cannot write {recipe_file}: {error.strerror}") from None
-    guesses = [f"`{key}` is {found.reasons[key]}" for key in found.keys if found.reasons.get(key, "").startswith(GUESS)]
-    for warning in (*guesses, *found.warnings[:_MOST_WARNINGS]):
+    for warning in dict.fromkeys(each for found in splits.values() for each in _warnings(found)):
         Progress().warn(warning)
+    return recipe_file
+
+
+def _warnings(found: Findings) -> Iterator[str]:
+    yield from (
+        f"`{key}` is {found.reasons[key]}" for key in found.keys if found.reasons.get(key, "").startswith(GUESS)
+    )
+    yield from found.warnings[:_MOST_WARNINGS]
     if found.first_bad:
         unread = f"{found.bad_rows:,} of the {found.rows + found.bad_rows:,} records looked at cannot be read"
-        Progress().warn(f"{unread}, and the recipe skips them. The first is in {found.first_bad}")
-    return recipe_file
+        yield f"{unread}, and the recipe skips them. The first is in {found.first_bad}"
 
 
 def _name_for(path: str) -> str:
@@ -53,21 +60,20 @@ def _name_for(path: str) -> str:
     return "_".join(letters.split())[:60] or "dataset"
 
 
-def _recipe(found: Findings, name: str, recipe_file: str) -> str:
+def _recipe(splits: dict[str | None, Findings], name: str, recipe_file: str) -> str:
     folder = os.path.dirname(os.path.abspath(recipe_file))
     stem = f"{names.stem(os.path.basename(recipe_file))}-shards"
     outputs = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
     output = next(each for each in outputs if not os.path.lexists(os.path.join(folder, each)))
-    keys = found.keys | {"path": _relative(found.keys["path"], folder)}
+    found, *others = splits.values()
     lines = [
-        *_summary(found),
+        *(line for split, each in splits.items() for line in _summary(each, split)),
         "",
         "inputs:",
-        _line(f"  name: {_flow(name)}", "part of its records' ids: keep it, and other inputs can come and go"),
-        *(_line(f"  {key}: {_flow(value)}", found.reasons.get(key)) for key, value in keys.items()),
+        *(line for split, each in splits.items() for line in _input(each, split or name, folder, bool(others))),
         "",
         *_suggested_steps(found),
-        "# splits: {val: {fraction: 0.01}, train: rest}",
+        _splits(list(splits)) if others else "# splits: {val: {fraction: 0.01}, train: rest}",
         "",
         _line("shuffle: false", "true shuffles all records, by `seed`"),
         _line("chunk: {bytes: 256MB}", "or rows: 1000, tokens: 100M, count: 8"),
@@ -75,21 +81,37 @@ def _recipe(found: Findings, name: str, recipe_file: str) -> str:
         f"  path: {_flow(output)}",
         _line("  format: parquet", "or jsonl, hf, litdata, webdataset, mds; for tokens npy, llmc, megatron"),
     ]
-    if found.first_bad:
+    if any(arrays.holds(field.type, arrays.array_kind) for field in found.schema):
+        lines.append(_line("  arrays: lists", "for parquet only: plain lists, as pandas and datasets expect them"))
+    if bad := [each for each in splits.values() if each.first_bad]:
+        unread = sum(each.bad_rows for each in bad)
         lines += [
             "",
-            _comment(f"Records that cannot be read: {found.bad_rows:,}. The first is in {found.first_bad}"),
+            _comment(f"Records that cannot be read: {unread:,}. The first is in {bad[0].first_bad}"),
             _line("on_bad_record: skip", "lists them in rejected.jsonl; `fail` stops at the first"),
         ]
     return "\n".join(lines) + "\n"
 
 
-def _summary(found: Findings) -> list[str]:
+def _input(found: Findings, name: str, folder: str, in_list: bool) -> Iterator[str]:
+    start, indent = ("  - ", "    ") if in_list else ("  ", "  ")
+    yield _line(f"{start}name: {_flow(name)}", "part of its records' ids: keep it, and other inputs can come and go")
+    for key, value in (found.keys | {"path": _relative(found.keys["path"], folder)}).items():
+        yield _line(f"{indent}{key}: {_flow(value)}", found.reasons.get(key))
+
+
+def _splits(names: list[Any]) -> str:
+    """The first is the `rest`, so that a fraction can be taken from it, and further inputs join it."""
+    return f"splits: {_flow({names[0]: 'rest'} | {name: {'inputs': name} for name in names[1:]})}"
+
+
+def _summary(found: Findings, split: str | None) -> list[str]:
     formats = ", ".join(dict.fromkeys(file.source.name for file in found.files))
     size = sum(file.stat.size + sum(stat.size for stat in file.companions.values()) for file in found.files)
+    files = f"Files of {split}: {len(found.files):,}" if split else f"Files: {len(found.files):,}"
     seen = "all" if found.whole else "a sample of"
     lines = [
-        f"Files: {len(found.files):,} ({formats}, {filesize.decimal(size)}). Fields in {seen} {found.rows:,} records:",
+        f"{files} ({formats}, {filesize.decimal(size)}). Fields in {seen} {found.rows:,} records:",
         *(f"  {field.name}: {schemas.describe(field.type)}"[:100] for field in list(found.schema)[:40]),
     ]
     if found.passed_over:

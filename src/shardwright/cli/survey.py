@@ -6,14 +6,16 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
 
 from shardwright import sources
+from shardwright.cli import survey_media
 from shardwright.core.errors import DataError, RecipeError
-from shardwright.core.records import arrays, schemas, values, varying
+from shardwright.core.progress import listed
+from shardwright.core.records import arrays, class_labels, schemas, values, varying
 from shardwright.core.storage import Stat, locate, names
 from shardwright.formats.finding import find_dataset
 from shardwright.formats.shared.naming import in_natural_order
@@ -63,22 +65,42 @@ class Findings:
         return [file for file in self.files if file.source.name == source]
 
 
-def survey(path: str) -> Findings:
-    found = Findings({"path": path})
-    dataset = find_dataset(locate(path)) if locate(path).children() else None
-    if dataset is None:
-        listing = locate(path).walk(names.is_clutter) if locate(path).children() else {}
+def survey(path: str) -> dict[str | None, Findings]:
+    """What each of the data's own splits needs, the one to train on first. Data without splits is under None."""
+    splits, beside = sources.own_splits(path)
+    found: dict[str | None, Findings] = {
+        name: _survey(splits[name]) for name in sorted(splits, key=lambda name: name != "train")
+    } or {None: _survey({"path": path})}
+    _settle_classes(list(found.values()))
+    if beside:
+        first = next(iter(found.values()))
+        first.passed_over += beside
+        first.warnings.insert(0, f"not read, beside the splits' folders: {listed(beside)}")
+    return found
+
+
+def _survey(keys: dict[str, Any]) -> Findings:
+    found, root = Findings(keys), locate(keys["path"])
+    if root.children() and find_dataset(root) is None:
+        listing = root.walk(names.is_clutter)
         if not _settle_code(found, listing):
             _settle_media(found, listing)
-    elif len(splits := list(dataset.splits)) > 1:
-        found.settle("split", "train" if "train" in splits else splits[0], f"one of {', '.join(splits)}")
+    return _settled(found)
+
+
+def _settled(found: Findings) -> Findings:
     while True:
         try:
             found.discover()
             if _settle_text(found) or _settle_json(found):
                 continue
             blocks = list(_sample(found))
-            settled = _settle_doubts(found) or _settle_encoding(found, blocks) or _settle_values(found)
+            settled = (
+                _settle_kinds(found)
+                or _settle_doubts(found)
+                or _settle_encoding(found, blocks)
+                or _settle_values(found)
+            )
             if not (settled or _settle_types(found, blocks)):
                 break
         except Unsettled as doubt:
@@ -86,7 +108,7 @@ def survey(path: str) -> Findings:
                 raise
             found.guess(doubt.guess, str(doubt))
     if not found.rows:
-        raise DataError(f"no record can be read in {found.first_bad or locate(path)}")
+        raise DataError(f"no record can be read in {found.first_bad or locate(found.keys['path'])}")
     found.warnings += [f"{file.name}: {warning}" for file, scan in found.scanned for warning in scan.warnings]
     return found
 
@@ -171,6 +193,32 @@ def _settle_doubts(found: Findings) -> bool:
             return True
     found.warnings += [doubt.message for doubt in doubts]
     return False
+
+
+def _settle_kinds(found: Findings) -> bool:
+    """Files that are not what their suffixes say can still be read as bytes."""
+    if found.rows or found.keys.get("fields_by") != "kind":
+        return False
+    found.settle("fields_by", "suffix", "the files' contents are of no known kind")
+    return True
+
+
+def _settle_classes(splits: list[Findings]) -> None:
+    """Folders of media files are classes, which have the same numbers in every split."""
+    folders = [survey_media.classes_of(each.files) for each in splits]
+    if len(folders[0]) < 2:
+        return
+    labelled = [(each, own) for each, own in zip(splits, folders, strict=True) if own & folders[0]]
+    # In the order that datasets and torchvision give them.
+    classes = sorted({name for _, own in labelled for name in own})
+    for found, _ in labelled:
+        found.settle("label_field", "label", f"{GUESS}: each folder is a class")
+        schema = found.keys.get("schema", {}) | {"label": {class_labels.KEY: classes}}
+        found.settle("schema", schema, "a class's number is its place here: add new ones at the end")
+    for found in splits:
+        if found.files_of("media") and "fields_by" not in found.keys:
+            found.settle("fields_by", "kind", "one field for images, whatever their suffixes")
+        _settled(found)
 
 
 def _settle_values(found: Findings) -> bool:
@@ -307,18 +355,11 @@ def _settle_media(found: Findings, listing: dict[str, Stat]) -> None:
         return
     records = block if isinstance(block, list) else values.to_records(block[:10])
     nearby = [posixpath.relpath(name, posixpath.dirname(tables[0]) or ".") for name in in_natural_order(media)]
-    if attach := next(filter(None, (_template(record, nearby) for record in islice(records, 10))), None):
+    if attach := survey_media.attachment(records[:10], nearby, posixpath.dirname(table.keys["path"])):
         found.keys = table.keys
-        found.settle("attach", attach, "adds the bytes of the file that each record names")
-
-
-def _template(record: dict[str, Any], media: list[str]) -> dict[str, str] | None:
-    naming = [(key, str(value)) for key, value in record.items() if isinstance(value, str | int) and key.isidentifier()]
-    for whole_name in (True, False):
-        for key, value in naming:
-            for name in media:
-                known = name if whole_name else names.stem(name)
-                if value and f"/{known}".endswith(f"/{value}"):
-                    folder = known.removesuffix(value).replace("{", "{{").replace("}", "}}")
-                    return {names.suffix(name)[1:]: f"{folder}{{{key}}}{name[len(known) :]}"}
-    return None
+        suffix, template = attach
+        family = names.MEDIA_FAMILIES[f".{suffix}"]
+        mixed = sum(names.MEDIA_FAMILIES[each] == family for each in set(map(names.suffix, media))) > 1
+        found.settle(
+            "attach", {family if mixed else suffix: template}, "adds the bytes of the file that each record names"
+        )

@@ -37,6 +37,10 @@ class BuildResult:
     chunks_built: int
     chunks_reused: int
 
+    def __fspath__(self) -> str:
+        """So that the result goes wherever a path does, as in `sw.open(result)`."""
+        return self.path
+
 
 def build(recipe: Recipe | str | os.PathLike[str], *, workers: int | None = None, repair: bool = False) -> BuildResult:
     """Build a recipe, or the recipe in a YAML file, redoing only what has changed.

@@ -1,6 +1,7 @@
 """What a build would redo, and why."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from shardwright.core.errors import escaped_lines
 from shardwright.core.storage import locate
@@ -21,6 +22,10 @@ class Forecast:
     """None until the pieces are built."""
     chunks_to_reuse: int | None
     steps_to_run: list[reruns.Rerun] = field(default_factory=list)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """What a notebook shows."""
+        printer.text(str(self))
 
     def __str__(self) -> str:
         chunks = "not known until the pieces are built, since the steps decide the records"

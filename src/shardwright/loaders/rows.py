@@ -7,20 +7,24 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.core.records import arrays
-from shardwright.core.records.values import to_records
+from shardwright.core.records import arrays, schemas, varying
+from shardwright.core.records.values import to_records, to_table
 from shardwright.core.storage import Location
 from shardwright.formats.base import Shard
 from shardwright.formats.finding import Dataset, find_dataset
+from shardwright.loaders.arguments import whole
 from shardwright.loaders.chunks import CHUNKS_AHEAD, PinnedChunk, fetch_ahead
 from shardwright.loaders.prefetch import Prefetcher
 from shardwright.loaders.random_access import RandomAccess, read_tables
 from shardwright.loaders.split import PinnedSplit, open_split
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _RECORDS_AT_ONCE = 256
 
@@ -28,7 +32,7 @@ _RECORDS_AT_ONCE = 256
 def open(path: str | os.PathLike[str], split: str = "train") -> "Rows":
     """One split of a dataset, local or remote, with a length, indexing, slicing and iteration.
 
-    `path` is an output path, one version, or another writer's dataset. What it holds now is what the
+    `path` is a build's result, an output path, one version, or another writer's dataset. What it holds now is what the
     result reads for ever: a later build changes nothing, or is reported if it took the files away.
     """
     return Rows(open_split(path, split, _find_shards))
@@ -78,12 +82,28 @@ class Rows(Sequence[Any]):
         return [self[index] for index in indices]
 
     def __iter__(self) -> Iterator[Any]:
+        for table in self._tables():
+            for start in range(0, table.num_rows, _RECORDS_AT_ONCE):
+                yield from self._records(table.slice(start, _RECORDS_AT_ONCE))
+
+    def to_pandas(self, limit: int | None = None) -> "pd.DataFrame":
+        """All the records, or the first `limit`, in memory. A cell holds what indexing gives for that field."""
+        from shardwright.core.records.frames import to_frame
+
+        tables, left = [], sys.maxsize if limit is None else whole("limit", limit, 0)
+        for table in self._tables():
+            tables.append(table.slice(0, left))
+            if not (left := left - len(tables[-1])):
+                break
+        if self._split.format.token_stream:
+            tables = [to_table(self._records(each)) for each in tables if len(each)]
+        return to_frame(schemas.concat(list(map(varying.as_structs, tables)), str(self._split)))
+
+    def _tables(self) -> Iterator[pa.Table]:
         split, prefetcher = self._split, Prefetcher()
         for number, chunk in enumerate(split.chunks):
             fetch_ahead(split.chunks[number : number + 1 + CHUNKS_AHEAD], split.cache, prefetcher)
-            for table in read_tables(split, chunk, chunk.local(split.cache)):
-                for start in range(0, table.num_rows, _RECORDS_AT_ONCE):
-                    yield from self._records(table.slice(start, _RECORDS_AT_ONCE))
+            yield from read_tables(split, chunk, chunk.local(split.cache))
 
     def _editions(self) -> dict[str, int]:
         """The rows there were after each append, by the fingerprint of the data then."""

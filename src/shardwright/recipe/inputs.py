@@ -1,7 +1,7 @@
 """A recipe's inputs, and its lists of steps."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
@@ -62,6 +62,29 @@ def listed_inputs(given: Any) -> Any:
     if isinstance(given, list | tuple) and (not given or _names_an_input(given[0])):
         return given
     return [given]
+
+
+def as_splits(inputs: Mapping[str, Sequence[Mapping[str, Any]]]) -> dict[str, Any]:
+    """A recipe's `inputs` and `splits` for these splits, given the keys of each one's inputs."""
+    named = {
+        split: {split if len(own) == 1 else f"{split}.{number}": keys for number, keys in enumerate(own)}
+        for split, own in inputs.items()
+    }
+    return {
+        "inputs": [{**keys, "name": name} for own in named.values() for name, keys in own.items()],
+        "splits": {split: {"inputs": list(own)} for split, own in named.items()},
+    }
+
+
+def with_dataset_splits(keys: dict[str, Any]) -> dict[str, Any]:
+    """A recipe's keys. If its one input is a DatasetDict, and it says nothing of splits, that keeps its own."""
+    first, *others = listed_inputs(keys.get("inputs")) or [None]
+    given = {"path": first} if is_dataset_dict(first) else first
+    if others or keys.get("splits") or not isinstance(given, dict) or given.get("split"):
+        return keys
+    if not is_dataset_dict(data := given.get("path", {})) or len(data) < 2:
+        return keys
+    return keys | as_splits({str(split): [given | {"path": own}] for split, own in data.items()})
 
 
 def _names_an_input(item: Any) -> bool:

@@ -8,11 +8,11 @@ from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 
 from shardwright.core.errors import RecipeError, suggest
 from shardwright.core.options import Options, explained
-from shardwright.recipe.inputs import Input, Steps, listed_inputs
+from shardwright.recipe.inputs import Input, Steps, listed_inputs, with_dataset_splits
 from shardwright.recipe.sections import Chunk, Dedup, Mix, Output, Pack, Run, Split
 from shardwright.steps import STEPS
 
-_SPLIT_NAME = re.compile(r"\w[\w-]*", re.ASCII)
+_SPLIT_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
 class Recipe(Options):
@@ -45,7 +45,7 @@ class Recipe(Options):
 
     def __init__(self, **keys: Any) -> None:
         with explained():
-            super().__init__(**keys)
+            super().__init__(**with_dataset_splits(keys))
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], overrides: dict[str, Any] | None = None) -> Self:
@@ -63,6 +63,11 @@ class Recipe(Options):
     def folder(self) -> str:
         """The folder that relative paths resolve against."""
         return self._folder
+
+    def _splits_of_inputs(self) -> list[str | None]:
+        """For each input, the split that takes all its records, if one does."""
+        owners = {name: split for split, rule in (self.splits or {}).items() for name in rule.inputs or ()}
+        return [owners.get(each.name or "") for each in self.inputs]
 
     @classmethod
     def _advice_for(cls, unknown: str) -> str:
@@ -95,14 +100,16 @@ class Recipe(Options):
         splits = self.splits.values()
         for name in self.splits:
             if not _SPLIT_NAME.fullmatch(name):
-                raise ValueError(f"splits: {name!r} becomes a folder name: use letters, digits, _ and -")
+                raise ValueError(f"splits: {name!r} becomes a folder name: use letters, digits, _, - and dots")
         rests = sum(split.is_rest for split in splits)
         share = sum(split.fraction or 0 for split in splits)
         if rests > 1:
             raise ValueError("splits: only one can be `rest`")
         if share > 1 + 1e-9:
             raise ValueError(f"splits: the fractions add up to {share:g}, which is more than 1")
-        if not rests and (share < 1 - 1e-9 or any(split.counted for split in splits)):
+        self._check_inputs_of_splits()
+        all_taken = share >= 1 - 1e-9 or all(self._splits_of_inputs())
+        if not rests and (not all_taken or any(split.counted for split in splits)):
             raise ValueError("splits: some records would belong to none; add one such as `train: rest`")
         if len({split.by for split in splits if split.fraction}) > 1:
             raise ValueError("splits: all fractions must hash the same thing: give each the same `by`")
@@ -112,10 +119,26 @@ class Recipe(Options):
         if self.mix and self.mix.exhausted == "repeat" and rest_is_mixed and any(split.counted for split in splits):
             raise ValueError("a mix that repeats would leak records between counted splits: use fractions")
 
+    def _check_inputs_of_splits(self) -> None:
+        names, taken = [each.name for each in self.inputs if each.name], set()
+        for split, rule in (self.splits or {}).items():
+            for name in rule.inputs or ():
+                if name not in names:
+                    hint = suggest(name, names) if names else "give it a `name`"
+                    raise ValueError(f"splits.{split}: there is no input called {name!r}: {hint}")
+                if name in taken:
+                    raise ValueError(f"splits: the input {name!r} is named twice, and a record goes to one split")
+                taken.add(name)
+            if rule.inputs and self.mix and self.mix.covers(split):
+                raise ValueError(f"splits.{split} takes whole inputs, so it is not mixed: list others in `mix.splits`")
+
     def _check_mix(self) -> None:
         weighted = [each.weight is not None for each in self.inputs]
-        if self.mix and not all(weighted):
-            raise ValueError(f"inputs[{weighted.index(False)}]: `mix` needs a `weight` on every input")
+        for number, own_split in enumerate(self._splits_of_inputs() if self.mix else ()):
+            if own_split and weighted[number]:
+                raise ValueError(f"inputs[{number}]: all of it goes to the split {own_split}, so it takes no `weight`")
+            if not own_split and not weighted[number]:
+                raise ValueError(f"inputs[{number}]: `mix` needs a `weight` on every input")
         if any(weighted) and not self.mix:
             raise ValueError("an input's `weight` does nothing without `mix`: add `mix: {by: rows}`")
         if self.mix and not any(each.weight for each in self.inputs):
@@ -125,7 +148,7 @@ class Recipe(Options):
             if name not in splits:
                 raise ValueError(f"mix.splits: there is no split {name!r}: {suggest(name, splits)}")
         if self.mix and self.mix.splits and any(each.counted for each in splits.values()):
-            together = {self.mix.covers(name) for name, each in splits.items() if not each.fraction}
+            together = {self.mix.covers(name) for name, each in splits.items() if each.counted or each.is_rest}
             if len(together) > 1:
                 raise ValueError(
                     "mix.splits: a split of `rows` or `chunks` is taken from the rest after the mix, so it is mixed "

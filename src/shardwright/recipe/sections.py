@@ -36,24 +36,25 @@ class Pack(Options):
 
 
 class Split(Options):
-    """One of `fraction`, `rows` and `chunks`; none of them is `rest`."""
+    """One of `fraction`, `rows`, `chunks` and `inputs`; none of them is `rest`."""
 
     fraction: float | None = Field(None, gt=0, le=1, description="A share of the records, picked by hash.")
     rows: Quantity | None = Field(None, description="This many rows from the front of the final order.")
     chunks: Quantity | None = Field(None, description="This many chunks from the front of the final order.")
+    inputs: Names | None = Field(None, min_length=1, description="All the records of the inputs with these names.")
     by: str | None = Field(None, description="The field that a fraction hashes, instead of the record's id.")
 
     @model_validator(mode="before")
     @classmethod
     def _rest(cls, given: Any) -> Any:
         if isinstance(given, str) and given != "rest":
-            raise ValueError("a split is `rest`, {fraction: f}, {rows: n} or {chunks: n}")
+            raise ValueError("a split is `rest`, {fraction: f}, {rows: n}, {chunks: n} or {inputs: names}")
         return {} if given == "rest" else given
 
     @model_validator(mode="after")
     def _one_size(self) -> Self:
-        if len(_given(self, "fraction", "rows", "chunks")) > 1:
-            raise ValueError("give only one of fraction, rows and chunks")
+        if len(_given(self, "fraction", "rows", "chunks", "inputs")) > 1:
+            raise ValueError("give only one of fraction, rows, chunks and inputs")
         if self.by is not None and self.fraction is None:
             raise ValueError("`by` goes with `fraction`")
         return self
@@ -64,7 +65,7 @@ class Split(Options):
 
     @property
     def is_rest(self) -> bool:
-        return not (self.counted or self.fraction)
+        return not (self.counted or self.fraction or self.inputs)
 
 
 class Chunk(Options):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from shardwright.core.records import nesting
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan, Source
 from shardwright.sources.discovery import Discovery, discover
+from shardwright.sources.discovery.splitting import own_splits
 from shardwright.sources.doubting import doubts
 from shardwright.sources.registry import SOURCES
 from shardwright.sources.shared import attachments, hive
@@ -22,6 +23,7 @@ __all__ = [
     "Source",
     "discover",
     "doubts",
+    "own_splits",
     "read",
     "scan",
     "shape",

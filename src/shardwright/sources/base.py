@@ -3,14 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeAlias
+from typing import Annotated, Any, ClassVar, TypeAlias
 
 import pyarrow as pa
 import yaml
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from shardwright.core.errors import DataError
-from shardwright.core.options import Names, Options
+from shardwright.core.options import Names, Options, explained
 from shardwright.core.storage import Location, Stat
 
 PART_BYTES = 8 << 20
@@ -108,6 +108,22 @@ class InputFile:
     """Other files that its records are made of, such as sidecars, by URL."""
 
 
+class Attachment(Options):
+    path: str = Field(description="A template such as `images/{file_name}`.")
+    optional: bool = Field(False, description="A record that names no file, or a missing one, gets null.")
+
+
+def _attachment(given: Any) -> Any:
+    """Apart from the union, whose messages would tell of both its members."""
+    if isinstance(given, str):
+        return given
+    with explained():
+        return Attachment.model_validate(given)
+
+
+Attachments = dict[str, Annotated[str | Attachment, BeforeValidator(_attachment)]]
+
+
 class Source(Options, ABC):
     """A source's fields are the options of its format. They are JSON, and part of the cache's keys.
 
@@ -122,7 +138,7 @@ class Source(Options, ABC):
     fields: Names | None = None
     types: dict[str, Any] | None = Field(None, alias="schema")
     """`sources.read` applies these two to every block; a source may use them to do less or better."""
-    attach: dict[str, str] | None = None
+    attach: Attachments | None = None
     hive_partitioning: bool | None = None
     """`sources.scan` and `sources.read` see to these two as well."""
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from shardwright.core.progress import in_bytes, listed
 from shardwright.core.storage import globs, locate, names
 from shardwright.sources.base import LARGE_RECORD_BYTES, InputFile, Scan, spelt
+from shardwright.sources.discovery.splitting import named_as_splits
 from shardwright.sources.options import ReadOptions
 from shardwright.sources.shared import hive
 
@@ -29,7 +30,41 @@ class Doubt(NamedTuple):
 
 
 def doubts(input: ReadOptions, folder: str, scanned: Scanned) -> list[Doubt]:
-    return [*_unrelated_shapes(input, folder, scanned), *_folder_columns(input, scanned), *_undivided(input, scanned)]
+    return [
+        *_unrelated_shapes(input, folder, scanned),
+        *_folder_columns(input, scanned),
+        *_undivided(input, scanned),
+        *_merged_splits(input, scanned),
+        *_mixed_suffixes(input, scanned),
+    ]
+
+
+def _merged_splits(input: ReadOptions, scanned: Scanned) -> Iterator[Doubt]:
+    tops = {file.name.partition("/")[0] for file, _ in scanned if file.source.name != "dataset" and "/" in file.name}
+    # A glob that spells them out has picked them on purpose.
+    if len(folders := named_as_splits(tops)) > 1 and not all(name in input.path.partition("{")[2] for name in folders):
+        yield Doubt(
+            f"the folders {listed(folders)} of {input.path} are read as one: to keep them apart, make each an input "
+            f"with a `name`, and set `splits` as in {{{folders[1].lower()}: {{inputs: NAME}}, train: rest}}; to "
+            f"join them, name them in the `path`, as in {{{','.join(folders)}}}/**",
+            {},
+        )
+
+
+def _mixed_suffixes(input: ReadOptions, scanned: Scanned) -> Iterator[Doubt]:
+    if "fields_by" in input.format_options:
+        return
+    suffixes: dict[str, set[str]] = {}
+    for file, _ in scanned:
+        if file.source.name == "media" and (family := names.MEDIA_FAMILIES.get(names.suffix(file.name))):
+            suffixes.setdefault(family, set()).add(names.suffix(file.name)[1:])
+    for family, own in suffixes.items():
+        if len(own) > 1 and not input.fields:
+            yield Doubt(
+                f"the files fill the fields {listed(sorted(own))} by their suffixes, each null in the other records: "
+                f"for one field `{family}`, set `fields_by: kind`; to keep them apart, set `fields_by: suffix`",
+                {"fields_by": "kind"},
+            )
 
 
 def _folder_columns(input: ReadOptions, scanned: Scanned) -> Iterator[Doubt]:

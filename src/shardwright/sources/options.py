@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, model_validator
 
 from shardwright.core.options import Names, Options
 from shardwright.core.progress import listed
+from shardwright.sources.base import Attachments
 
 
 class ReadOptions(Options):
@@ -19,7 +20,7 @@ class ReadOptions(Options):
     fields: Names | None = Field(None, description="The only fields to read.")
     types: dict[str, Any] | None = Field(None, alias="schema", description="Types for fields, by name.")
     split: str | None = Field(None, description="Which split of a dataset to read.")
-    attach: dict[str, str] | None = Field(None, description="Fields to fill with the bytes of files.")
+    attach: Attachments | None = Field(None, description="Fields to fill with the bytes of files.")
     hive_partitioning: bool | None = Field(
         None, description="Whether a folder such as `lang=en` gives its records a field. Default: no, with a warning."
     )

@@ -1,8 +1,8 @@
 """Images, sounds and videos as values: the bytes of a file, with what it is.
 
-In Arrow each is the struct that datasets uses, with one more member whose name says its kind:
+In Arrow each is the struct that datasets uses, with one more member, always null, whose name says its kind:
 
-    struct<bytes: binary, path: string, shardwright.image: null>
+    struct<bytes: binary, path: string, shardwright.image: bool>
 """
 
 import base64
@@ -36,7 +36,9 @@ class Media(Mapping[str, Any]):
     def __init__(self, path: PathLike | None = None, bytes: builtins.bytes | None = None) -> None:
         self.bytes, self.path = content(path, bytes), name_of(path)
         if signatures.suffix_of(self.family, self.bytes, self.path) is None:
-            raise ValueError(f"{self.path or 'the content'} is no {self.family} file: it starts {self.bytes[:16]!r}")
+            raise ValueError(
+                f"{self.path or 'the content'} is no {self.family} file: it starts with {self.bytes[:16]!r}"
+            )
 
     @classmethod
     def _stored(cls, data: Any, path: str | None) -> Self:
@@ -142,7 +144,7 @@ CLASSES: dict[str, type[Media]] = {cls.kind: cls for cls in (Image, Pixels, Audi
 
 
 def type_of(kind: str) -> pa.DataType:
-    return pa.struct([*FILE, (arrays.MEDIA_KINDS[kind], pa.null())])
+    return pa.struct([*FILE, (arrays.MEDIA_KINDS[kind], pa.bool_())])
 
 
 def family_of(arrow_type: pa.DataType) -> str | None:
@@ -168,7 +170,7 @@ def pack(given: Sequence[Media | None], kind: str) -> pa.Array:
         column = arrays.from_bytes([each.encode(errors="replace") for each in held] if texts else held, text=texts)
         members.append(column if len(rows) == len(given) else arrays.spread(column, rows, len(given)))
     names = type_of(kind).names
-    return arrays.struct_array([*members, pa.nulls(len(given))], names, [each is None for each in given])
+    return arrays.struct_array([*members, pa.nulls(len(given), pa.bool_())], names, [each is None for each in given])
 
 
 def unpack(column: pa.Array) -> list[Media | None]:
@@ -179,7 +181,7 @@ def unpack(column: pa.Array) -> list[Media | None]:
 
 def of_contents(contents: pa.Array, arrow_type: pa.DataType) -> pa.Array:
     """A column of bytes as one of this media type, with no names."""
-    members = [contents, pa.nulls(len(contents), pa.string()), pa.nulls(len(contents))]
+    members = [contents, pa.nulls(len(contents), pa.string()), pa.nulls(len(contents), pa.bool_())]
     return arrays.struct_array(members, arrow_type.names, arrays.nulls_of(contents))
 
 

@@ -1,5 +1,6 @@
 """Pixels to an image file and back. Only this module uses Pillow, and only when there are pixels."""
 
+import importlib
 import io
 import os
 import sys
@@ -15,7 +16,8 @@ _PNG_EFFORT = 3
 
 
 def pillow() -> Any:
-    return require("PIL.Image", "encoding or decoding an image", "pillow")
+    require("PIL", "encoding or decoding an image", "pillow")
+    return importlib.import_module("PIL.Image")
 
 
 def is_picture_class(cls: type) -> bool:

@@ -7,7 +7,12 @@ COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd",
 _IMAGES = ".jpg .jpeg .png .webp .gif .bmp .tif .tiff .avif .heic .jxl .ppm .pgm"
 _SOUNDS = ".wav .flac .mp3 .ogg .opus .m4a .aac .aiff"
 _VIDEOS = ".mp4 .webm .mkv .mov .avi"
-MEDIA_SUFFIXES = tuple(f"{_IMAGES} {_SOUNDS} {_VIDEOS}".split())
+MEDIA_FAMILIES = {
+    suffix: family
+    for family, own in (("image", _IMAGES), ("audio", _SOUNDS), ("video", _VIDEOS))
+    for suffix in own.split()
+}
+MEDIA_SUFFIXES = tuple(MEDIA_FAMILIES)
 SIDECAR_SUFFIXES = (".txt", ".caption", ".lab", ".json", ".cls")
 TOKEN_SUFFIXES = (".npy", ".bin")
 _CODE = (

@@ -3,7 +3,6 @@
 Until then a step sees what the one before it made: a Pillow image, or a file that a dataset only names.
 """
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -40,12 +39,17 @@ def _changed(batch: Batch, change: Callable[[Batch], Any], scope: StepScope) -> 
     for start in range(0, len(batch), _ROWS):
         for stretch, outcome in halved(batch.take(slice(start, start + _ROWS)), attempt):
             if isinstance(outcome, BaseException):
-                missing = isinstance(outcome, FileNotFoundError)
-                reason = f"there is no file {os.path.basename(outcome.filename or str(outcome))!r}" if missing else None
-                replace(stretch, scope=scope).reject(0, reason or str(outcome), None if missing else outcome)
+                replace(stretch, scope=scope).reject(0, *_reason(outcome))
                 scope.counts.rows_out -= 1
             else:
                 yield replace(stretch, data=outcome)
+
+
+def _reason(error: BaseException) -> tuple[str, BaseException | None]:
+    """With the cause if the system gave one, which then decides whether the record may be skipped."""
+    if isinstance(error, FileNotFoundError):  # the reason is published, so it names no folder
+        return f"there is no file {media.name_of(error.filename or str(error))!r}", None
+    return str(error), error if getattr(error, "errno", None) else None
 
 
 def _unwrapped(batch: Batch) -> list[Any]:

@@ -1,6 +1,6 @@
 """Which records a split holds, and in what order: dedup, fractions and the shuffle."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -20,6 +20,19 @@ def first_occurrences(hashes: ids.Ids, published: ids.Ids) -> Numbers:
     return kept[kept >= 0]
 
 
+def into_splits(
+    ledgers: Ledgers, records: Numbers, splits: Mapping[str, Split], inputs: Sequence[str | None]
+) -> dict[str, Numbers]:
+    """The records of each split that is not counted. `inputs` are the inputs' names."""
+    whole = {name: list(map(inputs.index, split.inputs)) for name, split in splits.items() if split.inputs}
+    if not whole:
+        return by_fraction(ledgers, records, splits)
+    owners = ledgers.input_of(records)
+    others = records[~np.isin(owners, [number for numbers in whole.values() for number in numbers])]
+    shared = by_fraction(ledgers, others, splits) if len(whole) < len(splits) else {}
+    return shared | {name: records[np.isin(owners, numbers)] for name, numbers in whole.items()}
+
+
 def by_fraction(ledgers: Ledgers, records: Numbers, splits: Mapping[str, Split]) -> dict[str, Numbers]:
     """The records of each fraction and of the `rest`. No seed is involved, so no record ever moves."""
     fractions = {name: split for name, split in splits.items() if split.fraction}
@@ -35,6 +48,8 @@ def by_fraction(ledgers: Ledgers, records: Numbers, splits: Mapping[str, Split])
 
 
 def share_of(name: str, splits: Mapping[str, Split]) -> float:
+    if splits[name].inputs:
+        return 0
     return splits[name].fraction or 1 - sum(split.fraction or 0 for split in splits.values())
 
 

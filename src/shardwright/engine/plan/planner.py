@@ -34,7 +34,8 @@ def make_plan(prepared: PreparedRecipe, ledgers: Ledgers, base: Manifest | None,
     fields = StagedFields.of(prepared, ledgers, base)
     planner.warnings += fields.warnings if fields else []
     records, kept_keys = planner.dedup(published_keys)
-    ordered = planner.mix_and_shuffle(choosing.by_fraction(ledgers, records, planner.splits))
+    names = [each.name for each in prepared.recipe.inputs]
+    ordered = planner.mix_and_shuffle(choosing.into_splits(ledgers, records, planner.splits, names))
     del records
     groups = planner.pack(ordered, fields)
     cuts = planner.cut(groups)
