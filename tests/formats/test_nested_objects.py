@@ -228,3 +228,14 @@ def test_many_keys_take_little_memory(tmp_path):
     shardwright("build", write_recipe(tmp_path, output=JSONL), preexec_fn=capped)
     assert (tmp_path / "out/latest/train/shard-00000.jsonl").read_text() == raw.read_text().replace(" ", "")
     assert "counts" in shardwright("build", write_recipe(tmp_path), status=1, preexec_fn=capped).stderr
+
+
+@pytest.mark.parametrize("format", ["parquet", "hf"])
+def test_lists_with_a_member_that_is_always_null_read_back(tmp_path, format):
+    rows = [{"turns": [{"text": "a", "name": None}] * n, "holes": [None] * n} for n in (3, 0, 5)]
+    rows.append({"turns": None, "holes": None})
+    result = quick_build(tmp_path, inputs=rows, output={"format": format})
+    assert list(sw.open(result)) == rows and sw.open(result)[2] == rows[2]
+    steps = [{"map": {"function": dict}}, {"map": {"function": lambda batch: batch, "batch": "arrow"}}]
+    for number, source in enumerate([result.path, f"{result.path}/**/*-00000.*"]):
+        assert list(sw.open(quick_build(tmp_path, inputs=source, steps=steps, output={"path": str(number)}))) == rows

@@ -160,6 +160,32 @@ def rebuilt(
     return struct_array(members, arrow_type.names, missing)
 
 
+def cast(column: Any, target: pa.DataType) -> Any:
+    """`column.cast(target)`. Arrow gives a column of nulls within a list the list's length, and so breaks it."""
+    if pa.types.is_null(target) or not (holds(target, pa.types.is_null) and holds(column.type, pa.types.is_null)):
+        return column.cast(target)
+    if isinstance(column, pa.ChunkedArray):
+        return pa.chunked_array([cast(chunk, target) for chunk in column.chunks], target)
+    if pa.types.is_null(column.type):
+        return pa.nulls(len(column), target)
+    column = pa.concat_arrays([column])  # so that it starts its buffers
+    if pa.types.is_struct(target):
+        children = [cast(column.field(place), child.type) for place, child in enumerate(target)]
+        return pa.Array.from_buffers(target, len(column), column.buffers()[:1], children=children)
+    (items, lengths), validity = list_parts(column), column.buffers()[0]
+    if pa.types.is_fixed_size_list(target):  # which has items under its nulls too
+        rows = np.flatnonzero(np.repeat(~nulls_of(column), target.list_size)).tolist()
+        items, buffers = spread(items, rows, len(column) * target.list_size), [validity]
+    else:
+        ends = offsets_of(lengths).astype(np.int64 if pa.types.is_large_list(target) else np.int32)
+        buffers = [validity, pa.py_buffer(ends)]
+    return pa.Array.from_buffers(target, len(column), buffers, children=[cast(items, target.value_type)])
+
+
+def cast_table(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    return pa.Table.from_arrays(list(map(cast, table.columns, schema.types)), schema=schema) if schema.names else table
+
+
 def from_numpy(values: npt.NDArray[Any]) -> pa.Array:
     """Wrap a flat array without a copy. `pa.array` would import pandas, which takes longer than a small build."""
     if values.dtype == np.bool_:

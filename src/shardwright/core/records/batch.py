@@ -284,7 +284,7 @@ def _restored(column: pa.ChunkedArray, before: pa.Field) -> pa.Array | pa.Chunke
         return None
     wide = pa.chunked_array([schemas.widen(chunk, now, before.name) for chunk in column.chunks], now)
     try:
-        restored = wide.cast(before.type)
+        restored = arrays.cast(wide, before.type)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None  # the function made values that the old type does not hold
     if not _same_values(restored, wide):

@@ -16,7 +16,7 @@ _ROW_OVERHEAD = 8
 def plain(table: pa.Table) -> pa.Table:
     """The table under `schemas.plain`."""
     schema = schemas.plain(table.schema)
-    return table if table.schema.equals(schema, check_metadata=True) else table.cast(schema)
+    return table if table.schema.equals(schema, check_metadata=True) else arrays.cast_table(table, schema)
 
 
 def batches(tables: Iterable[pa.Table], batch_bytes: int) -> Iterator[pa.Table]:

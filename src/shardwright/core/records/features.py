@@ -81,7 +81,8 @@ def recast(table: pa.Table, schema: pa.Schema) -> pa.Table:
     if table.schema.equals(schema, check_metadata=True) or not schema.names:
         return table
     columns = [
-        _in_own_types(column, field).cast(field.type) for column, field in zip(table.columns, schema, strict=True)
+        arrays.cast(_in_own_types(column, field), field.type)
+        for column, field in zip(table.columns, schema, strict=True)
     ]
     return pa.Table.from_arrays(columns, schema=schema)
 

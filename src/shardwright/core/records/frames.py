@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.core.records import schemas, values, varying
+from shardwright.core.records import arrays, schemas, values, varying
 from shardwright.core.records.batch import with_earlier_types
 
 
@@ -70,7 +70,7 @@ def _column(series: pd.Series, name: str, like: pa.DataType | None) -> pa.Array 
         column = pa.array(series.to_numpy()) if numpy_floats else pa.array(series)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
         raise DataError(f"field {name!r} is {series.dtype}, which cannot be stored: {error}") from None
-    column = column.cast(schemas.plain(pa.schema([(name, column.type)]))[0].type)
+    column = arrays.cast(column, schemas.plain(pa.schema([(name, column.type)]))[0].type)
     # pandas 3 keeps text as large strings and pandas 2 does not, which must not change the output.
     small = pa.types.is_large_string(column.type) and column.nbytes < 2**31 - 1
     return column.cast(pa.string()) if small else column

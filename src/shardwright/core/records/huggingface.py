@@ -56,7 +56,7 @@ def to_dataset(table: pa.Table) -> Any:
             table = table.set_column(number, field.name, column)
     # Without a fingerprint, datasets would hash the whole batch to make one.
     schema = features.to_huggingface(table.schema)
-    return datasets.Dataset(features.in_types_of(schema, table).cast(schema), fingerprint="batch")
+    return datasets.Dataset(arrays.cast_table(features.in_types_of(schema, table), schema), fingerprint="batch")
 
 
 def _with_leaves(arrow_type: pa.DataType, leaf: pa.DataType) -> pa.DataType:

@@ -72,10 +72,12 @@ def widen(values: pa.Array, target: pa.DataType, field: str) -> pa.Array:
             widen(present.get(child.name, pa.nulls(len(values))), child.type, f"{field}.{child.name}")
             for child in target
         ]
-        return arrays.struct_array(children, [child.name for child in target], missing).cast(target)
+        return arrays.cast(arrays.struct_array(children, [child.name for child in target], missing), target)
     if arrays.is_list(target):
         children, lengths = arrays.list_parts(values)
-        return arrays.list_array(widen(children, target.value_type, f"{field}[]"), lengths, missing).cast(target)
+        return arrays.cast(
+            arrays.list_array(widen(children, target.value_type, f"{field}[]"), lengths, missing), target
+        )
     try:
         if pa.types.is_integer(values.type) and pa.types.is_floating(target):
             return _exact_floats(values, target)

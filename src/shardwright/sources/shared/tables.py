@@ -11,7 +11,7 @@ import pyarrow as pa
 from shardwright.core import digests
 from shardwright.core.errors import DataError
 from shardwright.core.records import schemas
-from shardwright.core.records.arrays import offsets_of, under_ceiling
+from shardwright.core.records.arrays import cast_table, offsets_of, under_ceiling
 from shardwright.core.storage import names
 from shardwright.formats.shared.shards import is_system_error
 from shardwright.sources import base
@@ -148,7 +148,7 @@ def blocks(batch: pa.RecordBatch, schema: pa.Schema) -> Iterator[pa.Table]:
     wanted = pa.schema([schema.field(name) for name in batch.schema.names])
     for start in range(0, batch.num_rows, step):
         table = pa.Table.from_batches([batch.slice(start, step)])
-        yield table.cast(wanted).replace_schema_metadata() if len(wanted) else table
+        yield cast_table(table, wanted)
 
 
 def wanted_columns(schema: pa.Schema, fields: Sequence[str] | None) -> list[str]:
