@@ -13,6 +13,7 @@ import pytest
 import webdataset
 
 import shardwright as sw
+from shardwright import sources
 from shardwright.cli.starter import write_recipe
 from support.building import built_from, manifest_of, quick_build, write_jsonl
 from support.inputs import read, save, told, with_bad_as_none
@@ -140,6 +141,9 @@ def test_files_are_embedded_from_lists_archives_and_beside_embedded_ones(pets):
         {"image": {"bytes": TRAIN[0], "path": "1.jpg"}, "pages": []},
     ]
     assert datasets.load_from_disk(result.path).features == features
+    with zipfile.ZipFile("pets.zip", "w") as archive:
+        archive.writestr("a/b.png", encoded(9))
+    assert sw.open(quick_build(pets.parent, inputs=dataset))[0]["pages"][0].bytes == encoded(9)
 
 
 def test_a_file_that_names_images_needs_attach(pets, imagefolder, capfd):
@@ -201,6 +205,8 @@ def test_class_labels_nest_and_follow_their_names(tmp_path):
         found = datasets.load_from_disk(quick_build(tmp_path, inputs=given, output={"path": "b", "format": "hf"}).path)
         assert [box["kind"] for box in found[0]["boxes"]] == numbers
         assert found.features["boxes"].feature["kind"].names == list(names)
+    with pytest.raises(sw.DataError, match="cannot be applied to 'x' while field 'y' holds both"):
+        list(sources.shape([[{"x": "a", "y": 1}, {"x": "b", "y": "?"}]], None, {"x": label("a", "b")}))
     for spec, message in [
         ("class_label", "needs the classes' names"),
         (label("a", "a"), "twice"),

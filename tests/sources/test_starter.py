@@ -39,7 +39,7 @@ CASES = {
         [{"pages": ["1.jpg", "2.png"], "image": [b"x", b"y"]}],
     ),
     "classes of unknown files": (
-        {"a/1.jpg": "x", "b/1.jpg": "y"},
+        {"all/train/a/1.jpg": "x", "all/train/b/1.jpg": "y"},
         [{"__key__": "a/1", "jpg": b"x", "label": 0}, {"__key__": "b/1", "jpg": b"y", "label": 1}],
     ),
     "unrelated table": (

@@ -71,6 +71,8 @@ def survey(path: str) -> dict[str | None, Findings]:
     found: dict[str | None, Findings] = {
         name: _survey(splits[name]) for name in sorted(splits, key=lambda name: name != "train")
     } or {None: _survey({"path": path})}
+    if not splits and (inner := survey_media.folder_of_classes(found[None].files)) and locate(path).children():
+        return survey(posixpath.join(path, inner))
     _settle_classes(list(found.values()))
     if beside:
         first = next(iter(found.values()))

@@ -18,6 +18,14 @@ def classes_of(files: Sequence[InputFile]) -> set[str]:
     return set(filter(None, folders)) if plain and None not in folders else set()
 
 
+def folder_of_classes(files: Sequence[InputFile]) -> str:
+    """The one sub-folder that holds all the files, in folders of its own. Empty if there is no such."""
+    if len(classes_of(files)) != 1:
+        return ""
+    folders = {posixpath.dirname(file.name) for file in files}
+    return "" if (common := posixpath.commonpath(folders)) in folders else common
+
+
 def attachment(records: Iterable[dict[str, Any]], media: list[str], folder: str) -> tuple[str, str] | None:
     """A field's name and a template for `attach`. The `media` are relative to `folder`, that of the records' file."""
     for record in records:

@@ -94,6 +94,11 @@ def cast_field(name: str, column: pa.Array, target: pa.DataType, feature: Any = 
     return features.with_feature(pa.field(name, column.type), _feature(target, feature))
 
 
+def needs_a_field(target: pa.DataType) -> bool:
+    """Whether Python values alone would lose something of it: the names of classes, or that a path is to be read."""
+    return arrays.holds(target, lambda each: media.is_media(each) or class_labels.names_of(each))
+
+
 def _feature(target: pa.DataType, earlier: Any) -> Any:
     if names := class_labels.names_of(target):
         return {"names": names, "_type": "ClassLabel"}

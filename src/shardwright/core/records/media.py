@@ -190,6 +190,15 @@ def contents_of(column: pa.Array) -> pa.Array:
     return column.flatten()[0]
 
 
+def links_in(column: pa.Array | pa.ChunkedArray) -> Iterator[str]:
+    """The paths of the files that a column names and does not hold, at any depth."""
+    for chunk in getattr(column, "chunks", [column]):
+        for files in arrays.within(chunk, is_file):
+            contents, paths = files.flatten()[:2]
+            if contents.null_count > files.null_count:
+                yield from (path for path in paths.filter(contents.is_null()).to_pylist() if isinstance(path, str))
+
+
 def linked(kind: str, path: str) -> Media:
     """A value that so far only names its file."""
     return CLASSES[kind]._stored(None, path)

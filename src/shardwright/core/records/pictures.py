@@ -11,8 +11,6 @@ import numpy as np
 from shardwright.core.errors import require
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
-_PNG_EFFORT = 3
-"""Pillow's default of 6 takes about twice as long on photographs, and saves a few percent."""
 
 
 def pillow() -> Any:
@@ -41,7 +39,7 @@ def encode(picture: Any, format: str | None = None, quality: int | None = None) 
     format = (format or ("PNG" if picture.mode in _PNG_MODES else "TIFF")).upper().replace("JPG", "JPEG")
     if format == "JPEG" and picture.mode not in ("L", "RGB"):
         picture = picture.convert("RGB")
-    options = {"compress_level": _PNG_EFFORT} if format == "PNG" else {} if quality is None else {"quality": quality}
+    options = {} if quality is None else {"quality": quality}
     file = io.BytesIO()
     picture.save(file, format, **options)
     return file.getvalue()

@@ -65,7 +65,7 @@ def _with_links(batch: Batch) -> Batch | None:
     table = batch.exact_table()
     # A function may have moved a file to a field of another name, which then has no feature.
     fields = [
-        features.with_file_kind(field, kinds) if _has_links(table[field.name]) else None for field in table.schema
+        features.with_file_kind(field, kinds) if any(media.links_in(table[field.name])) else None for field in table.schema
     ]
     if not any(fields):
         return None
@@ -73,26 +73,17 @@ def _with_links(batch: Batch) -> Batch | None:
     return replace(batch, data=pa.Table.from_arrays(table.columns, schema=schema), drawn_from=None)
 
 
-def _has_links(column: pa.ChunkedArray) -> bool:
-    return any(
-        media.contents_of(files).null_count > files.null_count
-        for chunk in column.chunks
-        for files in arrays.within(chunk, media.is_file)
-    )
-
-
 def _read_links(may_read: bool, warnings: set[str], batch: Batch) -> pa.Table:
     """Only data in memory is the user's own. A file from elsewhere could name any file on this machine."""
     table = batch.exact_table()
     for number, field in enumerate(table.schema):
-        if not _has_links(table[field.name]):
+        if not (paths := list(media.links_in(table[field.name]))):
             continue
         column = arrays.single(table[field.name])
         if may_read:
             column = arrays.rebuilt(column, features.media_typed(field).type, field.name, media.is_file, _read)
             table = table.set_column(number, field.with_type(column.type), column)
             continue
-        paths = [each["path"] or "" for files in arrays.within(column, media.is_file) for each in _links(files)]
         fault = f"field {field.name!r} names files and does not hold them"
         if arrays.holds(field.type, media.is_media) or not all("://" in path for path in paths):
             raise ValueError(
@@ -101,10 +92,6 @@ def _read_links(may_read: bool, warnings: set[str], batch: Batch) -> pa.Table:
             )
         warnings.add(f"{fault}, so the shards hold their URLs: a `map` can fetch each with `sw.Image(path=url)`")
     return table
-
-
-def _links(files: pa.Array) -> list[dict[str, Any]]:
-    return [each for each in files.to_pylist() if each and each["bytes"] is None]
 
 
 def _read(files: pa.Array, arrow_type: pa.DataType, field: str) -> pa.Array:

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardwright.core import digests
-from shardwright.core.records import arrays, content, objects
+from shardwright.core.records import arrays, content, media, objects
 from shardwright.core.storage import LocalPath
 
 _LONGEST_PATH = 4096
@@ -29,10 +29,12 @@ class NamedFiles:
         return self._digest(texts, folders)
 
     def in_table(self, table: pa.Table) -> str:
-        """A column counts as paths if its first value is one."""
+        """A column counts as paths if its first value is one. So do the files of a dataset that it does not hold."""
         columns = [each for column in table.columns for each in content.strings(arrays.single(column))]
         paths = [each for each in columns if len(each) and any(map(os.path.isfile, self._listed([each[0].as_py()])))]
-        return self._digest([path for each in paths for path in each.to_pylist()], folders=False)
+        # datasets names a file in an archive as zip://a.jpg::images.zip.
+        links = [path.rpartition("::")[2] for column in table.columns for path in media.links_in(column)]
+        return self._digest([*(path for each in paths for path in each.to_pylist()), *links], folders=False)
 
     def _digest(self, texts: Iterable[str], folders: bool) -> str:
         paths = [text.rstrip("/") for text in texts] if folders else texts

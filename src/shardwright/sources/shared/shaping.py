@@ -90,8 +90,10 @@ def _cast_records(records: list[Any], declared: Mapping[str, pa.DataType]) -> Bl
             casting.cast_values(column, targets[name], name) if name in targets else varying.to_array(column, name)
             for name, column in columns.items()
         ]
-    except values.Unstorable:
+    except values.Unstorable as clash:
         # A clash that the schema leaves open is for a step to settle, or for the build to name with its rows.
+        if marked := [name for name, target in targets.items() if casting.needs_a_field(target)]:
+            raise DataError(f"`schema` cannot be applied to {marked[0]!r} while {clash}: {values.ADVICE}") from None
         settled = {name: casting.convert_values(columns[name], target, name) for name, target in targets.items()}
         return [
             {name: settled[name][row] if name in settled else value for name, value in record.items()}
