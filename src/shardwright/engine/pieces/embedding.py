@@ -65,7 +65,8 @@ def _with_links(batch: Batch) -> Batch | None:
     table = batch.exact_table()
     # A function may have moved a file to a field of another name, which then has no feature.
     fields = [
-        features.with_file_kind(field, kinds) if any(media.links_in(table[field.name])) else None for field in table.schema
+        features.with_file_kind(field, kinds) if any(media.links_in(table[field.name])) else None
+        for field in table.schema
     ]
     if not any(fields):
         return None
