@@ -251,6 +251,8 @@ def test_a_damaged_image_is_a_bad_record_and_dedup_goes_by_content(tmp_path):
     assert [shown(row["image"]) for row in sw.open(result)] == [shown(FILES[0]), shown(FILES[1])]
     step = manifest_of(result.path)["counts"][1]
     assert (step["rows_in"], step["rows_out"], step["rejected"]) == (4, 3, 1)
+    odd = [{"image": litdata.Image(array=pixels(0), format=each)} for each in ("png", "no such format")]
+    assert quick_build(tmp_path, inputs=odd, on_bad_record="skip").rejected == 1
 
 
 @pytest.mark.parametrize("form", ["dict", "pandas", "arrow", "datasets"])

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
-from shardwright.core.records import arrays, schemas, varying
+from shardwright.core.records import arrays, schemas
 from shardwright.core.records.values import to_records, to_table
 from shardwright.core.storage import Location
 from shardwright.formats.base import Shard
@@ -97,7 +97,7 @@ class Rows(Sequence[Any]):
                 break
         if self._split.format.token_stream:
             tables = [to_table(self._records(each)) for each in tables if len(each)]
-        return to_frame(schemas.concat(list(map(varying.as_structs, tables)), str(self._split)))
+        return to_frame(schemas.concat(tables, str(self._split)))
 
     def _tables(self) -> Iterator[pa.Table]:
         split, prefetcher = self._split, Prefetcher()

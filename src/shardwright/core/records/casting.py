@@ -82,6 +82,8 @@ def convert_values(given: Sequence[Any], target: pa.DataType, field: str, featur
     for row, value in enumerate(given):
         try:
             converted.append(None if value is None else convert(value))
+        except RecipeError:  # such as a library that is missing, which is no fault of the value
+            raise
         except (ValueError, TypeError, ArithmeticError, RecursionError):
             reasons[row] = f"field {field!r} holds {reprlib.repr(value)}, which {_why_not(value, target)}"
     if reasons:
@@ -160,7 +162,7 @@ def _column(converted: Sequence[Any], target: pa.DataType, field: str) -> pa.Arr
     if kind := arrays.media_kind(target):
         return media.pack(converted, kind)
     if class_labels.names_of(target):
-        return pa.array(converted, pa.int64())
+        return values.to_array(converted, field).cast(pa.int64())
     if pa.types.is_struct(target):
         declared = {child.name: child.type for child in target}
         records = [value or {} for value in converted]
@@ -189,7 +191,7 @@ def _converter(target: pa.DataType, feature: Any) -> Converter:
     if kind := arrays.media_kind(target):
         return partial(_media, media.CLASSES[kind])
     if names := class_labels.names_of(target):
-        number_of = class_labels.numbering(names, _inner(feature, "names") or ())
+        number_of = class_labels.numbering(names, tuple(_inner(feature, "names") or ()))
         return lambda value: number_of(_plain(value))
     if pa.types.is_struct(target):
         return _to_record({child.name: _converter(child.type, _inner(feature, child.name)) for child in target})
@@ -302,8 +304,8 @@ def _media(cls: type[media.Media], value: Any) -> media.Media:
     """From a file's bytes, the struct of datasets, a data URL or pixels. No file is read here."""
     try:
         value = wrappers.unwrapped(value)
-    except OSError:
-        raise ValueError from None
+    except OSError as error:
+        raise (ValueError() if error.errno is None else error) from None  # Pillow's own have no number
     if isinstance(value, str):
         return cls(bytes=media.of_data_url(value))
     if isinstance(value, Mapping) and set(value) <= set(media.FILE.names):

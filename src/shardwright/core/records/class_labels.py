@@ -1,12 +1,14 @@
 """The type `{class_label: [cat, dog]}`: an integer, with the classes' names in the field's feature.
 
-Only a declaration has this type. It is a struct whose one member's name holds the names.
+Only a declaration has this type. It is a struct whose one member's name holds the names. A folder of images
+is cast one record at a time, so whatever takes time for each of a thousand names is cached.
 """
 
 import json
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -21,21 +23,32 @@ _UNLABELLED = -1
 
 
 def type_of(given: Sequence[Any]) -> pa.DataType:
-    for name in given:
-        if type(name) not in (str, int):
-            raise RecipeError(f"{KEY}: {name!r} is no name: put it in quotes, as YAML needs for yes, no and 1.0")
+    if not set(map(type, given)) <= {str, int}:
+        name = next(each for each in given if type(each) not in (str, int))
+        raise RecipeError(f"{KEY}: {name!r} is no name: put it in quotes, as YAML needs for yes, no and 1.0")
+    return _type_of(tuple(given))
+
+
+@lru_cache
+def _type_of(given: tuple[str | int, ...]) -> pa.DataType:
     names = list(map(str, given))
     if len(set(names)) < len(names):
         raise RecipeError(f"{KEY}: {Counter(names).most_common(1)[0][0]!r} is there twice")
     return pa.struct([(_PREFIX + json.dumps(names), pa.int64())])
 
 
-def names_of(declared: pa.DataType) -> list[str] | None:
+def names_of(declared: pa.DataType) -> tuple[str, ...] | None:
     is_label = pa.types.is_struct(declared) and declared.num_fields == 1 and declared[0].name.startswith(_PREFIX)
-    return json.loads(declared[0].name.removeprefix(_PREFIX)) if is_label else None
+    return _names(declared[0].name) if is_label else None
 
 
-def numbering(names: Sequence[str], earlier: Sequence[str] = ()) -> Callable[[Any], int]:
+@lru_cache
+def _names(member: str) -> tuple[str, ...]:
+    return tuple(json.loads(member.removeprefix(_PREFIX)))
+
+
+@lru_cache
+def numbering(names: tuple[str, ...], earlier: tuple[str, ...]) -> Callable[[Any], int]:
     """From a class's name or number to its number. `earlier` are the names that the numbers stood for so far.
 
     Where names are numbers themselves, a number is a name. Where all are new, the classes are being renamed.

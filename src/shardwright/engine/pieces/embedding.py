@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from shardwright.core.errors import ShardwrightError
 from shardwright.core.records import arrays, features, media, wrappers
 from shardwright.core.records.batch import Batch, halved
 from shardwright.engine.pieces.scope import StepScope
@@ -33,7 +34,9 @@ def _changed(batch: Batch, change: Callable[[Batch], Any], scope: StepScope) -> 
     def attempt(stretch: Batch) -> Any:
         try:
             return change(stretch)
-        except (OSError, ValueError) as error:
+        except (ShardwrightError, MemoryError, ImportError):
+            raise
+        except Exception as error:  # Pillow has many for a damaged file, SyntaxError among them
             return error
 
     for start in range(0, len(batch), _ROWS):
@@ -80,19 +83,26 @@ def _read_links(may_read: bool, warnings: set[str], batch: Batch) -> pa.Table:
     for number, field in enumerate(table.schema):
         if not (paths := list(media.links_in(table[field.name]))):
             continue
-        column = arrays.single(table[field.name])
         if may_read:
+            column = arrays.single(table[field.name])
             column = arrays.rebuilt(column, features.media_typed(field).type, field.name, media.is_file, _read)
             table = table.set_column(number, field.with_type(column.type), column)
-            continue
-        fault = f"field {field.name!r} names files and does not hold them"
-        if arrays.holds(field.type, media.is_media) or not all("://" in path for path in paths):
-            raise ValueError(
-                f'{fault}: read them with `attach: {{{field.name}: "{{{field.name}.path}}"}}`, or keep only the names '
-                f"with `schema: {{{field.name}.path: string}}`"
-            )
-        warnings.add(f"{fault}, so the shards hold their URLs: a `map` can fetch each with `sw.Image(path=url)`")
+        else:
+            warnings.add(_about_urls(field, paths))
     return table
+
+
+def _about_urls(field: pa.Field, paths: list[str]) -> str:
+    """datasets can fetch a URL from anywhere, so those may stay. Raises `ValueError` for other paths."""
+    fault = f"field {field.name!r} names files and does not hold them"
+    if not arrays.holds(field.type, media.is_media) and all("://" in path.rpartition("::")[2] for path in paths):
+        return f"{fault}, so the shards hold their URLs: a `map` can fetch each with `sw.Image(path=url)`"
+    if not media.is_file(field.type):
+        raise ValueError(f"{fault}: read each in a `map`, with `sw.Image(path=...)`")
+    raise ValueError(
+        f'{fault}: read them with `attach: {{{field.name}: "{{{field.name}.path}}"}}`, or keep only the names '
+        f"with `schema: {{{field.name}.path: string}}`"
+    )
 
 
 def _read(files: pa.Array, arrow_type: pa.DataType, field: str) -> pa.Array:

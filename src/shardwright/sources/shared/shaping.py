@@ -100,6 +100,6 @@ def _cast_records(records: list[Any], declared: Mapping[str, pa.DataType]) -> Bl
             for row, record in enumerate(records)
         ]
     fields = [
-        casting.cast_field(name, each, targets.get(name, each.type)) for name, each in zip(names, cast, strict=True)
+        casting.cast_field(name, each, targets.get(name, pa.null())) for name, each in zip(names, cast, strict=True)
     ]
     return pa.Table.from_arrays(cast, schema=pa.schema(fields)) if names else records
