@@ -62,10 +62,16 @@ def test_init_gives_class_folders_labels_splits_and_one_field(pets):
         built_from(recipe)
 
 
-def test_a_recipe_that_joins_splits_or_scatters_suffixes_is_told(pets):
-    joined, scattered = told(pets)
-    assert "the folders train, val of" in joined and "fields_by: kind" in scattered
-    assert told(f"{pets}/{{train,val}}/**", fields_by="suffix") == []
+def test_init_makes_one_field_of_mixed_suffixes(pets):
+    for name, data in zip(["1.jpg", "2.png", "3.JPEG"], TRAIN, strict=True):
+        save(pets.parent / "loose" / name, data)
+    assert [row["image"].bytes for row in built_from(write_recipe("loose"))] == TRAIN
+
+
+def test_a_recipe_that_joins_splits_is_told(pets):
+    (joined,) = told(pets)
+    assert "the folders train, val of" in joined
+    assert told(f"{pets}/{{train,val}}/**") == []
     assert len(read(f"{pets}/{{train,val}}/**", fields_by="kind")) == 5
 
 

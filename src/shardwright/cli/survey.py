@@ -30,6 +30,7 @@ GUESS = "a guess, to check"
 _SAMPLE_FILES = 2000
 _JSON_FILES = 20
 _BY = "what one record is: a file, line or paragraph"
+_BY_KIND = "one field for images, sounds or videos, whatever their suffixes"
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
@@ -198,10 +199,13 @@ def _settle_doubts(found: Findings) -> bool:
 
 
 def _settle_kinds(found: Findings) -> bool:
-    """Files that are not what their suffixes say can still be read as bytes."""
-    if found.rows or found.keys.get("fields_by") != "kind":
+    """Mixed suffixes fill one field. Files that are not what their suffixes say can still be read as bytes."""
+    if "fields_by" not in found.keys and survey_media.mixed_families(file.name for file in found.files_of("media")):
+        found.settle("fields_by", "kind", _BY_KIND)
+    elif found.keys.get("fields_by") == "kind" and not found.rows:
+        found.settle("fields_by", "suffix", "the files' contents are of no known kind")
+    else:
         return False
-    found.settle("fields_by", "suffix", "the files' contents are of no known kind")
     return True
 
 
@@ -219,7 +223,7 @@ def _settle_classes(splits: list[Findings]) -> None:
         found.settle("schema", schema, "a class's number is its place here: add new ones at the end")
     for found in splits:
         if found.files_of("media") and "fields_by" not in found.keys:
-            found.settle("fields_by", "kind", "one field for images, whatever their suffixes")
+            found.settle("fields_by", "kind", _BY_KIND)
         _settled(found)
 
 
@@ -361,7 +365,7 @@ def _settle_media(found: Findings, listing: dict[str, Stat]) -> None:
         found.keys = table.keys
         suffix, template = attach
         family = names.MEDIA_FAMILIES[f".{suffix}"]
-        mixed = sum(names.MEDIA_FAMILIES[each] == family for each in set(map(names.suffix, media))) > 1
+        mixed = family in survey_media.mixed_families(media)
         found.settle(
             "attach", {family if mixed else suffix: template}, "adds the bytes of the file that each record names"
         )

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -16,6 +17,12 @@ def classes_of(files: Sequence[InputFile]) -> set[str]:
     plain = all(file.source.name == "media" and not file.companions and not hive.columns(file.name) for file in files)
     folders = {class_folder(file.name) for file in files}
     return set(filter(None, folders)) if plain and None not in folders else set()
+
+
+def mixed_families(media: Iterable[str]) -> set[str]:
+    """Those of `image`, `audio` and `video` that these files have several suffixes of."""
+    counts = Counter(names.MEDIA_FAMILIES.get(suffix) for suffix in set(map(names.suffix, media)))
+    return {family for family, count in counts.items() if family and count > 1}
 
 
 def folder_of_classes(files: Sequence[InputFile]) -> str:

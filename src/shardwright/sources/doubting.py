@@ -35,7 +35,6 @@ def doubts(input: ReadOptions, folder: str, scanned: Scanned) -> list[Doubt]:
         *_folder_columns(input, scanned),
         *_undivided(input, scanned),
         *_merged_splits(input, scanned),
-        *_mixed_suffixes(input, scanned),
     ]
 
 
@@ -49,22 +48,6 @@ def _merged_splits(input: ReadOptions, scanned: Scanned) -> Iterator[Doubt]:
             f"join them, name them in the `path`, as in {{{','.join(folders)}}}/**",
             {},
         )
-
-
-def _mixed_suffixes(input: ReadOptions, scanned: Scanned) -> Iterator[Doubt]:
-    if "fields_by" in input.format_options:
-        return
-    suffixes: dict[str, set[str]] = {}
-    for file, _ in scanned:
-        if file.source.name == "media" and (family := names.MEDIA_FAMILIES.get(names.suffix(file.name))):
-            suffixes.setdefault(family, set()).add(names.suffix(file.name)[1:])
-    for family, own in suffixes.items():
-        if len(own) > 1 and not input.fields:
-            yield Doubt(
-                f"the files fill the fields {listed(sorted(own))} by their suffixes, each null in the other records: "
-                f"for one field `{family}`, set `fields_by: kind`; to keep them apart, set `fields_by: suffix`",
-                {"fields_by": "kind"},
-            )
 
 
 def _folder_columns(input: ReadOptions, scanned: Scanned) -> Iterator[Doubt]:
