@@ -53,7 +53,7 @@ class Rename(Step):
 
     def _renamed(self, schema: pa.Schema) -> pa.Schema:
         kept = [field for field in schema if field.name not in self._added()]
-        return pa.schema([field.with_name(self.fields.get(field.name, field.name)) for field in kept])
+        return pa.schema([field.with_name(self.fields.get(field.name, field.name)) for field in kept], schema.metadata)
 
     def _added(self) -> list[str]:
         return [name for name in self.fields.values() if name not in self.fields]

@@ -15,6 +15,9 @@ from shardwright.core.records import arrays, nesting, schemas, values, varying
 
 T = TypeVar("T")
 
+INFERRED = {b"shardwright.inferred": b""}
+"""The metadata of an `earlier` schema that was found for Python records. They never were in a table of it."""
+
 
 class Scope(ABC):
     """What a step may ask of the build that runs it."""

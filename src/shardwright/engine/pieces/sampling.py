@@ -17,7 +17,7 @@ import pyarrow as pa
 from shardwright.core import digests, ids, usercode
 from shardwright.core.errors import DataError
 from shardwright.core.records import arrays, canonical, measures, schemas, values, varying
-from shardwright.core.records.batch import Batch, Origins, Scope
+from shardwright.core.records.batch import INFERRED, Batch, Origins, Scope
 from shardwright.core.storage import Location
 from shardwright.engine.cache import Cache, blocks, checksummed
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
@@ -55,9 +55,13 @@ class SampleReader(PartReader):
     def batches(self, scope: Scope) -> Iterator[Batch]:
         """One batch, since the edges between gathered tables depend on the memory budget."""
         tables = gather(BlockReader(self.cache, 0), self.selection, schemas.from_text(self.wrapped), self.size)
-        data = _unwrapped(pa.concat_tables(tables))
+        copies = pa.concat_tables(tables)
+        data = _unwrapped(copies)
         schema = schemas.from_text(self.schema) if self.schema else None
-        batch = Batch(data, self.origins, scope, schema, schema)
+        inferred = _PICKLED in copies.column_names and not copies[_PICKLED].null_count
+        batch = Batch(
+            data, self.origins, scope, schema.with_metadata(INFERRED) if schema and inferred else schema, schema
+        )
         bad = [n for n, each in enumerate(data) if isinstance(each, BadRecord)] if isinstance(data, list) else []
         for position in bad:
             batch.reject(position, data[position].reason)
