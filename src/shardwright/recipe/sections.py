@@ -33,6 +33,9 @@ class Pack(Options):
         None, description="For documents longer than a row. Default: split with concat, fail with best_fit."
     )
     pad_id: int | None = Field(None, ge=0, description="Fills short rows. Without it they stay short.")
+    seq_lengths: Literal["without_padding", "with_padding", "omit"] | None = Field(
+        None, description="Whether that field counts the padding, as TRL needs, or is left out. Default: without."
+    )
 
 
 class Split(Options):

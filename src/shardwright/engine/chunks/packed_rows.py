@@ -54,7 +54,10 @@ def _table(
             taken = pc.if_else(arrays.from_numpy(blank), _filler(name, flat.type, rule), taken)
         columns[name] = arrays.list_array(taken, widths)
     columns[POSITIONS] = arrays.list_array(arrays.from_numpy(positions.astype(np.int32)), widths)
-    columns[SEQ_LENGTHS] = arrays.list_array(arrays.from_numpy(rows.length.astype(np.int32)), np.diff(rows.edges))
+    lengths, segments = rows.length, np.diff(rows.edges)
+    if rule.seq_lengths == "with_padding":
+        lengths, segments = runs[(sources >= 0) | (runs > 0)], segments + (widths > filled)
+    columns[SEQ_LENGTHS] = arrays.list_array(arrays.from_numpy(lengths.astype(np.int32)), segments)
     return pa.Table.from_arrays([columns[name] for name in schema.names], schema=schema)
 
 

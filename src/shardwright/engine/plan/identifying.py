@@ -57,5 +57,6 @@ def _encoding_key(prepared: PreparedRecipe, shapes: ChunkSchemas, base: Manifest
             "schemas": [schemas.to_text(shapes.rows), schemas.to_text(shapes.stored)],
             "published_schema": base.arrow_schema if base else None,
             "padding": (pack.length, pack.pad_id) if pack and pack.pad_id is not None else None,
+            "seq_lengths": pack and pack.seq_lengths,
         }
     )

@@ -19,6 +19,7 @@ from shardwright.engine.plan.groups import Group, rows_of
 from shardwright.engine.plan.identifying import identify
 from shardwright.engine.plan.ledgers import Ledgers, Numbers
 from shardwright.engine.plan.model import Plan, rejected_lines
+from shardwright.engine.plan.shapes import LABELS, SEQ_LENGTHS
 from shardwright.engine.plan.staged_fields import StagedFields
 from shardwright.engine.prepared import PreparedRecipe
 from shardwright.recipe.sections import Split
@@ -163,6 +164,13 @@ class _Planner:
             figures = counting.add_figures(*(group.packed.figures for group in groups.values() if group.packed))
             rows_in, rows_out = sum(map(len, ordered.values())), sum(map(len, groups.values()))
             self.counts.append(Count(step="pack", rows_in=rows_in, rows_out=rows_out, figures=figures))
+            stored = fields.shapes.stored.names if fields else []
+            is_padded = self.recipe.pack.pad_id is not None and figures.get("padding")
+            if is_padded and self.recipe.pack.seq_lengths is None and {LABELS, SEQ_LENGTHS} <= set(stored):
+                self.warnings.append(
+                    "`seq_lengths` leaves the padding out, which TRL's collators cannot take: set `pack.seq_lengths` "
+                    "to with_padding for them, to omit for transformers' default collator, or to without_padding"
+                )
         return groups
 
     def cut(self, groups: dict[str, Group]) -> dict[str, list[Cut]]:

@@ -39,7 +39,8 @@ class ChunkSchemas:
             gathered = pa.schema([staged.field(name) for name in names])
             rows = pa.schema([(field.name, _list_type(field, pack)) for field in gathered])
             if pack and not writer.tokens_only:
-                rows = pa.schema([*rows, *((name, pa.list_(pa.int32())) for name in (POSITIONS, SEQ_LENGTHS))])
+                added = [POSITIONS] if pack.seq_lengths == "omit" else [POSITIONS, SEQ_LENGTHS]
+                rows = pa.schema([*rows, *((name, pa.list_(pa.int32())) for name in added)])
         stored = writer.stored_schema(rows)
         if published is not None:
             stored = _appendable(stored, published, writer)
