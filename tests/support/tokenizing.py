@@ -65,8 +65,9 @@ def old_line_environment():
 
 def on_old_line(function, *arguments):
     program = (
-        "import pickle, sys, tokenizers; assert tokenizers.__version__.startswith('0.');"
-        "function, arguments = pickle.load(sys.stdin.buffer); pickle.dump(function(*arguments), sys.stdout.buffer)"
+        "import os, pickle, sys, tokenizers; assert tokenizers.__version__.startswith('0.');"
+        "answer = os.fdopen(os.dup(1), 'wb'); os.dup2(2, 1);"  # the libraries print too
+        "function, arguments = pickle.load(sys.stdin.buffer); pickle.dump(function(*arguments), answer); answer.close()"
     )
     given = pickle.dumps((function, arguments))
     done = subprocess.run([sys.executable, "-c", program], input=given, capture_output=True, env=old_line_environment())

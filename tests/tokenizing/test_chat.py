@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 from shardwright.core.errors import RecipeError
+from support.chats import talk
 from support.needs import need
 from support.steps import make_step, prepare, run_step
 from support.tokenizing import GPT2, SMALL, SMOL, T5, hub_file, on_old_line, transformers_chats
@@ -52,11 +53,6 @@ def marked(template):
 
 def unmarked(template):
     return template.replace("«", "").replace("»", "")
-
-
-def talk(*contents, system=None):
-    turns = [{"role": ("user", "assistant")[n % 2], "content": content} for n, content in enumerate(contents)]
-    return [{"role": "system", "content": system}, *turns] if system else turns
 
 
 CHATS = [

@@ -49,7 +49,7 @@ def test_the_files_beside_a_tokenizer_are_of_its_commit(hub):
     commit = hub.commit("me/small", FILES)
     prepare(CHAT)
     beside = [path for _, path, _ in hub.requests if not path.endswith("/tokenizer.json")]
-    assert {path.split("/")[-2] for path in beside} == {commit}
+    assert {path.partition("/resolve/")[2].split("/")[0] for path in beside} == {commit}
 
 
 def test_offline_a_cached_copy_serves_and_anything_else_is_named(hub, go_offline):

@@ -126,7 +126,8 @@ def _suggested_steps(found: Findings) -> list[str]:
     texts = [name for name in (*_TEXT_FIELDS, *kinds) if kinds.get(name) == "string" and name != "__key__"]
     lines = ["steps:", '  - filter: {function: "cleaning:keep"}    # keep(record), in cleaning.py beside this file']
     if chat:
-        lines.append(f"  - chat: {{tokenizer: HuggingFaceTB/SmolLM2-135M-Instruct, field: {chat}}}")
+        lines.append(f"  - chat: {{tokenizer: HuggingFaceTB/SmolLM2-135M-Instruct, field: {chat}, max_length: 4096}}")
+        lines.append("pack: {length: 4096, strategy: best_fit, pad_id: 2, seq_lengths: with_padding}")
     elif texts and arrays.TOKENS not in kinds:
         options = f'tokenizer: openai-community/gpt2, field: {_flow(texts[0])}, bos: "<|endoftext|>"'
         lines.append(f"  - tokenize: {{{options}}}")

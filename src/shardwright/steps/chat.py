@@ -1,13 +1,15 @@
-"""The `chat` step: a conversation becomes `input_ids`, and `labels` for the turns to train on."""
+"""The `chat` step: a conversation becomes the tokens for fine-tuning, preference training or generation."""
 
 import datetime
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Literal
+from itertools import groupby
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import Field, JsonValue
+import pyarrow as pa
+from pydantic import Field, JsonValue, model_validator
 
 from shardwright.core import digests
 from shardwright.core.errors import RecipeError, suggest
@@ -16,11 +18,14 @@ from shardwright.core.records import arrays
 from shardwright.core.records.batch import Batch
 from shardwright.core.storage import locate
 from shardwright.steps.base import Operation
-from shardwright.steps.tokenizing import conversations, masks, templates
-from shardwright.steps.tokenizing.batches import Unusable, converted, required, with_columns
+from shardwright.steps.tokenizing.batches import Unusable, with_columns
+from shardwright.steps.tokenizing.conversations import layouts, rows, templates
+from shardwright.steps.tokenizing.conversations.printing import any_of
+from shardwright.steps.tokenizing.conversations.rendering import Renderer
+from shardwright.steps.tokenizing.declared import declared_tokens, read_json
 from shardwright.steps.tokenizing.files import TokenizerFiles, portable
 from shardwright.steps.tokenizing.options import TOKENIZER, TokenizingStep
-from shardwright.steps.tokenizing.tokenizer import Tokenizer
+from shardwright.steps.tokenizing.tokenizer import Tokenizer, lengths_of
 
 
 class Chat(TokenizingStep):
@@ -29,35 +34,69 @@ class Chat(TokenizingStep):
     name = "chat"
 
     tokenizer: PathText = Field(description=TOKENIZER)
+    task: layouts.Task = Field(
+        "supervised", description="What to write: ids with labels, a chosen and a rejected answer, or a prompt alone."
+    )
     field: str = Field("messages", description="The field that holds the list of messages.")
-    template: PathText | None = Field(None, description="Jinja text, or its file. Default: the tokenizer's own.")
+    fields: dict[str, str | None] = Field(
+        {}, description="Other names for the layouts' fields, or null for one not to read: {instruction: question}."
+    )
+    roles: dict[str, str] = Field({}, description="The roles that the data's own stand for: {bot: assistant}.")
+    template: PathText | Literal[False] | None = Field(
+        None, description="Jinja text, or its file, or false for plain text. Default: the tokenizer's own."
+    )
     train_on: Literal["assistant", "last", "all"] = Field("assistant", description="Which turns get labels.")
+    max_length: int | None = Field(None, gt=1, description="The most tokens in a row.")
+    overlong: Literal["truncate", "drop", "fail"] = Field("truncate", description="For a row past `max_length`.")
     variables: dict[str, JsonValue] = Field({}, description="More variables for the template.")
     date: datetime.date | None = Field(None, description="What a template that reads the clock takes for today.")
     allowed_tokens: Names = Field((), description="Control tokens that a message may spell, such as <image>.")
+    prefix: str = Field("", description="Text before the name of each field that the step writes.")
     keep: bool = Field(False, description="Keep the messages beside their ids.")
+
+    @model_validator(mode="after")
+    def _options_agree(self) -> Self:
+        for name in self.fields:
+            if name == "messages":
+                raise ValueError("fields: the messages' field is named by `field`")
+            if name not in layouts.FIELDS:
+                raise ValueError(f"fields: no layout has {name!r}: {suggest(name, layouts.FIELDS)}")
+        if self.task != "supervised" and self.train_on != "assistant":
+            raise ValueError(f"`train_on` chooses labels, and task {self.task} writes none")
+        if self.overlong != "truncate" and self.max_length is None:
+            raise ValueError("`overlong` needs a `max_length`")
+        return self
 
     def prepare(self, folder: str) -> Operation:
         files = TokenizerFiles(self.tokenizer, self.revision, folder)
-        tokenizer = Tokenizer.load(files, spells_controls=True)
+        config = read_json(files, "tokenizer_config.json")
+        tokenizer = Tokenizer.load(files, spells_controls=True, declared=declared_tokens(files, config))
         for name in self.allowed_tokens:
             if name not in tokenizer.controls:
                 raise RecipeError(f"allowed_tokens: {name!r} is no control token: {suggest(name, tokenizer.controls)}")
-        config = templates.read_config(files)
-        source = self._given_template(folder) or templates.own_template(files, config)
-        variables = templates.named_tokens(config) | self.variables
-        renderer = conversations.Renderer(source, variables, self.date, tokenizer.controls)
-        renderer.check()
-        forbidden = conversations.any_of([name for name in tokenizer.controls if name not in self.allowed_tokens])
+        sources, variables = self._templates(files, config, folder)
+        renderers = {name: Renderer(source, variables, self.date) for name, source in sources.items()}
+        for renderer in renderers.values():
+            renderer.check()
+        forbidden = any_of(set(tokenizer.controls) - set(self.allowed_tokens))
+        maker = rows.RowMaker(tokenizer, renderers, variables.get("eos_token"), forbidden, self.train_on)
+        names = self.fields | ({} if self.field == "messages" else {"messages": self.field})
         return Operation(
-            apply=partial(converted, _Labeller(self, tokenizer, renderer, re.compile(forbidden))),
-            fingerprint=digests.of_json(tokenizer.digest, source, variables),
-            details={"tokenizer": tokenizer.digest, "template": digests.of_json(source, variables)},
+            apply=_Converter(self, layouts.Layouts(self.task, names, self.roles, bool(sources)), maker),
+            fingerprint=digests.of_json(tokenizer.digest, *sources.values(), variables),
+            details={"tokenizer": tokenizer.digest, "template": digests.of_json(*sources.values(), variables)},
             environment=tokenizer.environment,
             replaces=None if self.keep else self.field,
+            publishes_dropped=self.max_length is not None,
             largest_token=tokenizer.largest_id,
             decode=tokenizer.decode,
         )
+
+    def previous_fingerprint(self, folder: str) -> str | None:
+        """The first release read neither declared tokens nor a `tool_use` template."""
+        files = TokenizerFiles(self.tokenizer, self.revision, folder)
+        sources, variables = self._templates(files, read_json(files, "tokenizer_config.json"), folder)
+        return digests.of_json(digests.of_bytes(files.main()), sources.get("default"), variables)
 
     def describe(self) -> dict[str, Any]:
         file = self._template_file
@@ -65,47 +104,88 @@ class Chat(TokenizingStep):
 
     @property
     def _template_file(self) -> str | None:
-        return None if re.search(r"\{[{%]", self.template or "") else self.template
+        return self.template if self.template and not re.search(r"\{[{%]", self.template) else None
 
-    def _given_template(self, folder: str) -> str | None:
+    def _templates(
+        self, files: TokenizerFiles, config: dict[str, Any], folder: str
+    ) -> tuple[dict[str, str], dict[str, Any]]:
+        """The templates by name, and their variables."""
+        variables = templates.named_tokens(files, config) | self.variables
+        if self.template is None:
+            return templates.own_templates(files, config), variables
         if self._template_file is None:
-            return self.template
+            return {"default": self.template} if self.template else {}, variables
         file = locate(self._template_file, folder)
         if not file.is_file():
             raise RecipeError(f"template: this is not Jinja text, and there is no file {file}")
         if not (source := templates.as_template(file.read(), str(file))):
             raise RecipeError(f"template: {file} is empty")
-        return source
+        return {"default": source}, variables
+
+
+class _Converted(NamedTuple):
+    position: int
+    row: rows.Row
+    taken: list[str]
+    """The fields that the row was made of."""
 
 
 @dataclass(frozen=True)
-class _Labeller:
+class _Converter:
     options: Chat
-    tokenizer: Tokenizer
-    renderer: conversations.Renderer
-    forbidden: re.Pattern[str]
+    layouts: layouts.Layouts
+    maker: rows.RowMaker
 
-    def __call__(self, batch: Batch) -> Batch:
-        field = self.options.field
-        chats = [
-            conversations.messages_of(turns) for turns in required(batch, field, list | tuple, "a list of messages")
-        ]
-        tools = [conversations.tools_of(given) for given in batch.column("tools")]
-        for text in conversations.texts_in([chats, tools]):
-            if spelled := self.forbidden.search(text):
-                raise Unusable(
-                    f"a message spells the control token {spelled[0]}, with which it could forge a turn; "
-                    "if that is meant, list it in `allowed_tokens`"
+    def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        for batch in batches:
+            # Records of different layouts lose different fields.
+            for taken, run in groupby(self._converted(batch), key=lambda each: each.taken):
+                positions, made, _ = zip(*run, strict=True)
+                own = batch if len(positions) == len(batch) else batch.take(positions)
+                columns = {self.options.prefix + name: self._column(name, made) for name in made[0]}
+                removed = [] if self.options.keep else taken
+                self._warn_of_overwriting(own, list(columns))
+                yield with_columns(own, columns, without=removed)
+
+    def _converted(self, batch: Batch) -> Iterator[_Converted]:
+        for position, record in enumerate(self.layouts.records(batch)):
+            try:
+                row = self.maker.row(self.options.task, self.layouts.read(record), record.doubts)
+                fitting = self._within_length(row, batch, position)
+            except (Unusable, RecursionError) as error:
+                batch.reject(
+                    position, str(error) if isinstance(error, Unusable) else "its values are nested too deeply"
                 )
-        ids, labels = zip(*map(self._label, chats, tools), strict=True)
-        columns = {
-            arrays.TOKENS: self.tokenizer.column(ids),
-            "labels": arrays.list_array(arrays.from_numpy(np.concatenate(labels)), list(map(len, labels))),
-        }
-        return with_columns(batch, columns, without=[] if self.options.keep else [field])
+                continue
+            for doubt in sorted(record.doubts):
+                batch.warn(position, doubt)
+            if fitting:
+                yield _Converted(position, fitting, record.taken)
 
-    def _label(self, messages: list[conversations.Message], tools: Any) -> tuple[Any, Any]:
-        ids, labels = masks.labelled(self.tokenizer, *self.renderer.render(messages, tools, self.options.train_on))
-        if (labels == masks.IGNORED).all():
-            raise Unusable("the chat template gives no token to train on")
-        return ids, labels
+    def _within_length(self, row: rows.Row, batch: Batch, position: int) -> rows.Row | None:
+        limit, overlong, length = self.options.max_length, self.options.overlong, rows.length_of(row)
+        if limit is None or length <= limit:
+            return row
+        reason = f"it has {length:,} tokens, and `max_length` is {limit:,}"
+        if overlong == "fail":
+            raise Unusable(reason)
+        cut = rows.truncated(row, limit) if overlong == "truncate" else None
+        if cut:
+            batch.scope.count("rows truncated", 1)
+            return cut
+        batch.scope.dropped(int(batch.origins.file[position]), int(batch.origins.row[position]), reason)
+        if overlong == "truncate":
+            batch.warn(position, "dropped, since nothing of use would be left within `max_length`: see dropped.jsonl")
+        return None
+
+    def _column(self, name: str, made: tuple[rows.Row, ...]) -> pa.Array:
+        runs = [row[name] for row in made]
+        if name == rows.LABELS:
+            return arrays.list_array(arrays.from_numpy(np.concatenate(runs)), lengths_of(runs))
+        return self.maker.tokenizer.column(runs)
+
+    def _warn_of_overwriting(self, batch: Batch, names: list[str]) -> None:
+        for name in sorted(set(names).intersection(batch.field_names())):
+            for position, value in enumerate(batch.column(name)):
+                if value is not None:
+                    batch.warn(position, f"its field {name!r} is overwritten: to keep both, give this step a `prefix`")

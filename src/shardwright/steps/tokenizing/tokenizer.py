@@ -14,6 +14,7 @@ from shardwright.core.errors import RecipeError, ShardwrightError, suggest
 from shardwright.core.records import arrays
 from shardwright.steps.tokenizing import definition
 from shardwright.steps.tokenizing.batches import Unusable
+from shardwright.steps.tokenizing.declared import Declared
 from shardwright.steps.tokenizing.definition import Definition
 from shardwright.steps.tokenizing.fast import FastEngine, passes_probe
 from shardwright.steps.tokenizing.files import TokenizerFiles, parse_object
@@ -27,11 +28,13 @@ class Tokenizer:
 
     name: str
     digest: str
-    """Of the file's content."""
+    """Of the file's content, and of the tokens that other files add to it."""
     spells_controls: bool
     """Whether the name of a control token in a text gives that token, or stays text."""
     largest_id: int = field(compare=False)
     controls: tuple[str, ...] = field(compare=False)
+    control_names: Mapping[int, str] = field(compare=False, repr=False)
+    """The same by their ids."""
     opening: tuple[int, ...] = field(compare=False)
     """The ids, such as BOS, that the file asks for at the start of a text. `encode` does not add them."""
     marks: Mapping[str, int] = field(compare=False)
@@ -40,10 +43,18 @@ class Tokenizer:
     shape: Shape | None = field(compare=False, repr=False)
 
     @classmethod
-    def load(cls, files: TokenizerFiles, *, marks: Iterable[str] = (), spells_controls: bool = False) -> "Tokenizer":
+    def load(
+        cls,
+        files: TokenizerFiles,
+        *,
+        marks: Iterable[str] = (),
+        spells_controls: bool = False,
+        declared: Declared | None = None,
+    ) -> "Tokenizer":
         content, what = files.main(), f"tokenizer {files.name!r}"
         file = parse_object(content, what)
         try:
+            changed = declared.add_to(file) if declared else []
             ids = definition.model_ids(file)
             added = definition.number_added_tokens(file, ids)
             largest_id = max([*ids.values(), *added.values()])
@@ -64,10 +75,11 @@ class Tokenizer:
             raise RecipeError(f"{what} was saved by tokenizers 1, and {library_version()} cannot read it")
         return cls(
             name=files.name,
-            digest=digests.of_bytes(content),
+            digest=digests.of_json(digests.of_bytes(content), changed) if changed else digests.of_bytes(content),
             spells_controls=spells_controls,
             largest_id=max((largest_id, *opening)),
             controls=controls,
+            control_names={added[name]: name for name in controls},
             opening=opening,
             marks=mark_ids,
             definition=Definition.of(file),

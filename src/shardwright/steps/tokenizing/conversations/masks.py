@@ -1,5 +1,6 @@
 """From spans of a text to the tokens that overlap them. Not every engine reports tokens' offsets."""
 
+import bisect
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,20 +17,38 @@ def labelled(tokenizer: Tokenizer, text: str, spans: Sequence[tuple[int, int]]) 
     """A text's ids, and the same with `IGNORED` for each token that lies wholly outside the spans."""
     (ids,) = tokenizer.encode([text])
     labels = np.full(len(ids), IGNORED, np.int32)
-    for start, stop in spans:
-        if start < stop:
-            first, _ = _tokens_in(tokenizer, ids, text[:start])
-            last, straddles = (len(ids), False) if stop == len(text) else _tokens_in(tokenizer, ids, text[:stop])
-            labels[first : last + straddles] = ids[first : last + straddles]
+    # No token reaches across a control token, so counting starts anew at the one that ends a span.
+    place, passed = 0, 0
+    for start, stop in sorted(spans):
+        if max(start, place) < stop:
+            rest = ids[passed:]
+            first, _ = _tokens_in(tokenizer, rest, text[place:start])
+            last, straddles = (len(rest), False) if stop == len(text) else _tokens_in(tokenizer, rest, text[place:stop])
+            labels[passed:][first : last + straddles] = rest[first : last + straddles]
+            name = tokenizer.control_names.get(int(rest[last - 1])) if last and not straddles else None
+            if name and text.endswith(name, 0, stop):
+                place, passed = stop - len(name), passed + last - 1
     return ids, labels
+
+
+def shared_length(one: str, other: str) -> int:
+    """The length of the beginning that two texts have in common."""
+    if one.startswith(other):
+        return len(other)
+    return bisect.bisect(range(len(other)), False, key=lambda place: not one.startswith(other[: place + 1]))
+
+
+def shared_tokens(one: Tokens, other: Tokens) -> int:
+    """The length of the beginning that two runs of tokens have in common."""
+    both = min(len(one), len(other))
+    differences = np.flatnonzero(one[:both] != other[:both])
+    return int(differences[0]) if len(differences) else both
 
 
 def _tokens_in(tokenizer: Tokenizer, ids: Tokens, beginning: str) -> tuple[int, bool]:
     """How many of a text's tokens lie within its beginning, and whether the next one starts there too."""
     (alone,) = tokenizer.encode([beginning])
-    both = min(len(ids), len(alone))
-    differences = np.flatnonzero(ids[:both] != alone[:both])
-    shared = int(differences[0]) if len(differences) else both
+    shared = shared_tokens(ids, alone)
     if shared == len(alone):
         return shared, False
 

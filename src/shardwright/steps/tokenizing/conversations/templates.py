@@ -10,31 +10,32 @@ import jinja2
 from jinja2 import ext, nodes, parser, sandbox
 
 from shardwright.core.errors import RecipeError
+from shardwright.steps.tokenizing.declared import read_json
 from shardwright.steps.tokenizing.definition import SEAL
-from shardwright.steps.tokenizing.files import TokenizerFiles, parse_object
+from shardwright.steps.tokenizing.files import TokenizerFiles
 
 MARK = f"\0{SEAL}\0"
 """Stands on both sides of what a `{% generation %}` block wrote."""
 
-
-def read_config(files: TokenizerFiles) -> dict[str, Any]:
-    """tokenizer_config.json. Older tokenizers name their special tokens in a file of its own."""
-
-    def read(filename: str) -> dict[str, Any]:
-        return parse_object(files.beside(filename) or b"{}", f"{filename} of {files.name!r}")
-
-    config = read("tokenizer_config.json")
-    return config if config.get("eos_token") else config | read("special_tokens_map.json")
+_FILES = {"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"}
 
 
-def own_template(files: TokenizerFiles, config: dict[str, Any]) -> str:
-    content = files.beside("chat_template.jinja")
-    template = config.get("chat_template") if content is None else as_template(content, "chat_template.jinja")
-    if isinstance(template, list):
-        template = next((each["template"] for each in template if each["name"] == "default"), None)
-    if not isinstance(template, str):
-        raise RecipeError(f"tokenizer {files.name!r} has no chat template: give one as `template`")
-    return template
+def own_templates(files: TokenizerFiles, config: dict[str, Any]) -> dict[str, str]:
+    """The `default` template, and the one for conversations with tools if there is a `tool_use`."""
+    listed = config.get("chat_template")
+    if isinstance(listed, list):
+        listed = {each.get("name"): each.get("template") for each in listed if isinstance(each, dict)}
+    found: dict[str, Any] = listed if isinstance(listed, dict) else {"default": listed}
+    for name, filename in _FILES.items():
+        if (content := files.beside(filename)) is not None:
+            # transformers does not look at the config's templates once there is a file.
+            found = ({} if name == "default" else found) | {name: as_template(content, filename)}
+    if not isinstance(found.get("default"), str):
+        raise RecipeError(
+            f"tokenizer {files.name!r} has no chat template: give one as `template`, "
+            "or say `template: false` if the records are plain text"
+        )
+    return {name: found[name] for name in _FILES if isinstance(found.get(name), str)}
 
 
 def as_template(content: bytes, name: str) -> str:
@@ -44,8 +45,10 @@ def as_template(content: bytes, name: str) -> str:
         raise RecipeError(f"the chat template {name} is not UTF-8") from None
 
 
-def named_tokens(config: dict[str, Any]) -> dict[str, str]:
-    """`bos_token` and its like, which templates use as variables."""
+def named_tokens(files: TokenizerFiles, config: dict[str, Any]) -> dict[str, str]:
+    """`bos_token` and its like, which templates use as variables. Older tokenizers name them in a file of its own."""
+    if not config.get("eos_token"):
+        config = config | read_json(files, "special_tokens_map.json")
     found = {key: value.get("content") if isinstance(value, dict) else value for key, value in config.items()}
     return {key: value for key, value in found.items() if key.endswith("_token") and isinstance(value, str)}
 

@@ -1,0 +1,85 @@
+"""A conversation as text, with the spans of it to train on."""
+
+import re
+from collections.abc import Collection, Sequence
+from itertools import accumulate, chain, pairwise
+from typing import Any
+
+from shardwright.steps.tokenizing.batches import Unusable
+from shardwright.steps.tokenizing.conversations import templates
+from shardwright.steps.tokenizing.conversations.forms import Forms
+from shardwright.steps.tokenizing.conversations.losses import Losses
+from shardwright.steps.tokenizing.conversations.messages import WEIGHTS, Doubts, Message, is_trained
+from shardwright.steps.tokenizing.conversations.rendering import Renderer
+from shardwright.steps.tokenizing.conversations.turns import Printed, Span, Turns
+
+
+class Printer:
+    """A template with all that has been found out about it. It takes messages that `forms` has fitted."""
+
+    def __init__(self, renderer: Renderer, controls: Sequence[str]) -> None:
+        self._renderer, self.forms, self._losses = renderer, Forms(renderer), Losses(renderer)
+        self._turns = Turns(renderer, self.forms, any_of(controls))
+
+    def prompt(self, messages: list[Message], tools: Any, doubts: Doubts) -> str:
+        """The text that asks for the assistant's answer."""
+        return "".join(self._checked(messages, tools, doubts, prompting=True))
+
+    def answered(self, messages: list[Message], tools: Any, doubts: Doubts) -> str:
+        return self._closed(self._checked(messages, tools, doubts), messages, tools).text
+
+    def labelled(
+        self, messages: list[Message], tools: Any, doubts: Doubts, prompt_length: int, train_on: str
+    ) -> tuple[str, list[Span]]:
+        pieces = self._checked(messages, tools, doubts)
+        turns = [number for number, message in enumerate(messages) if message["role"] == "assistant"]
+        doubts.update(_unheeded_weights(messages, trained=train_on == "all"))
+        if train_on == "all":
+            left_out = [turn for turn in turns if not is_trained(messages[turn])]
+            printed = Printed(messages, tools, "".join(pieces), "")
+            edges = chain(*self._spans(pieces, printed, turns, left_out)) if left_out else ()
+            return printed.text, list(pairwise([0, *edges, len(printed.text)]))[::2]
+        answers = [turn for turn in turns if turn >= prompt_length]
+        if not answers:
+            raise Unusable("no message is the assistant's, so there is nothing to train on; `roles` renames roles")
+        wanted = [turn for turn in (answers[-1:] if train_on == "last" else answers) if is_trained(messages[turn])]
+        if not wanted:
+            raise Unusable("each turn to train on has the weight 0")
+        printed = self._closed(pieces, messages, tools)
+        return printed.text, self._spans(pieces, printed, turns, wanted)
+
+    def _checked(self, messages: list[Message], tools: Any, doubts: Doubts, prompting: bool = False) -> list[str]:
+        """The text, cut at the edges of its `{% generation %}` blocks."""
+        pieces = self._renderer.marked(messages, tools, prompting).split(templates.MARK)
+        doubts.update(self._losses.check(messages, tools, prompting))
+        return pieces
+
+    def _closed(self, pieces: list[str], messages: list[Message], tools: Any) -> Printed:
+        added = "" if len(pieces) > 1 else self._turns.missing_stop(messages, tools)
+        return Printed(messages, tools, "".join(pieces) + added, added)
+
+    def _spans(self, pieces: list[str], printed: Printed, turns: list[int], wanted: list[int]) -> list[Span]:
+        """The spans of some of the assistant's turns. The template's own marks decide, if it has any."""
+        if len(pieces) == 1:
+            return [span for turn in wanted for span in self._turns.spans(printed, turn)]
+        marked = list(pairwise(accumulate(map(len, pieces))))[::2]
+        if wanted == turns:
+            return marked
+        # A block belongs to the first turn that has not ended when it starts.
+        stops = {turn: self._turns.spans(printed, turn)[-1][1] for turn in turns[:-1]}
+        return [span for span in marked if next((each for each in stops if stops[each] > span[0]), turns[-1]) in wanted]
+
+
+def _unheeded_weights(messages: list[Message], trained: bool) -> list[str]:
+    return [
+        f"a message of the {message['role']} has a `{key}`, which only the assistant's messages can heed"
+        for message in messages
+        if len(message) > 2 and message["role"] != "assistant"
+        for key in WEIGHTS
+        if message.get(key, trained) != trained
+    ]
+
+
+def any_of(names: Collection[str]) -> re.Pattern[str]:
+    """A pattern for the longest of these, which matches nothing if there are none."""
+    return re.compile("|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)")

@@ -1,0 +1,124 @@
+"""A record's tokens for each task, and what is left of them within a length."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from shardwright.core.records.arrays import TOKENS
+from shardwright.steps.tokenizing.batches import Unusable
+from shardwright.steps.tokenizing.conversations import masks
+from shardwright.steps.tokenizing.conversations.layouts import Conversation, PlainText, Task
+from shardwright.steps.tokenizing.conversations.messages import Doubts, Message, texts_in
+from shardwright.steps.tokenizing.conversations.printing import Printer
+from shardwright.steps.tokenizing.conversations.rendering import Renderer
+from shardwright.steps.tokenizing.reference import Tokens
+from shardwright.steps.tokenizing.tokenizer import Tokenizer
+
+Row = dict[str, Tokens]
+Example = Conversation | PlainText
+
+LABELS = "labels"
+PROMPT, CHOSEN, REJECTED = "prompt_ids", "chosen_ids", "rejected_ids"
+_MOST_PRINTERS = 64
+
+
+@dataclass(frozen=True)
+class RowMaker:
+    tokenizer: Tokenizer
+    renderers: Mapping[str, Renderer]
+    """By the template's name: `default`, and perhaps `tool_use`."""
+    eos: Any
+    forbidden: re.Pattern[str]
+    train_on: str
+    _printers: dict[tuple[str, str], Printer] = field(default_factory=dict)
+
+    def row(self, task: Task, examples: list[Conversation] | list[PlainText], doubts: Doubts) -> Row:
+        if task == "supervised":
+            return self._supervised(examples[0], doubts)
+        prompt = self._encoded(examples[0], self._prompt(examples[0], doubts))
+        if task == "prompt":
+            return {TOKENS: prompt}
+        chosen, rejected = (self._encoded(each, self._answered(each, doubts)) for each in examples)
+        # The prompt alone may end in other tokens than it has before an answer.
+        length = min(masks.shared_tokens(prompt, chosen), masks.shared_tokens(prompt, rejected))
+        return {PROMPT: prompt[:length], CHOSEN: chosen[length:], REJECTED: rejected[length:]}
+
+    def _supervised(self, example: Example, doubts: Doubts) -> Row:
+        if isinstance(example, PlainText):
+            text = self._answered(example, doubts)
+            ids, labels = masks.labelled(self.tokenizer, text, [(len(example.prompt), len(text))])
+            ids = self._opened(ids)
+            labels = np.concatenate([np.full(len(ids) - len(labels), masks.IGNORED, np.int32), labels])
+            return {TOKENS: ids, LABELS: ids.astype(np.int32) if self.train_on == "all" else labels}
+        printer, messages = self._fitted(example)
+        printed = printer.labelled(messages, example.tools, doubts, example.prompt_length, self.train_on)
+        ids, labels = masks.labelled(self.tokenizer, *printed)
+        if (labels == masks.IGNORED).all():
+            raise Unusable("the chat template gives no token to train on")
+        return {TOKENS: ids, LABELS: labels}
+
+    def _prompt(self, example: Example, doubts: Doubts) -> str:
+        if isinstance(example, PlainText):
+            return self._screened(example.prompt)
+        printer, messages = self._fitted(example)
+        return printer.prompt(messages[: example.prompt_length], example.tools, doubts)
+
+    def _answered(self, example: Example, doubts: Doubts) -> str:
+        if isinstance(example, Conversation):
+            printer, messages = self._fitted(example)
+            return printer.answered(messages, example.tools, doubts)
+        if not isinstance(self.eos, str):
+            raise Unusable(
+                "a text ends with eos_token, which the tokenizer's files do not name: give it in `variables`"
+            )
+        return self._screened(example.prompt + example.answer.removesuffix(self.eos)) + self.eos
+
+    def _encoded(self, example: Example, text: str) -> Tokens:
+        (ids,) = self.tokenizer.encode([text])
+        return self._opened(ids) if isinstance(example, PlainText) else ids
+
+    def _opened(self, ids: Tokens) -> Tokens:
+        """A template prints its own BOS. Plain text gets the one that the tokenizer's file asks for."""
+        return np.concatenate([np.array(self.tokenizer.opening, ids.dtype), ids])
+
+    def _fitted(self, conversation: Conversation) -> tuple[Printer, list[Message]]:
+        name = "tool_use" if conversation.tools and "tool_use" in self.renderers else "default"
+        key = name, repr(conversation.variables)
+        if (printer := self._printers.get(key)) is None:
+            if len(self._printers) >= _MOST_PRINTERS:
+                self._printers.clear()
+            renderer = self.renderers[name]
+            renderer = replace(renderer, variables={**renderer.variables, **conversation.variables})
+            printer = self._printers[key] = Printer(renderer, self.tokenizer.controls)
+        messages = list(map(printer.forms.fitted, conversation.messages))
+        self._screened("\0".join(texts_in([messages, conversation.tools, conversation.variables])))
+        return printer, messages
+
+    def _screened(self, text: str) -> str:
+        if spelled := self.forbidden.search(text):
+            raise Unusable(
+                f"a message spells the control token {spelled[0]}, with which it could forge a turn; "
+                "if that is meant, list it in `allowed_tokens`"
+            )
+        return text
+
+
+def length_of(row: Row) -> int:
+    """The tokens that a model would get at once."""
+    return len(row[TOKENS]) if TOKENS in row else len(row[PROMPT]) + max(len(row[CHOSEN]), len(row[REJECTED]))
+
+
+def truncated(row: Row, length: int) -> Row | None:
+    """The row's first tokens. None if there is nothing to learn from them."""
+    if LABELS in row:
+        # Labels are unshifted, and nothing predicts the first token.
+        teaches = (row[LABELS][1:length] != masks.IGNORED).any()
+        return {name: tokens[:length] for name, tokens in row.items()} if teaches else None
+    if PROMPT not in row:  # a prompt without its end asks for no answer
+        return None
+    room = max(length - len(row[PROMPT]), 0)
+    chosen, rejected = row[CHOSEN][:room], row[REJECTED][:room]
+    return None if np.array_equal(chosen, rejected) else row | {CHOSEN: chosen, REJECTED: rejected}
