@@ -15,6 +15,8 @@ import webdataset
 import shardwright as sw
 from shardwright import sources
 from shardwright.cli.starter import write_recipe
+from shardwright.cli.verifying import verify
+from shardwright.core.storage import locate
 from support.building import built_from, manifest_of, quick_build, write_jsonl
 from support.inputs import read, save, told, with_bad_as_none
 from support.pictures import encoded, shown
@@ -100,13 +102,14 @@ def test_convert_keeps_the_splits_of_folders(tmp_path):
     assert sw.convert(tmp_path / "raw", tmp_path / "raw/out", format="hf", workers=1).digest == result.digest
 
 
-def test_an_imagefolder_dataset_gives_shards_that_outlive_its_files(pets, imagefolder):
+def test_an_imagefolder_dataset_gives_shards_that_outlive_its_files(pets, imagefolder, capfd):
     saved = quick_build(pets.parent, inputs=imagefolder, output={"path": "hf", "format": "hf"})
     tars = quick_build(pets.parent, inputs=imagefolder, output={"path": "tars", "format": "webdataset"})
     save(pets / "train/dog/3.JPEG", encoded(9, "jpeg"))
     edited = quick_build(pets.parent, inputs=imagefolder, output={"path": "hf", "format": "hf"})
     assert (edited.pieces_built, sw.open(edited)[2]["image"].bytes) == (1, encoded(9, "jpeg"))
     shutil.rmtree(pets)
+    assert verify(locate(saved.path), 1).startswith("ok") and "warning" not in capfd.readouterr().err
 
     found = datasets.load_from_disk(saved.path)
     assert found.num_rows == imagefolder.num_rows == {"train": 3, "validation": 2}
@@ -167,6 +170,8 @@ def test_a_file_that_names_images_needs_attach(pets, imagefolder, capfd):
     pq.write_table(urls.data.table, "urls.parquet")
     assert sw.open(quick_build(pets.parent, inputs="urls.parquet"))[0]["image"]["path"] == "https://127.0.0.1/a.jpg"
     assert "the shards hold their URLs" in capfd.readouterr().err
+    verify(locate("out"), 1)
+    assert "field 'image' names files that the shards do not hold" in capfd.readouterr().err
 
 
 def test_images_that_a_dataset_holds_keep_their_layout_until_declared(tmp_path, capfd):
