@@ -15,7 +15,8 @@ from support.stored import MODES, keys, tokens_in
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("stored-v*.tar.xz")), ids=lambda path: path.name)
 def stored(request, tmp_path):
     with tarfile.open(request.param) as tar:
-        tar.extractall(tmp_path, filter="data")
+        tar.extraction_filter = getattr(tarfile, "data_filter", None)  # new in Python 3.11.4
+        tar.extractall(tmp_path)
     return tmp_path
 
 
@@ -67,6 +68,7 @@ def test_a_rebuild_gives_the_stored_bytes(stored):
 def test_a_manifest_from_a_later_release_is_refused_and_left_alone(stored, mode):
     path = stored / f"npy-{mode}"
     manifest = path / ("latest" if mode == "versions" else "") / "manifest.json"
+    manifest.chmod(0o644)
     manifest.write_text(text := json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
     with pytest.raises(sw.DataError, match=r"format_version 99.*upgrade"):
         sw.open(path)

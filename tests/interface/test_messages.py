@@ -57,6 +57,7 @@ def test_what_the_commands_print_is_escaped(tmp_path):
     assert_escaped(said("diff", old, new))
     assert_escaped(said("inspect", new))
     assert_escaped(said("gc", folder / "out", "--dry-run"))
+    Path(new).chmod(0o755)
     Path(new, NAME).touch()
     assert_escaped(said("verify", new))
     assert_escaped(said("build", folder / "missing.yaml", status=2))

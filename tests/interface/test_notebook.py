@@ -6,11 +6,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import datasets
-import litdata
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 import shardwright as sw
 from support.building import manifest_of, quick_build, quick_recipe, tree
@@ -50,6 +48,8 @@ def test_a_dataset_dict_keeps_its_splits(tmp_path):
 
 
 def test_vectors_are_plain_lists_in_parquet_when_asked(tmp_path):
+    import torch
+
     rows = [{"vector": np.full(3, n, "float32"), "grid": torch.ones(n, 2), "maybe": None} for n in range(3)]
     rows[2]["maybe"] = np.arange(2)
     result = quick_build(tmp_path, inputs=rows, chunk={"rows": 2}, output={"arrays": "lists"})
@@ -108,6 +108,9 @@ if __name__ == "__main__":
 
 @pytest.mark.slow
 def test_litdatas_first_examples_run_with_only_the_import_changed(tmp_path):
+    import litdata
+    import torch
+
     for name, texts in {"1": ["abc", "def"], "2": ["ghijklm"]}.items():
         (tmp_path / "raw").mkdir(exist_ok=True)
         (tmp_path / f"raw/{name}.jsonl").write_text("\n".join(json.dumps({"text": each}) for each in texts))
@@ -127,6 +130,8 @@ def test_litdatas_first_examples_run_with_only_the_import_changed(tmp_path):
 
 
 def test_tokens_keep_their_type_under_litdatas_own_loader(tmp_path):
+    import litdata
+
     def optimize(fn):
         return sw.optimize(fn, [4], tmp_path / "out", item_loader=litdata.TokensLoader(), num_workers=1)
 

@@ -2,7 +2,9 @@
 
 import json
 import random
+import re
 import shutil
+import subprocess
 from collections import Counter
 
 import huggingface_hub
@@ -15,7 +17,6 @@ import shardwright as sw
 from shardwright.core.errors import RecipeError, StorageError
 from shardwright.core.storage import locate
 from support.building import COMMAND, build_json, quick_build, tree, write_jsonl, write_recipe
-from support.clusters import wait_until
 
 URL = "hf://datasets/owner/name"
 CONTENT = random.Random(0).randbytes(600_000)
@@ -143,9 +144,10 @@ def test_a_killed_build_keeps_its_hashes_and_its_downloads(hub, tmp_path):
     hub.quota, hub.page_size = 9, 1000
     hub.limit_rate("/data/4.jsonl")  # a second's wait, after which hashes are due to be stored
     hub.limit_rate("/data/4.jsonl")
-    with psutil.Popen([*COMMAND, "build", write_recipe(tmp_path, inputs=f"{URL}/data/*"), "--workers", "1"]) as build:
+    command = [*COMMAND, "build", write_recipe(tmp_path, inputs=f"{URL}/data/*"), "--workers", "1"]
+    with psutil.Popen(command, stderr=subprocess.PIPE, text=True) as build:
         try:
-            wait_until(lambda: refusals(hub) > 3 or build.poll() is not None)
+            assert any(re.search(r"Rate limited\. Waiting \d{3}", line) for line in build.stderr)
         finally:
             for process in [*build.children(recursive=True), build]:
                 process.kill()
@@ -161,6 +163,15 @@ def test_a_killed_build_keeps_its_hashes_and_its_downloads(hub, tmp_path):
     hashed_again = [path.rpartition("/")[2] for method, path, _ in hub.requests if method == "HEAD"]
     assert hashed_again == [f"{n}.jsonl" for n in range(7, 12)]
     assert list(tmp_path.glob("out/**/scans/*")) == []
+
+
+def test_a_downloaded_repository_builds_offline(hub, tmp_path, monkeypatch):
+    hub.commit("owner/name", numbered(2))
+    huggingface_hub.snapshot_download("owner/name", repo_type="dataset", endpoint=hub.url)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    hub.requests.clear()
+    assert numbers(quick_build(tmp_path, inputs=f"{URL}/data")) == [0, 1]
+    assert hub.requests == []
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
