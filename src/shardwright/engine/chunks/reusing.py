@@ -3,20 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from shardwright.core import digests
+from shardwright.core.faults import fault
 from shardwright.core.storage import Location
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.receipts import Receipt, StoredFile
-
-
-def fault(place: Location, size: int, sha256: str) -> str | None:
-    """What is wrong with a file, if anything."""
-    stat = place.stat()
-    if stat is None:
-        return "is missing"
-    if stat.size != size:
-        return f"has {stat.size:,} bytes instead of {size:,}"
-    return None if digests.sha256(place.blocks()) == sha256 else "fails its checksum"
 
 
 def whole_chunks(shared: tuple[Cache, Mapping[str, Location]], keys: list[str]) -> list[str]:

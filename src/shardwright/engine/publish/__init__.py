@@ -1,12 +1,12 @@
 """Stage 5: check the chunks against the plan, write the indexes and the manifest, and publish."""
 
 from shardwright.core.errors import DataError, StageTooEarly
+from shardwright.core.faults import fault
 from shardwright.core.manifest import FileEntry, Manifest
 from shardwright.core.progress import listed
 from shardwright.core.storage import Location
 from shardwright.engine.cache.receipts import Receipt
 from shardwright.engine.chunks import check_chunks, name_chunk
-from shardwright.engine.chunks.reusing import fault
 from shardwright.engine.inputs import results
 from shardwright.engine.inputs.results import Published
 from shardwright.engine.inputs.snapshot import Snapshot

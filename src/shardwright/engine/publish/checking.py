@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from shardwright.core.faults import faults_in
 from shardwright.core.manifest import FileEntry
 from shardwright.core.progress import Progress
 from shardwright.core.storage import Location
-from shardwright.engine.chunks.reusing import fault
 from shardwright.engine.stage import in_groups
 from shardwright.executors import Executor, Task
 
@@ -18,9 +18,5 @@ def faults(executor: Executor, progress: Progress, folder: Location, entries: Se
     groups = in_groups(files, [entry.file_bytes for entry in entries], _TASK_BYTES, executor.workers)
     tasks = (Task(f"checking {group[0][0]}", group, len(group)) for group in groups)
     with progress.stage("checking", len(files), "files") as advance:
-        found = {name: what for each in executor.run(_faults, folder, tasks, advance) for name, what in each}
+        found = {name: what for each in executor.run(faults_in, folder, tasks, advance) for name, what in each}
     return {name: found[name] for name, _, _ in files if name in found}
-
-
-def _faults(folder: Location, files: list[tuple[str, int, str]]) -> list[tuple[str, str]]:
-    return [(name, what) for name, size, sha256 in files if (what := fault(folder / name, size, sha256))]
