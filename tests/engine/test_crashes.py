@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from support import killing
-from support.building import build_json, quick_build, shardwright, tree, write_jsonl
+from support.building import build_json, quick_build, quick_build_of, shardwright, tree, write_jsonl
 from support.corpus import documents, token_job, token_keys
 
 pytestmark = pytest.mark.slow
@@ -45,15 +45,15 @@ def test_a_rerun_after_a_kill_has_a_clean_builds_bytes_and_redoes_nothing(tmp_pa
     assert all(hashlib.sha256(path.read_bytes()).hexdigest() == path.name for path in work.glob("chunks/[!.]*"))
     pieces, chunks = len(list(work.glob("pieces/*.ledger"))), len(list(work.glob("receipts/[!.]*")))
 
-    result = build_json(recipe)
+    result = quick_build_of(recipe)
     assert tree(tmp_path / "out" / "latest") == expected
-    assert (result["pieces_reused"], result["chunks_reused"]) == (pieces, chunks)
+    assert (result.pieces_reused, result.chunks_reused) == (pieces, chunks)
 
 
 @pytest.mark.parametrize("mode", ["versions", "replace", "append"])
 def test_a_killed_rebuild_leaves_the_old_dataset_whole(tmp_path, mode):
     recipe = token_job(tmp_path, output={"format": "npy", "mode": mode})
-    before = build_json(recipe)["path"]
+    before = quick_build_of(recipe).path
     old = tree(before)
     write_jsonl(tmp_path / "raw" / "part-9.jsonl", documents("added", 50))
     kill_build(recipe, r"/staging/.*manifest\.json", 1, "after")

@@ -41,32 +41,28 @@ def expected(tmp_path):
     return tree(quick_build(tmp_path, **KEYS).path)
 
 
-def test_functions_travel_and_a_killed_worker_changes_no_byte(tmp_path, bucket, expected):
-    upload(tmp_path / "raw", f"{bucket}/raw")
-    with dask_cluster({"DIE_ONCE": str(tmp_path / "died")}) as (address, _):
-        places = {"inputs": f"{bucket}/raw", "output": {"path": f"{bucket}/out"}}
-        recipe = sw.Recipe.from_file(
-            write_recipe(tmp_path, **KEYS, **places, run={"executor": "dask", "address": address})
-        )
-        result = sw.build(recipe)
-    assert (tmp_path / "died").exists()
-    assert download(result.path) == expected
-
-
-def test_every_task_run_twice_at_once_changes_no_byte(tmp_path, bucket, expected):
+def test_functions_travel_and_neither_a_killed_worker_nor_doubled_tasks_change_a_byte(tmp_path, bucket, expected):
     from distributed import Client
 
     class Twice(ThreadPoolExecutor):
+        """Runs every task on both workers at once."""
+
         def submit(self, function, request):
             copies = [client.submit(function, request, pure=False, workers=[name]) for name in client.nthreads()]
             return super().submit(lambda: client.gather(copies)[-1])
 
+    def built(name, **run):
+        places = {"inputs": f"{bucket}/raw", "output": {"path": f"{bucket}/{name}"}}
+        return download(quick_build(tmp_path, **KEYS, **places, run=run).path)
+
     upload(tmp_path / "raw", f"{bucket}/raw")
-    with dask_cluster() as (address, _), Client(address, set_as_default=False) as client, Twice(1) as twice:
-        result = quick_build(
-            tmp_path, **KEYS, inputs=f"{bucket}/raw", output={"path": f"{bucket}/out"}, run={"executor": twice}
-        )
-    assert download(result.path) == expected
+    (died := tmp_path / "died").touch()
+    with dask_cluster({"DIE_ONCE": str(died)}) as (address, _):
+        with Client(address, set_as_default=False) as client, Twice(1) as twice:
+            assert built("doubled", executor=twice) == expected
+        died.unlink()
+        assert built("killed", executor="dask", address=address, workers=None) == expected
+    assert died.exists()
 
 
 def test_the_command_builds_on_a_private_cluster(tmp_path, expected, monkeypatch):

@@ -1,4 +1,3 @@
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +7,7 @@ from hypothesis import strategies as st
 
 import shardwright as sw
 from support import reference
-from support.building import jsonl_chunks, manifest_of, quick_build, write_jsonl
+from support.building import folder_in_memory, jsonl_chunks, manifest_of, quick_build, write_jsonl
 
 lengths_by_file = st.lists(st.lists(st.integers(0, 30), max_size=40), min_size=1, max_size=12)
 chunk_rules = st.one_of(
@@ -51,7 +50,7 @@ def size_of(record, kind):
 )
 def test_the_same_records_land_in_the_same_chunks(lengths, chunk, splits, shuffle, seed, modulus, scatter):
     assume(not ("count" in chunk and any("chunks" in rule for rule in splits.values())))
-    with tempfile.TemporaryDirectory() as name:
+    with folder_in_memory() as name:
         identified = [pair for pair in write_files(Path(name), lengths) if not modulus or pair[1]["n"] % modulus]
         assume(identified)
         keys = {"seed": seed, "shuffle": shuffle, "splits": splits | {"train": "rest"}, "chunk": chunk}
@@ -67,7 +66,7 @@ def test_the_same_records_land_in_the_same_chunks(lengths, chunk, splits, shuffl
     lengths_by_file, st.integers(7, 120), st.booleans(), st.sampled_from([{"chunks": 1}, {"chunks": 3}, {"rows": 4}])
 )
 def test_token_shards_are_exact_and_lose_no_token(lengths, size, shuffle, val):
-    with tempfile.TemporaryDirectory() as name:
+    with folder_in_memory() as name:
         identified = write_files(Path(name), lengths)
         if shuffle:
             identified.sort(key=lambda pair: reference.draw(pair[0], "shuffle"))

@@ -1,5 +1,4 @@
 import json
-import tempfile
 from collections import Counter
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -10,7 +9,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import shardwright as sw
-from support.building import jsonl_chunks, manifest_of, quick_build, write_jsonl
+from support.building import folder_in_memory, jsonl_chunks, manifest_of, quick_build, write_jsonl
 from support.needs import PUBLIC_DATA, need
 
 GSM8K = PUBLIC_DATA / "gsm8k_test.jsonl"
@@ -60,7 +59,7 @@ def best_fit(documents, size):
     st.sampled_from([None, 0, 70_000]),
 )
 def test_packed_rows_equal_the_reference(lengths, size, strategy, overlong, pad_id):
-    with tempfile.TemporaryDirectory() as name:
+    with folder_in_memory() as name:
         documents = write_documents(Path(name), lengths)
         keep = {"drop": 0, "truncate": size, "split": None}[overlong]
         rows = strategy([each[:keep] if len(each) > size else each for each in documents], size)

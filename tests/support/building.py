@@ -1,8 +1,10 @@
 """Small helpers for tests that run whole builds."""
 
 import json
+import os
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,6 +14,11 @@ import shardwright as sw
 
 TOKENIZER = Path(__file__).parents[2] / "pipelines" / "example" / "tokenizer.json"
 COMMAND = [sys.executable, "-m", "shardwright"]
+
+
+def folder_in_memory():
+    """For property tests of what a build decides. On a disk, hundreds of tiny builds mostly wait for `fsync`."""
+    return tempfile.TemporaryDirectory(dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
 
 
 def write_jsonl(path, records):
@@ -43,10 +50,15 @@ def quick_build(folder, repair=False, **keys):
         return sw.build(quick_recipe(folder, threads, **keys), repair=repair)
 
 
-def built_from(recipe_file):
-    """The records that a recipe file gives, built in this process."""
+def quick_build_of(recipe_file):
+    """Build a recipe file in this process."""
     with ThreadPoolExecutor(1) as threads:
-        return list(sw.open(sw.build(sw.Recipe.from_file(recipe_file, {"run.executor": threads})).path))
+        return sw.build(sw.Recipe.from_file(recipe_file, {"run.executor": threads}))
+
+
+def built_from(recipe_file):
+    """The records that a recipe file gives."""
+    return list(sw.open(quick_build_of(recipe_file).path))
 
 
 def shardwright(*arguments, status=0, **options):
