@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from shardwright.core.storage import lease, locate
+from shardwright.engine.gc import collect
+from support.building import quick_build
 from support.clusters import wait_until
 
 HOLDER = """
@@ -101,3 +103,29 @@ def test_a_lock_whose_file_was_removed_is_taken_anew(tmp_path):
             assert waiting.wait(60)
             place.remove()
         assert held.result()
+
+
+@pytest.mark.slow
+def test_only_the_moments_after_a_kill_are_waited_out_and_the_wait_is_told(tmp_path, bucket, proxy, monkeypatch, capfd):
+    """Each look at a lease is a request, so their number shows what was waited for."""
+    monkeypatch.setattr(lease, "EXPIRY_SECONDS", 2)
+    keys = {"inputs": [{"n": 1}], "output": {"path": f"{bucket}/out"}}
+    control = locate(f"{bucket}/out/.work")
+
+    def looks(at):
+        return sum(each.action == "get" and at in each.key for each in proxy.requests)
+
+    (control / "leases/gc").write(b"killed")
+    quick_build(tmp_path, **keys)
+    assert "or was killed moments ago: waiting for it" in capfd.readouterr().err
+    for number in range(7):
+        (control / f"running/{number:032x}").write(b"killed")
+    time.sleep(lease.EXPIRY_SECONDS + 2)  # the store's clock tells whole seconds
+
+    proxy.reset()
+    quick_build(tmp_path, **keys)
+    assert looks("leases/gc") == 1
+    assert collect(control.parent, 1, False, pytest.fail)[-1].startswith("removed 0 versions")
+    assert looks("running/") <= 7 * 3
+    assert "waiting" not in capfd.readouterr().err
+    assert not (control / "running").walk()

@@ -100,3 +100,25 @@ def test_racing_updates_lose_nothing(root):
         seen = threads.map(lambda _: counter.update(lambda old: b"%d" % (int(old or 0) + 1)), range(24))
         assert sorted(map(int, seen)) == list(range(1, 25))
     assert counter.update(lambda _: None) == b"24"
+
+
+def test_a_walk_goes_on_from_any_name(root):
+    names = ["a-b", "a/1", "a/b/2", "b +é", "c"]
+    for name in names:
+        (root / "in" / name).write(b"1")
+    (root / "inner").write(b"1")
+    order = [name for name, _ in (root / "in").walk_from(None)]  # SeaweedFS puts a folder before `a-b`, and AWS after
+    assert sorted(order) == names
+    for start, after in enumerate(order, 1):
+        assert [name for name, _ in (root / "in").walk_from(after)] == order[start:]
+
+
+def test_an_update_is_exact_however_old_the_memory_is(root):
+    (root / "folder/other").write(b"1")
+    remembered = (root / "folder").remembering()
+    assert remembered.children() == ["other"]
+    for behind_its_back, expected in [(b"5", b"6"), (b"8", b"9"), (None, b"1")]:
+        (root / "folder/counter").write(behind_its_back) if behind_its_back else (root / "folder/counter").remove()
+        assert (remembered / "counter").update(lambda old: b"%d" % (int(old or 0) + 1)) == expected
+    (root / "folder/counter").write(b"2")
+    assert (remembered / "counter").update(lambda _: None) == b"2"

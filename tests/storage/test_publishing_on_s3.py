@@ -7,8 +7,7 @@ import pytest
 
 import shardwright as sw
 from shardwright.cli.verifying import verify
-from shardwright.core.storage import lease, locate, store
-from shardwright.core.storage.s3 import S3
+from shardwright.core.storage import lease, locate, s3_client
 from shardwright.engine.output import destination_of
 from support.building import quick_build
 from support.proxy import ALWAYS
@@ -50,7 +49,7 @@ def test_an_upload_that_the_store_keeps_empty_is_never_published(tmp_path, bucke
 
 @pytest.mark.parametrize("header", ["If-Match", "If-None-Match"])
 def test_a_store_that_ignores_conditions_is_refused_before_any_work(tmp_path, bucket, monkeypatch, header):
-    client = store.store_for("s3")._client
+    client = s3_client.client()
     request = client.request
 
     def without_condition(operation, **parameters):  # a proxy cannot drop it, since the signature covers it
@@ -82,7 +81,7 @@ def test_an_append_that_broke_off_is_finished_by_the_next_build_from_any_machine
 def test_an_append_that_stalls_before_any_write_cannot_undo_a_later_one(tmp_path, bucket, monkeypatch, key, expected):
     build(tmp_path, bucket, [0], "append")
     monkeypatch.setattr(lease, "hold", lambda *_: nullcontext())
-    call, stalled = S3._call, []
+    call, stalled = s3_client.S3Client.call, []
 
     def stalling(self, operation, **parameters):
         if operation in ("put_object", "copy_object") and parameters["Key"].startswith(key) and not stalled:
@@ -90,7 +89,7 @@ def test_an_append_that_stalls_before_any_write_cannot_undo_a_later_one(tmp_path
             build(tmp_path, bucket, [2], "append", run={"work": "other"})
         return call(self, operation, **parameters)
 
-    monkeypatch.setattr(S3, "_call", stalling)
+    monkeypatch.setattr(s3_client.S3Client, "call", stalling)
     with nullcontext() if 1 in expected else pytest.raises(sw.BuildError, match="in the meantime"):
         build(tmp_path, bucket, [1], "append")
     assert whole_numbers(bucket) == expected

@@ -204,11 +204,11 @@ def test_a_dead_endpoint_is_named_without_its_password(bucket, monkeypatch):
     assert password not in "".join(traceback.format_exception(caught.value))
 
 
-def test_a_silent_endpoint_is_asked_only_once(bucket, monkeypatch):
-    monkeypatch.setattr(s3_client, "_FIRST_REPLY_SECONDS", 1.6)
+def test_a_silent_endpoint_is_asked_only_twice(bucket, monkeypatch):
+    monkeypatch.setattr(s3_client, "_FIRST_REPLY_SECONDS", 0.8)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
-        with pytest.raises(StorageError, match=r"does not answer \(tried once\)"):
+        with pytest.raises(StorageError, match=r"does not answer \(tried 2 times\)"):
             (locate(bucket) / "file").stat()
 
 

@@ -1,6 +1,5 @@
 import pytest
 
-from shardwright.core.errors import RecipeError
 from shardwright.core.storage import locate
 
 
@@ -29,8 +28,3 @@ def test_what_is_shown_holds_no_credential(url, shown):
 
 def test_going_up_ends_at_the_bucket():
     assert locate("s3://bucket/a").parent.parent == locate("s3://bucket/")
-
-
-def test_an_unknown_scheme_is_a_wrong_call():
-    with pytest.raises(RecipeError, match=r"cannot use gs:// URLs: choose from http, https, s3"):
-        locate("gs://bucket/a").stat()

@@ -1,4 +1,5 @@
-"""A loopback proxy before the tests' S3 server, which counts traffic and breaks it on demand.
+"""A loopback proxy before the tests' S3 server, which counts traffic, breaks it on demand, and adds the rules of
+AWS and of older MinIO that the server does not have.
 
 with s3_proxy() as proxy:
     os.environ["AWS_ENDPOINT_URL"] = proxy.endpoint
@@ -7,6 +8,8 @@ with s3_proxy() as proxy:
     print(proxy.counts(), proxy.bytes_up, proxy.bytes_down)
 """
 
+import base64
+import hashlib
 import http.client
 import math
 import socket
@@ -16,6 +19,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
+from xml.etree import ElementTree
 
 import pytest
 
@@ -23,8 +27,8 @@ from support.s3 import s3_server
 
 ALWAYS = math.inf
 FAULTS = ("busy", "cut upload", "cut download", "lost reply")
-"""These pass. The fault "kept empty" is one that no retry sees: the write succeeds, and the file has no bytes."""
-_BUSY = b"<Error><Code>SlowDown</Code><Message>Please reduce your request rate.</Message></Error>"
+"""These pass. The fault "kept empty" is one that no retry sees: the write succeeds, and the file has no bytes.
+Under "stall" no reply ever comes."""
 
 
 @dataclass
@@ -56,11 +60,15 @@ class Proxy(ThreadingHTTPServer):
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
         self.requests = []
         self.rules = []
+        self.policy = ""
+        """The prefix that the credentials are good for, as under an IAM policy for `team/docs/*`."""
+        self.may_list_all = False
+        """Many policies limit reading and writing to a prefix, but not listing."""
         self._lock = threading.Lock()
 
     def fail(self, fault, *actions, key="", times=1, every=1):
         """Break each `every`-th request with one of these actions (default: any) whose key holds `key`."""
-        assert fault in (*FAULTS, "kept empty")
+        assert fault in (*FAULTS, "kept empty", "stall")
         self.rules.append(Rule(fault, actions, key, times, every))
 
     def reset(self):
@@ -114,13 +122,41 @@ class _Handler(BaseHTTPRequestHandler):
         key = unquote(url.path).lstrip("/").partition("/")[2] or query.get("prefix", [""])[0]
         return Request("finish parts" if action == "post" else action, key)
 
+    def refusal(self, request, body):
+        """The status and code with which a stricter store would answer, if it would."""
+        url = urlsplit(self.path)
+        query = parse_qs(url.query, keep_blank_values=True)
+        is_batch, checksum = "delete" in query, self.headers.get("Content-MD5")
+        keys = [each.text for each in ElementTree.fromstring(body).findall(".//{*}Key")] if is_batch else [request.key]
+        if source := self.headers.get("x-amz-copy-source"):
+            keys.append(unquote(source).lstrip("/").partition("/")[2])
+        # AWS tells that a key is missing only to those who may list that very key, so the same rule gives its 403.
+        is_open = request.action == "list" and self.server.may_list_all
+        if not (is_open or all(key.startswith(self.server.policy) for key in keys)):
+            return 403, "AccessDenied"
+        if url.path.split("/")[1].endswith("--x-s3"):  # a directory bucket
+            is_bad_listing = request.action == "list" and (request.key[-1:] not in ("", "/") or "start-after" in query)
+            return (400, "InvalidRequest") if is_bad_listing or (checksum and not is_batch) else None
+        if is_batch and checksum != base64.b64encode(hashlib.md5(body).digest()).decode():
+            return 400, "MissingContentMD5"
+        return None
+
+    def refuse(self, status, code):
+        error = f"<Error><Code>{code}</Code><Message>The proxy says no.</Message></Error>".encode()
+        self.reply(status, [("Content-Length", len(error))], b"" if self.command == "HEAD" else error)
+
     def relay(self):
         self.server.admit(request := self.describe())
         size = int(self.headers.get("Content-Length", 0))
         body = self.rfile.read(size // 2 if request.fault == "cut upload" else size)
         request.bytes_up = len(body)
         if request.fault == "busy":
-            return self.reply(503, [("Content-Length", len(_BUSY))], b"" if self.command == "HEAD" else _BUSY)
+            return self.refuse(503, "SlowDown")
+        if request.fault == "stall":
+            self.rfile.read(1)  # until the client gives up
+            return self.hang_up()
+        if len(body) == size and (refusal := self.refusal(request, body)):
+            return self.refuse(*refusal)
         # The Host header passes unchanged, since the signature covers it.
         headers = {name: value for name, value in self.headers.items() if name.lower() != "expect"}
         self.upstream.request(self.command, self.path, body, headers)

@@ -127,8 +127,8 @@ class S3Server:
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         } | ({"AWS_CA_BUNDLE": self.ca, "SSL_CERT_FILE": self.ca} if secure else {})
 
-    def new_bucket(self):
-        name = f"test-{uuid.uuid4().hex[:12]}"
+    def new_bucket(self, suffix=""):
+        name = f"test-{uuid.uuid4().hex[:12]}{suffix}"
         self.client.create_bucket(Bucket=name)
         return f"s3://{name}"
 

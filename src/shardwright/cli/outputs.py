@@ -77,10 +77,11 @@ def gc(out: str, keep: int, dry_run: bool) -> None:
 
     OUT may also be a cache that outputs share (run.work), to clear what deleted outputs left in it.
     """
+    from shardwright.core.progress import Progress
     from shardwright.core.storage import locate
     from shardwright.engine.gc import collect
 
-    click.echo(escaped_lines(collect(locate(out), keep, dry_run)))
+    click.echo(escaped_lines(collect(locate(out), keep, dry_run, Progress().note)))
 
 
 COMMANDS = [path, inspect, verify, diff, gc]

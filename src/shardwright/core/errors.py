@@ -61,6 +61,10 @@ class StorageError(ShardwrightError, OSError):
     """A disk or an object store that failed or refused."""
 
 
+class AccessDenied(StorageError, PermissionError):
+    """A store's policy does not cover this place."""
+
+
 @contextmanager
 def storage_errors() -> Iterator[None]:
     """Give the operating system's errors one clear line."""

@@ -221,9 +221,9 @@ def resolve(path: Location) -> Location:
     pointer = path if path.name == "latest" else path / "latest"
     if path.is_local:
         return (pointer if (pointer / NAME).is_file() else path).real()
-    if pointer.is_file():
+    if (data := pointer.read_if_any()) is not None:
         try:
-            return pointer.parent / "versions" / _inside(json.loads(pointer.read())["version"])
+            return pointer.parent / "versions" / _inside(json.loads(data)["version"])
         except (ValueError, KeyError, TypeError):
             raise DataError(f"{pointer} is damaged: build again to restore it") from None
     return path

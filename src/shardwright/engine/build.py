@@ -74,7 +74,7 @@ def open_build(
         progress = progress or for_standard_error()
         prepared.destination.check_ours(progress.warn)
         for folder in () if read_only else {prepared.destination.control, prepared.cache.root}:
-            stack.enter_context(running.building(folder))
+            stack.enter_context(running.building(folder, progress.note))
         yield Build(prepared.with_imports(), executor, progress, repair)
 
 
@@ -88,9 +88,9 @@ def with_workers(recipe: Recipe, workers: int | None) -> Recipe:
 def run_stages(opened: Build) -> BuildResult:
     piece_progress, chunk_progress = StageProgress(), StageProgress()
     with ExitStack() as turn:
-        snapshot = _snapshot_in_turn(opened, turn)
+        snapshot, published = _snapshot_in_turn(opened, turn)
         mended_pieces, mended_chunks = replay_appends(opened, snapshot) if opened.repair else (0, 0)
-        if published := results.confirmed(opened, snapshot):
+        if published := published or results.confirmed(opened, snapshot):
             piece_progress.reuse(range(len(snapshot.pieces)))
         else:
             pieces(opened, snapshot, None, piece_progress)
@@ -114,13 +114,15 @@ def run_stages(opened: Build) -> BuildResult:
     return result
 
 
-def _snapshot_in_turn(opened: Build, turn: ExitStack) -> Snapshot:
+def _snapshot_in_turn(opened: Build, turn: ExitStack) -> tuple[Snapshot, results.Published | None]:
+    """Also the snapshot's dataset, if it was found finished with no need to wait for a turn."""
     if opened.prepared.recipe.output.mode == "append":  # each append builds on the one before it
         turn.enter_context(opened.turn(None))
-        return raw_inputs(opened)
+        return raw_inputs(opened), None
     snapshot = raw_inputs(opened)
-    turn.enter_context(opened.turn(snapshot.id))
-    return snapshot
+    if not (published := results.confirmed(opened, snapshot)):
+        turn.enter_context(opened.turn(snapshot.id))
+    return snapshot, published
 
 
 def replay_appends(opened: Build, snapshot: Snapshot) -> tuple[int, int]:

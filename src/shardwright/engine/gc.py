@@ -40,7 +40,7 @@ class _Pointer(NamedTuple):
         return destination_of(locate(self.snapshot.output), self.snapshot.mode)
 
 
-def collect(path: Location, keep: int, dry_run: bool) -> list[str]:
+def collect(path: Location, keep: int, dry_run: bool, note: running.Note = lambda _: None) -> list[str]:
     """`path` is an output, or a cache that outputs share. Returns lines that say what was removed."""
     destination = _destination(path)
     cache = Cache(destination.last_cache() if destination else path)
@@ -48,8 +48,8 @@ def collect(path: Location, keep: int, dry_run: bool) -> list[str]:
     with ExitStack() as leases:
         folders = {cache.root, destination.control} if destination else {cache.root}
         for folder in [] if dry_run else sorted(folders, key=str):
-            leases.enter_context(running.collecting(folder))
-        if running.is_building(destination.control if destination else path):
+            leases.enter_context(running.collecting(folder, note))
+        if running.is_building(destination.control if destination else path, note):
             return [f"a build that uses {path} is running and may need any of it: nothing was removed"]
 
         pointers = _pointers(cache)
@@ -58,7 +58,7 @@ def collect(path: Location, keep: int, dry_run: bool) -> list[str]:
         old = _old_versions(destination, cache, live, keep) if destination else []
         lines = [f"{verb} {folder} ({in_bytes(_size(folder))})" for folder in old]
         cached = destination.leftovers() if destination else []
-        if running.is_building(cache.root):
+        if running.is_building(cache.root, note):
             lines.append(f"a build of another output is running in {cache.root}: the cache was left as it is")
         else:
             lines += [

@@ -10,7 +10,7 @@ from typing import Any, Self
 from shardwright.core import digests
 from shardwright.core.errors import RecipeError
 from shardwright.core.options import Options
-from shardwright.core.storage import locate
+from shardwright.core.storage import Location, locate
 from shardwright.engine import cache
 from shardwright.engine.cache import Cache
 from shardwright.engine.chain import BoundStep, Chain
@@ -41,8 +41,8 @@ class PreparedRecipe:
             known.append(recipe.pack.pad_id)
         writer = FORMATS.get(recipe.output.format)(recipe.output, max(known, default=None))
         _check_filename(recipe.output.filename)
-        destination = destination_of(locate(recipe.output.path, recipe.folder), recipe.output.mode, writer)
-        work = locate(recipe.run.work, recipe.folder) if recipe.run.work else destination.control
+        destination = destination_of(_writable("output.path", recipe.output.path, recipe), recipe.output.mode, writer)
+        work = _writable("run.work", recipe.run.work, recipe) if recipe.run.work else destination.control
         destination.check_cache(work)
         owner = "" if work == destination.control else f"-{digests.of_json(destination.path.url)}"
         return cls(recipe, chains, writer, destination, Cache(work, owner))
@@ -115,6 +115,12 @@ class PreparedRecipe:
         """Tokens as text, if the recipe has a tokenizer."""
         decoders = [step.operation.decode for chain in self.chains for step in chain.steps if step.operation.decode]
         return decoders[-1](tokens) if decoders else None
+
+
+def _writable(key: str, path: str, recipe: Recipe) -> Location:
+    if not (place := locate(path, recipe.folder)).is_writable:
+        raise RecipeError(f"{key}: {place} is read-only here: build on a disk or on S3, and copy the result there")
+    return place
 
 
 def _chains(recipe: Recipe) -> list[Chain]:

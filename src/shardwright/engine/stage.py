@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 from shardwright.core.progress import Progress, listed
 from shardwright.core.records.arrays import offsets_of, under_ceiling
 from shardwright.core.storage import lease
+from shardwright.core.storage.memory import Memory
+from shardwright.engine.cache import Cache
 from shardwright.engine.prepared import PreparedRecipe
 from shardwright.executors import Executor, Task
 
@@ -29,6 +31,17 @@ class Build:
     progress: Progress
     repair: bool = False
     """Check by content what would be checked by size."""
+    written: Memory = field(default_factory=Memory)
+    """The plan, ledgers and receipts that this build has put on an object store, so that it need not fetch them."""
+
+    @property
+    def cache(self) -> Cache:
+        return self.prepared.cache.remembering(self.written)
+
+    @property
+    def cache_as_seen(self) -> Cache:
+        """For what only saves work, so that an answer from the start of the build is good enough."""
+        return self.prepared.cache.remembering(self.prepared.destination.memory)
 
     def run(
         self, stage: str, function: Callable[[Any, Any], T], shared: Any, tasks: Iterable[Task], total: int, unit: str
@@ -41,7 +54,12 @@ class Build:
         """Of many processes with the same work, one does it. The others wait here, and then find it done."""
         appending = self.prepared.recipe.output.mode == "append"
         place = self.prepared.destination.lease("append" if snapshot_id is None or appending else snapshot_id)
-        return lease.hold(place, lambda: self.progress.note("another process is building this output: waiting for it"))
+
+        def on_wait() -> None:
+            self.progress.note("another process is building this output: waiting for it")
+            self.prepared.destination.memory.forget()
+
+        return lease.hold(place, on_wait)
 
     @property
     def window_bytes(self) -> int:

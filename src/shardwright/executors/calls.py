@@ -11,6 +11,7 @@ from typing import Any
 import cloudpickle
 
 from shardwright.core.errors import BuildError, RecipeError, ShardwrightError, escaped_lines
+from shardwright.core.storage.retries import trusting_addresses
 
 
 class WorkerTraceback(Exception):
@@ -51,9 +52,10 @@ class Call:
     def perform(self, shared: Shared, on_loaded: Callable[[], None]) -> bytes:
         """The outcome, for `unpack`; nothing is raised. A time-out starts at `on_loaded`, after the imports."""
         try:
-            value, argument, function = shared.value, pickle.loads(self.argument), pickle.loads(self.function)
-            on_loaded()
-            return cloudpickle.dumps((function(value, argument), None))
+            with trusting_addresses():
+                value, argument, function = shared.value, pickle.loads(self.argument), pickle.loads(self.function)
+                on_loaded()
+                return cloudpickle.dumps((function(value, argument), None))
         except BaseException as error:
             return pickle.dumps((None, _describe(error)))
 

@@ -58,8 +58,9 @@ def find_dataset(path: Location, format: str | None = None, skip: Sequence[Locat
     if not folder.parent.url.endswith(":/"):  # a bucket has no parent
         if split := search.our_split(folder, exists=bool(names)):
             return split
-        if not names and path.with_name(f"{path.name}.idx").is_file():  # Megatron names a pair by its prefix
-            return search.one_file(path.with_name(f"{path.name}.bin"))
+        with suppress(PermissionError):  # access to a folder is often granted without its siblings
+            if not names and path.with_name(f"{path.name}.idx").is_file():  # Megatron names a pair by its prefix
+                return search.one_file(path.with_name(f"{path.name}.bin"))
     _refuse_unpublished(folder)
     return search.foreign(folder, names, _DEPTH)
 

@@ -1,5 +1,6 @@
 """The one layer through which inputs, the cache and outputs are read and written."""
 
+import importlib
 import os
 import re
 
@@ -8,7 +9,9 @@ from shardwright.core.storage.local import LocalPath
 
 __all__ = ["LocalPath", "Location", "Stat", "locate", "pinned"]
 
-_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://")
+_URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://")
+# By name, since each kind's client is slow to import.
+_KINDS = {"s3": "s3.S3Path", "s3a": "s3.S3Path", "http": "web.WebPath", "https": "web.WebPath", "hf": "hub.HubPath"}
 
 
 def locate(path: "str | os.PathLike[str] | Location", folder: "str | os.PathLike[str]" = ".") -> Location:
@@ -16,14 +19,9 @@ def locate(path: "str | os.PathLike[str] | Location", folder: "str | os.PathLike
     if isinstance(path, Location):
         return path
     text = os.fspath(path).removeprefix("file://")
-    if text.startswith("hf://"):
-        from shardwright.core.storage.hub import HubPath
-
-        return HubPath(text.rstrip("/"))
-    if _URL.match(text):
-        from shardwright.core.storage.remote import RemotePath
-
-        return RemotePath(text.rstrip("/"))
+    if url := _URL.match(text):
+        module, name = _KINDS.get(url[1].lower(), "filesystems.FsspecPath").split(".")
+        return getattr(importlib.import_module(f"{__name__}.{module}"), name)(text.rstrip("/"))
     return LocalPath(os.path.abspath(os.path.join(folder, os.path.expanduser(text))))
 
 

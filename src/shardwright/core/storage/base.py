@@ -1,12 +1,16 @@
 """The contract of a place that holds files."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple, Self
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, Self
 
 from shardwright.core.errors import StorageError
+
+if TYPE_CHECKING:
+    from shardwright.core.storage.memory import Memory
 
 BLOCK_BYTES = 1 << 20
 
@@ -51,6 +55,22 @@ class Location(ABC):
         """Whether `url` is a path that the operating system can open. Elsewhere each call is a round trip."""
         return False
 
+    @property
+    def is_writable(self) -> bool:
+        """Whether it is of a kind that can hold an output or a cache."""
+        return False
+
+    def remembering(self, memory: "Memory | None" = None) -> Self:
+        """The same place, with a memory, new by default. It and the places named from it may give an earlier answer.
+
+        Only `update` is as exact as ever: it starts from what was seen last, and the swap tests that.
+        """
+        return self
+
+    def now(self) -> float:
+        """The time by the clock of `Stat.modified`, or minus infinity if that is unknown."""
+        return -math.inf
+
     def real(self) -> Self:
         """The same place, with every symbolic link followed."""
         return self
@@ -69,6 +89,24 @@ class Location(ABC):
     def fetch(self, stat: Stat, total: int) -> None:
         """Say that all of this file is about to be read, among files of `total` bytes. A store may keep a copy."""
         return
+
+    def walk_from(self, after: str | None) -> Iterator[tuple[str, Stat]]:
+        """`walk`, in the store's own fixed order, from the path that follows `after`. S3 lists only what is taken."""
+        return iter(sorted(each for each in self.walk().items() if after is None or each[0] > after))
+
+    def unlink(self) -> None:
+        """`remove`, for what is known to be no folder."""
+        self.remove()
+
+    def check_updates(self) -> None:
+        """Raise unless `update` is safe here. This file must exist, and be the caller's alone."""
+        return
+
+    def read_if_any(self) -> bytes | None:
+        try:
+            return self.read()
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            return None
 
     def blocks(self) -> Iterator[bytes]:
         """The whole file, in bounded memory."""
@@ -105,12 +143,12 @@ class Location(ABC):
         """A local file name to fill and hand to `put` for this file or a sibling; removed on exit."""
 
     @abstractmethod
-    def put(self, scratch: str, *, durable: bool = True) -> None:
-        """Replace the file atomically with a finished scratch file, which is used up."""
+    def put(self, scratch: str, *, durable: bool = True) -> str:
+        """Replace the file atomically with a finished scratch file, which is used up. Returns its `Stat.stamp`."""
 
     @abstractmethod
-    def copy_from(self, source: "Location") -> None:
-        """Replace the file atomically: by a hard link or on the server where that is possible."""
+    def copy_from(self, source: "Location", size: int | None = None) -> None:
+        """Replace the file atomically: by a hard link or on the server if possible. `size` saves asking for it."""
 
     @abstractmethod
     def update(self, change: Callable[[bytes | None], bytes | None]) -> bytes | None:

@@ -21,8 +21,26 @@ def hold(place: Location, on_wait: Callable[[], None] | None = None) -> Abstract
     return (_lock if place.is_local else _lease)(place, on_wait or (lambda: None))
 
 
-def is_held(place: Location) -> bool:
-    """On an object store this watches for a renewal, so a dead holder takes `EXPIRY_SECONDS` to tell."""
+@contextmanager
+def announce(folder: Location) -> Iterator[None]:
+    """Hold a lease in a new file of this folder, which nobody else asks for. The file is removed afterwards."""
+    mine = folder / os.urandom(16).hex()
+    try:
+        if mine.is_local:
+            with hold(mine):
+                yield
+        else:
+            mine.write(mine.name.encode())
+            mine.check_updates()
+            with _renewed(mine.name.encode(), mine.write):
+                yield
+    finally:
+        with suppress(OSError):  # then it expires
+            mine.unlink()
+
+
+def is_held(place: Location, on_wait: Callable[[], None] | None = None) -> bool:
+    """On an object store, a lease that has not expired is watched for a renewal. `on_wait` is called before that."""
     if place.is_local:
         try:
             with suppress(FileNotFoundError, locks.NoLocks):
@@ -30,10 +48,12 @@ def is_held(place: Location) -> bool:
         except BlockingIOError:
             return True
         return False
-    first, since = _read(place), time.monotonic()
-    while first != _FREE and time.monotonic() - since < EXPIRY_SECONDS:
+    first, expiry = _look(place)
+    if on_wait and first != _FREE and time.monotonic() < expiry:
+        on_wait()
+    while first != _FREE and time.monotonic() < expiry:
         time.sleep(_POLL_SECONDS)
-        if (latest := _read(place)) != first:
+        if (latest := _look(place)[0]) != first:
             return latest != _FREE
     return False
 
@@ -50,48 +70,65 @@ def _lock(place: Location, on_wait: Callable[[], None]) -> Iterator[None]:
         yield
 
 
-def _read(place: Location) -> bytes:
+def _look(place: Location) -> tuple[bytes, float]:
+    """The lease, and when it expires by `time.monotonic` unless it changes."""
+    place = place.remembering()
     try:
-        return place.read()
+        content, stat = place.read(), place.stat()
     except FileNotFoundError:
-        return _FREE
+        return _FREE, 0
+    # Its age is by the store's own clock, which tells whole seconds. No machine's clock is compared with another's.
+    age = max(place.now() - stat.modified - 1, 0) if stat else 0
+    return content, time.monotonic() + EXPIRY_SECONDS - age
 
 
 @contextmanager
 def _lease(place: Location, on_wait: Callable[[], None]) -> Iterator[None]:
-    holder = os.urandom(16).hex().encode()
+    place, holder = place.remembering(), os.urandom(16).hex().encode()
     _acquire(place, holder, on_wait)
-    released = threading.Event()
 
     def replace_ours(content: bytes) -> None:
+        place.update(lambda current: content if current and current.startswith(holder) else None)
+
+    try:
+        with _renewed(holder, replace_ours):
+            yield
+    finally:
         with suppress(OSError):  # then it expires
-            place.update(lambda current: content if current and current.startswith(holder) else None)
+            replace_ours(_FREE)
+
+
+@contextmanager
+def _renewed(holder: bytes, write: Callable[[bytes], None]) -> Iterator[None]:
+    released = threading.Event()
 
     def renew() -> None:
         beat = 0
         while not released.wait(RENEW_SECONDS):
             beat += 1
-            replace_ours(b"%s %d" % (holder, beat))
+            with suppress(OSError):
+                write(b"%s %d" % (holder, beat))
 
-    threading.Thread(target=renew, name="shardwright-lease", daemon=True).start()
+    (renewing := threading.Thread(target=renew, name="shardwright-lease", daemon=True)).start()
     try:
         yield
     finally:
         released.set()
-        replace_ours(_FREE)
+        renewing.join(RENEW_SECONDS)  # or a renewal on its way would bring the lease back
 
 
 def _acquire(place: Location, holder: bytes, on_wait: Callable[[], None]) -> None:
-    """A lease has expired when it stays the same for long enough by our own clock."""
-    seen, since = None, 0.0
+    seen, expiry, told = _FREE, 0.0, False
 
     def claim(current: bytes | None) -> bytes | None:
-        expired = current == seen and time.monotonic() - since >= EXPIRY_SECONDS
+        expired = current == seen and time.monotonic() >= expiry
         return holder if current in (None, _FREE) or expired else None
 
     while (current := place.update(claim)) != holder:
-        if seen is None:
-            on_wait()
         if current != seen:
-            seen, since = current, time.monotonic()
-        time.sleep(_POLL_SECONDS)
+            seen, expiry = _look(place)
+        if time.monotonic() < expiry:
+            if not told:
+                on_wait()
+            told = True
+            time.sleep(_POLL_SECONDS)

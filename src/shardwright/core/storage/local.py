@@ -35,6 +35,10 @@ class LocalPath(Location):
     def is_local(self) -> bool:
         return True
 
+    @property
+    def is_writable(self) -> bool:
+        return True
+
     def real(self) -> Self:
         return type(self)(os.path.realpath(self.url))
 
@@ -101,14 +105,15 @@ class LocalPath(Location):
             with suppress(OSError):
                 os.unlink(path)
 
-    def put(self, scratch: str, *, durable: bool = True) -> None:
+    def put(self, scratch: str, *, durable: bool = True) -> str:
         if durable:
             sync(scratch)
         os.replace(scratch, self.url)
         if durable:
             sync(self.parent.url)
+        return stored.stamp if (stored := self.stat()) else ""
 
-    def copy_from(self, source: Location) -> None:
+    def copy_from(self, source: Location, size: int | None = None) -> None:
         with self.scratch() as scratch:
             if not (source.is_local and _link(source.url, scratch)):
                 with open(scratch, "wb") as stream:

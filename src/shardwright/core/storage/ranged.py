@@ -3,13 +3,28 @@
 import io
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardwright.core.errors import StorageError
-from shardwright.core.storage.store import Span
+from shardwright.core.storage.base import Stat
 
-_SMALLEST_WINDOW = 256 << 10
+FIRST_WINDOW = 256 << 10
 _LARGEST_WINDOW = 16 << 20
+
+
+class Span(NamedTuple):
+    """A range of a file."""
+
+    data: bytes
+    size: int | None = None
+    """Of the whole file, if the server told it."""
+    version: str | None = None
+    stat: Stat | None = None
+    """If the very reply that brought the data gave it."""
+
+
+def range_header(start: int, stop: int | None) -> dict[str, str]:
+    return {"Range": f"bytes={start}-{'' if stop is None else stop - 1}"} if start or stop else {}
 
 
 class RangedFile(io.RawIOBase):
@@ -18,7 +33,7 @@ class RangedFile(io.RawIOBase):
     def __init__(self, name: str, fetch: Callable[[int, int], Span]) -> None:
         self._name = name
         self._fetch = fetch
-        self._window, size, self._version = fetch(0, _SMALLEST_WINDOW)
+        self._window, size, self._version, _ = fetch(0, FIRST_WINDOW)
         self._size = len(self._window) if size is None else size
         self._window_start = self._position = 0
 
@@ -58,7 +73,7 @@ class RangedFile(io.RawIOBase):
     def _move_window(self, count: int) -> None:
         in_order = self._position == self._window_start + len(self._window)
         ahead = min(4 * len(self._window), _LARGEST_WINDOW) if in_order else 0
-        span = self._fetch(self._position, self._position + max(count, ahead, _SMALLEST_WINDOW))
+        span = self._fetch(self._position, self._position + max(count, ahead, FIRST_WINDOW))
         if not span.data or (span.size, span.version) != (self._size, self._version):
             raise StorageError(f"{self._name} changed while it was being read")
         self._window, self._window_start = span.data, self._position

@@ -1,28 +1,43 @@
-"""Files on S3 and on web servers."""
+"""What all places behind a URL share: their names, their errors, and reading by ranges."""
 
 import errno
+import functools
 import io
 import os
-import tempfile
+import threading
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import TYPE_CHECKING, BinaryIO, Self, cast
+from typing import Any, BinaryIO, Self, TypeVar
 
-from shardwright.core.errors import RecipeError, StorageError
+from shardwright.core.errors import AccessDenied, RecipeError, StorageError
 from shardwright.core.storage.base import Location, Stat
-from shardwright.core.storage.ranged import RangedFile
-from shardwright.core.storage.store import Failure, Span, Store, store_for
-from shardwright.core.storage.urls import WEB_SCHEMES, Url, without_credentials
+from shardwright.core.storage.memory import Memory
+from shardwright.core.storage.ranged import RangedFile, Span
+from shardwright.core.storage.retries import Denied, Failure
+from shardwright.core.storage.urls import Url, without_credentials
 
-if TYPE_CHECKING:
-    from shardwright.core.storage.s3 import S3
-
-_WRITABLE_SCHEMES = ("s3", "s3a")
+T = TypeVar("T")
 
 
+@dataclass(frozen=True, repr=False)
 class RemotePath(Location):
-    """`url` may hold credentials, as user info or in a query. Nothing else that is shown does."""
+    """Read-only, unless a subclass writes. `url` may hold credentials, and nothing else that is shown does."""
+
+    memory: Memory = field(default=Memory(keeps=False), compare=False)
+
+    @abstractmethod
+    def _stat(self) -> Stat | None: ...
+
+    @abstractmethod
+    def _list(self, recursive: bool) -> dict[str, Stat | None]:
+        """The files in this folder by relative path. Unless `recursive`, also each folder, as its name and a slash."""
+
+    @abstractmethod
+    def _fetch(self, start: int, stop: int | None) -> Span:
+        """A range that is not empty. Raises `FileNotFoundError`."""
 
     @property
     def _parts(self) -> Url:
@@ -32,11 +47,12 @@ class RemotePath(Location):
         return self._parts.public
 
     def __repr__(self) -> str:
-        return f"RemotePath({str(self)!r})"
+        return f"{type(self).__name__}({str(self)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.url,)
 
     def __truediv__(self, name: str) -> Self:
-        if self._parts.scheme in WEB_SCHEMES:
-            name = name.replace("?", "%3F").replace("#", "%23")
         return self._at(f"{self._parts.path.rstrip('/')}/{name}") if name else self
 
     @property
@@ -49,112 +65,92 @@ class RemotePath(Location):
         return self._at(self._parts.path.rsplit("/", 1)[0])
 
     def _at(self, path: str) -> Self:
-        return type(self)(self._parts._replace(path=path).whole)
+        return type(self)(self._parts._replace(path=path).whole, self.memory)
 
     def contains(self, other: Location) -> bool:
         return f"{other}/".startswith(str(self).rstrip("/") + "/")
 
+    def remembering(self, memory: Memory | None = None) -> Self:
+        return replace(self, memory=memory or Memory())
+
     @contextmanager
-    def _asking(self, verb: str = "read") -> Iterator[Store]:
+    def _explained(self, verb: str = "read") -> Iterator[None]:
         try:
-            yield store_for(self._parts.scheme)
+            yield
+        except FileNotFoundError:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self)) from None
         except Failure as failure:
             # Libraries' own errors quote whole URLs, so none of them stays attached.
-            raise StorageError(f"cannot {verb} {self}: {without_credentials(str(failure))}") from None
-
-    @contextmanager
-    def _changing(self, verb: str = "write") -> Iterator["S3"]:
-        with self._asking(verb) as store:
-            if self._parts.scheme not in _WRITABLE_SCHEMES:
-                raise RecipeError(f"cannot {verb} {self}: {self._parts.scheme}:// is read-only here")
-            yield cast("S3", store)
-
-    @contextmanager
-    def _reading(self) -> Iterator[Store]:
-        try:
-            with self._asking() as store:
-                yield store
-        except FileNotFoundError:
-            raise self._missing() from None
-
-    def _missing(self) -> FileNotFoundError:
-        return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
+            kind = AccessDenied if isinstance(failure, Denied) else StorageError
+            raise kind(f"cannot {verb} {self}: {without_credentials(str(failure))}") from None
 
     def stat(self) -> Stat | None:
-        with self._asking() as store:
-            return store.stat(self._parts)
+        with self._explained():
+            return self.memory.stat(str(self), self._stat)
 
     def children(self) -> list[str]:
-        with self._asking("list") as store:
-            return sorted(set(store.children(self._parts)))
+        with self._explained("list"):
+            return sorted({name.rstrip("/") for name in self.memory.listing(str(self), self._list)} - {""})
 
     def walk(self, skip: Callable[[str], bool] | None = None) -> dict[str, Stat]:
-        with self._asking("list") as store:
-            found = store.walk(self._parts)
-        if skip is None:
-            return found
+        with self._explained("list"):
+            found = self.memory.listing(str(self), self._list, recursive=True)
         return {
-            name: status
-            for name, status in found.items()
-            if not any(map(skip, accumulate(name.split("/"), "{}/{}".format)))
+            name: stat
+            for name, stat in found.items()
+            if stat and not (skip and any(map(skip, accumulate(name.split("/"), "{}/{}".format))))
         }
 
     def open(self) -> BinaryIO:
-        with self._reading() as store:
-            return store.download(self._parts) or io.BufferedReader(RangedFile(str(self), self._fetch))
+        return io.BufferedReader(RangedFile(str(self), self._span))
 
     def read(self, start: int = 0, stop: int | None = None) -> bytes:
         if stop is not None and stop <= start:
-            self._fetch(0, 1)  # no request can ask for nothing, but a missing file is still an error
+            self._span(0, 1)  # no request can ask for nothing, but a missing file is still an error
             return b""
-        return self._fetch(start, stop).data
+        return self._span(start, stop).data
 
-    def _fetch(self, start: int, stop: int | None) -> Span:
-        with self._reading() as store:
-            return store.fetch(self._parts, start, stop)
+    def _span(self, start: int, stop: int | None) -> Span:
+        with self._explained():
+            return self.memory.span(str(self), start, stop, self._fetch)
+
+    def _read_only(self) -> RecipeError:
+        return RecipeError(f"cannot write {self}: {self._parts.scheme}:// is read-only here")
 
     def write(self, data: bytes, *, durable: bool = True) -> None:
-        view = memoryview(data).cast("B")
-        with self._changing() as store:
-            store.upload(self._parts, len(view), lambda start, stop: bytes(view[start:stop]))
+        raise self._read_only()
 
-    @contextmanager
-    def scratch(self) -> Iterator[str]:
-        path = os.path.join(folder := tempfile.mkdtemp(prefix="shardwright-"), "upload")
-        try:
-            yield path
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                place = os.path.dirname(folder)
-                raise StorageError(f"cannot prepare {self} in {place} (TMPDIR): {error.strerror}") from None
-            raise
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(path)
-            os.rmdir(folder)
+    def scratch(self) -> AbstractContextManager[str]:
+        raise self._read_only()
 
-    def put(self, scratch: str, *, durable: bool = True) -> None:
-        with self._changing() as store, open(scratch, "rb") as stream:
-            size = os.path.getsize(scratch)
-            store.upload(self._parts, size, lambda start, stop: os.pread(stream.fileno(), stop - start, start))
-        os.unlink(scratch)
+    def put(self, scratch: str, *, durable: bool = True) -> str:
+        raise self._read_only()
 
-    def copy_from(self, source: Location) -> None:
-        if isinstance(source, RemotePath) and source._parts.scheme in _WRITABLE_SCHEMES:
-            if (status := source.stat()) is None:
-                raise source._missing()
-            with self._changing(f"copy {source} to") as store:
-                store.copy(source._parts, status.size, self._parts)
-            return
-        with self.scratch() as scratch:
-            with open(scratch, "wb") as stream:
-                stream.writelines(source.blocks())
-            self.put(scratch)
+    def copy_from(self, source: Location, size: int | None = None) -> None:
+        raise self._read_only()
 
     def update(self, change: Callable[[bytes | None], bytes | None]) -> bytes | None:
-        with self._changing() as store:
-            return store.update(self._parts, change)
+        raise self._read_only()
 
     def remove(self) -> None:
-        with self._changing("remove") as store:
-            store.remove(self._parts)
+        raise self._read_only()
+
+
+def per_process(connect: Callable[[], T]) -> Callable[[], T]:
+    """One connection for each process, and for each state of the environment's settings."""
+    # A fork keeps its parent's connections here unused: closing them would wait for a thread that it does not have.
+    made: dict[tuple[object, ...], T] = {}
+    locks: dict[int, threading.Lock] = {}
+
+    @functools.wraps(connect)
+    def current() -> T:
+        key = (
+            os.getpid(),
+            *sorted((name, os.environ[name]) for name in os.environ if name.startswith(("AWS_", "SSL_"))),
+        )
+        with locks.setdefault(os.getpid(), threading.Lock()):
+            if key not in made:
+                made[key] = connect()
+            return made[key]
+
+    return current

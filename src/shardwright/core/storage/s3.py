@@ -1,18 +1,20 @@
 """S3 and the stores that speak its protocol."""
 
-import base64
-import hashlib
+import errno
 import os
+import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
-from shardwright.core.errors import RecipeError
-from shardwright.core.storage.base import Stat
-from shardwright.core.storage.s3_client import Refusal, S3Client
-from shardwright.core.storage.store import Failure, Span, Store
-from shardwright.core.storage.urls import Url
+from shardwright.core.errors import RecipeError, StorageError
+from shardwright.core.storage.base import Location, Stat
+from shardwright.core.storage.ranged import Span, range_header
+from shardwright.core.storage.remote import RemotePath
+from shardwright.core.storage.retries import Denied, Failure
+from shardwright.core.storage.s3_client import Refusal, client, is_directory_bucket
 
 PART_BYTES = 16 << 20
 LARGEST_SINGLE_COPY = 5 * 10**9
@@ -24,223 +26,271 @@ _DELETES_AT_ONCE = 1000
 _WRITE_ID = "write-id"
 _CONDITION_FAILED = ("PreconditionFailed", "ConditionalRequestConflict")
 
-
-def _address(url: Url) -> dict[str, str]:
-    if url.user_info:
-        raise RecipeError(f"{url.public}: credentials go in the usual AWS settings, not in the URL")
-    bucket, _, key = (url.path + url.query).partition("/")
-    return {"Bucket": bucket, "Key": key}
+Reply = dict[str, Any]
 
 
-def _describe(size: int, entry: dict[str, Any]) -> Stat:
-    # The ETag alone: a listing and a read give the time to different precisions.
-    return Stat(size, "{}-{}".format(size, entry["ETag"].strip('"')), entry["LastModified"].timestamp())
+class S3Path(RemotePath):
+    @property
+    def is_writable(self) -> bool:
+        return True
 
+    @property
+    def _address(self) -> dict[str, str]:
+        if (url := self._parts).user_info:
+            raise RecipeError(f"{self}: credentials go in the usual AWS settings, not in the URL")
+        bucket, _, key = (url.path + url.query).partition("/")
+        return {"Bucket": bucket, "Key": key}
 
-def _payload(data: bytes) -> dict[str, Any]:
-    # Without it, some servers store an empty file when an upload is cut before its first byte.
-    checksum = hashlib.md5(data, usedforsecurity=False).digest()
-    return {"Body": data, "ContentMD5": base64.b64encode(checksum).decode()}
+    @property
+    def _prefix(self) -> str:
+        """That of the keys in this folder. Directory buckets refuse one that does not end in a slash."""
+        key = self._address["Key"]
+        return f"{key.rstrip('/')}/" if key else ""
 
+    def now(self) -> float:
+        return client().now()
 
-def _whole_size(reply: dict[str, Any]) -> int:
-    return int(reply.get("ContentRange", "").rpartition("/")[2] or reply["ContentLength"])
+    def _call(self, operation: str, **parameters: Any) -> Reply:
+        return client().call(operation, **self._address, **parameters)
 
+    def _entries(self, **parameters: Any) -> Iterator[tuple[str, Stat | None]]:
+        """Paths relative to this folder. Those that end in a slash are folders."""
+        bucket, prefix = self._address["Bucket"], self._prefix
+        while True:
+            page = client().call("list_objects_v2", Bucket=bucket, Prefix=prefix, **parameters)
+            for entry in page.get("Contents", ()):
+                name = entry["Key"].removeprefix(prefix)
+                yield name, None if entry["Key"].endswith("/") else _describe(entry["Size"], entry)
+            yield from ((entry["Prefix"].removeprefix(prefix), None) for entry in page.get("CommonPrefixes", ()))
+            if not page.get("IsTruncated") or "MaxKeys" in parameters:
+                return
+            parameters["ContinuationToken"] = page["NextContinuationToken"]
 
-class S3(Store):
-    def __init__(self) -> None:
-        self._client = S3Client()
-        self._known_buckets: set[str] = set()
-        self._tested_buckets: set[str] = set()
-        if (attempts := os.environ.get("AWS_MAX_ATTEMPTS", "")).isdecimal():
-            self.attempts = int(attempts)
+    def _list(self, recursive: bool) -> dict[str, Stat | None]:
+        return dict(self._entries() if recursive else self._entries(Delimiter="/"))
 
-    def _call(self, operation: str, **parameters: Any) -> dict[str, Any]:
-        try:
-            reply = self.retrying(lambda: self._client.request(operation, **parameters))
-        except FileNotFoundError:
-            self._has_answered = True
-            raise
-        self._known_buckets.add(parameters["Bucket"])
-        return reply
+    def walk_from(self, after: str | None) -> Iterator[tuple[str, Stat]]:
+        if is_directory_bucket(self._address["Bucket"]):  # those list in no order
+            yield from super().walk_from(after)
+            return
+        start = {"StartAfter": self._prefix + after} if after else {}
+        with self._explained("list"):
+            yield from ((name, stat) for name, stat in self._entries(**start) if stat)
 
-    def _existing(self, url: Url) -> dict[str, str]:
-        """The address, in a bucket known to exist: some servers would create it on the first write."""
-        address = _address(url)
-        if address["Bucket"] not in self._known_buckets:
-            self._call("list_objects_v2", Bucket=address["Bucket"], Prefix=address["Key"], MaxKeys=1)
-        return address
+    def _check_bucket(self) -> None:
+        """Some servers call a missing bucket a missing file, and would create it on the first write."""
+        if self._address["Bucket"] not in client().buckets:
+            with suppress(Denied):
+                list(self._entries(MaxKeys=1))
 
-    def _get(self, url: Url, **parameters: Any) -> dict[str, Any]:
-        address = _address(url)
+    def _get(self, **parameters: Any) -> Reply:
         with suppress(FileNotFoundError):
-            if address["Key"]:
-                return self._call("get_object", **address, **parameters)
-        self._existing(url)
+            if self._address["Key"]:
+                return self._call("get_object", **parameters)
+        self._check_bucket()
         raise FileNotFoundError
 
-    def stat(self, url: Url) -> Stat | None:
+    def _stat(self) -> Stat | None:
         # Not HEAD, whose replies have no body to say what is missing or why we are refused.
         try:
-            reply = self._get(url, Range="bytes=0-0")
+            return _span_of(self._get(Range="bytes=0-0")).stat
         except FileNotFoundError:
+            return None
+        except Denied:
+            if self._is_hidden_file():
+                raise
             return None
         except Refusal as refusal:
             if refusal.code not in ("InvalidRange", "InvalidObjectState"):  # empty, or archived
                 raise
-            reply = self._call("head_object", **_address(url))
-        return _describe(_whole_size(reply), reply)
+            reply = self._call("head_object")
+            return _describe(reply["ContentLength"], reply)
 
-    def fetch(self, url: Url, start: int, stop: int | None) -> Span:
-        wanted = {"Range": f"bytes={start}-{'' if stop is None else stop - 1}"} if start or stop else {}
+    def _is_hidden_file(self) -> bool:
+        """A policy for `docs/*` denies the key `docs`, whether or not there is one. Listings tell what is meant."""
+        bucket, key = self._address.values()
+        with suppress(Denied):
+            page = client().call("list_objects_v2", Bucket=bucket, Prefix=key, MaxKeys=1)
+            return key in (entry["Key"] for entry in page.get("Contents", ()))
+        with suppress(Denied):
+            list(self._entries(MaxKeys=1))
+            return False
+        return True
+
+    def _fetch(self, start: int, stop: int | None) -> Span:
         try:
-            reply = self._get(url, **wanted)
+            reply = self._get(**range_header(start, stop))
         except Refusal as refusal:
             if refusal.code != "InvalidRange":
                 raise
-            return Span(b"", None, None)
-        data = reply["Body"] if "ContentRange" in reply else reply["Body"][start:stop]
-        return Span(data, _whole_size(reply), reply["ETag"])
+            return Span(b"")
+        span = _span_of(reply)
+        return span if "ContentRange" in reply else span._replace(data=span.data[start:stop])
 
-    def _pages(self, url: Url, **parameters: Any) -> Iterator[tuple[str, dict[str, Any]]]:
-        bucket, key = _address(url).values()
-        prefix = f"{key.rstrip('/')}/" if key else ""
-        while True:
-            page = self._call("list_objects_v2", Bucket=bucket, Prefix=prefix, **parameters)
-            yield prefix, page
-            if not page.get("IsTruncated"):
-                return
-            parameters["ContinuationToken"] = page["NextContinuationToken"]
+    def write(self, data: bytes, *, durable: bool = True) -> None:
+        view = memoryview(data).cast("B")
+        self._upload(len(view), lambda start, stop: bytes(view[start:stop]))
 
-    def children(self, url: Url) -> list[str]:
-        names = []
-        for prefix, page in self._pages(url, Delimiter="/"):
-            names += [entry["Key"].removeprefix(prefix) for entry in page.get("Contents", ())]
-            names += [entry["Prefix"].removeprefix(prefix)[:-1] for entry in page.get("CommonPrefixes", ())]
-        return [name for name in names if name]
+    @contextmanager
+    def scratch(self) -> Iterator[str]:
+        with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
+            try:
+                yield os.path.join(folder, "upload")
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                    place = os.path.dirname(folder)
+                    raise StorageError(f"cannot prepare {self} in {place} (TMPDIR): {error.strerror}") from None
+                raise
 
-    def walk(self, url: Url) -> dict[str, Stat]:
-        return {
-            entry["Key"].removeprefix(prefix): _describe(entry["Size"], entry)
-            for prefix, page in self._pages(url)
-            for entry in page.get("Contents", ())
-            if not entry["Key"].endswith("/")  # a console's mark for a folder
-        }
+    def put(self, scratch: str, *, durable: bool = True) -> str:
+        size = os.path.getsize(scratch)
+        with open(scratch, "rb") as stream:
+            reply = self._upload(size, lambda start, stop: os.pread(stream.fileno(), stop - start, start))
+        os.unlink(scratch)
+        return _stamp(size, reply)
 
-    def upload(self, url: Url, size: int, read: Callable[[int, int], bytes]) -> None:
-        address = self._existing(url)
-        if size <= 2 * PART_BYTES:
-            self._call("put_object", **address, **_payload(read(0, size)))
+    def _upload(self, size: int, read: Callable[[int, int], bytes]) -> Reply:
+        with self._explained("write"):
+            self._check_bucket()
+            if size <= 2 * PART_BYTES:
+                reply = self._call("put_object", Body=(head := read(0, size)))
+            else:
+                head, reply = b"", self._in_parts(size, PART_BYTES, lambda *at: ("upload_part", {"Body": read(*at)}))
+        self.memory.note(str(self), Span(head, size, reply["ETag"]))
+        return reply
+
+    def copy_from(self, source: Location, size: int | None = None) -> None:
+        if not isinstance(source, S3Path):
+            with self.scratch() as scratch:
+                with open(scratch, "wb") as stream:
+                    stream.writelines(source.blocks())
+                self.put(scratch)
             return
 
-        def send(start: int, stop: int, part: dict[str, Any]) -> str:
-            return self._call("upload_part", **part, **_payload(read(start, stop)))["ETag"]
+        def part(start: int, stop: int) -> tuple[str, Reply]:
+            return "upload_part_copy", {"CopySource": source._address, "CopySourceRange": f"bytes={start}-{stop - 1}"}
 
-        self._in_parts(address, size, PART_BYTES, send)
+        with source._explained(), self._explained(f"copy {source} to"):  # a missing file is the source
+            self._check_bucket()
+            if size is None:
+                if (stat := source._stat()) is None:
+                    raise FileNotFoundError
+                size = stat.size
+            if size <= LARGEST_SINGLE_COPY:
+                self._call("copy_object", CopySource=source._address)
+            else:
+                self._in_parts(size, min(_COPY_PART_BYTES, LARGEST_SINGLE_COPY), part)
 
-    def copy(self, source: Url, size: int, target: Url) -> None:
-        address, origin = self._existing(target), _address(source)
-        if size <= LARGEST_SINGLE_COPY:
-            self._call("copy_object", **address, CopySource=origin)
-            return
+    def _in_parts(self, size: int, part_bytes: int, request: Callable[[int, int], tuple[str, Reply]]) -> Reply:
+        """`request` gives the operation that sends a range, and its parameters."""
+        step, write_id = max(part_bytes, -(-size // _MOST_PARTS)), os.urandom(16).hex()
+        upload = self._call("create_multipart_upload", Metadata={_WRITE_ID: write_id})["UploadId"]
+        call = partial(self._call, UploadId=upload)
 
-        def send(start: int, stop: int, part: dict[str, Any]) -> str:
-            span = f"bytes={start}-{stop - 1}"
-            reply = self._call("upload_part_copy", **part, CopySource=origin, CopySourceRange=span)
-            return reply["CopyPartResult"]["ETag"]
-
-        self._in_parts(address, size, min(_COPY_PART_BYTES, LARGEST_SINGLE_COPY), send)
-
-    def _in_parts(
-        self, address: dict[str, str], size: int, part_bytes: int, send: Callable[[int, int, dict[str, Any]], str]
-    ) -> None:
-        step = max(part_bytes, -(-size // _MOST_PARTS))
-        mark = {_WRITE_ID: os.urandom(16).hex()}
-        upload = address | {"UploadId": self._call("create_multipart_upload", **address, Metadata=mark)["UploadId"]}
-
-        def send_part(start: int) -> dict[str, Any]:
-            number = {"PartNumber": start // step + 1}
-            return number | {"ETag": send(start, min(start + step, size), upload | number)}
+        def send(start: int) -> Reply:
+            operation, parameters = request(start, min(start + step, size))
+            reply = call(operation, PartNumber=start // step + 1, **parameters)
+            return {"PartNumber": start // step + 1, "ETag": reply.get("CopyPartResult", reply)["ETag"]}
 
         try:
             with ThreadPoolExecutor(_PARTS_AT_ONCE) as threads:
-                parts = list(threads.map(send_part, range(0, size, step)))
-            self._call("complete_multipart_upload", **upload, MultipartUpload={"Parts": parts})
+                parts = list(threads.map(send, range(0, size, step)))
+            return call("complete_multipart_upload", MultipartUpload={"Parts": parts})
         except BaseException as error:
             with suppress(Failure, OSError):
-                if isinstance(error, Refusal) and _is_marked(self._call("head_object", **address), mark):
-                    return
+                if isinstance(error, Refusal) and _write_id(reply := self._call("head_object")) == write_id:
+                    return reply
             with suppress(Failure, OSError):  # once only: the server may be what failed
-                self._client.request("abort_multipart_upload", **upload)
+                client().request("abort_multipart_upload", **self._address, UploadId=upload)
             raise
 
-    def update(self, url: Url, change: Callable[[bytes | None], bytes | None]) -> bytes | None:
-        self._test_conditions(url)
-        mark = {_WRITE_ID: os.urandom(16).hex()}
-        unmoved = 0
-        found = self._read_for_update(url)
-        while not _is_marked(found, mark) and (new := change(found.get("Body"))) is not None:
-            condition = {"IfMatch": found["ETag"]} if found else {"IfNoneMatch": "*"}
-            try:
-                self._call("put_object", **self._existing(url), **_payload(new), Metadata=mark, **condition)
-                return new
-            except FileNotFoundError:
-                pass
-            except Refusal as refusal:
-                if refusal.code not in _CONDITION_FAILED:
-                    raise
-            before, found = found.get("ETag"), self._read_for_update(url)
-            # Losing to another writer is progress. Losing to nobody, again and again, is a broken server.
-            unmoved = unmoved + 1 if found.get("ETag") == before else 0
-            if unmoved > 20:
-                raise Failure("the server refuses conditional writes whose condition holds")
-        return found.get("Body")
-
-    def _test_conditions(self, url: Url) -> None:
-        """Once for each bucket. A store that ignored them would let every rival believe that it had won."""
-        address = self._existing(url)
-        if address["Bucket"] in self._tested_buckets:
-            return
-        address["Key"] += f".trial-{os.urandom(8).hex()}"
-        self._call("put_object", **address, **_payload(b"trial"))
-        try:
-            for header, condition in {"If-None-Match": {"IfNoneMatch": "*"}, "If-Match": {"IfMatch": '"0"'}}.items():
+    def update(self, change: Callable[[bytes | None], bytes | None]) -> bytes | None:
+        write_id, unmoved = os.urandom(16).hex(), 0
+        with self._explained("write"):
+            is_fresh = not self.memory.keeps
+            found = None
+            with suppress(FileNotFoundError):
+                found = self._span(0, None)
+            while (new := change(found and found.data)) is not None or not is_fresh:
+                if new is not None and (written := self._put_if(found, new, write_id)):
+                    self.memory.note(str(self), written)
+                    return new
+                before, found, is_fresh = found, None, True
                 try:
-                    self._call("put_object", **address, **_payload(b"trial"), **condition)
-                except Refusal as refusal:
-                    if refusal.code in _CONDITION_FAILED:
+                    found = _span_of(reply := self._get())
+                    if _write_id(reply) == write_id:
+                        break
+                except FileNotFoundError:
+                    pass
+                finally:
+                    self.memory.note(str(self), found)
+                # Losing to another writer is progress. Losing to nobody, again and again, is a broken server.
+                unmoved = unmoved + 1 if found == before else 0
+                if unmoved > 20:
+                    raise Failure("the server refuses conditional writes whose condition holds")
+        return found and found.data
+
+    def _put_if(self, found: Span | None, data: bytes, write_id: str = "") -> Span | None:
+        """Write unless the file is other than it was found."""
+        self._check_bucket()
+        condition = {"IfMatch": found.version} if found else {"IfNoneMatch": "*"}
+        try:
+            reply = self._call("put_object", Body=data, Metadata={_WRITE_ID: write_id}, **condition)
+        except FileNotFoundError:
+            return None
+        except Refusal as refusal:
+            if refusal.code in _CONDITION_FAILED:
+                return None
+            raise
+        return Span(data, len(data), reply["ETag"])
+
+    def check_updates(self) -> None:
+        """A store that ignored conditions would let every rival believe that it had won."""
+        with self._explained("write"):
+            for header, found in {"If-None-Match": None, "If-Match": Span(b"", 0, '"0"')}.items():
+                try:
+                    if not self._put_if(found, b"trial", "trial"):
                         continue
+                except Refusal as refusal:
                     if refusal.status != 501:
                         raise
                 raise Failure(
                     f"the store does not honour conditional writes ({header}), so two builds could overwrite each "
                     "other: use a store that does, or build on a disk and copy the result"
                 )
-        finally:
-            with suppress(Failure, FileNotFoundError):
-                self._call("delete_object", **address)
-        self._tested_buckets.add(address["Bucket"])
 
-    def _read_for_update(self, url: Url) -> dict[str, Any]:
-        try:
-            return self._get(url)
-        except FileNotFoundError:
-            return {}
+    def unlink(self) -> None:
+        with self._explained("remove"), suppress(FileNotFoundError):
+            self._call("delete_object")
 
-    def remove(self, url: Url) -> None:
-        bucket, key = _address(url).values()
-        keys = [entry["Key"] for _, page in self._pages(url) for entry in page.get("Contents", ())]
-        # Servers that have real folders would go on listing the emptied ones.
-        folders = {name[: at + 1] for name in keys for at in range(len(key), len(name)) if name[at] == "/"}
-        keys += sorted(folders.difference(keys), reverse=True)
-        for start in range(0, len(keys), _DELETES_AT_ONCE):
-            batch = {"Objects": [{"Key": key} for key in keys[start : start + _DELETES_AT_ONCE]], "Quiet": True}
-            for error in self._call("delete_objects", Bucket=bucket, Delete=batch).get("Errors", ()):
-                self._call("delete_object", Bucket=bucket, Key=error["Key"])  # with retries, and a reason
-        if key:
-            with suppress(FileNotFoundError):
-                self._call("delete_object", Bucket=bucket, Key=key)
+    def remove(self) -> None:
+        bucket, prefix = self._address["Bucket"], self._prefix
+        with self._explained("remove"):
+            names = set(self._list(recursive=True))
+            # Servers that have real folders would go on listing the emptied ones.
+            folders = {name[:at] for name in names for at in range(len(name) + 1) if name[at - 1 : at] in ("", "/")}
+            keys = [prefix + name for name in (*names - folders, *sorted(folders, reverse=True)) if prefix + name]
+            for start in range(0, len(keys), _DELETES_AT_ONCE):
+                batch = {"Objects": [{"Key": each} for each in keys[start : start + _DELETES_AT_ONCE]], "Quiet": True}
+                for error in client().call("delete_objects", Bucket=bucket, Delete=batch).get("Errors", ()):
+                    client().call("delete_object", Bucket=bucket, Key=error["Key"])  # with retries, and a reason
+        if prefix:
+            self.unlink()
 
 
-def _is_marked(reply: dict[str, Any], mark: dict[str, str]) -> bool:
-    return mark.items() <= {name.lower(): value for name, value in reply.get("Metadata", {}).items()}.items()
+def _stamp(size: int, reply: Reply) -> str:
+    # The ETag alone: a listing and a read give the time to different precisions.
+    return "{}-{}".format(size, reply["ETag"].strip('"'))
+
+
+def _describe(size: int, reply: Reply) -> Stat:
+    return Stat(size, _stamp(size, reply), reply["LastModified"].timestamp())
+
+
+def _span_of(reply: Reply) -> Span:
+    size = int(reply.get("ContentRange", "").rpartition("/")[2] or reply["ContentLength"])
+    return Span(reply["Body"], size, reply["ETag"], _describe(size, reply))
+
+
+def _write_id(reply: Reply) -> str | None:
+    return {name.lower(): value for name, value in reply.get("Metadata", {}).items()}.get(_WRITE_ID)

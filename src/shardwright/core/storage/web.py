@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from email.utils import parsedate_to_datetime
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self
 from urllib.parse import quote, unquote_to_bytes
 
 import aiohttp
@@ -16,18 +16,11 @@ import yarl
 from fsspec.implementations.http import HTTPFileSystem
 
 from shardwright.core import digests
+from shardwright.core.storage import retries
 from shardwright.core.storage.base import BLOCK_BYTES, Stat
-from shardwright.core.storage.store import (
-    CONNECT_SECONDS,
-    SILENCE_SECONDS,
-    Failure,
-    Reply,
-    Span,
-    Store,
-    Transient,
-    Unreachable,
-)
-from shardwright.core.storage.urls import Url
+from shardwright.core.storage.ranged import Span, range_header
+from shardwright.core.storage.remote import RemotePath, per_process
+from shardwright.core.storage.retries import Failure, Reply, Retries, Transient, Unreachable
 
 Response = aiohttp.ClientResponse
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
@@ -37,13 +30,19 @@ _FIRST_BYTE = {"Range": "bytes=0-0"}
 async def _new_session(**_: Any) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(ssl=ssl.create_default_context()),
-        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
+        timeout=aiohttp.ClientTimeout(sock_connect=retries.CONNECT_SECONDS, sock_read=retries.SILENCE_SECONDS),
         # Sizes and ranges count the stored bytes, and a signature covers the URL as it was written.
         headers={"Accept-Encoding": "identity"},
         auto_decompress=False,
         requote_redirect_url=False,
         trust_env=True,
     )
+
+
+@per_process
+def _connection() -> tuple[HTTPFileSystem, Retries]:
+    """Of the file system only the session is used, which it opens, and closes at exit."""
+    return HTTPFileSystem(skip_instance_cache=True, get_client=_new_session), Retries()
 
 
 def _seconds(date: str | None) -> float | None:
@@ -79,34 +78,27 @@ async def _whole(response: Response) -> Response:
     return response
 
 
-class Web(Store):
-    def __init__(self) -> None:
-        self._files = HTTPFileSystem(skip_instance_cache=True, get_client=_new_session)
-        self._session = fsspec.asyn.sync(self._files.loop, self._files.set_session)
+class WebPath(RemotePath):
+    def __truediv__(self, name: str) -> Self:
+        return super().__truediv__(name.replace("?", "%3F").replace("#", "%23"))
 
-    def locate(self, url: Url) -> tuple[str, dict[str, str]]:
-        """The address to ask, and the headers that say who asks."""
+    def _get(self, headers: dict[str, str], take: Callable[[Response], Awaitable[Reply]]) -> Reply:
+        url, (files, tries) = self._parts, _connection()
         address = quote(url.public + url.query.partition("#")[0], safe="%/:?@[]!$&'()*+,;=")
-        login = base64.b64encode(unquote_to_bytes(url.user_info[:-1] + ("" if ":" in url.user_info else ":")))
-        headers = {"Authorization": f"Basic {login.decode()}"} if url.user_info else {}
-        return re.sub(r"%(?![0-9a-fA-F]{2})", "%25", address), headers
+        if url.user_info:
+            login = base64.b64encode(unquote_to_bytes(url.user_info[:-1] + ("" if ":" in url.user_info else ":")))
+            headers = headers | {"Authorization": f"Basic {login.decode()}"}
 
-    def refusal(self, response: Response) -> Exception:
-        if response.status in (404, 410):
-            return FileNotFoundError()
-        kind = Transient if response.status in (408, 429, 500, 502, 503, 504) else Failure
-        return kind(f"{response.url.host} answered {response.status} {response.reason}")
-
-    def ask(
-        self, method: str, address: str, headers: dict[str, str], take: Callable[[Response], Awaitable[Reply]]
-    ) -> Reply:
         async def request() -> Reply:
             try:
-                target = yarl.URL(address, encoded=True)
-                async with self._session.request(method, target, headers=headers) as response:
-                    if response.status not in (200, 206, 416):
-                        raise self.refusal(response)
-                    return await take(response)
+                target = yarl.URL(re.sub(r"%(?![0-9a-fA-F]{2})", "%25", address), encoded=True)
+                async with (await files.set_session()).get(target, headers=headers) as response:
+                    if response.status in (200, 206, 416):
+                        return await take(response)
+                    if response.status in (404, 410):
+                        raise FileNotFoundError
+                    kind = Transient if response.status in retries.PASSING_STATUSES else Failure
+                    raise kind(f"{response.url.host} answered {response.status} {response.reason}")
             except aiohttp.ClientSSLError as error:
                 raise Failure(f"no secure connection (see SSL_CERT_FILE): {error}") from None
             except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
@@ -120,40 +112,33 @@ class Web(Store):
             except (aiohttp.ClientError, ConnectionError):
                 raise Transient("the connection broke off") from None
 
-        return self.retrying(lambda: fsspec.asyn.sync(self._files.loop, request))
+        return tries.run(lambda: fsspec.asyn.sync(files.loop, request))
 
-    def get(self, url: Url, headers: dict[str, str], take: Callable[[Response], Awaitable[Reply]]) -> Reply:
-        address, identity = self.locate(url)
-        return self.ask("GET", address, identity | headers, take)
-
-    def stat(self, url: Url) -> Stat | None:
+    def _stat(self) -> Stat | None:
         # Not HEAD: a signed URL is good for one method.
         try:
-            response = self.get(url, _FIRST_BYTE, _whole)
+            response = self._get(_FIRST_BYTE, _whole)
             if response.url.path.endswith("/") and response.content_type == "text/html":
                 return None  # a folder's index page
             headers = response.headers
             if "Last-Modified" in headers and not (_strong_etag(headers) or _settled_date(headers)):
                 time.sleep(1)
-                response = self.get(url, _FIRST_BYTE, _whole)
+                response = self._get(_FIRST_BYTE, _whole)
             size = _span_of(response)[1]
             version = _strong_etag(response.headers) or _settled_date(response.headers)
             if size is None or version is None:  # then only the content can tell that nothing changed
-                size, version = self.get(url, {}, _measure)
+                size, version = self._get({}, _measure)
         except FileNotFoundError:
             return None
         return Stat(size, f"{size}-{version}", _seconds(response.headers.get("Last-Modified")) or 0.0)
 
-    def children(self, url: Url) -> list[str]:
-        return []
-
-    def walk(self, url: Url) -> dict[str, Stat]:
+    def _list(self, recursive: bool) -> dict[str, Stat | None]:
         return {}
 
-    def fetch(self, url: Url, start: int, stop: int | None) -> Span:
+    def _fetch(self, start: int, stop: int | None) -> Span:
         async def take(response: Response) -> Span:
             if response.status == 416:
-                return Span(b"", None, None)
+                return Span(b"")
             position, size = _span_of(response)
             if position > start:
                 raise Failure("the server sent another range than was asked for")
@@ -166,17 +151,18 @@ class Web(Store):
             version = _strong_etag(response.headers) or response.headers.get("Last-Modified")
             return Span(b"".join(blocks), size, version)
 
-        wanted = {"Range": f"bytes={start}-{'' if stop is None else stop - 1}"} if start or stop else {}
-        span = self.get(url, wanted, take)
+        span = self._get(range_header(start, stop), take)
         reached = start + len(span.data)
         if span.data and span.size and reached < min(span.size, stop or span.size):  # ranges may be capped
-            rest = self.fetch(url, reached, stop)
+            rest = self._fetch(reached, stop)
             if rest[1:] != span[1:]:
                 raise Failure("the file changed while it was being read")
             return span._replace(data=span.data + rest.data)
         return span
 
-    def download(self, url: Url) -> BinaryIO | None:
+    def open(self) -> BinaryIO:
+        """A server without ranges would send the whole file for each seek, so its file is copied."""
+
         async def take(response: Response) -> BinaryIO | None:
             if response.status != 200:
                 await _whole(response)
@@ -191,7 +177,8 @@ class Web(Store):
                 raise
             return copy
 
-        return self.get(url, _FIRST_BYTE, take)
+        with self._explained():
+            return self._get(_FIRST_BYTE, take) or super().open()
 
 
 async def _measure(response: Response) -> tuple[int, str]:

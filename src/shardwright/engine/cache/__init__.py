@@ -4,10 +4,12 @@ Every file here is checked when it is read, so none but the chunks needs an fsyn
 only the work of making the file again. The layout is private: `VERSION` is part of every key.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from shardwright.core.errors import BuildError
 from shardwright.core.storage import Location
+from shardwright.core.storage.memory import Memory
 
 VERSION = 3
 """Raise this whenever the same key would come to mean other content."""
@@ -22,6 +24,9 @@ class Cache:
     root: Location
     owner: str = ""
     """Tells apart the outputs that share one `run.work`."""
+
+    def remembering(self, memory: Memory) -> Self:
+        return replace(self, root=self.root.remembering(memory))
 
     @property
     def newest(self) -> Location:

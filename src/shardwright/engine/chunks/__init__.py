@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from shardwright.core.errors import DataError
 from shardwright.core.records import schemas, varying
+from shardwright.core.storage.memory import Memory
 from shardwright.engine.cache.blocks import BlockReader
 from shardwright.engine.cache.gathering import Selection
 from shardwright.engine.chunks.reusing import whole_chunks
@@ -41,8 +42,9 @@ def chunks(
         whole = check_chunks(build, [plan.chunks[number] for number in wanted])
         own.reuse(number for number in wanted if plan.chunks[number].key in whole)
         if missing := [number for number in wanted if plan.chunks[number].key not in whole]:
-            for done in _write(build, snapshot, plan, missing):
+            for done, receipts in _write(build, snapshot, plan, missing):
                 own.build(done)
+                build.written.learn(receipts)
         return own
 
     try:
@@ -55,7 +57,7 @@ def chunks(
 def check_chunks(build: Build, planned: Sequence[PlannedChunk]) -> set[str]:
     """The keys of those that are in the cache and right, by content."""
     prepared = build.prepared
-    written = set(prepared.cache.receipts.children())
+    written = set(prepared.cache.receipts.children()) if planned else set()
     candidates = [chunk for chunk in planned if chunk.key in written]
     if not candidates:
         return set()
@@ -73,8 +75,8 @@ def name_chunk(chunk: PlannedChunk) -> str:
     return f"chunk {chunk.index} of {chunk.split}"
 
 
-def _write(build: Build, snapshot: Snapshot, plan: Plan, numbers: list[int]) -> Iterator[list[int]]:
-    """Yields the numbers of the chunks as they are done."""
+def _write(build: Build, snapshot: Snapshot, plan: Plan, numbers: list[int]) -> Iterator[tuple[list[int], Memory]]:
+    """Yields the numbers of the chunks as they are done, with their receipts."""
     prepared, recipe = build.prepared, build.prepared.recipe
     best, windows = with_best_addresses(build, snapshot, plan)
     gathers_widely = (recipe.shuffle or recipe.mix) and best is plan
@@ -98,11 +100,11 @@ def _chunk_task(plan: Plan, windows: Any, chunk: PlannedChunk) -> ChunkTask:
     return ChunkTask(chunk, rows, Selection.of(plan.blocks, rows.block, rows.row), edges)
 
 
-def _write_chunks(writer: ChunkWriter, task: tuple[list[int], list[ChunkTask]]) -> list[int]:
-    numbers, own = task
+def _write_chunks(writer: ChunkWriter, task: tuple[list[int], list[ChunkTask]]) -> tuple[list[int], Memory]:
+    (numbers, own), receipts = task, Memory()
     for chunk in own:
-        writer.write(chunk)
-    return numbers
+        writer.write(chunk).save(writer.cache.remembering(receipts), chunk.planned.key)
+    return numbers, receipts
 
 
 def _name_the_mismatch(build: Build, snapshot: Snapshot) -> None:

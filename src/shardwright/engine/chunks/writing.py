@@ -12,8 +12,6 @@ import pyarrow as pa
 from shardwright.core.errors import BuildError, DataError
 from shardwright.core.records import arrays, canonical, measures, schemas
 from shardwright.core.records.arrays import TOKENS
-from shardwright.core.storage import Location
-from shardwright.core.storage.base import check_size
 from shardwright.core.storage.sink import Sink
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.blocks import BlockReader
@@ -57,12 +55,12 @@ class ChunkWriter:
     def _reader(self) -> BlockReader:
         return BlockReader(self.cache.root, self.keep_bytes)
 
-    def write(self, chunk: ChunkTask) -> None:
+    def write(self, chunk: ChunkTask) -> Receipt:
         planned = chunk.planned
         tables: Iterable[pa.Table] = chain.from_iterable(self._window(chunk, *each) for each in pairwise(chunk.windows))
         if self.format.token_stream:
             tables = _trimmed(tables, planned.skip, planned.tokens or 0)
-        _write(self.cache, self.format, planned, tables, self.shapes.stored).save(self.cache, planned.key)
+        return _write(self.cache, self.format, planned, tables, self.shapes.stored)
 
     def _window(self, chunk: ChunkTask, start: int, stop: int) -> Iterator[pa.Table]:
         rows = chunk.rows.between(start, stop)
@@ -94,8 +92,7 @@ def _filled(cache: Cache, fill: Callable[[Sink], T]) -> tuple[StoredFile, T]:
             size, checksum = sink.finish()
         finally:
             sink.abandon()
-        (cache.chunks / checksum).put(scratch)
-    return _stored(cache.chunks / checksum, size), result
+        return StoredFile(checksum, size, (cache.chunks / checksum).put(scratch)), result
 
 
 def _write(
@@ -122,10 +119,6 @@ def _write(
     chunk, encoded = _filled(cache, encode)
     files = {"": chunk} | {suffix: store(cache, [data]) for suffix, data in encoded.sidecars.items()}
     return Receipt(files, sum(tokens) if min(tokens) >= 0 else None, dict(encoded.details))
-
-
-def _stored(place: Location, size: int) -> StoredFile:
-    return StoredFile(place.name, size, check_size(place, size).stamp)
 
 
 def _as_stored(table: pa.Table, stored: pa.Schema, writer: Format) -> pa.Table:

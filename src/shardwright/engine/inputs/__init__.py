@@ -18,11 +18,11 @@ def raw_inputs(build: Build, pin: str | None = None) -> Snapshot:
     # Before listing, so that a build that saw older files always has the lower sequence number.
     sequence_number = prepared.destination.next_sequence_number(prepared.cache.root)
     with gc_pause.paused():
-        earlier = store.nearest(prepared.cache)
+        earlier = store.nearest(build.cache_as_seen)
         known = KnownScans(build, earlier.files)
         with known.keeping():
             snapshot = look(build, earlier, sequence_number, known)
-            store.save(prepared, snapshot, earlier, pin)
+            store.save(prepared, snapshot, earlier, build.cache_as_seen.newest, pin)
     if earlier.id not in ("", snapshot.id) and not results.finished(build, snapshot):
         for line in reruns.as_lines(reruns.reruns(prepared, snapshot, earlier.chains, set(earlier.checkpoints))):
             build.progress.note(line)
@@ -44,7 +44,9 @@ def look(
         append.check_inputs(prepared, base, files)
     snapshot = replace(divide(prepared, sequence_number, files, base), passed_over=passed_over)
     own_chains = earlier.chains if earlier.output == prepared.destination.path.url else []
-    published = prepared.destination.published() if prepared.recipe.splits and snapshot.id != earlier.id else None
+    published = (
+        prepared.destination.published(as_seen=True) if prepared.recipe.splits and snapshot.id != earlier.id else None
+    )
     for warning in (
         *(append.about_imports(prepared) if base and snapshot.new_files else ()),
         *(append.about_namesakes(base, snapshot.new_files, earlier.files) if base else ()),

@@ -49,7 +49,7 @@ class KnownScans:
             with suppress(OSError):  # the first failure is the one to tell
                 self._save()
             raise
-        self._build.fetch_all(lambda place: place.remove(), self._stored)
+        self._build.fetch_all(lambda place: place.unlink(), self._stored)
 
     def _save(self) -> None:
         if self._unsaved:
@@ -61,7 +61,7 @@ class KnownScans:
 
     @cached_property
     def _unfinished(self) -> dict[tuple[int, str], ScannedFile]:
-        folder = self._build.prepared.cache.scans
+        folder = self._build.cache_as_seen.scans
         places = [folder / name for name in folder.children()]
         found = self._build.fetch_all(store.read_scans, places)
         self._stored += [place for place, files in zip(places, found, strict=True) if files]

@@ -21,7 +21,7 @@ class Published:
 
 
 def remember(build: Build, snapshot: Snapshot, name: str) -> None:
-    checksummed.write(build.prepared.cache.results / snapshot.id, name)
+    checksummed.write(build.cache_as_seen.results / snapshot.id, name)
 
 
 @gc_pause.paused()
@@ -31,7 +31,7 @@ def finished(build: Build, snapshot: Snapshot) -> Published | None:
         return None
     if snapshot.base and not snapshot.new_files:
         name = None
-    elif (name := checksummed.read_value(build.prepared.cache.results / snapshot.id)) is None:
+    elif (name := checksummed.read_value(build.cache_as_seen.results / snapshot.id)) is None:
         return None
     folder = build.prepared.destination.folder_of(name or "")
     try:

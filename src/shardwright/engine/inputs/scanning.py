@@ -81,9 +81,9 @@ def _scan_files(build: Build, number: int, files: list[InputFile], known: KnownS
 def _scan(shared: tuple[bool, int], files: list[tuple[int, InputFile]]) -> list[tuple[int, Scan]]:
     count_rows, total = shared
     scans = []
-    for place, file in files:
-        _get_ready(file, total)
-        with unchanged(file, None, {}):
+    for place, listed in files:
+        _get_ready(listed, total)
+        with unchanged(listed, None, {}) as file:
             scan = sources.scan(file)
             if count_rows and scan.parts and (last := scan.parts[-1]).rows is None:
                 rows = sum(map(row_count, sources.read(file, last)))

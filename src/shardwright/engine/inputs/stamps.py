@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 
 from shardwright import sources
 from shardwright.core.errors import DataError, ShardwrightError
@@ -15,20 +16,22 @@ def stamps_hold(stamps: Mapping[str, str]) -> bool:
 
 
 @contextmanager
-def unchanged(file: InputFile, digest: str | None, depends_on: Mapping[str, str]) -> Iterator[None]:
-    """Fail if the file changed before the body ended, whatever else the change made go wrong."""
-    stamps = {file.location.url: file.stat.stamp, **{url: stat.stamp for url, stat in file.companions.items()}}
+def unchanged(file: InputFile, digest: str | None, depends_on: Mapping[str, str]) -> Iterator[InputFile]:
+    """Gives the file to read, and fails if it changed meanwhile, whatever else the change made go wrong."""
+    # On S3 the last read tells the file's stamp, so no further request has to.
+    place = file.location.remembering()
+    stamps = {url: stat.stamp for url, stat in file.companions.items()} | dict(depends_on)
 
     def check() -> None:
-        if file.location.commit or (stamps_hold(stamps) and stamps_hold(depends_on)):
+        if place.commit or ((stat := place.stat()) and stat.stamp == file.stat.stamp and stamps_hold(stamps)):
             return
         # Some servers give no stamp that holds still, so their content has to tell.
-        remote = not file.location.is_local and file.location.is_file()
-        if not (remote and digest in (None, sources.scan(file).digest)):
+        again = replace(file, location=locate(file.location.url))
+        if place.is_local or not (again.location.is_file() and digest in (None, sources.scan(again).digest)):
             raise DataError(f"{file.location} changed while the build was using it: build again") from None
 
     try:
-        yield
+        yield replace(file, location=place)
     except (ShardwrightError, OSError):
         check()
         raise

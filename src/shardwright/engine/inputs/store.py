@@ -44,8 +44,10 @@ class StoredSnapshot:
     name: str = ""
 
 
-def save(prepared: PreparedRecipe, snapshot: Snapshot, earlier: StoredSnapshot, pin: str | None = None) -> None:
-    """Store it, and make it the newest unless a later one is."""
+def save(
+    prepared: PreparedRecipe, snapshot: Snapshot, earlier: StoredSnapshot, newest: Location, pin: str | None = None
+) -> None:
+    """Store it, and point `newest` to it unless a later one is there."""
     same = (snapshot.id, snapshot.passed_over, prepared.destination.path.url) == (
         earlier.id,
         earlier.passed_over,
@@ -59,9 +61,12 @@ def save(prepared: PreparedRecipe, snapshot: Snapshot, earlier: StoredSnapshot, 
     pointer = orjson.dumps({"ticket": snapshot.sequence_number, "snapshot": name})
     if pin:
         _pin(prepared.cache, pin).write(pointer, durable=False)
-    # A number above the output's last one is no later build's: the output was deleted, and counts from 1 again.
-    later = range(snapshot.sequence_number + 1, prepared.destination.last_sequence_number() + 1)
-    prepared.cache.newest.update(lambda current: None if _pointer(current).get("ticket") in later else pointer)
+
+    def is_later(number: int) -> bool:
+        # A number above the output's last one is no later build's: the output was deleted, and counts from 1 again.
+        return number > snapshot.sequence_number and number <= prepared.destination.last_sequence_number()
+
+    newest.update(lambda current: None if is_later(_pointer(current).get("ticket", 0)) else pointer)
     # Each append's snapshot lists all the files and chunks before it, so keeping them all would take quadratic space.
     if (
         prepared.recipe.output.mode == "append"
@@ -106,8 +111,8 @@ def read(cache: Cache, pointer: Location) -> StoredSnapshot | None:
 
 def nearest(cache: Cache) -> StoredSnapshot:
     """The output's newest snapshot. A new output in a shared cache starts from that of the one built last."""
-    if own := read(cache, cache.newest):
-        return own
+    if (own := read(cache, cache.newest)) or not cache.owner:
+        return own or StoredSnapshot()
     others = [(stat.modified, each) for each in newest_pointers(cache) if (stat := each.stat())]
     return (read(cache, max(others, key=lambda each: each[0])[1]) if others else None) or StoredSnapshot()
 
@@ -160,10 +165,7 @@ def _pin(cache: Cache, pin: str) -> Location:
 
 
 def _target_of(pointer: Location) -> dict[str, Any]:
-    try:
-        return _pointer(pointer.read())
-    except FileNotFoundError:
-        return {}
+    return _pointer(pointer.read_if_any())
 
 
 def _pointer(data: bytes | None) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from shardwright.core import digests, manifest
 from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.manifest import FileEntry, Manifest
 from shardwright.core.storage import Location, locate
+from shardwright.core.storage.memory import Memory
 from shardwright.engine.cache import running
 
 
@@ -42,10 +43,8 @@ def name_of(manifest_bytes: bytes) -> str:
 
 def version_in(folder: Location) -> str | None:
     """The id of the manifest in a folder, if it has one."""
-    try:
-        return name_of((folder / manifest.NAME).read())
-    except (FileNotFoundError, NotADirectoryError):
-        return None
+    data = (folder / manifest.NAME).read_if_any()
+    return None if data is None else name_of(data)
 
 
 def is_version(folder: Location) -> bool:
@@ -55,6 +54,15 @@ def is_version(folder: Location) -> bool:
 @dataclass(frozen=True)
 class Destination(ABC):
     path: Location
+
+    @cached_property
+    def memory(self) -> Memory:
+        return Memory()
+
+    @property
+    def _seen(self) -> Location:
+        """The output as it was seen last. That does for the checks before a build, and as the start of a swap."""
+        return self.path.remembering(self.memory)
 
     @property
     @abstractmethod
@@ -82,10 +90,10 @@ class Destination(ABC):
     def confirm(self, name: str, sequence_number: int) -> bool:
         """Make a dataset that was whole in its folder the newest, unless a later one is. False if it has gone."""
 
-    def published(self) -> tuple[Location, Manifest] | None:
+    def published(self, as_seen: bool = False) -> tuple[Location, Manifest] | None:
         """The newest dataset, if it can be read."""
         try:
-            return manifest.find(self.path)
+            return manifest.find(self._seen if as_seen else self.path)
         except DataError:
             return None
 
@@ -118,8 +126,7 @@ class Destination(ABC):
         return self._head()["issued"]
 
     def _head(self) -> dict[str, Any]:
-        place = self.control / "head"
-        return _parse_head(place.read() if place.is_file() else None)
+        return _parse_head((self.control / "head").read_if_any())
 
     def is_building(self) -> bool:
         return running.is_building(self.control)
@@ -145,7 +152,8 @@ class Destination(ABC):
         return self._head()["published"] <= sequence_number
 
     def _update_head(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> dict[str, Any]:
-        return _parse_head((self.control / "head").update(lambda data: orjson.dumps(change(_parse_head(data)))))
+        head = (self.control / "head").remembering(self.memory)
+        return _parse_head(head.update(lambda data: orjson.dumps(change(_parse_head(data)))))
 
 
 def _parse_head(data: bytes | None) -> dict[str, Any]:

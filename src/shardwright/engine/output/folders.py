@@ -12,6 +12,7 @@ from shardwright.core.storage.local import sync
 from shardwright.engine.output.base import Release
 
 _REQUESTS_AT_ONCE = 16
+_FILES_IN_A_PAGE = 1000
 _LARGEST_SWAPPED_BYTES = 32 << 20
 """A compare-and-swap holds the whole file in memory."""
 
@@ -32,8 +33,8 @@ def stage(change: Change, place: Location) -> Change:
     """The same change, made from copies in `place`."""
     sizes = {entry.sha256: entry.file_bytes for entry in change.fresh}
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
-        list(threads.map(lambda name: (place / name).copy_from(change.release.store / name), sizes))
-    _check_stored(place, sizes)
+        list(threads.map(lambda name: (place / name).copy_from(change.release.store / name, sizes[name]), sizes))
+    _check_stored(place, sizes, len(sizes))
     return replace(change, release=replace(change.release, store=place))
 
 
@@ -56,7 +57,7 @@ def fill(folder: Location, change: Change, may_write: Callable[[], bool] | None 
         if may_write and not isinstance(entry, ChunkEntry) and 0 < entry.file_bytes <= _LARGEST_SWAPPED_BYTES:
             write(entry.file, source.read())
         elif allowed():
-            (folder / entry.file).copy_from(source)
+            (folder / entry.file).copy_from(source, entry.file_bytes)
 
     def remove(name: str) -> None:
         if allowed():
@@ -69,20 +70,19 @@ def fill(folder: Location, change: Change, may_write: Callable[[], bool] | None 
             list(threads.map(copy, [entry for entry in change.fresh if isinstance(entry, ChunkEntry)]))
             list(threads.map(remove, change.outdated))
             list(threads.map(copy, [entry for entry in change.fresh if not isinstance(entry, ChunkEntry)]))
-        _check_stored(folder, {entry.file: entry.file_bytes for entry in change.fresh})
+        _check_stored(folder, {entry.file: entry.file_bytes for entry in change.fresh}, len(release.manifest.entries))
         if folder.is_local:
             for parent in {(folder / entry.file).parent for entry in change.fresh}:
                 sync(parent.url)
         write(manifest.NAME, release.manifest_bytes)
-        _check_stored(folder, {manifest.NAME: len(release.manifest_bytes)})
+        check_size(folder / manifest.NAME, len(release.manifest_bytes))
     except OSError:
         if allowed():  # otherwise the later build has changed or removed these files, as it may
             raise
 
 
-def _check_stored(folder: Location, sizes: dict[str, int]) -> None:
-    """A store may accept a write, and keep less than it was sent."""
-    # One listing costs less than many requests, but an append should not list all that went before for a few.
-    stats = folder.walk() if len(sizes) > _REQUESTS_AT_ONCE and not folder.is_local else {}
+def _check_stored(folder: Location, sizes: dict[str, int], held: int) -> None:
+    """A store may accept a write, and keep less than it was sent. The folder holds about `held` files."""
+    stats = folder.walk() if not folder.is_local and held / _FILES_IN_A_PAGE < len(sizes) else {}
     for name, size in sizes.items():
         check_size(folder / name, size, stats.get(name))

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from shardwright.core import manifest
-from shardwright.core.errors import BuildError, DataError, RecipeError
+from shardwright.core.errors import AccessDenied, BuildError, DataError, RecipeError
 from shardwright.core.manifest import Manifest
 from shardwright.core.progress import counted, listed
 from shardwright.core.storage import Location, lease, locks
@@ -46,13 +46,13 @@ class InPlace(Destination):
         return [*super().leftovers(), *(self.path / name for name in self.path.children() if _SCRATCH.fullmatch(name))]
 
     def check_ours(self, warn: Callable[[str], None] = lambda _: None) -> None:
-        if self.path.is_file():
+        if not self._seen.children() and self._seen.is_file():
             raise RecipeError(f"output.path: {self.path} is a file")
         if is_version(self.path) or (self.path.name == "latest" and (self.path.parent / "versions").children()):
             raise RecipeError(f"output.path: {self.path} is a version, and versions never change: choose another path")
         self._check_control()
-        names = [name for name in self.path.children() if not _is_no_data(name)]
-        if (current := self._current()) and current.history and not self.append:
+        names = [name for name in self._seen.children() if not _is_no_data(name)]
+        if (current := self._current(self._seen)) and current.history and not self.append:
             warn(
                 f"mode `replace` overwrites the {counted(current.rows, 'row')} that "
                 f"{counted(len(current.history), 'append')} put in {self.path}: to add to them, use mode `append`"
@@ -96,7 +96,13 @@ class InPlace(Destination):
         return self.writer.loose_shards(self.path.walk(_is_no_data).keys() - self._journal())
 
     def _check_control(self) -> None:
-        names = set(self.control.children())
+        try:
+            names = set(self.control.remembering(self.memory).children())
+        except AccessDenied as error:
+            hint = (
+                f"builds of {self.path} keep their own files beside it: name a folder inside it, or use mode `versions`"
+            )
+            raise RecipeError(*error.lines, hint) from None
         taken = sorted(names & {"head", "journal", "staging", manifest.NAME})
         if taken and not (names & {"leases", "running", "snapshots"} or self.last_sequence_number()):
             raise RecipeError(
@@ -124,9 +130,10 @@ class InPlace(Destination):
     def _publish_unless_overtaken(self, release: Release, sequence_number: int) -> bool:
         """False if another build published while this one got ready, which the lease usually prevents."""
         self._finish_pending()
-        base = version_in(self.path)
+        self.memory.forget()
+        base = version_in(self._seen)
         self.check_ours()
-        current, present = self._current(), base == release.name
+        current, present = self._current(self._seen), base == release.name
         if self.append and current and not _extends(release.manifest, current):
             raise BuildError(f"another build has appended to {self.path} in the meantime: build again")
         entries = release.manifest.entries
@@ -197,7 +204,7 @@ class InPlace(Destination):
         if not self._pending.commit(change, base):
             return False
         self._pending.finish()
-        current = self._current()
+        current = self._current(self.path)
         if not (current and _extends(current, change.release.manifest)):
             raise BuildError(f"{self.path} or {self._staging} was changed while this build published: build again")
         return True
@@ -231,9 +238,9 @@ class InPlace(Destination):
     def _journal(self) -> set[str]:
         return set(checksummed.read_value(self.control / "journal") or [])
 
-    def _current(self) -> Manifest | None:
+    def _current(self, folder: Location) -> Manifest | None:
         try:
-            return manifest.read(self.path)
+            return manifest.read(folder)
         except DataError as error:
             if isinstance(error, manifest.NewerFormat):
                 raise

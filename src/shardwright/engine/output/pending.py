@@ -64,7 +64,4 @@ class PendingAppend:
         place.remove()
 
     def _read(self) -> bytes:
-        try:
-            return self.record.read()
-        except FileNotFoundError:
-            return b""
+        return self.record.read_if_any() or b""

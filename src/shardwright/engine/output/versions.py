@@ -24,18 +24,18 @@ class Versions(Destination):
 
     @property
     def _latest(self) -> Location:
-        return self.path / "latest"
+        return self._seen / "latest"
 
     @property
     def _order(self) -> Location:
         """The ids of the versions that have been `latest`, newest first. It outlives the cache."""
-        return self.path / ".latest-history"
+        return self._seen / ".latest-history"
 
     def folder_of(self, name: str) -> Location:
         return self.path / "versions" / name
 
     def versions(self) -> list[Location]:
-        return self._ranked(self._order.read() if self._order.is_file() else None)
+        return self._ranked(self._order.read_if_any())
 
     def _ranked(self, order: bytes | None) -> list[Location]:
         places = {name: place for place, name in enumerate((order or b"").decode(errors="replace").split())}
@@ -59,9 +59,9 @@ class Versions(Destination):
         return target.name if is_ours else None
 
     def check_ours(self, warn: Callable[[str], None] = lambda _: None) -> None:
-        if self.path.is_file():
+        if not self._seen.children() and self._seen.is_file():
             raise RecipeError(f"output.path: {self.path} is a file")
-        if manifest.read(self.path):
+        if manifest.read(self._seen):
             raise RecipeError(f"{self.path} holds a dataset directly: use mode `replace` or `append`, or another path")
         self._check_latest()
 
@@ -80,7 +80,7 @@ class Versions(Destination):
     def publish(self, release: Release, sequence_number: int) -> Location:
         folder = self.folder_of(release.name)
         entries = release.manifest.entries
-        present = version_in(folder) == release.name
+        present = version_in(self._seen / "versions" / release.name) == release.name
         change = folders.Change(release, release.damaged(folder, entries) if present else entries)
         if change.fresh and folder.is_local:
             new = swapping.NewFolder(folder, change, self.control / "staging")
@@ -113,7 +113,8 @@ class Versions(Destination):
         return True
 
     def _with_first(self, name: str, order: bytes | None) -> bytes:
-        names = dict.fromkeys([name, *(folder.name for folder in self._ranked(order))])
+        earlier = self._ranked(order) if order or self._latest_name() else []
+        names = dict.fromkeys([name, *(folder.name for folder in earlier)])
         return "".join(f"{each}\n" for each in names).encode()
 
 

@@ -42,8 +42,9 @@ def pieces(
     runners = [Runner(chain, build.prepared.cache, retry, indirect_imports) for chain in build.prepared.chains]
     total = sum(part.expected_rows for part in parts)
     tasks, warned = _tasks(build, snapshot, missing), set[str]()
-    for number, warnings in build.run("pieces", staging.build_piece, runners, tasks, total, unit):
+    for number, ledger, warnings in build.run("pieces", staging.build_piece, runners, tasks, total, unit):
         progress.build([number])
+        build.written.learn(ledger)
         for warning in sorted(warnings - warned):
             build.progress.warn(warning)
         warned |= warnings

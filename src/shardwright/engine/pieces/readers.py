@@ -90,7 +90,7 @@ def file_reader(chain: Chain, scanned: ScannedFile, part: KeyedPart) -> FileRead
 def _from_file(file: InputFile, scan: Scan, part: KeyedPart) -> NumberedBlocks:
     (stored,) = scan.parts
 
-    def counted() -> Iterator[Block]:
+    def counted(file: InputFile) -> Iterator[Block]:
         rows = 0
         for block in sources.read(file, stored):
             rows += row_count(block)
@@ -98,8 +98,8 @@ def _from_file(file: InputFile, scan: Scan, part: KeyedPart) -> NumberedBlocks:
         if stored.rows not in (None, rows):
             raise DataError(f"{file.location} gave {rows:,} records where {stored.rows:,} were counted")
 
-    with unchanged(file, scan.digest, scan.depends_on):
-        yield from _numbered(counted(), part.first_row, part.chosen)
+    with unchanged(file, scan.digest, scan.depends_on) as watched:
+        yield from _numbered(counted(watched), part.first_row, part.chosen)
 
 
 def _from_memory(

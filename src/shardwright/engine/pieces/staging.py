@@ -14,6 +14,7 @@ import pyarrow as pa
 from shardwright.core.errors import suggest
 from shardwright.core.records import arrays, canonical, measures, schemas
 from shardwright.core.records.batch import Batch, lifted
+from shardwright.core.storage.memory import Memory
 from shardwright.engine.cache import blocks
 from shardwright.engine.cache.checkpoints import DamagedCheckpoint
 from shardwright.engine.cache.ledger import Ledger, StepCounts
@@ -35,17 +36,17 @@ class PieceTask:
     whole_files: Mapping[int, Sequence[PartReader]]
 
 
-def build_piece(runners: Sequence[Runner], task: PieceTask) -> tuple[int, set[str]]:
-    """Returns the piece's number, and the warnings that this worker has for its input."""
-    runner = runners[task.readers[0].part.input]
+def build_piece(runners: Sequence[Runner], task: PieceTask) -> tuple[int, Memory, set[str]]:
+    """Returns the piece's number, its ledger if that is small, and the warnings that this worker has for its input."""
+    runner, ledger = runners[task.readers[0].part.input], Memory()
     while True:
         with suppress(DamagedCheckpoint):
-            _stage(runner, task)
-            return task.number, runner.warnings
+            _stage(runner, task).save(runner.cache.remembering(ledger), task.key)
+            return task.number, ledger, runner.warnings
 
 
-def _stage(runner: Runner, task: PieceTask) -> None:
-    """The ledger is written last, and marks the piece as done."""
+def _stage(runner: Runner, task: PieceTask) -> Ledger:
+    """Storing the ledger then marks the piece as done."""
     chain, cache = runner.chain, runner.cache
     run = ChainRun(runner, task.labels, task.whole_files, reports_progress=True)
     counts = [StepCounts() for _ in range(1 + len(chain.steps))]
@@ -68,7 +69,7 @@ def _stage(runner: Runner, task: PieceTask) -> None:
     for name in columns.keys() & {"file", "row"}:
         columns[name] = columns[name].astype(np.min_scalar_type(columns[name].max()))
     totals = [each.totals() for each in counts]
-    Ledger(totals, records, rejected, dropped, stager.schemas, sorted(stager.uneven), columns).save(cache, task.key)
+    return Ledger(totals, records, rejected, dropped, stager.schemas, sorted(stager.uneven), columns)
 
 
 def _with_key(name: str, batch: Batch) -> Batch:

@@ -32,11 +32,12 @@ _GATHERING_BYTES = 32
 
 def chunk_plan(build: Build, snapshot: Snapshot, piece_progress: StageProgress | None = None) -> Plan:
     """Plan from the pieces' ledgers, and scatter the records if the shuffle needs it."""
-    cache = build.prepared.cache
+    seen = piece_progress.built | piece_progress.reused if piece_progress else set()
+    unseen = {number: piece for number, piece in enumerate(snapshot.pieces) if number not in seen}
     if results.finished(build, snapshot):
-        if plan := Plan.load(cache, snapshot.id):
+        if plan := Plan.load(build.cache, snapshot.id):
             return plan
-    elif missing := results.missing_pieces(cache, dict(enumerate(snapshot.pieces))):
+    elif unseen and (missing := results.missing_pieces(build.prepared.cache, unseen)):
         raise StageTooEarly(name_missing(list(missing), partial(name_piece, snapshot), "pieces"))
     plan = healing(build, snapshot, piece_progress, lambda _: replan(build, snapshot))
     for warning in plan.warnings:
@@ -51,7 +52,7 @@ def compute_plan(build: Build, snapshot: Snapshot) -> Plan:
 
 
 def read_ledgers(build: Build, snapshot: Snapshot) -> Ledgers:
-    loaded = build.fetch_all(lambda piece: Ledger.load(build.prepared.cache, piece.key), snapshot.pieces)
+    loaded = build.fetch_all(lambda piece: Ledger.load(build.cache, piece.key), snapshot.pieces)
     if lost := [number for number, ledger in enumerate(loaded) if ledger is None]:
         raise DamagedCache(name_missing(lost, partial(name_piece, snapshot), "pieces"))
     return Ledgers(snapshot, [ledger for ledger in loaded if ledger])
@@ -60,10 +61,8 @@ def read_ledgers(build: Build, snapshot: Snapshot) -> Ledgers:
 def replan(build: Build, snapshot: Snapshot) -> Plan:
     cache = build.prepared.cache
     plan = compute_plan(build, snapshot)
-    plan.save(cache, snapshot.id)
-    written = set(cache.receipts.children())
-    pending = any(chunk.key not in written for chunk in plan.chunks)
-    if not (pending and build.prepared.recipe.shuffle and is_worth_scattering(build, int(plan.rows.size.sum()))):
+    plan.save(build.cache, snapshot.id)
+    if not (is_large_shuffle(build, plan) and {chunk.key for chunk in plan.chunks} - set(cache.receipts.children())):
         return plan
     windows = window_edges(build, plan)
     segments = windows if plan.rows.edges is None else plan.rows.edges[windows]
@@ -77,15 +76,22 @@ def replan(build: Build, snapshot: Snapshot) -> Plan:
     return plan
 
 
+def is_large_shuffle(build: Build, plan: Plan) -> bool:
+    return bool(build.prepared.recipe.shuffle) and is_worth_scattering(build, int(plan.rows.size.sum()))
+
+
 def stored_plan(build: Build, snapshot: Snapshot) -> Plan:
+    if plan := Plan.load(build.cache, snapshot.id):
+        return plan
     if not (build.prepared.cache.plans / snapshot.id).is_file():
         raise StageTooEarly("this snapshot of the inputs has no plan: materialize `pieces` and `chunk_plan` first")
-    return Plan.load(build.prepared.cache, snapshot.id) or chunk_plan(build, snapshot)
+    return chunk_plan(build, snapshot)
 
 
 def with_best_addresses(build: Build, snapshot: Snapshot, plan: Plan) -> tuple[Plan, Numbers]:
     """The plan over the scattered records if there are any, and the edges of the windows to gather by."""
-    found = checksummed.read(build.prepared.cache.scattered / snapshot.id / "addresses")
+    place = build.prepared.cache.scattered / snapshot.id / "addresses"
+    found = checksummed.read(place) if is_large_shuffle(build, plan) else None
     if found is None or found.value["chunks"] != [chunk.key for chunk in plan.chunks]:
         return plan, window_edges(build, plan)
     rows = replace(plan.rows, block=found.arrays["block"], row=found.arrays["row"])
@@ -115,6 +121,7 @@ def healing(build: Build, snapshot: Snapshot, piece_progress: StageProgress | No
         return work(False)
     except DamagedCache as damage:
         build.progress.warn(f"{damage}: checking the cache, and building again what is damaged")
+    build.written.forget()
     (build.prepared.cache.scattered / snapshot.id).remove()
     pieces(build, snapshot, None, piece_progress, audit=True)
     return work(True)

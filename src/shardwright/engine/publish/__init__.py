@@ -5,13 +5,14 @@ from shardwright.core.faults import fault
 from shardwright.core.manifest import FileEntry, Manifest
 from shardwright.core.progress import listed
 from shardwright.core.storage import Location
+from shardwright.core.storage.base import check_size
 from shardwright.engine.cache.receipts import Receipt
 from shardwright.engine.chunks import check_chunks, name_chunk
 from shardwright.engine.inputs import results
 from shardwright.engine.inputs.results import Published
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.output.base import Release
-from shardwright.engine.plan import healing, shapes_of, stored_plan
+from shardwright.engine.plan import healing, is_large_shuffle, shapes_of, stored_plan
 from shardwright.engine.plan.model import PlannedChunk
 from shardwright.engine.publish.checking import faults
 from shardwright.engine.publish.describing import make_manifest
@@ -27,7 +28,6 @@ def index(build: Build, snapshot: Snapshot) -> Published:
     release = Release(manifest, prepared.cache.chunks, lambda folder, entries: _damaged(build, folder, entries))
     results.remember(build, snapshot, release.name)
     folder = prepared.destination.publish(release, snapshot.sequence_number)
-    (prepared.cache.scattered / snapshot.id).remove()
     if snapshot.base:  # each append writes the indexes anew, and the cache would keep every one
         for checksum in {entry.sha256 for entry in snapshot.base.files} - {entry.sha256 for entry in manifest.entries}:
             (prepared.cache.chunks / checksum).remove()
@@ -39,6 +39,8 @@ def assemble(build: Build, snapshot: Snapshot) -> Manifest:
     """The manifest, with every new file that it lists whole in the cache."""
     plan = stored_plan(build, snapshot)
     receipts = _receipts(build, plan.chunks)
+    if is_large_shuffle(build, plan):
+        (build.prepared.cache.scattered / snapshot.id).remove()
     shapes = shapes_of(build, snapshot, plan) if plan.chunks else None  # an append may add no record
     return make_manifest(build.prepared, snapshot, plan, receipts, shapes)
 
@@ -53,8 +55,9 @@ def _remark(build: Build, manifest: Manifest) -> None:
 def _receipts(build: Build, planned: list[PlannedChunk]) -> list[Receipt]:
     """A chunk that has been touched since it was last checked is checked again."""
     cache = build.prepared.cache
-    receipts = build.fetch_all(lambda chunk: Receipt.load(cache, chunk.key), planned)
-    stamps = {name: stat.stamp for name, stat in cache.chunks.walk().items()}
+    receipts = build.fetch_all(lambda chunk: Receipt.load(build.cache, chunk.key), planned)
+    stats = cache.chunks.walk()
+    stamps = {name: stat.stamp for name, stat in stats.items()}
     doubtful = {
         number: planned[number]
         for number, receipt in enumerate(receipts)
@@ -62,6 +65,10 @@ def _receipts(build: Build, planned: list[PlannedChunk]) -> list[Receipt]:
     }
     whole = check_chunks(build, list(doubtful.values()))
     if missing := [number for number, chunk in doubtful.items() if chunk.key not in whole or not receipts[number]]:
+        if not cache.root.is_local and (receipt := receipts[missing[0]]):  # a store may keep less than it accepts
+            for file in receipt.files.values():
+                if file.sha256 in stats:
+                    check_size(cache.chunks / file.sha256, file.size, stats[file.sha256])
         raise StageTooEarly(name_missing(missing, lambda number: name_chunk(planned[number]), "chunks"))
     return [receipt for receipt in receipts if receipt]
 

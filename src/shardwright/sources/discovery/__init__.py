@@ -42,17 +42,19 @@ def discover(
     type_names.parse_schema(input.types or {})  # mistakes in these are told before any work
     attachments.templates(input.attach or {})
     input = input.model_copy(update={"path": pinned(input.path)})
-    location = locate(input.path, folder)
+    location = locate(input.path, folder).remembering()
     if any(each.real().contains(location.real()) for each in exclude):
         raise RecipeError(f"{location} is inside the build's own output or cache: choose another output")
     if any(each.parent.real() == location.real() for each in exclude if each.name == "latest"):
         raise RecipeError(
             f"{location} is also the output, so the next build would read this one: choose another output"
         )
+    if not (location.is_local or input.format or names.suffix(location.name)):
+        location.children()  # only a folder can be meant, and this listing answers most of the questions below
     if stat := location.stat():
         return _in_file(location, stat, input)
     if split := globs.split(input.path, lambda path: bool(locate(path, folder).children())):
-        location, glob = locate(split[0], folder), split[1]
+        location, glob = locate(split[0], folder).remembering(), split[1]
         found = _in_glob(location, glob, input, exclude)
     else:
         glob, found = globs.Glob(["**"]), _in_folder(location, input, exclude)
