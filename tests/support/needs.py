@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 
 TOP = Path(__file__).parents[2]
+AZURITE = TOP / ".tools/azurite/node_modules/.bin/azurite-blob"
 PUBLIC_DATA = TOP.parent / "shared" / "data"
 
 
@@ -47,6 +48,10 @@ NEEDS = {
     "s3": (
         lambda: program("weed") and program("openssl"),
         "no S3 server. Put SeaweedFS's `weed` on PATH, or micromamba, which then fetches it. It also takes `openssl`.",
+    ),
+    "azure": (
+        lambda: program("node") and AZURITE.exists(),
+        "no Azure server. Put Node.js and npm on PATH, which then fetch Azurite.",
     ),
     "browser": (
         lambda: program("chromium") and program("chromedriver"),
