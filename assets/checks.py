@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 import dagster as dg
 
 from shardwright.assets.entries import Entry
-from shardwright.assets.metadata import table
+from shardwright.assets.metadata import launch_link, table, verbatim
 from shardwright.assets.steps import COMPUTE, STORAGE, run_step
 from shardwright.core import manifest
 from shardwright.core.manifest import FileEntry, Manifest
+from shardwright.core.progress import listed
 from shardwright.engine.chain import READ
 from shardwright.engine.inputs.results import wrong_sizes
 from shardwright.engine.publish.checking import faults
@@ -34,12 +35,14 @@ def dataset_checks(entry: Entry, max_rejected: float) -> dg.AssetChecksDefinitio
         folder, found = manifest.find(build.prepared.destination.path)
         if "complete" in wanted:
             wrong = {each.file: "is missing or has another size" for each in wrong_sizes(folder, found.entries)}
-            yield _verdict("complete", wrong, len(found.entries), found)
+            yield _verdict(entry, "complete", wrong, len(found.entries), found)
         if "checksums" in wanted:
             built = context.instance.get_latest_materialization_event(index)
             after_build = built is not None and built.run_id == context.run.run_id
-            entries = _spot_check(found.entries, context.run.run_id) if after_build else found.entries
-            yield _verdict("checksums", faults(build.executor, build.progress, folder, entries), len(entries), found)
+            entries = _spot_check(found, context.run.run_id) if after_build else found.entries
+            yield _verdict(
+                entry, "checksums", faults(build.executor, build.progress, folder, entries), len(entries), found
+            )
         if "rejected_share" in wanted:
             yield _rejected_share(found, max_rejected)
 
@@ -48,28 +51,31 @@ def dataset_checks(entry: Entry, max_rejected: float) -> dg.AssetChecksDefinitio
         name=f"{entry.name}__checks", specs=specs, can_subset=True, required_resource_keys={STORAGE, COMPUTE}
     )
     def checks(context: dg.AssetCheckExecutionContext) -> Iterable[dg.AssetCheckResult]:
-        yield from run_step(context, entry, lambda build: list(evaluate(context, build)))
+        yield from run_step(context, entry, lambda build: evaluate(context, build))
 
     return checks
 
 
-def _spot_check(entries: list[FileEntry], seed: str) -> list[FileEntry]:
-    """Other files in each run."""
-    chosen, size = [], 0
-    for each in random.Random(seed).sample(entries, len(entries)):
+def _spot_check(found: Manifest, seed: str) -> list[FileEntry]:
+    """Each split's first chunk, which the samples come from, and other files in each run."""
+    chosen: dict[str, FileEntry] = {each.file: each for each in {c.split: c for c in reversed(found.chunks)}.values()}
+    size = sum(each.file_bytes for each in chosen.values())
+    for each in random.Random(seed).sample(found.entries, len(found.entries)):
         if size >= SPOT_CHECK_BYTES:
             break
-        chosen.append(each)
-        size += each.file_bytes
-    return chosen
+        if each.file not in chosen:
+            chosen[each.file] = each
+            size += each.file_bytes
+    return list(chosen.values())
 
 
-def _verdict(name: str, wrong: dict[str, str], checked: int, found: Manifest) -> dg.AssetCheckResult:
+def _verdict(entry: Entry, name: str, wrong: dict[str, str], checked: int, found: Manifest) -> dg.AssetCheckResult:
     shown = [{"file": file, "fault": fault} for file, fault in list(wrong.items())[:_SHOWN]]
+    remedy = f"To mend these files, {launch_link(f'launch the job `{entry.repair_job}`', entry.repair_job)}:"
     return dg.AssetCheckResult(
         check_name=name,
         passed=not wrong,
-        description="Run `shardwright build --repair` on the recipe." if wrong else None,
+        description=f"{remedy}\n\n{verbatim(listed(list(wrong)))}" if wrong else None,
         metadata={"files": len(found.entries), "checked": checked, "damaged": len(wrong)}
         | ({"faults": table(shown)} if wrong else {}),
     )

@@ -32,6 +32,14 @@ class Entry:
             return cls(name, origin)
         return cls(name, origin, f"{given!r} cannot name Dagster assets: set a `name` with ASCII letters or digits")
 
+    @property
+    def build_job(self) -> str:
+        return f"build_{self.name}"
+
+    @property
+    def repair_job(self) -> str:
+        return f"repair_{self.name}"
+
     def key(self, stage: str) -> dg.AssetKey:
         return dg.AssetKey([self.name, stage])
 

@@ -1,9 +1,10 @@
-"""What materializations show. Users' text goes in tables and plain text, which Dagster does not render."""
+"""What materializations show. Users' text goes in tables, plain text and code spans, which Dagster does not render."""
 
 import json
-import textwrap
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
+from itertools import groupby, islice
+from operator import itemgetter
 from typing import Any
 
 import dagster as dg
@@ -11,19 +12,20 @@ import dagster as dg
 from shardwright.assets import pictures
 from shardwright.cli.inspecting import sample_records
 from shardwright.core.errors import escaped_lines
-from shardwright.core.manifest import Count
-from shardwright.core.progress import in_bytes, listed
+from shardwright.core.manifest import Count, Manifest
+from shardwright.core.progress import counted, in_bytes, listed
+from shardwright.core.storage import Location
 from shardwright.core.storage.urls import without_credentials
 from shardwright.engine.cache import Cache
-from shardwright.engine.inputs.results import Published
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.plan.model import Plan, rejected_lines
 from shardwright.engine.prepared import PreparedRecipe
-from shardwright.engine.stage import PARTITIONS, StageProgress
 
 Facts = dict[str, Any]
 
 _SAMPLES, _REJECTED, _CHARACTERS = 3, 20, 2000
+_SHOWN_MARKDOWN = 999
+_FIRM_SPACE = "\N{NO-BREAK SPACE}"
 
 
 def of_snapshot(snapshot: Snapshot) -> Facts:
@@ -33,11 +35,6 @@ def of_snapshot(snapshot: Snapshot) -> Facts:
         "pieces": len(snapshot.pieces),
     }
     return facts | ({"not read": listed(snapshot.passed_over, 20)} if snapshot.passed_over else {})
-
-
-def of_partition(progress: StageProgress, partition: int) -> Facts:
-    groups = {"built": progress.built, "reused": progress.reused}
-    return {name: sum(number % PARTITIONS == partition for number in numbers) for name, numbers in groups.items()}
 
 
 def of_plan(plan: Plan, cache: Cache) -> Facts:
@@ -50,25 +47,36 @@ def of_plan(plan: Plan, cache: Cache) -> Facts:
     return facts | ({"warnings": escaped_lines(plan.warnings)} if plan.warnings else {})
 
 
-def of_dataset(prepared: PreparedRecipe, published: Published) -> Facts:
-    manifest = published.manifest
+def of_dataset(prepared: PreparedRecipe, folder: Location, manifest: Manifest) -> Facts:
     columns = [dg.TableColumn(name, kind) for name, kind in manifest.fields.items()]
     tokens = sum(chunk.tokens or 0 for chunk in manifest.chunks)
-    # A row of a token stream is a whole chunk.
-    samples = sample_records(published.folder, 1 if prepared.format.tokens_only else _SAMPLES, prepared.decode)
     return {
-        "path": dg.MetadataValue.path(str(published.folder)),
+        "path": dg.MetadataValue.path(str(folder)),
         "digest": manifest.digest,
         "dagster/row_count": manifest.rows,
         **({"tokens": tokens} if tokens else {}),
         "chunks": len(manifest.chunks),
         "size": in_bytes(sum(entry.file_bytes for entry in manifest.entries)),
         "rejected": manifest.rejected,
+        "splits": table([_split(name, manifest) for name in manifest.splits]),
         "counts": _counts(manifest.counts),
-        "samples": table([_sample(split, record) for split, record in samples]),
         "chunk sizes": dg.MetadataValue.md(pictures.chunk_sizes([chunk.file_bytes for chunk in manifest.chunks])),
+        **_samples(prepared, folder),
         "dagster/column_schema": dg.TableSchema(columns),
     }
+
+
+def launch_link(label: str, job: str) -> str:
+    """Markdown that opens the job's Launchpad. With `setup` and a query, Dagster does not ask for a partition."""
+    return f"[{label}](/guess/{job}/playground/setup?mode=default)"
+
+
+def text_block(text: str) -> dg.MarkdownMetadataValue:
+    """Only Markdown keeps line breaks. It is cut to the length that Dagster shows without a click."""
+    kept = len(text)
+    while len(block := verbatim(text if kept == len(text) else f"{text[:kept]}…")) > _SHOWN_MARKDOWN:
+        kept = min(kept * 9 // 10, _SHOWN_MARKDOWN)
+    return dg.MetadataValue.md(block)
 
 
 def table(rows: Sequence[Mapping[str, Any]]) -> dg.TableMetadataValue:
@@ -78,8 +86,15 @@ def table(rows: Sequence[Mapping[str, Any]]) -> dg.TableMetadataValue:
 
 
 def verbatim(text: str) -> str:
-    """Markdown that shows this text as it is. No line can end an indented block, as one could a fence."""
-    return textwrap.indent("\n".join(text.splitlines()), "    ")
+    """Markdown that shows this text as it is. Each line is a code span, since Dagster does not wrap a code block."""
+    return "\\\n".join(map(_code_span, text.splitlines()))
+
+
+def _code_span(line: str) -> str:
+    ticks = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
+    # A browser would drop the indentation, and an empty line.
+    indent = _FIRM_SPACE * (len(line) - len(line.lstrip(" ")))
+    return f"{ticks} {indent + line.lstrip(' ') or _FIRM_SPACE} {ticks}"
 
 
 def _cell(value: Any) -> str:
@@ -87,9 +102,36 @@ def _cell(value: Any) -> str:
     return text if len(text) <= _CHARACTERS else f"{text[:_CHARACTERS]}…"
 
 
-def _sample(split: str, record: Any) -> dict[str, Any]:
-    # In brackets, because a record may have a field called `split`.
-    return {"(split)": split} | (record if isinstance(record, dict) else {"(value)": record})
+def _split(name: str, manifest: Manifest) -> dict[str, str]:
+    chunks = [chunk for chunk in manifest.chunks if chunk.split == name]
+    tokens = sum(chunk.tokens or 0 for chunk in chunks)
+    return {
+        "split": name,
+        "rows": f"{sum(chunk.rows for chunk in chunks):,}",
+        **({"tokens": f"{tokens:,}"} if tokens else {}),
+        "chunks": f"{len(chunks):,}",
+        "size": in_bytes(sum(chunk.file_bytes for chunk in chunks)),
+    }
+
+
+def _samples(prepared: PreparedRecipe, folder: Location) -> Facts:
+    # A row of a token stream is a whole chunk.
+    count = 1 if prepared.format.tokens_only else _SAMPLES
+    try:
+        samples = list(sample_records(folder, count, prepared.decode))
+    except Exception as error:  # a damaged shard may raise anything, and the checks must get their turn to name it
+        return {"samples": text_block(f"They cannot be read: see the checks.\n{without_credentials(str(error))}")}
+    return {
+        f"sample {number} of {split}": text_block(_as_lines(record))
+        for split, own in groupby(samples, key=itemgetter(0))
+        for number, (_, record) in enumerate(own, 1)
+    }
+
+
+def _as_lines(record: Any) -> str:
+    if not isinstance(record, dict):
+        return _cell(record)
+    return "\n".join(f"{name}: {_cell(value)}" for name, value in record.items())
 
 
 def _counts(counts: Iterable[Count]) -> dg.TableMetadataValue:
@@ -99,9 +141,18 @@ def _counts(counts: Iterable[Count]) -> dg.TableMetadataValue:
                 "step": count.label,
                 "in": f"{count.rows_in:,}",
                 "out": f"{count.rows_out:,}",
+                "dropped": _dropped(count),
                 "rejected": f"{count.rejected:,}",
                 **({"figures": count.figures} if count.figures else {}),
             }
             for count in counts
         ]
     )
+
+
+def _dropped(count: Count) -> str:
+    if count.step == "pack":  # it joins records into rows, and counts what it drops in tokens
+        return counted((count.figures or {})["dropped_tokens"], "token")
+    reports = (count.figures or {}).values() if count.step == "mix" else ()
+    repeats = sum(each["repeated_rows"] for report in reports for each in report)
+    return f"{max(count.rows_in - count.rejected - (count.rows_out - repeats), 0):,}"

@@ -1,4 +1,7 @@
-"""Bar charts, as Markdown that holds an SVG image. They show numbers only, never a user's text."""
+"""Bar charts, as Markdown that holds an SVG image. They show numbers only, never a user's text.
+
+Dagster hides Markdown of 1,000 characters or more behind a link, so the SVG is as short as it can be.
+"""
 
 import base64
 import math
@@ -6,8 +9,8 @@ from collections.abc import Sequence
 
 from shardwright.core.progress import in_bytes
 
-_WIDTH, _HEIGHT, _MARGIN = 640, 240, 36
-_MOST_BARS, _MOST_LABELS = 128, 10
+_WIDTH, _HEIGHT = 480, 96
+_MOST_BARS, _MOST_LABELS = 32, 4
 
 
 def record_lengths(unit: str, edges: Sequence[int], counts: Sequence[int]) -> str:
@@ -25,25 +28,16 @@ def chunk_sizes(sizes: Sequence[int]) -> str:
 
 
 def _chart(title: str, values: Sequence[float], labels: Sequence[str]) -> str:
-    width = (_WIDTH - 2 * _MARGIN) / max(len(values), 1)
-    scale = (_HEIGHT - 2 * _MARGIN) / (max(values, default=0) or 1)
-    floor = _HEIGHT - _MARGIN
-    shapes = [f'<rect width="{_WIDTH}" height="{_HEIGHT}" fill="white"/>', _text(_WIDTH / 2, 22, title)]
-    for place, (value, label) in enumerate(zip(values, labels, strict=True)):
-        left = _MARGIN + place * width
-        height = max(value * scale, bool(value))  # a rare length still shows
-        shapes.append(
-            f'<rect x="{left + width * 0.05:.1f}" y="{floor - height:.1f}" '
-            f'width="{width * 0.9:.1f}" height="{height:.1f}" fill="#4f43dd"/>'
-        )
-        if place % math.ceil(len(values) / _MOST_LABELS) == 0:
-            shapes.append(_text(left + width / 2, floor + 18, label))
-    image = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{_HEIGHT}" '
-        f'font-family="sans-serif" font-size="12" text-anchor="middle">{"".join(shapes)}</svg>'
+    step, tallest = _WIDTH // max(len(values), 1), max(values, default=0) or 1
+    # Each bar is a thick line. Rounding up lets a rare length show.
+    bars = "".join(
+        f"M{place * step + step // 2} {_HEIGHT}V{_HEIGHT - math.ceil(value / tallest * _HEIGHT)}"
+        for place, value in enumerate(values)
     )
-    return f"![{title}](data:image/svg+xml;base64,{base64.b64encode(image.encode()).decode()})"
-
-
-def _text(x: float, y: float, text: str) -> str:
-    return f'<text x="{x:.1f}" y="{y}">{text}</text>'
+    labelled = range(0, len(values), math.ceil(len(values) / _MOST_LABELS) or 1)
+    texts = "".join(f'<text x="{place * step}" y="112">{labels[place]}</text>' for place in labelled)
+    image = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="116" style="font:12px Arial;fill:gray">'
+        f'<path stroke="#65e" stroke-width="{step - 2}" d="{bars}"/>{texts}</svg>'
+    )
+    return f"{title}\n\n![chart](data:image/svg+xml;base64,{base64.b64encode(image.encode()).decode()})"

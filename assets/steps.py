@@ -1,12 +1,13 @@
 """What every step of a Dagster run does around its call into the library."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
 import dagster as dg
 
 from shardwright.assets.entries import Entry
+from shardwright.assets.heartbeat import beating
 from shardwright.core.errors import RecipeError, ShardwrightError, storage_errors
 from shardwright.core.progress import Progress
 from shardwright.core.storage.urls import without_credentials
@@ -32,14 +33,20 @@ def attempt(work: Callable[[], T]) -> T | dg.Failure:
 
 
 def run_step(
-    context: dg.AssetExecutionContext | dg.AssetCheckExecutionContext, entry: Entry, work: Callable[[Build], T]
-) -> T:
+    context: dg.AssetExecutionContext | dg.AssetCheckExecutionContext,
+    entry: Entry,
+    work: Callable[[Build], Iterator[T]],
+) -> Iterator[T]:
     storage, compute = getattr(context.resources, STORAGE), getattr(context.resources, COMPUTE)
 
-    def with_build() -> T:
+    def with_build() -> Iterator[T]:
         build = compute.build(entry.name, lambda: storage.placed(entry.load(), entry.name))
-        return work(replace(build, progress=Progress(context.log)))
+        repair = context.run.job_name == entry.repair_job
+        yield from work(replace(build, progress=Progress(context.log), repair=repair))
 
-    if isinstance(outcome := attempt(with_build), dg.Failure):
-        raise outcome
-    return outcome
+    results = with_build()
+    with beating(context.instance, context.run.run_id):
+        while (outcome := attempt(lambda: next(results, None))) is not None:
+            if isinstance(outcome, dg.Failure):
+                raise outcome
+            yield outcome

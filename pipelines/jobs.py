@@ -1,4 +1,4 @@
-"""The job that builds a whole recipe, and its schedule."""
+"""The jobs that build and repair a whole recipe, and its schedule."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 import dagster as dg
 
 from shardwright.assets.entries import Entry
+from shardwright.assets.heartbeat import end_if_dead
+from shardwright.assets.metadata import launch_link
 from shardwright.assets.stages import PARTITION_KEYS
 
 BuildJob: TypeAlias = Any
@@ -21,10 +23,20 @@ _ENDED = (dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRu
 
 
 def build_job(entry: Entry, assets: Sequence[dg.AssetsDefinition]) -> BuildJob:
+    return _job(entry.build_job, assets, "Build the recipe, redoing only what has changed.")
+
+
+def repair_job(entry: Entry, assets: Sequence[dg.AssetsDefinition]) -> BuildJob:
+    description = "Check all that is kept by content, and build again what is damaged."
+    return _job(entry.repair_job, assets, description)
+
+
+def _job(name: str, assets: Sequence[dg.AssetsDefinition], description: str) -> BuildJob:
     return dg.define_asset_job(
-        f"build_{entry.name}",
+        name,
         dg.AssetSelection.assets(*assets),
-        description="Build the recipe, redoing only what has changed.",
+        description=f"{description} {launch_link('Launch it as one run', name)}.",
+        tags=ALL_PARTITIONS,  # the Launchpad passes these on to the run, and not `run_tags`
         executor_def=dg.in_process_executor,
     )
 
@@ -40,5 +52,6 @@ def build_schedule(entry: Entry, job: BuildJob, cron: str) -> dg.ScheduleDefinit
 
 def still_running(instance: dg.DagsterInstance, job: BuildJob) -> dg.SkipReason | None:
     unfinished = [status for status in dg.DagsterRunStatus if status not in _ENDED]
-    runs = instance.get_run_records(dg.RunsFilter(job_name=job.name, statuses=unfinished), limit=1)
-    return dg.SkipReason(f"waiting for run {runs[0].dagster_run.run_id} to end") if runs else None
+    records = instance.get_run_records(dg.RunsFilter(job_name=job.name, statuses=unfinished))
+    alive = [record.dagster_run for record in records if not end_if_dead(instance, record)]
+    return dg.SkipReason(f"waiting for run {alive[0].run_id} to end") if alive else None

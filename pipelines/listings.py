@@ -1,49 +1,74 @@
-"""What a sensor sees of a recipe's inputs: names and stamps, without reading records or importing user code."""
+"""What a sensor sees of a recipe's inputs: names and stamps, without reading records or importing user code.
 
-from collections.abc import Iterator, Sequence
+A large bucket takes longer to list than a tick may last, so a listing can stop after any file, and go on later.
+"""
+
+import time
 from dataclasses import dataclass
 
-from shardwright import sources
 from shardwright.core import digests
-from shardwright.core.storage import LocalPath, Location, Stat, locate
-from shardwright.core.storage.names import is_clutter
+from shardwright.core.storage import Location, Stat, locate
 from shardwright.engine.output import Destination, destination_of
+from shardwright.pipelines.watched import Role, places_of
 from shardwright.recipe import Recipe
-from shardwright.recipe.inputs import Input
-from shardwright.sources.shared.attachments import Template, below
 
 
-@dataclass(frozen=True)
+@dataclass
 class Listing:
-    digest: str
-    """Differs whenever a file is added, changed, renamed or removed."""
-    files: int
-    on_disk: bool
+    """Of one size for any number of files."""
+
+    started: float
+    input: int = 0
+    place: int = 0
+    after: str | None = None
+    """These three say where to go on."""
+    files: int = 0
+    files_of_input: int = 0
+    read_hash: int = 0
+    companions_hash: int = 0
+    """The files' hashes are joined by exclusive or, which does not depend on where the listing stopped."""
+    has_companions: bool = False
+    on_disk: bool = False
     """Whether any file could be seen half-written. An object store shows only whole ones."""
-    destination: Destination
+    empty_input: str | None = None
+
+    @property
+    def digest(self) -> str:
+        """Differs whenever a file is added, changed, renamed or removed."""
+        return digests.of_json(hex(self.read_hash), hex(self.companions_hash if self.has_companions else 0))
+
+    def go_on(self, recipe: Recipe, seconds: float) -> bool:
+        """Whether it came to the end in this time."""
+        deadline = time.monotonic() + seconds
+        work = [locate(recipe.run.work, recipe.folder).real()] if recipe.run.work else []
+        own = [*destination(recipe).own_places, *work]
+        for given in recipe.inputs[self.input :]:
+            for place in [] if given.in_memory else places_of(given, recipe.folder, own)[self.place :]:
+                where = f"{self.input} {self.place} {place.root}"
+                for name, stat, role in place.files_after(self.after):
+                    self._add(place.root, f"{where}/{name}", stat, role)
+                    if time.monotonic() >= deadline:
+                        self.after = name
+                        return False
+                self.place, self.after = self.place + 1, None
+            if not (given.in_memory or self.files_of_input):
+                self.empty_input = str(locate(given.path, recipe.folder))
+            self.input, self.place, self.files_of_input = self.input + 1, 0, 0
+        return True
+
+    def _add(self, root: Location, name: str, stat: Stat, role: Role) -> None:
+        if role is Role.NONE:
+            return
+        hashed = int(digests.of_bytes(f"{name}\0{stat.stamp}".encode(errors="surrogateescape")), 16)
+        if role is Role.COMPANION:
+            self.companions_hash ^= hashed
+            return
+        self.read_hash ^= hashed
+        self.files += 1
+        self.files_of_input += 1
+        self.has_companions |= role is Role.READ_WITH_COMPANIONS
+        self.on_disk |= root.is_local
 
 
-def list_inputs(recipe: Recipe) -> Listing:
-    destination = destination_of(locate(recipe.output.path, recipe.folder), recipe.output.mode)
-    own = [*destination.own_places, *([locate(recipe.run.work, recipe.folder)] if recipe.run.work else [])]
-    found = [dict(_files(each, recipe.folder, own)) for each in recipe.inputs if not each.in_memory]
-    stamps = [sorted((url, stat.stamp) for url, stat in files.items()) for files in found]
-    on_disk = any(url.startswith("/") for files in found for url in files)
-    return Listing(digests.of_json(stamps), sum(map(len, found)), on_disk, destination)
-
-
-def _files(given: Input, folder: str, own: Sequence[Location]) -> Iterator[tuple[str, Stat]]:
-    files = sources.discover(given, folder, own).files
-    for file in files:
-        yield file.location.url, file.stat
-        yield from file.companions.items()
-    # Only the records can tell which files they attach, so all count that lie where those would.
-    for template in map(Template, (given.attach or {}).values()):
-        for parent in {file.location.parent for file in files}:
-            yield from _everything_in(below(parent, template.folder), own)
-
-
-def _everything_in(root: Location, own: Sequence[Location]) -> Iterator[tuple[str, Stat]]:
-    root = root.real() if isinstance(root, LocalPath) else root
-    for name, stat in root.walk(lambda name: is_clutter(name) or root / name in own).items():
-        yield (root / name).url, stat
+def destination(recipe: Recipe) -> Destination:
+    return destination_of(locate(recipe.output.path, recipe.folder), recipe.output.mode)

@@ -1,4 +1,4 @@
-"""From recipes to definitions: for each, five assets, their checks, a job, a sensor and perhaps a schedule."""
+"""From recipes to definitions: for each, five assets, their checks, two jobs, a sensor and perhaps a schedule."""
 
 import os
 from collections.abc import Iterable
@@ -9,13 +9,13 @@ from typing import Any
 import dagster as dg
 
 from shardwright.assets.checks import dataset_checks
+from shardwright.assets.definitions import stage_assets
 from shardwright.assets.entries import Entry
-from shardwright.assets.stages import stage_assets
 from shardwright.assets.steps import COMPUTE, STORAGE
 from shardwright.core.errors import RecipeError
 from shardwright.core.storage.urls import without_credentials
 from shardwright.engine.prepared import PreparedRecipe
-from shardwright.pipelines.jobs import build_job, build_schedule
+from shardwright.pipelines.jobs import build_job, build_schedule, repair_job
 from shardwright.pipelines.sensors import inputs_sensor
 from shardwright.recipe import Recipe
 from shardwright.resources import Compute, Storage
@@ -92,8 +92,8 @@ def _definitions(
     return dg.Definitions(
         assets=assets,
         asset_checks=[dataset_checks(entry, max_rejected)],
-        jobs=[job],
-        sensors=[inputs_sensor(entry, job, quiet_seconds)],
+        jobs=[job, repair_job(entry, assets)],
+        sensors=[inputs_sensor(entry, job, quiet_seconds, broken=isinstance(prepared, str))],
         schedules=[build_schedule(entry, job, cron)] if cron else [],
         resources={STORAGE: storage, COMPUTE: compute},
     )

@@ -2,21 +2,26 @@
 
 import json
 import time
+from dataclasses import asdict
 from typing import NamedTuple
 
 import dagster as dg
+from pydantic import TypeAdapter
 
 from shardwright.assets.entries import Entry
 from shardwright.assets.steps import STORAGE, attempt
 from shardwright.core.errors import escaped
 from shardwright.core.progress import counted
-from shardwright.core.storage import LocalPath
+from shardwright.engine.output import Destination
+from shardwright.engine.prepared import PreparedRecipe
 from shardwright.pipelines.jobs import ALL_PARTITIONS, BuildJob, still_running
-from shardwright.pipelines.listings import Listing, list_inputs
+from shardwright.pipelines.listings import Listing, destination
 
 TRIES = 3
 PATIENCE_SECONDS = 600
 """How long a steady stream of uploads to an object store may put off a build."""
+LISTING_SECONDS = 30
+"""How long one tick lists. Dagster allows a tick 60 s, and the last request and the decision need some of those."""
 
 _CHANGE_TAG = "shardwright/change"
 Decision = dg.RunRequest | dg.SkipReason
@@ -30,6 +35,8 @@ class _SensorState(NamedTuple):
     """When this listing was first seen, by our own clock: a store's may differ."""
     restless_since: float | None = None
     """When the first change was seen that no run has been started for."""
+    unfinished: Listing | None = None
+    """The next listing, if the last tick did not come to its end."""
 
     @property
     def change(self) -> str:
@@ -37,16 +44,30 @@ class _SensorState(NamedTuple):
         return f"{self.listing[:12]}-{self.since:.3f}"
 
 
-def inputs_sensor(entry: Entry, job: BuildJob, quiet_seconds: int) -> dg.SensorDefinition:
+_CURSOR = TypeAdapter(_SensorState)
+
+
+def inputs_sensor(entry: Entry, job: BuildJob, quiet_seconds: int, *, broken: bool) -> dg.SensorDefinition:
+    """`broken` says that the recipe could not be prepared when the definitions were loaded."""
+
     def look(context: dg.SensorEvaluationContext) -> Decision:
-        listing = list_inputs(getattr(context.resources, STORAGE).placed(entry.load(), entry.name))
-        cursor, now = _read_cursor(context.cursor), time.time()
+        nonlocal broken
+        recipe = getattr(context.resources, STORAGE).placed(entry.load(), entry.name)
+        if broken:  # too slow for every tick, since it imports the recipe's functions
+            PreparedRecipe.prepare(recipe)
+            broken = False
+        cursor = _read_cursor(context.cursor)
+        listing = cursor.unfinished or Listing(started=time.time())
+        if not listing.go_on(recipe, LISTING_SECONDS):
+            context.update_cursor(json.dumps(cursor._replace(unfinished=listing), default=asdict))
+            return dg.SkipReason(f"still listing the inputs: {counted(listing.files, 'file')} so far")
+        cursor, now = cursor._replace(unfinished=None), time.time()
         if listing.digest != cursor.listing:
             cursor = _SensorState(listing.digest, now, cursor.restless_since or now)
         decision = (
             _unsettled(listing, cursor, now, quiet_seconds)
             or still_running(context.instance, job)
-            or _next_try(context.instance, job, listing, cursor, now, quiet_seconds)
+            or _next_try(context.instance, job, destination(recipe), cursor, now, quiet_seconds)
         )
         if isinstance(decision, dg.RunRequest):
             cursor = cursor._replace(restless_since=None)
@@ -61,22 +82,25 @@ def inputs_sensor(entry: Entry, job: BuildJob, quiet_seconds: int) -> dg.SensorD
         required_resource_keys={STORAGE},
     )
     def sensor(context: dg.SensorEvaluationContext) -> Decision:
-        outcome = attempt(lambda: look(context))
-        return dg.SkipReason(outcome.description) if isinstance(outcome, dg.Failure) else outcome
+        if isinstance(outcome := attempt(lambda: look(context)), dg.Failure):
+            raise outcome
+        return outcome
 
     return sensor
 
 
 def _read_cursor(text: str | None) -> _SensorState:
     try:
-        listing, since, restless_since = json.loads(text or "")
-        return _SensorState(str(listing), float(since), restless_since and float(restless_since))
-    except (ValueError, TypeError):  # none yet, or edited in the UI
+        return _CURSOR.validate_json(text or "")
+    except ValueError:  # none yet, or edited in the UI
         return _SensorState()
 
 
 def _unsettled(listing: Listing, cursor: _SensorState, now: float, quiet_seconds: int) -> dg.SkipReason | None:
-    if cursor.restless_since is None or now - cursor.since >= quiet_seconds:
+    if listing.empty_input:
+        return dg.SkipReason(f"no file matches {escaped(listing.empty_input)}")
+    # Each file was seen by `since`, and again after `started`, so it has been quiet for at least that long.
+    if cursor.restless_since is None or max(listing.started - cursor.since, 0) >= quiet_seconds:
         return None
     if not listing.on_disk and now - cursor.restless_since >= max(PATIENCE_SECONDS, quiet_seconds):
         return None
@@ -85,7 +109,12 @@ def _unsettled(listing: Listing, cursor: _SensorState, now: float, quiet_seconds
 
 
 def _next_try(
-    instance: dg.DagsterInstance, job: BuildJob, listing: Listing, cursor: _SensorState, now: float, quiet_seconds: int
+    instance: dg.DagsterInstance,
+    job: BuildJob,
+    output: Destination,
+    cursor: _SensorState,
+    now: float,
+    quiet_seconds: int,
 ) -> Decision:
     tags = {_CHANGE_TAG: cursor.change}
     tries = instance.get_run_records(dg.RunsFilter(job_name=job.name, tags=tags))
@@ -100,6 +129,6 @@ def _next_try(
         if (left := (tries[0].end_time or 0) + quiet_seconds * 4 ** (len(tries) - 1) - now) > 0:
             return dg.SkipReason(f"run {last.run_id} failed: trying again in {left:.0f} s")
     # On an object store each dead build would take seconds of the tick to tell. There the run waits instead.
-    if isinstance(listing.destination.path, LocalPath) and listing.destination.is_building():
-        return dg.SkipReason(f"waiting for another build of {escaped(str(listing.destination.path))} to end")
+    if output.path.is_local and output.is_building():
+        return dg.SkipReason(f"waiting for another build of {escaped(str(output.path))} to end")
     return dg.RunRequest(f"{cursor.change}-{len(tries) + 1}", tags=ALL_PARTITIONS | tags)

@@ -1,7 +1,9 @@
 import base64
+import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 from xml.etree import ElementTree
 
 import dagster as dg
@@ -13,7 +15,9 @@ from shardwright.assets.stages import PARTITION_KEYS
 from shardwright.pipelines import recipe_definitions
 from shardwright.resources import Compute, Storage
 from support.building import TOKENIZER, jsonl_chunks, manifest_of, tree, write_jsonl
+from support.clusters import dask_cluster
 from support.orchestration import FRAGILE, facts, failure, in_threads, materializations, materialize, small_recipe
+from support.s3 import download, upload
 
 STAGES = ["raw_inputs", "pieces", "chunk_plan", "chunks", "index"]
 
@@ -42,10 +46,6 @@ def verdicts(result):
     return {each.check_name: each.passed for each in result.get_asset_check_evaluations()}
 
 
-def total(result, key, fact):
-    return sum(each.metadata[fact].value for each in materializations(result, key))
-
-
 def test_partitions_run_singly_in_reverse_give_the_bytes_of_a_direct_build(tmp_path, threads, instance):
     defs = recipe_definitions(in_threads(small_recipe(tmp_path), threads))
     for stage in STAGES:
@@ -67,7 +67,8 @@ def test_index_refuses_and_names_the_missing_chunks_after_one_partition(tmp_path
 def test_a_stage_run_too_early_says_what_comes_first(tmp_path):
     defs = recipe_definitions(small_recipe(tmp_path))
     assert "materialize raw_inputs first" in failure(materialize(defs, "docs/pieces"))
-    assert "Materialize `pieces` partitions 00, 01, 02, 04" in failure(materialize(defs, partition="03"))
+    assert materialize(defs, "docs/raw_inputs", "docs/pieces", partition="03").success
+    assert "Materialize `pieces` partitions 00, 01, 02, 04" in failure(materialize(defs, "docs/chunk_plan"))
 
 
 def test_a_failed_range_leaves_its_finished_partitions_green(tmp_path, instance):
@@ -111,7 +112,7 @@ def test_versions_follow_the_digests_and_old_definitions_never_build_old_code(tm
     assert versions(first, "data")[-1] == manifest_of(tmp_path / "out/latest")["digest"]
     assert versions(first, "code") == (original := code_versions())
     for key in ("docs/pieces", "docs/chunks"):
-        assert [total(run, key, fact) for run in (first, again) for fact in ("built", "reused")] == [20, 0, 0, 20]
+        assert [facts(run, key)[fact] for run in (first, again) for fact in ("built", "reused")] == [20, 0, 0, 20]
 
     small_recipe(tmp_path, steps=steps, chunk={"rows": 8})
     assert [old == new for old, new in zip(original, code_versions(), strict=True)] == [0, 1, 0, 0, 0]
@@ -131,7 +132,7 @@ def test_materializations_describe_the_build(tmp_path):
     counts = [(row["step"], row["in"], row["out"], row["rejected"]) for row in rows_of(index["counts"])]
     assert counts[:2] == [("read", "41", "40", "1"), ("tokenize", "40", "40", "0")]
     assert [column.name for column in index["dagster/column_schema"].columns] == ["n", "input_ids"]
-    assert [row["(decoded)"] for row in rows_of(index["samples"])][:2] == ["record 0 ", "record 1 record 1 "]
+    assert index["sample 2 of train"].endswith("\n` (decoded): record 1 record 1  `")
     assert [(row["file"], row["row"]) for row in rows_of(plan["rejected records"])] == [("torn.jsonl", "1")]
     assert len(bars(index["chunk sizes"])) == 20 and len(bars(plan["record lengths"])) > 3
     assert result.success and verdicts(result) == {"complete": True, "checksums": True, "rejected_share": False}
@@ -139,14 +140,27 @@ def test_materializations_describe_the_build(tmp_path):
 
 
 def bars(markdown):
-    image = base64.b64decode(re.fullmatch(r"!\[[^]]*]\(data:image/svg\+xml;base64,(.*)\)", markdown)[1])
-    return [float(shape.get("height")) for shape in ElementTree.fromstring(image) if shape.get("fill") == "#4f43dd"]
+    image = ElementTree.fromstring(base64.b64decode(re.search(r"data:image/svg\+xml;base64,(.*)\)", markdown)[1]))
+    return [int(foot) - int(top) for foot, top in re.findall(r"(\d+)V(\d+)", image[0].get("d"))]
+
+
+def test_mixing_and_packing_show_what_they_drop(tmp_path, threads):
+    keys = {
+        "inputs": [{"path": "raw/0.jsonl", "weight": 1}, {"path": "raw/1?.jsonl", "weight": 1}],
+        "steps": [{"tokenize": {"tokenizer": str(TOKENIZER), "field": "text"}}],
+        "mix": {"by": "rows", "total": 12, "exhausted": "repeat"},
+        "pack": {"length": 4096},
+    }
+    result = materialize(recipe_definitions(in_threads(small_recipe(tmp_path, **keys), threads)))
+    dropped = {row["step"]: row["dropped"] for row in rows_of(facts(result, "docs/index")["counts"])}
+    assert (dropped["mix"], dropped["pack"]) == ("14", "0 tokens")  # 6 of 20 are taken, and 2 three times each
 
 
 def test_pictures_are_to_scale_and_stay_small():
     full, also_full, tail = bars(pictures.chunk_sizes([100, 100, 25]))
     assert full == also_full == 4 * tail
-    assert len(pictures.chunk_sizes(range(100_000))) < 20_000
+    assert len(pictures.chunk_sizes(range(10**9, 10**9 + 320_000))) < 1000  # or Dagster asks for a click
+    assert len(pictures.record_lengths("tokens", [2**n for n in range(33)], [1] * 31 + [10**12])) < 1000
 
 
 def test_checks_find_damage_and_read_everything_when_run_alone(tmp_path, monkeypatch):
@@ -212,11 +226,21 @@ def test_every_kind_of_build_follows_a_new_file(tmp_path, threads, keys):
 
 
 @pytest.mark.slow
-def test_a_bucket_gets_the_same_dataset(tmp_path, bucket):
-    result = materialize(recipe_definitions(small_recipe(tmp_path), storage=Storage(output=bucket)))
+def test_a_dask_cluster_builds_the_same_dataset_from_a_bucket_into_a_bucket(tmp_path, bucket):
+    (tmp_path / "steps.py").write_text(
+        "import os\ndef where(record):\n    return record | {'on': os.environ.get('ON', 'this machine')}\n"
+    )
+    recipe = small_recipe(tmp_path, inputs=f"{bucket}/raw", steps=[{"map": {"function": "steps:where"}}])
+    upload(tmp_path / "raw", f"{bucket}/raw")
+    with dask_cluster({"ON": "the cluster"}) as (address, _):
+        compute = Compute(executor="dask", address=address)
+        result = materialize(recipe_definitions(recipe, storage=Storage(output=bucket), compute=compute))
     assert result.success and all(verdicts(result).values())
-    assert facts(result, "docs/index")["path"].startswith(f"{bucket}/docs/versions/")
-    assert facts(result, "docs/index")["digest"] == sw.build(tmp_path / "docs.yaml").digest
+    index = facts(result, "docs/index")
+    assert index["path"].startswith(f"{bucket}/docs/versions/") and not (tmp_path / "out").exists()
+    assert "on: the cluster" in index["sample 1 of train"]
+    with mock.patch.dict(os.environ, ON="the cluster"):
+        assert download(index["path"]) == tree(sw.build(recipe).path)
 
 
 def test_no_credential_reaches_the_event_log(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from shardwright import RecipeError
-from shardwright.assets.metadata import verbatim
+from shardwright.assets.metadata import text_block, verbatim
 from shardwright.pipelines import recipe_definitions
 from shardwright.pipelines.recipes import folder_definitions
 from support.orchestration import failure, materializations, materialize, small_recipe
@@ -101,9 +101,14 @@ def test_wrong_calls_are_clear_errors(tmp_path):
             recipe_definitions("docs.yaml", **{name: -1})
 
 
-def test_text_in_a_description_stays_text():
-    text = "```\n![a](http://127.0.0.1/a.png)\r<b>bold</b>\n\n# title\n~~~"
-    assert [token.type for token in MarkdownIt().parse(verbatim(text))] == ["code_block"]
+def test_text_in_markdown_stays_text_and_keeps_its_lines():
+    text = "```\n![a](http://127.0.0.1/a.png)\r<b>bold</b> `\n\n# title\\\n~~~\n  - indented\n|a|\n|-|"
+    opening, inline, _ = MarkdownIt("commonmark").enable("table").parse(verbatim(text))
+    assert opening.type == "paragraph_open"
+    assert {token.type for token in inline.children[::2]} == {"code_inline"}
+    assert {token.type for token in inline.children[1::2]} == {"hardbreak"}
+    assert [token.content.replace("\xa0", " ").rstrip() for token in inline.children[::2]] == text.splitlines()
+    assert 900 < len(text_block("`long`\n" * 10_000).value) < 1000  # or Dagster asks for a click
 
 
 def test_importing_the_package_imports_nothing_heavy():

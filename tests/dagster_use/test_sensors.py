@@ -5,11 +5,14 @@ from types import SimpleNamespace
 import dagster as dg
 import pytest
 
+from shardwright import Recipe
+from shardwright.assets import heartbeat
 from shardwright.core.storage import locate
 from shardwright.engine.build import open_build
 from shardwright.pipelines import recipe_definitions, sensors
+from shardwright.pipelines.listings import Listing
 from support.building import write_jsonl
-from support.orchestration import small_recipe
+from support.orchestration import eventually, small_recipe
 
 QUIET = 30
 
@@ -130,15 +133,100 @@ def test_attached_files_count_and_the_output_does_not(tmp_path, watching):
     assert "being written" in watch.tick()
 
 
-def test_trouble_is_a_skip_reason(tmp_path, watching):
-    watch = watching(inputs="absent/*.jsonl")
-    assert watch.tick().startswith("no file matches")
+def test_an_empty_input_is_waited_for_and_a_broken_recipe_fails_the_tick(tmp_path, watching):
+    watch = watching(inputs=["raw", "absent/*.jsonl"])
+    assert watch.tick() == watch.tick() == f"no file matches {tmp_path}/absent/*.jsonl"
     small_recipe(tmp_path, shufle=True)
-    assert "did you mean 'shuffle'" in watch.tick()
-    small_recipe(tmp_path)
+    with pytest.raises(dg.Failure, match="did you mean 'shuffle'"):
+        watch.tick()
+    watch = watching(steps=[{"map": {"function": "later:same"}}])
+    with pytest.raises(dg.Failure, match=r"no later\.py"):
+        watch.tick()
+    (tmp_path / "later.py").write_text("def same(record):\n    return record\n")
     watch.cursor = "edited by someone"
     watch.tick()
     watch.launch(watch.tick())
+
+
+@pytest.mark.parametrize(
+    ("given", "watched", "ignored"),
+    [
+        (
+            "set",
+            ["set/a.jsonl", "set/deep/b.jsonl"],
+            ["set/.a.jsonl", "set/.git/c.jsonl", "set/out/versions/1/a.jsonl"],
+        ),
+        ("set/*.jsonl", ["set/a.jsonl"], ["set/a.txt", "set/deep/b.jsonl"]),
+        ("set/*/*.jpg", ["set/x/1.jpg", "set/x/1.txt", "set/x/1.jpg.json"], ["set/x/run.log", "set/x/y/1.txt"]),
+        ("set/*.bin", ["set/a.bin", "set/a.idx"], ["set/a.log"]),
+        ({"path": "set/a.jsonl", "attach": {"x": "pics/{x}"}}, ["set/a.jsonl", "set/pics/1"], ["set/b.jsonl"]),
+        (
+            {"path": "set/**/*.jsonl", "attach": {"x": "../pics/{x}"}},
+            ["set/a.jsonl", "set/deep/b.jsonl", "pics/1", "set/pics/deep/2"],
+            ["set/other/1", "3"],
+        ),
+    ],
+)
+def test_a_listing_in_many_ticks_notices_every_file_that_may_be_read(tmp_path, given, watched, ignored):
+    def digest(seconds):
+        listing = Listing(started=0)
+        while not listing.go_on(recipe, seconds):
+            pass
+        return listing.digest
+
+    recipe = Recipe.from_file(small_recipe(tmp_path, inputs=[given, "raw/0.jsonl"], output={"path": "set/out"}))
+    for name in (*watched, *ignored):
+        write_jsonl(tmp_path / name, [{}])
+    for name in (*watched, *ignored):
+        before = digest(60)
+        write_jsonl(tmp_path / name, [{}, {}])
+        assert (digest(0) != before) == (name in watched), name
+
+
+@pytest.mark.slow
+def test_ticks_that_run_out_of_time_go_on_in_a_bucket_where_they_stopped(watching, bucket, monkeypatch):
+    def decision():
+        outcomes = [watch.tick() for _ in range(4)]
+        assert all(each.startswith("still listing") for each in outcomes[:3])
+        return outcomes[3]
+
+    monkeypatch.setattr(sensors, "LISTING_SECONDS", 0)  # one file in each
+    for name in ("a.jpg", "a.txt", "b/c.jpg"):
+        locate(f"{bucket}/raw/{name}").write(b"1")
+    watch = watching(inputs=f"{bucket}/raw/**/*.jpg")
+    assert "(2 files) may still be being written" in decision()
+    watch.launch(decision())
+    assert "no input has changed" in decision()
+    locate(f"{bucket}/raw/a.txt").write(b"2")
+    assert "being written" in decision()
+
+
+@pytest.mark.parametrize(
+    ("status", "seconds", "end"),
+    [("STARTED", 70, "FAILURE"), ("STARTING", 190, "FAILURE"), ("CANCELING", 70, "CANCELED")],
+)
+def test_the_schedule_ends_a_run_that_has_gone_silent(watching, monkeypatch, status, seconds, end):
+    def skip_message(later):
+        monkeypatch.setattr(heartbeat, "time", SimpleNamespace(time=lambda: time.time() + later))
+        with dg.build_schedule_context(watch.instance) as context:
+            return watch.defs.resolve_schedule_def("docs_schedule").evaluate_tick(context).skip_message
+
+    watch = watching(run={"schedule": "* * * * *"})
+    run_id = watch.launch(dg.RunRequest(), status)
+    assert run_id in skip_message(seconds - 50)
+    assert skip_message(seconds) is None and watch.instance.get_run_by_id(run_id).status.name == end
+
+
+def test_a_long_step_keeps_its_run_alive(watching, monkeypatch):
+    def last_sign():
+        return watch.instance.get_run_record_by_id(run_id).update_timestamp
+
+    monkeypatch.setattr(heartbeat, "BEAT_SECONDS", 0.01)
+    watch = watching()
+    run_id = watch.launch(dg.RunRequest(), "STARTED")
+    with heartbeat.beating(watch.instance, run_id):
+        signs = set()
+        eventually(lambda: signs.add(last_sign()) or len(signs) > 2)
 
 
 @pytest.mark.slow

@@ -51,3 +51,14 @@ def click(session, label):
         """,
         label,
     )
+
+
+def flip_switch(session):
+    """Click the page's first switch, if it has one that can be clicked yet."""
+    return session.execute_script(
+        """
+        const found = document.querySelector("[role=switch]:not(:disabled), input[type=checkbox]:not(:disabled)");
+        found?.click();
+        return Boolean(found);
+        """
+    )

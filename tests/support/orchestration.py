@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import dagster as dg
+import psutil
 import yaml
 
 from shardwright import Recipe
@@ -122,6 +123,15 @@ def serving(program, *arguments, cwd, env):
             os.killpg(server.pid, signal.SIGKILL)
         server.wait()
         print(log.read_text()[-20_000:])
+
+
+def kill_with_children(server):
+    """As a power cut would."""
+    family = [psutil.Process(server.pid), *psutil.Process(server.pid).children(recursive=True)]
+    for stop in (psutil.Process.suspend, psutil.Process.kill):  # so that none can report another's death
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                stop(process)
 
 
 def unused_port():

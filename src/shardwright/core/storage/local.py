@@ -76,6 +76,25 @@ class LocalPath(Location):
         visit(self.url, "", frozenset())
         return found
 
+    def walk_from(
+        self, after: str | None, skip_folder: Callable[[str], bool] | None = None
+    ) -> Iterator[tuple[str, Stat]]:
+        def visit(prefix: str, ancestors: frozenset[str]) -> Iterator[tuple[str, Stat]]:
+            if (real := (self / prefix).real().url) in ancestors:  # a loop of links
+                return
+            names = []
+            with suppress(FileNotFoundError, NotADirectoryError), os.scandir(real) as entries:
+                names = [f"{prefix}{entry.name}/" if entry.is_dir() else prefix + entry.name for entry in entries]
+            for name in sorted(names):
+                if not name.endswith("/"):
+                    if name > start and (found := (self / name).stat()):
+                        yield name, found
+                elif (name > start or start.startswith(name)) and not (skip_folder and skip_folder(name[:-1])):
+                    yield from visit(name, ancestors | {real})
+
+        start = after or ""
+        return visit("", frozenset())
+
     def open(self) -> BinaryIO:
         return open(self.url, "rb")
 
