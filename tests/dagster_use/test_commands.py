@@ -84,6 +84,15 @@ def test_the_example_puts_a_recipe_between_two_other_assets(tmp_path):
     assert len(sw.open(tmp_path / "shards/sums", split="val")) == 40
 
 
+def test_the_example_script_prints_a_few_lines(tmp_path):
+    (tmp_path / "scripts").mkdir()
+    (tmp_path / "scripts/install").symlink_to(shutil.which("true"))  # the tests' own environment is installed
+    (tmp_path / ".venv").symlink_to(PROGRAMS.parent)
+    shown = run(shutil.copy(TOP / "scripts/example", tmp_path / "scripts"), cwd=tmp_path)
+    wanted = ["raw_inputs: 3 files", "pieces: 3 built", "chunks: 6 built", "published", "val: 1 chunk", "Try next"]
+    assert len(shown.splitlines()) < 20 and all(each in shown for each in wanted), shown
+
+
 def run_workflow(checkout, saved):
     """The workflow's own scripts, with a folder for GitHub's cache. Returns the failed step, and the log."""
     job = yaml.safe_load((TOP / "examples/github_workflow.yml").read_text())["jobs"]["build"]
