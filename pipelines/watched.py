@@ -34,7 +34,7 @@ Files = Iterator[tuple[str, Stat, Role]]
 class Place(NamedTuple):
     root: Location
     files_after: Callable[[str | None], Files]
-    """In order of name."""
+    """In a fixed order."""
 
 
 def places_of(given: Input, folder: str, own: Sequence[Location]) -> list[Place]:
