@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 
 import shardwright as sw
+from shardwright import sources
+from shardwright.core.storage import locate
+from shardwright.engine.gc import collect
 from support.building import jsonl_chunks, quick_build, tree, write_jsonl
 from support.corpus import documents, token_keys, write_corpus
 
@@ -171,3 +174,28 @@ def test_a_schema_that_drifts_is_unified_before_any_chunk_is_written(tmp_path, f
     write_jsonl(tmp_path / "raw" / "b.jsonl", [{"n": 0.5, "note": "y"}] * 3)
     result = quick_build(tmp_path, chunk={"rows": 3}, output={"format": format_name})
     assert (built(result), [repr(row["n"]) for row in sw.open(result.path)]) == ((2, 2), ["1.0"] * 3 + ["0.5"] * 3)
+
+
+def test_hashes_outlast_a_build_that_fails_while_hashing_until_gc(tmp_path, monkeypatch):
+    def scan(file):
+        hashed.append(file.name)
+        return real_scan(file)
+
+    def fail():
+        hashed.clear()
+        with pytest.raises(sw.DataError):
+            quick_build(tmp_path)
+        return hashed
+
+    hashed, real_scan = [], sources.scan
+    monkeypatch.setattr(sources, "scan", scan)
+    write_jsonl(tmp_path / "raw/a.jsonl", [{"n": 1}])
+    quick_build(tmp_path)
+    write_jsonl(tmp_path / "raw/b.jsonl", [{"n": 2}])
+    (tmp_path / "raw/c.parquet").write_bytes(b"cut off")
+    assert fail() == ["b.jsonl", "c.parquet"]
+    assert fail() == ["c.parquet"]
+    write_jsonl(tmp_path / "raw/b.jsonl", [{"n": 3}])
+    assert fail() == ["b.jsonl", "c.parquet"]
+    collect(locate(tmp_path / "out"), 1, False)
+    assert fail() == ["b.jsonl", "c.parquet"]

@@ -25,6 +25,7 @@ from shardwright.engine.plan.model import Plan
 
 _OURS = re.compile(rf"[0-9a-f]{{32,64}}(\.blocks|\.ledger)?|{re.escape(SCRATCH_PREFIX)}[0-9a-f]+")
 """`run.work` may be a folder that holds other things too."""
+_SCANS = re.compile(r"scans(-[0-9a-f]{32})?")
 _PIN_SECONDS = 7 * 24 * 3600
 """A Dagster run or backfill that has not reached `index` by then is taken to be abandoned."""
 
@@ -176,6 +177,7 @@ def _unneeded(cache: Cache, live: list[_Pointer], own: Destination | None, old: 
             spare -= files
     needed = {
         cache.root / "running": set(),
+        **{cache.root / name: set() for name in cache.root.children() if _SCANS.fullmatch(name)},
         cache.pins: {each.place.name for each in live},
         cache.snapshots: {stored.name for stored in (*snapshots.values(), *(each.snapshot for each in live))},
         cache.pieces: {

@@ -1,17 +1,15 @@
 """The Hugging Face Hub, read-only, through its own client, which has the login and waits out rate limits."""
 
 import hashlib
-import io
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
-from itertools import accumulate
-from typing import Any, BinaryIO, NoReturn, Self
+from typing import Any, BinaryIO, Self
 from urllib.parse import quote
 
 import huggingface_hub as hf
@@ -19,9 +17,10 @@ from huggingface_hub import constants, errors
 from huggingface_hub.utils import build_hf_headers, http_backoff, tqdm
 
 from shardwright.core.errors import RecipeError, StorageError
-from shardwright.core.storage.base import Location, Stat
+from shardwright.core.storage.base import Stat
 from shardwright.core.storage.local import LocalPath
-from shardwright.core.storage.ranged import RangedFile, Span
+from shardwright.core.storage.ranged import Span, range_header
+from shardwright.core.storage.remote import RemotePath
 from shardwright.core.storage.urls import without_credentials
 
 _COMMIT = re.compile("[0-9a-f]{40}")
@@ -34,14 +33,8 @@ class Refused(StorageError):
     """The Hub has no such repository or revision, or none for this login."""
 
 
-class HubPath(Location):
+class HubPath(RemotePath):
     """A place in a repository. Unless `url` names a commit, each call first asks which one is the newest."""
-
-    def __str__(self) -> str:
-        return without_credentials(self.url)
-
-    def __repr__(self) -> str:
-        return f"HubPath({str(self)!r})"
 
     @property
     def parent(self) -> Self:
@@ -57,36 +50,12 @@ class HubPath(Location):
         """The Hub knows it of large files. Small ones it knows by git's shorter hash."""
         return match[1] if (stat := self.stat()) and (match := re.search(r"-(\w{64})", stat.stamp)) else None
 
-    def stat(self) -> Stat | None:
-        return None if self.parent is self else self.parent._listed(recursive=False).get(self.name)
-
-    def children(self) -> list[str]:
-        return sorted(self._listed(recursive=False))
-
-    def walk(self, skip: Callable[[str], bool] | None = None) -> dict[str, Stat]:
-        return {
-            name: stat
-            for name, stat in self._listed(recursive=True).items()
-            if stat and not (skip and any(map(skip, accumulate(name.split("/"), "{}/{}".format))))
-        }
-
     def open(self) -> BinaryIO:
-        if copy := _copy_of(file := pinned(self.url, {})):
-            return copy.open()
-        return io.BufferedReader(RangedFile(str(self), partial(_span, file)))
-
-    def read(self, start: int = 0, stop: int | None = None) -> bytes:
-        if copy := _copy_of(file := pinned(self.url, {})):
-            return copy.read(start, stop)
-        if hf.is_offline_mode() and not self.is_file():
-            raise FileNotFoundError(f"{self} does not exist")
-        if stop is not None and (stop <= _HEAD_BYTES or stop <= start):
-            return _head(file)[start:stop]
-        return _span(file, start, stop).data
+        return copy.open() if (copy := _copy_of(pinned(self.url, {}))) else super().open()
 
     def fetch(self, stat: Stat, total: int) -> None:
         if _copy_of(file := pinned(self.url, {})) or total <= _room_for_copies():
-            with _explained(self):
+            with _translated(self):
                 if not any(_is_as_listed(_download(file, force_download=again), stat) for again in (False, True)):
                     raise ValueError("its content does not have the hash that is listed for it")
 
@@ -95,16 +64,23 @@ class HubPath(Location):
         if copy := _copy_of(file := pinned(self.url, {})):
             target.copy_from(copy.real())
             return
-        with _explained(self), tempfile.TemporaryDirectory(dir=target.parent.url) as folder:
+        with _translated(self), tempfile.TemporaryDirectory(dir=target.parent.url) as folder:
             os.replace(_download(file, local_dir=folder).url, target.url)
 
-    def _listed(self, *, recursive: bool) -> dict[str, Stat | None]:
+    def _stat(self) -> Stat | None:
+        return None if self.parent is self else self.parent._list(recursive=False).get(self.name)
+
+    def _list(self, recursive: bool) -> dict[str, Stat | None]:
         return _listing(_endpoint(), pinned(self.url, {}), recursive)
 
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise RecipeError(f"cannot write {self}: hf:// is read-only here")
-
-    write = scratch = put = copy_from = update = remove = _refuse
+    def _fetch(self, start: int, stop: int | None) -> Span:
+        if copy := _copy_of(file := pinned(self.url, {})):
+            return Span(copy.read(start, stop), os.path.getsize(copy.url), file.revision)
+        if hf.is_offline_mode() and not self.is_file():
+            raise FileNotFoundError
+        if stop is not None and stop <= _HEAD_BYTES:
+            return (head := _head(file))._replace(data=head.data[start:stop])
+        return _span(file, start, stop)
 
 
 def pinned(url: str, commits: dict[str, str]) -> hf.HfUri:
@@ -116,7 +92,7 @@ def pinned(url: str, commits: dict[str, str]) -> hf.HfUri:
     address = f"{_endpoint()}/api/{place.type}s/{place.id}/revision/{quote(revision, safe='')}?expand=sha"
     if address not in commits:
         # Online, `resolve_revision` would not wait out a rate limit, and might settle for an older commit.
-        with _explained(url):
+        with _translated(url):
             offline = hf.is_offline_mode() and hf.resolve_revision(**_repository(place)).resolved
             commits[address] = offline or _get(address, {}).json()["sha"]
     return replace(place, revision=commits[address])
@@ -124,19 +100,15 @@ def pinned(url: str, commits: dict[str, str]) -> hf.HfUri:
 
 def model_file(model: str, revision: str | None, name: str) -> LocalPath | None:
     """A file in the client's cache, in a folder named for its commit. None only if it is known not to exist."""
-    with _explained(f"{name} of {model}"):
+    with suppress(FileNotFoundError), _translated(f"{name} of {model}"):
         if _COMMIT.fullmatch(revision or ""):
             if found := hf.try_to_load_from_cache(model, name, revision=revision):
                 return LocalPath(found) if isinstance(found, str) else None
             with suppress(errors.CachedRepoTreeNotFoundError):
                 if all(file.path != name for file in hf.get_cached_repo_tree(model, revision=revision)):
                     return None
-        try:
-            return LocalPath(hf.hf_hub_download(model, name, revision=revision, endpoint=_endpoint()))
-        except errors.EntryNotFoundError as error:
-            if _status(error) != 404:
-                raise
-            return None
+        return LocalPath(hf.hf_hub_download(model, name, revision=revision, endpoint=_endpoint()))
+    return None
 
 
 def shard_cache_folder() -> str:
@@ -154,54 +126,51 @@ def _parse(url: str) -> hf.HfUri:
 
 @lru_cache(maxsize=256)
 def _listing(endpoint: str, folder: hf.HfUri, recursive: bool) -> dict[str, Stat | None]:
-    """None stands for a folder. A commit cannot change, so it is listed once."""
+    """A commit cannot change, so it is listed once."""
     online = partial(hf.HfApi(endpoint).list_repo_tree, path_in_repo=folder.path_in_repo, recursive=recursive)
     prefix = f"{folder.path_in_repo}/".lstrip("/")
     found: dict[str, Stat | None] = {}
-    with _explained(folder.to_uri()), suppress(errors.RemoteEntryNotFoundError):
+    with suppress(FileNotFoundError), _translated(folder.to_uri()):
         entries = (hf.get_cached_repo_tree if hf.is_offline_mode() else online)(**_repository(folder))
         for entry in (each for each in entries if each.path.startswith(prefix)):
             name = entry.path.removeprefix(prefix)
             if isinstance(entry, hf.RepoFile) and (recursive or "/" not in name):
                 found[name] = Stat(entry.size, f"{entry.size}-{entry.lfs.sha256 if entry.lfs else entry.blob_id}", 0.0)
             else:
-                found[name.partition("/")[0]] = None
+                found[name.partition("/")[0] + "/"] = None
     return found
 
 
 def _span(file: hf.HfUri, start: int, stop: int | None) -> Span:
-    wanted = {"Range": f"bytes={start}-{'' if stop is None else stop - 1}", "Accept-Encoding": "identity"}
-    with _explained(file.to_uri()):
+    wanted = range_header(start, stop) | {"Accept-Encoding": "identity"}
+    with _translated(file.to_uri()):
         try:
             reply = _get(hf.hf_hub_url(filename=file.path_in_repo, endpoint=_endpoint(), **_repository(file)), wanted)
         except errors.HfHubHTTPError as error:
-            if _status(error) != 416:
+            if error.response.status_code != 416:
                 raise
-            return Span(b"", None, None)
+            return Span(b"")
     if reply.status_code == 206:
-        return Span(reply.content, int(reply.headers["Content-Range"].partition("/")[2]), None)
-    return Span(reply.content[start:stop], len(reply.content), None)
+        return Span(reply.content, int(reply.headers["Content-Range"].partition("/")[2]), file.revision)
+    return Span(reply.content[start:stop], len(reply.content), file.revision)
 
 
 @lru_cache(maxsize=1024)
-def _head(file: hf.HfUri) -> bytes:
+def _head(file: hf.HfUri) -> Span:
     """The Hub counts requests, and opening a shard looks at its first bytes more than once."""
-    return _span(file, 0, _HEAD_BYTES).data
+    return _span(file, 0, _HEAD_BYTES)
 
 
 def _get(address: str, headers: dict[str, str]) -> Any:
-    reply = http_backoff(
-        "GET", address, headers=build_hf_headers() | headers, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT
-    )
+    timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
+    reply = http_backoff("GET", address, headers=build_hf_headers() | headers, timeout=timeout)
     hf.hf_raise_for_status(reply)
     return reply
 
 
 def _download(file: hf.HfUri, **options: Any) -> LocalPath:
-    options |= _repository(file)
-    return LocalPath(
-        hf.hf_hub_download(filename=file.path_in_repo, endpoint=_endpoint(), tqdm_class=_Silent, **options)
-    )
+    options |= _repository(file) | {"endpoint": _endpoint(), "tqdm_class": _Silent}
+    return LocalPath(hf.hf_hub_download(filename=file.path_in_repo, **options))
 
 
 def _copy_of(file: hf.HfUri) -> LocalPath | None:
@@ -243,27 +212,25 @@ class _Silent(tqdm):
         super().__init__(*arguments, **options | {"disable": True})
 
 
-def _status(error: BaseException) -> int | None:
-    replies = (each.response for each in (error, error.__cause__) if isinstance(each, errors.HfHubHTTPError))
-    return next((reply.status_code for reply in replies), None)
-
-
 @contextmanager
-def _explained(place: object) -> Iterator[None]:
+def _translated(place: object) -> Iterator[None]:
     try:
         yield
-    except errors.RemoteEntryNotFoundError:
-        raise FileNotFoundError(f"{place} does not exist") from None
-    except errors.RevisionNotFoundError:
-        raise Refused(f"cannot read {place}: the repository has no such revision") from None
-    except errors.GatedRepoError:
-        raise Refused(f"cannot read {place}: the repository is gated: accept its terms, and set HF_TOKEN") from None
     except Exception as error:  # the client's errors have no common base
-        if _status(error) in (401, 403, 404) or isinstance(error, errors.HFValidationError):
+        replies = (each.response for each in (error, error.__cause__) if isinstance(each, errors.HfHubHTTPError))
+        status = next((reply.status_code for reply in replies), None)
+        kind: type[OSError] = Refused
+        if isinstance(error, errors.RevisionNotFoundError):
+            cause = "the repository has no such revision"
+        elif isinstance(error, errors.GatedRepoError):
+            cause = "the repository is gated: accept its terms, and set HF_TOKEN"
+        elif isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError) or status in (401, 403):
             cause = "there is no such repository, or it is private and needs HF_TOKEN or `hf auth login`"
-            raise Refused(f"cannot read {place}: {cause}") from None
-        cause = str(error)
-        if isinstance(error, errors.LocalEntryNotFoundError):
-            answer = f"answered with status {status}" if (status := _status(error)) else "cannot be reached"
-            cause = f"it is not cached, and the Hub {answer}"
-        raise StorageError(f"cannot read {place}: {without_credentials(' '.join(cause.split()))}") from None
+        elif status == 404:
+            kind, cause = FileNotFoundError, "it does not exist"
+        elif isinstance(error, errors.LocalEntryNotFoundError):
+            answer = f"answered with status {status}" if status else "cannot be reached"
+            kind, cause = StorageError, f"it is not cached, and the Hub {answer}"
+        else:
+            kind, cause = StorageError, without_credentials(" ".join(str(error).split()))
+        raise kind(f"cannot read {place}: {cause}") from None
