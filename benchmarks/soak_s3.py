@@ -14,14 +14,16 @@ import multiprocessing
 import os
 import random
 import re
+import signal
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count, product
 from pathlib import Path
+from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
@@ -40,9 +42,15 @@ from support.s3 import download, s3_server
 FILES, ROWS = 3, 50
 HANG_SECONDS = 300
 OVERTAKEN = re.compile(r"a newer build has published|another build has appended")
+STAGES = {  # by a builder's last request
+    "at pieces": r"work/(pieces|plans)",
+    "at chunks": r"work/(chunks|receipts)",
+    "at the output": r"/out/(?!\.work)|work/(staging|append|journal|manifest)",
+    "at inputs or control files": "",
+}
 # Each builder is a real process, with workers of its own. It starts as a fork, which saves most of the imports.
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["__main__", "shardwright.core.storage.s3", "pyarrow.parquet", "pandas"])
+processes.set_forkserver_preload(["soak_preload", "soak_s3"])
 one_clean_build = threading.Lock()
 
 
@@ -50,6 +58,15 @@ class Checksums(dict):
     """A dataset's files by name."""
 
     chunks = ()
+
+
+class Builder(NamedTuple):
+    name: str
+    process: multiprocessing.Process
+    files: int
+    """The inputs that were there when it started."""
+    requests: int
+    """It is killed after this many. Unlike seconds, they spread the kills over its steps on a machine of any speed."""
 
 
 def recipe_keys(case, inputs, output):
@@ -77,10 +94,10 @@ def clean_builds(work, case):
     return datasets
 
 
-def builder(folder, log, workers, environment):
+def build(folder, name, workers, environment):
     os.chdir(folder)
     os.environ.update(environment)
-    with open(log, "w") as stream:
+    with open(f"{name}.log", "w") as stream:
         os.dup2(stream.fileno(), 1)
         os.dup2(stream.fileno(), 2)
     lease.RENEW_SECONDS, lease.EXPIRY_SECONDS = lease.RENEW_SECONDS / 10, lease.EXPIRY_SECONDS / 10
@@ -90,9 +107,23 @@ def builder(folder, log, workers, environment):
 
 def wait_until(condition, what):
     deadline = time.monotonic() + HANG_SECONDS
-    while not condition():
+    while not (found := condition()):
         assert time.monotonic() < deadline, f"hang: {what}"
-        time.sleep(0.005)
+        time.sleep(0.02)
+    return found
+
+
+def kill(process, with_workers):
+    """Otherwise its workers have to find out by themselves."""
+    workers = []
+    with suppress(psutil.NoSuchProcess):
+        workers = psutil.Process(process.pid).children(recursive=True)
+    process.kill()
+    for worker in workers if with_workers else []:
+        with suppress(psutil.NoSuchProcess):
+            worker.kill()
+    process.join()
+    wait_until(lambda: not any(map(is_alive, workers)), f"the workers of {process.pid}")
 
 
 class Round:
@@ -101,8 +132,9 @@ class Round:
     def __init__(self, work, name, bucket, proxy, case):
         self.folder, self.url, self.proxy, self.mode = work / name, f"{bucket}/{name}", proxy, case[1]
         self.chance, self.clean, self.outcomes = random.Random(name), clean_builds(work, case), Counter()
-        self.files = self.finished = 0
-        self.builders, self.numbers = {}, count()
+        self.files = self.finished = self.counted = 0
+        self.work = defaultdict(list)
+        self.builders, self.numbers = [], count()
         self.folder.mkdir(parents=True)
         (self.folder / "recipe.yaml").write_text(
             yaml.safe_dump(recipe_keys(case, f"{self.url}/raw", f"{self.url}/out"))
@@ -113,18 +145,15 @@ class Round:
         for fault in FAULTS:
             self.proxy.fail(fault, times=ALWAYS, every=self.chance.randint(30, 90))
         self.add_input()
-        while self.finished < FILES:
-            for _ in range(self.chance.randint(1, 3) - len(self.builders)):
+        while self.builders or self.finished < FILES:
+            for _ in range(self.chance.randint(1, 3) - len(self.builders) if self.finished < FILES else 0):
                 self.start()
-            self.let_run(self.chance.randint(1, 70))
-            if self.files < FILES and self.chance.random() < 0.5:
-                self.add_input()
-            for process in self.chance.sample(list(self.builders), min(len(self.builders), self.chance.randint(1, 2))):
-                self.kill(process)
+            each = wait_until(lambda: next(filter(self.is_due, self.builders), None), self.folder)
+            self.end(each)
             if not self.builders:
                 self.check_between_builds()
-        wait_until(lambda: self.reap() or not self.builders, f"the builders in {self.folder}")
-        self.check_between_builds()
+            if self.files < FILES and (self.finished == self.files or self.chance.random() < 0.15):
+                self.add_input()
         assert self.seen() in self.clean[FILES], f"{self.folder}: the output differs from a clean build"
         assert len(sw.open(f"{self.url}/out")) == FILES * ROWS
         locate(self.folder).remove()
@@ -136,46 +165,37 @@ class Round:
         self.files += 1
 
     def start(self):
-        log, environment = self.folder / f"{next(self.numbers)}.log", {"AWS_ENDPOINT_URL": self.proxy.endpoint}
-        process = processes.Process(target=builder, args=(self.folder, log, self.chance.randint(1, 2), environment))
+        name = str(next(self.numbers))
+        environment = {"AWS_ENDPOINT_URL": self.proxy.endpoint, "AWS_SDK_UA_APP_ID": name}
+        process = processes.Process(target=build, args=(self.folder, name, self.chance.randint(1, 2), environment))
         process.start()
-        self.builders[process] = log, self.files
+        self.builders.append(Builder(name, process, self.files, int(self.chance.triangular(4, 90, 10))))
 
-    def work_done(self):
-        return [each.key for each in self.proxy.requests if not re.search("/(leases|running)/", each.key)]
+    def work_of(self, builder):
+        for each in (new := self.proxy.requests[self.counted :]):
+            if not re.search("/(leases|running)/", each.key):
+                self.work[each.client].append(each.key)
+        self.counted += len(new)
+        return self.work[builder.name]
 
-    def let_run(self, requests):
-        """Counting requests rather than seconds spreads the kills over a build's steps, on a machine of any speed."""
-        goal = len(self.work_done()) + requests
-        wait_until(lambda: self.reap() or not self.builders or len(self.work_done()) >= goal, self.folder)
+    def is_due(self, builder):
+        return builder.process.exitcode is not None or len(self.work_of(builder)) >= builder.requests
 
-    def reap(self):
-        for process in [each for each in self.builders if each.exitcode is not None]:
-            log, files = self.builders.pop(process)
-            if process.exitcode == 0:
-                self.finished = max(self.finished, files)
-            else:
-                assert OVERTAKEN.search(text := log.read_text()), f"{log}: status {process.exitcode}: {text}"
-            self.outcomes["overtaken" if process.exitcode else "finished"] += 1
-
-    def kill(self, process):
-        """Half the time its workers are left to find out by themselves."""
-        workers, rivals = [], len(self.builders) - 1
-        with suppress(psutil.NoSuchProcess):
-            workers = psutil.Process(process.pid).children(recursive=True)
-        process.kill()
-        for worker in workers if self.chance.random() < 0.5 else []:
-            with suppress(psutil.NoSuchProcess):
-                worker.kill()
-        process.join()
-        wait_until(lambda: not any(map(is_alive, workers)), f"the workers of a killed build in {self.folder}")
-        if process.exitcode >= 0:  # it had just ended
-            return self.reap()
-        del self.builders[process]
-        last = next(reversed(self.work_done()), "")
-        stage = next((name for name in ("pieces", "chunks", "receipts", "staging") if f"work/{name}" in last), None)
-        stage = stage or ("publishing" if re.search(r"/out/(?!\.work)", last) else "other")
-        return self.outcomes.update(["killed", f"killed at {stage}", *(["killed beside a rival"] if rivals else [])])
+    def end(self, builder):
+        self.builders.remove(builder)
+        if builder.process.exitcode is None:
+            kill(builder.process, with_workers=self.chance.random() < 0.5)
+        if (status := builder.process.exitcode) == 0:
+            self.finished = max(self.finished, builder.files)
+            self.outcomes["finished"] += 1
+        elif status == -signal.SIGKILL:
+            last = self.work_of(builder)[-1]
+            stage = next(stage for stage, pattern in STAGES.items() if re.search(pattern, last))
+            self.outcomes.update(["killed", f"killed {stage}", *(["killed beside a rival"] if self.builders else [])])
+        else:
+            log = (self.folder / f"{builder.name}.log").read_text()
+            assert OVERTAKEN.search(log), f"{self.folder}: builder {builder.name} ended with status {status}: {log}"
+            self.outcomes["overtaken"] += 1
 
     def seen(self):
         folder = f"{self.url}/out"
@@ -214,6 +234,8 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     os.environ.update(s3_server().environment())
+    os.environ["AWS_CA_BUNDLE"] = s3_server().ca  # unused, and quicker to load than the system's
+    os.environ["PYTHONPATH"] = str(Path(__file__).parent)  # for the fork server
     chance, work, bucket = random.Random(arguments.seed), arguments.work.resolve(), s3_server().new_bucket()
     cases = [(*each, chance.random() < 0.7) for each in product(FORMATS.builtin, ["versions", "replace", "append"])]
     chance.shuffle(cases)
@@ -228,10 +250,10 @@ def main():
                     totals.update(each.run())
                 except BaseException:
                     failed.set()
-                    for process in each.builders:
-                        process.kill()
+                    for builder in each.builders:
+                        builder.process.kill()
                     raise
-                print(f"{totals['killed']} killed", file=sys.stderr, flush=True)
+                print(f"{each.folder.name}: {totals['killed']} killed so far", file=sys.stderr, flush=True)
 
     with ThreadPoolExecutor(arguments.lanes) as lanes:
         list(lanes.map(lane, range(arguments.lanes)))

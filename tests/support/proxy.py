@@ -12,6 +12,7 @@ import base64
 import hashlib
 import http.client
 import math
+import re
 import socket
 import threading
 from collections import Counter
@@ -36,6 +37,8 @@ class Request:
     action: str
     """get, head, list, put, copy, delete, start parts, or finish parts."""
     key: str
+    client: str = ""
+    """Its AWS_SDK_UA_APP_ID."""
     bytes_up: int = 0
     bytes_down: int = 0
     fault: str | None = None
@@ -120,7 +123,8 @@ class _Handler(BaseHTTPRequestHandler):
         if "x-amz-copy-source" in self.headers:
             action = "copy"
         key = unquote(url.path).lstrip("/").partition("/")[2] or query.get("prefix", [""])[0]
-        return Request("finish parts" if action == "post" else action, key)
+        app = re.search(r" app/(\S+)", self.headers.get("User-Agent", ""))
+        return Request("finish parts" if action == "post" else action, key, app[1] if app else "")
 
     def refusal(self, request, body):
         """The status and code with which a stricter store would answer, if it would."""
