@@ -9,4 +9,4 @@ if ! command -v npm >/dev/null; then
     exit 1
 fi
 # Later versions need Node.js 22.
-npm install --silent --no-audit --no-fund --no-package-lock --ignore-scripts --prefix "$prefix" azurite@3.35.0
+npm install --loglevel=error --no-audit --no-fund --no-package-lock --ignore-scripts --prefix "$prefix" azurite@3.35.0
