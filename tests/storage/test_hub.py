@@ -138,6 +138,24 @@ def test_a_build_reads_one_commit_whatever_is_pushed_meanwhile(hub, tmp_path, mo
     assert list((tmp_path / "home/hub").rglob("*.jsonl")) == []
 
 
+def test_a_pool_of_shots_is_of_the_same_commit_as_the_inputs(hub, tmp_path):
+    def files(answer):
+        return {f"{n}.jsonl": json.dumps({"context": n, "continuation": answer}).encode() for n in ("pool", "test")}
+
+    hub.commit("owner/name", files("old"))
+    count = hub.count
+
+    def push_when_the_pool_is_read(path):
+        if path.endswith("/pool.jsonl"):
+            hub.commit("owner/name", files("new"))
+        return count(path)
+
+    hub.count = push_when_the_pool_is_read
+    steps = [{"few_shot": {"task": "language_modeling", "shots": 1, "pool": f"{URL}/pool.jsonl"}}]
+    [row] = sw.open(quick_build(tmp_path, inputs=f"{URL}/test.jsonl", steps=steps).path)
+    assert (row["prompt"], row["target"]) == ("pool old\ntest", " old")
+
+
 @pytest.mark.slow
 def test_a_killed_build_keeps_its_hashes_and_its_downloads(hub, tmp_path):
     hub.commit("owner/name", numbered(12))

@@ -10,7 +10,7 @@ from typing import Any, Self
 from shardwright.core import digests
 from shardwright.core.errors import RecipeError
 from shardwright.core.options import Options
-from shardwright.core.storage import Location, locate
+from shardwright.core.storage import Location, locate, pinning_to
 from shardwright.engine import cache
 from shardwright.engine.cache import Cache
 from shardwright.engine.chain import BoundStep, Chain
@@ -30,11 +30,15 @@ class PreparedRecipe:
     format: Format
     destination: Destination
     cache: Cache
+    commits: dict[str, str]
+    """Those of the Hub's branches, so that the steps' files and the inputs are of the same one."""
 
     @classmethod
     def prepare(cls, recipe: Recipe) -> Self:
         """Raises `RecipeError` for all that can be found wrong without reading an input. Writes nothing."""
-        chains = _chains(recipe)
+        commits: dict[str, str] = {}
+        with pinning_to(commits):
+            chains = _chains(recipe)
         largest = [step.operation.largest_token for chain in chains for step in chain.steps]
         known = [token for token in largest if token is not None]
         if known and recipe.pack and recipe.pack.pad_id:
@@ -45,7 +49,7 @@ class PreparedRecipe:
         work = _writable("run.work", recipe.run.work, recipe) if recipe.run.work else destination.control
         destination.check_cache(work)
         owner = "" if work == destination.control else f"-{digests.of_json(destination.path.url)}"
-        return cls(recipe, chains, writer, destination, Cache(work, owner))
+        return cls(recipe, chains, writer, destination, Cache(work, owner), commits)
 
     @cached_property
     def description(self) -> dict[str, Any]:

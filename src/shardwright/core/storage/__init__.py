@@ -3,15 +3,19 @@
 import importlib
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from shardwright.core.storage.base import Location, Stat
 from shardwright.core.storage.local import LocalPath
 
-__all__ = ["LocalPath", "Location", "Stat", "locate", "pinned"]
+__all__ = ["LocalPath", "Location", "Stat", "locate", "pinned", "pinning_to"]
 
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]*)://")
 # By name, since each kind's client is slow to import.
 _KINDS = {"s3": "s3.S3Path", "s3a": "s3.S3Path", "http": "web.WebPath", "https": "web.WebPath", "hf": "hub.HubPath"}
+_commits: ContextVar[dict[str, str]] = ContextVar("commits")
 
 
 def locate(path: "str | os.PathLike[str] | Location", folder: "str | os.PathLike[str]" = ".") -> Location:
@@ -25,10 +29,20 @@ def locate(path: "str | os.PathLike[str] | Location", folder: "str | os.PathLike
     return LocalPath(os.path.abspath(os.path.join(folder, os.path.expanduser(text))))
 
 
-def pinned(path: str, commits: dict[str, str] | None = None) -> str:
-    """A path or a glob, with a branch on the Hub replaced by its newest commit. Calls that share `commits` agree."""
+@contextmanager
+def pinning_to(commits: dict[str, str]) -> Iterator[None]:
+    """In all blocks that are given the same `commits`, `pinned` finds a branch's commit only once."""
+    token = _commits.set(commits)
+    try:
+        yield
+    finally:
+        _commits.reset(token)
+
+
+def pinned(path: str) -> str:
+    """A path or a glob, with a branch on the Hub replaced by its newest commit."""
     if not path.startswith("hf://"):
         return path
     from shardwright.core.storage import hub
 
-    return hub.pinned(path, {} if commits is None else commits).to_uri()
+    return hub.pinned(path, _commits.get({})).to_uri()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from shardwright import sources
-from shardwright.core.storage import locate, pinned
+from shardwright.core.storage import locate, pinning_to
 from shardwright.engine.inputs.known import KnownScans
 from shardwright.engine.inputs.snapshot import ScannedFile
 from shardwright.engine.inputs.stamps import unchanged
@@ -20,7 +20,6 @@ _MOST_WARNINGS = 20
 def scan_inputs(build: Build, known: KnownScans) -> tuple[list[ScannedFile], list[str]]:
     """Every input's files in order, and the names of those passed over."""
     prepared = build.prepared
-    commits: dict[str, str] = {}
     files: list[ScannedFile] = []
     passed_over: list[str] = []
     for number, given in enumerate(prepared.recipe.inputs):
@@ -29,8 +28,8 @@ def scan_inputs(build: Build, known: KnownScans) -> tuple[list[ScannedFile], lis
             continue
         folder, work = prepared.recipe.folder, prepared.cache.root
         own = prepared.destination.own_places
-        fixed = given.model_copy(update={"path": pinned(given.path, commits)})
-        found = sources.discover(fixed, folder, [*own, work], None if work in own else work)
+        with pinning_to(prepared.commits):
+            found = sources.discover(given, folder, [*own, work], None if work in own else work)
         passed_over += found.passed_over
         scanned = list(_scan_files(build, number, found.files, known))
         files += scanned
