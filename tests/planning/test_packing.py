@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 
 import shardwright as sw
 from support.building import folder_in_memory, jsonl_chunks, manifest_of, quick_build, write_jsonl
-from support.needs import PUBLIC_DATA, need
-
-GSM8K = PUBLIC_DATA / "gsm8k_test.jsonl"
+from support.eval_sets import records_of
+from support.needs import need
 
 
 def write_documents(folder, lengths):
@@ -127,15 +126,16 @@ def test_best_fit_keeps_every_token_across_its_windows():
 
 
 def test_best_fit_wastes_under_two_percent_on_gsm8k(tmp_path):
-    need("public data", "hub")
+    need("hub")
+    problems = write_jsonl(tmp_path / "gsm8k_test.jsonl", records := records_of("gsm8k_test"))
     steps = [
         {"map": {"function": lambda record: {"text": f"{record['question']}\n{record['answer']}"}}},
         {"tokenize": {"tokenizer": "openai-community/gpt2", "eos": "<|endoftext|>"}},
     ]
     pack = {"length": 2048, "strategy": "best_fit", "pad_id": 50256}
-    result = quick_build(tmp_path, inputs=str(GSM8K), steps=steps, shuffle=True, pack=pack)
+    result = quick_build(tmp_path, inputs=str(problems), steps=steps, shuffle=True, pack=pack)
     rows = list(sw.open(result.path))
-    assert sum(len(row["seq_lengths"]) for row in rows) == len(GSM8K.read_text().splitlines())
+    assert sum(len(row["seq_lengths"]) for row in rows) == len(records)
     share = 1 - sum(sum(row["seq_lengths"]) for row in rows) / (2048 * len(rows))
     print(json.dumps({"padding": share}))
     assert share < 0.02

@@ -17,7 +17,6 @@ import pytest
 
 TOP = Path(__file__).parents[2]
 AZURITE = TOP / ".tools/azurite/node_modules/.bin/azurite-blob"
-PUBLIC_DATA = TOP.parent / "shared" / "data"
 
 
 def program(name):
@@ -78,7 +77,6 @@ NEEDS = {
         "no transformers to compare with. scripts/setup/transformers.sh says why.",
     ),
     "hub": (_hub_answers, "the Hugging Face Hub, which has the real tokenizers and models, cannot be reached."),
-    "public data": (PUBLIC_DATA.is_dir, f"ARC-Easy, WinoGrande and GSM8K are not in {PUBLIC_DATA}."),
 }
 
 

@@ -10,7 +10,7 @@ from shardwright.core.errors import DataError, RecipeError
 from shardwright.sources import base as source_base
 from shardwright.sources.shared import lines
 from support.building import manifest_of, quick_build, write_jsonl
-from support.needs import PUBLIC_DATA, need
+from support.eval_sets import records_of
 from support.steps import make_step, prepare, run_step
 from support.tokenizing import BERT, GPT2, SMALL, T5, hub_file, library_encoder
 
@@ -106,9 +106,7 @@ def test_each_task_equals_the_reference(task, shots, texts):
     ],
 )
 def test_public_sets_equal_the_reference(name, task, fields):
-    need("public data")
-    path = PUBLIC_DATA / f"{name}.jsonl"
-    records = list(map(json.loads, path.read_bytes().splitlines()))
+    records = records_of(name)
     outcome = run_step(few_shot(task, shots=5, tokenizer=hub_file(GPT2), fields=fields), records, seed=7)
     found, record_ids, encode = outcome.records, outcome.ids, library_encoder(hub_file(GPT2))
     assert len(found) == len(records)
