@@ -25,12 +25,16 @@ def beating(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
                 return
 
     # No sensor can see an instance in memory, whose database does not suit threads either.
-    if not instance.is_ephemeral:
-        threading.Thread(target=beat, name="shardwright-heartbeat", daemon=True).start()
+    if instance.is_ephemeral:
+        yield
+        return
+    thread = threading.Thread(target=beat, name="shardwright-heartbeat", daemon=True)
+    thread.start()
     try:
         yield
     finally:
         ended.set()
+        thread.join()  # a beat writes the whole run again, so none may overlap with the run's end
 
 
 def end_if_dead(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:

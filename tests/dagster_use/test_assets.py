@@ -14,7 +14,7 @@ from shardwright.assets import checks, pictures
 from shardwright.assets.stages import PARTITION_KEYS
 from shardwright.pipelines import recipe_definitions
 from shardwright.resources import Compute, Storage
-from support.building import TOKENIZER, jsonl_chunks, manifest_of, tree, write_jsonl
+from support.building import TOKENIZER, build_json, jsonl_chunks, manifest_of, tree, write_jsonl
 from support.clusters import dask_cluster
 from support.orchestration import FRAGILE, facts, failure, in_threads, materializations, materialize, small_recipe
 from support.s3 import download, upload
@@ -202,7 +202,8 @@ def test_resources_move_the_output_and_the_work_and_change_no_byte(tmp_path, mon
     assert (tmp_path / "caches/docs").is_dir() and not (tmp_path / "out").exists()
     (tmp_path / "direct").mkdir()
     (tmp_path / "direct/steps.py").write_text((tmp_path / "steps.py").read_text())
-    assert tree(tmp_path / "sets/docs/latest") == built_directly(tmp_path, **keys)
+    direct = build_json(small_recipe(tmp_path / "direct", **keys))  # a fork of this process would hold Dagster
+    assert tree(tmp_path / "sets/docs/latest") == tree(direct["path"])
 
     wrong = {"resources": {"shardwright_compute": {"config": {"workers": 0}}}}
     assert failure(materialize(defs, run_config=wrong)).startswith("shardwright_compute.workers")

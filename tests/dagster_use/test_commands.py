@@ -84,13 +84,19 @@ def test_the_example_puts_a_recipe_between_two_other_assets(tmp_path):
     assert len(sw.open(tmp_path / "shards/sums", split="val")) == 40
 
 
-def test_the_example_script_prints_a_few_lines(tmp_path):
+def test_the_example_script_prints_a_few_lines_and_its_dataset_can_be_repaired(tmp_path):
     (tmp_path / "scripts").mkdir()
     (tmp_path / "scripts/install").symlink_to(shutil.which("true"))  # the tests' own environment is installed
     (tmp_path / ".venv").symlink_to(PROGRAMS.parent)
     shown = run(shutil.copy(TOP / "scripts/example", tmp_path / "scripts"), cwd=tmp_path)
     wanted = ["raw_inputs: 3 files", "pieces: 3 built", "chunks: 6 built", "published", "val: 1 chunk", "Try next"]
     assert len(shown.splitlines()) < 20 and all(each in shown for each in wanted), shown
+
+    whole, shard = tree(tmp_path / "shards/example/latest"), next(tmp_path.glob("shards/example/latest/*.npy"))
+    shard.chmod(0o644)
+    shard.write_bytes(bytes(shard.stat().st_size))
+    dagster("job", "execute", "-m", "shardwright.pipelines.definitions", "-j", "repair_example", cwd=tmp_path)
+    assert tree(tmp_path / "shards/example/latest") == whole and not (TOP / "pipelines/example/shards").exists()
 
 
 def run_workflow(checkout, saved):

@@ -57,7 +57,8 @@ def test_a_run_that_listed_the_inputs_itself_does_not_chase_a_changing_file(tmp_
 
 def test_index_does_what_the_graph_shows_as_done_for_older_inputs(tmp_path, definitions, instance):
     defs = definitions(shuffle=False)
-    assert materialize(defs, instance=instance, partition="03").success  # all five assets, so a whole build
+    whole_job = defs.resolve_job_def("build_docs")
+    assert whole_job.execute_in_process(instance=instance, partition_key="03").success  # it does the others too
     write_jsonl(tmp_path / "raw/later.jsonl", [{"n": 40, "text": "later"}])
     assert materialize(defs, "docs/raw_inputs", instance=instance).success
     result = materialize(defs, "docs/index", instance=instance)
