@@ -31,7 +31,6 @@ import psutil
 import yaml
 from soak import add_file, build_here, visible
 
-import shardwright as sw
 from shardwright import cli
 from shardwright.core import manifest
 from shardwright.core.storage import lease, locate
@@ -155,7 +154,7 @@ class Round:
             if self.files < FILES and (self.finished == self.files or self.chance.random() < 0.15):
                 self.add_input()
         assert self.seen() in self.clean[FILES], f"{self.folder}: the output differs from a clean build"
-        assert len(sw.open(f"{self.url}/out")) == FILES * ROWS
+        assert manifest.find(locate(f"{self.url}/out"))[1].rows == FILES * ROWS
         locate(self.folder).remove()
         return self.outcomes + Counter({"rounds": 1, "failed requests": self.proxy.faults().total()})
 
@@ -169,7 +168,9 @@ class Round:
         environment = {"AWS_ENDPOINT_URL": self.proxy.endpoint, "AWS_SDK_UA_APP_ID": name}
         process = processes.Process(target=build, args=(self.folder, name, self.chance.randint(1, 2), environment))
         process.start()
-        self.builders.append(Builder(name, process, self.files, int(self.chance.triangular(4, 90, 10))))
+        # Publishing starts over after a kill, so lives grow until one is long enough for it.
+        longest = 60 + 6 * self.outcomes["killed"]
+        self.builders.append(Builder(name, process, self.files, self.chance.randint(4, longest)))
 
     def work_of(self, builder):
         for each in (new := self.proxy.requests[self.counted :]):
@@ -250,6 +251,7 @@ def main():
                     totals.update(each.run())
                 except BaseException:
                     failed.set()
+                    print(f"{each.folder} failed: the other lanes end their rounds", file=sys.stderr, flush=True)
                     for builder in each.builders:
                         builder.process.kill()
                     raise
