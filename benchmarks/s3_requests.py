@@ -1,6 +1,6 @@
-"""Counts the S3 requests of a shuffle whose inputs, cache and output are all on S3, at several sizes.
+"""Counts the requests of builds whose inputs, cache and output are all on S3: small ones, and shuffles of some sizes.
 
-    .venv/bin/python benchmarks/s3_requests.py WORK
+    .venv/bin/python benchmarks/s3_requests.py WORK [--small]
 
 It runs the tests' SeaweedFS behind their counting proxy, so `scripts/install --dev` comes first.
 """
@@ -8,16 +8,25 @@ It runs the tests' SeaweedFS behind their counting proxy, so `scripts/install --
 import json
 import os
 import random
+import subprocess
 import sys
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import shardwright as sw
+from support.building import write_jsonl, write_recipe
 from support.proxy import s3_proxy
 from support.s3 import s3_server, upload
 
 FILE_BYTES = 32_000_000
+# Leases are renewed by the clock, which would make the count depend on the machine.
+WITHOUT_RENEWALS = """
+from shardwright import cli
+from shardwright.core.storage import lease
+lease.RENEW_SECONDS = 600
+cli.main()
+"""
 
 
 def write_input(folder, megabytes, record_bytes):
@@ -53,7 +62,29 @@ def count(work, megabytes, record_bytes):
         return [*figures, round(proxy.bytes_down / 1e6), round(proxy.bytes_up / 1e6)]
 
 
+def count_small(work, mode):
+    """From nothing, and then with nothing to do. Each build is a process, as a first request costs more."""
+    os.environ.update(s3_server().environment())
+    bucket = s3_server().new_bucket()
+    for number in range(4):
+        write_jsonl(work / f"small/raw/{number}.jsonl", ({"n": 30 * number + row} for row in range(30)))
+    upload(work / "small/raw", f"{bucket}/raw")
+    output = {"path": f"{bucket}/out", "mode": mode}
+    recipe = write_recipe(work / "small", inputs=f"{bucket}/raw", chunk={"rows": 20}, output=output)
+    for _ in range(2):
+        with s3_proxy() as proxy:
+            command = [sys.executable, "-c", WITHOUT_RENEWALS, "build", recipe, "--workers", "2"]
+            environment = os.environ | {"AWS_ENDPOINT_URL": proxy.endpoint}
+            subprocess.run(command, env=environment, capture_output=True, check=True)
+            yield len(proxy.requests)
+
+
 if __name__ == "__main__":
+    print("| Mode | From nothing | With nothing to do |\n|---|---|---|")
+    for mode in ("versions", "replace", "append"):
+        print("| {} | {} | {} |".format(mode, *count_small(Path(sys.argv[1]), mode)), flush=True)
+    if "--small" in sys.argv:
+        sys.exit()
     print("| Input MB | Records | Pieces | Chunks | GET and HEAD | Of which scattered | Others | MB down | MB up |")
     print("|---" * 9 + "|")
     for megabytes, record_bytes in [(256, 4000), (256, 400), (512, 4000)]:
