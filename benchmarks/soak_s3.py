@@ -51,6 +51,8 @@ STAGES = {  # by a builder's last request
 processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(["soak_preload", "soak_s3"])
 one_clean_build = threading.Lock()
+# Starting a process polls all others, and of two threads that poll an ended one, the second reads a status of 255.
+polling = threading.Lock()
 
 
 class Checksums(dict):
@@ -112,6 +114,11 @@ def wait_until(condition, what):
     return found
 
 
+def status_of(process):
+    with polling:
+        return process.exitcode
+
+
 def kill(process, with_workers):
     """Otherwise its workers have to find out by themselves."""
     workers = []
@@ -121,7 +128,7 @@ def kill(process, with_workers):
     for worker in workers if with_workers else []:
         with suppress(psutil.NoSuchProcess):
             worker.kill()
-    process.join()
+    wait_until(lambda: status_of(process) is not None, f"the end of {process.pid}")
     wait_until(lambda: not any(map(is_alive, workers)), f"the workers of {process.pid}")
 
 
@@ -167,7 +174,8 @@ class Round:
         name = str(next(self.numbers))
         environment = {"AWS_ENDPOINT_URL": self.proxy.endpoint, "AWS_SDK_UA_APP_ID": name}
         process = processes.Process(target=build, args=(self.folder, name, self.chance.randint(1, 2), environment))
-        process.start()
+        with polling:
+            process.start()
         # Publishing starts over after a kill, so lives grow until one is long enough for it.
         longest = 60 + 6 * self.outcomes["killed"]
         self.builders.append(Builder(name, process, self.files, self.chance.randint(4, longest)))
@@ -180,13 +188,13 @@ class Round:
         return self.work[builder.name]
 
     def is_due(self, builder):
-        return builder.process.exitcode is not None or len(self.work_of(builder)) >= builder.requests
+        return status_of(builder.process) is not None or len(self.work_of(builder)) >= builder.requests
 
     def end(self, builder):
         self.builders.remove(builder)
-        if builder.process.exitcode is None:
+        if status_of(builder.process) is None:
             kill(builder.process, with_workers=self.chance.random() < 0.5)
-        if (status := builder.process.exitcode) == 0:
+        if (status := status_of(builder.process)) == 0:
             self.finished = max(self.finished, builder.files)
             self.outcomes["finished"] += 1
         elif status == -signal.SIGKILL:
