@@ -99,6 +99,7 @@ class Output(Options):
         None, description="Parquet: `lists` stores vectors and other arrays as plain lists. Default: `structs`."
     )
     overwrite: bool = Field(False, description="Mode `replace` may delete a dataset that `save_to_disk` wrote there.")
+    origins: bool = Field(False, description="Publish where each row came from, beside the shards.")
 
     @model_validator(mode="after")
     def _overwrites_by_replacing(self) -> Self:
