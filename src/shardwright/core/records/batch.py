@@ -58,6 +58,9 @@ class Scope(ABC):
     def dropped(self, file: int, row: int, reason: str) -> None:  # noqa: B027
         """Name a record that the step leaves out on purpose. Unlike `reject`, this never fails the build."""
 
+    def dropped_all(self, origins: "Origins", reason: str, details: pa.Array | None = None) -> None:  # noqa: B027
+        """Name many records that the step leaves out for one reason. `details` has a string of evidence for each."""
+
     def advance(self, records: int) -> None:  # noqa: B027
         """For an operation that `reports_progress`: this many more of the records that it was given are done."""
 

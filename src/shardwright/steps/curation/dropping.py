@@ -1,0 +1,72 @@
+"""What the steps have in common that judge a text, and drop or mark its record with a named reason."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+from pydantic import Field
+
+from shardwright.core.records import arrays
+from shardwright.core.records.batch import Batch
+from shardwright.steps.base import Operation
+from shardwright.steps.curation.texts import TextStep
+
+PASSED = -1
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """What a judge found in some texts."""
+
+    reasons: Sequence[str]
+    """A few short names. Each is a figure in the step's counts."""
+    failed: npt.NDArray[np.int64]
+    """For each text, a place in `reasons`, or `PASSED`."""
+    details: pa.Array | None = None
+    """For each text, the evidence as a string, for whoever looks at a dropped record."""
+    marks: pa.Array | None = None
+    """For each text, what `mark` writes. Default: the reason, or an empty string for a text that passed."""
+
+
+Judge = Callable[[pa.Array], Verdicts]
+
+
+class DroppingStep(TextStep):
+    mark: str | None = Field(None, min_length=1, description="Keep every record, and write the verdict in this field.")
+
+    def operation(self, judge: Judge, **identity: Any) -> Operation:
+        """`identity` is the operation's `fingerprint`, `details` and `environment`."""
+        return Operation(apply=partial(self._apply, judge), filters=self.mark is None, **identity)
+
+    def _apply(self, judge: Judge, batches: Iterator[Batch]) -> Iterator[Batch]:
+        for batch, texts in self.texts(batches):
+            verdicts = judge(texts)
+            for number in np.unique(verdicts.failed[verdicts.failed != PASSED]).tolist():
+                positions, reason = np.flatnonzero(verdicts.failed == number), verdicts.reasons[number]
+                batch.scope.count(reason, len(positions))
+                if self.mark is None:
+                    details = None if verdicts.details is None else verdicts.details.take(arrays.from_numpy(positions))
+                    batch.scope.dropped_all(batch.origins.take(positions), reason, details)
+            if self.mark is not None:
+                yield _with_field(batch, self.mark, _marks(verdicts))
+            elif len(passed := np.flatnonzero(verdicts.failed == PASSED)):
+                yield batch if len(passed) == len(batch) else batch.take(passed)
+
+
+def _marks(verdicts: Verdicts) -> pa.Array:
+    if verdicts.marks is not None:
+        return verdicts.marks
+    names = arrays.from_bytes([b"", *map(str.encode, verdicts.reasons)], text=True)
+    return names.take(arrays.from_numpy(verdicts.failed - PASSED))
+
+
+def _with_field(batch: Batch, name: str, column: pa.Array) -> Batch:
+    if isinstance(data := batch.data, list):
+        return batch.with_data([{**each, name: value} for each, value in zip(data, column.to_pylist(), strict=True)])
+    if name in data.column_names:
+        return batch.with_data(data.set_column(data.column_names.index(name), name, column))
+    return batch.with_data(data.append_column(name, column))
