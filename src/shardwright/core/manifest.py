@@ -67,6 +67,16 @@ class InputEntry(_Stored):
         return bool(self.empty) or self.size == 0
 
 
+class TokenizerEntry(_Stored):
+    name: str
+    """As the recipe gives it. Of an absolute path or a URL, only the last name."""
+    sha256: str
+    """Of its `tokenizer.json`."""
+    vocab_size: int
+    """One more than its largest id, added tokens included."""
+    revision: str | None = None
+
+
 class Count(_Stored):
     """The records that went into and came out of one step of the work."""
 
@@ -118,6 +128,8 @@ class Manifest(_Stored):
     left_out: list[str] = []
     """Fields that the format does not store."""
     encoders: dict[str, str]
+    tokenizers: list[TokenizerEntry] | None = None
+    """Each one that a step uses, once. Absent if there is none, and in manifests of the first release."""
     inputs: list[InputEntry]
     counts: list[Count]
     chunks: list[ChunkEntry]

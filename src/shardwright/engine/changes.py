@@ -12,10 +12,12 @@ FileDigests = Mapping[tuple[int, str], str]
 
 def explain(one: Manifest, other: Manifest) -> list[str]:
     inputs = [{(entry.input, entry.file): entry.xxh3 for entry in each.inputs} for each in (one, other)]
+    hashes = [[entry.sha256 for entry in each.tokenizers or ()] for each in (one, other)]
     causes = [
         *changed_keys("recipe", one.recipe, other.recipe),
         *changed_files(*inputs),
         *changed_keys("encoders", one.encoders, other.encoders),
+        *(changed_keys("tokenizers", *hashes) if all(hashes) else ()),
     ]
     if one.digest == other.digest:
         return [f"identical files, digest {one.digest}", *causes]

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from shardwright.core import digests
 from shardwright.core.errors import RecipeError
+from shardwright.core.manifest import TokenizerEntry
 from shardwright.core.options import Options
 from shardwright.core.storage import Location, locate, pinning_to
 from shardwright.engine import cache
@@ -93,7 +94,13 @@ class PreparedRecipe:
     def fingerprint(self) -> str:
         """A digest of all but the inputs' content that decides the output, its manifest included."""
         chains = [(chain.key, [step.name for step in chain.steps]) for chain in self.chains]
-        return digests.of_json(self.description, chains, self.format.encoders(), self.recipe.max_rejected)
+        tokenizers = [each.model_dump() for each in self.tokenizers]
+        return digests.of_json(self.description, chains, self.format.encoders(), tokenizers, self.recipe.max_rejected)
+
+    @property
+    def tokenizers(self) -> list[TokenizerEntry]:
+        used = (step.operation.tokenizer for chain in self.chains for step in chain.steps)
+        return list(dict.fromkeys(filter(None, used)))
 
     def with_imports(self) -> Self:
         """With the files that the steps imported in earlier builds as they are now. This reads the cache."""

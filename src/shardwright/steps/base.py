@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
+from shardwright.core.manifest import TokenizerEntry
 from shardwright.core.options import Options
 from shardwright.core.records.batch import Batch
 
@@ -66,6 +67,9 @@ class Operation:
 
     largest_token: int | None = None
     """The largest id that the step can put in `input_ids`."""
+
+    tokenizer: TokenizerEntry | None = None
+    """The tokenizer that makes `input_ids`, for the manifest."""
 
     decode: Callable[[list[int]], str] | None = None
     """Turns `input_ids` back into text, for previews."""

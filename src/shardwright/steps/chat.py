@@ -89,6 +89,7 @@ class Chat(TokenizingStep):
             replaces=None if self.keep else self.field,
             publishes_dropped=self.max_length is not None,
             largest_token=tokenizer.largest_id,
+            tokenizer=tokenizer.entry,
             decode=tokenizer.decode,
         )
 

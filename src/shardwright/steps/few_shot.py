@@ -96,6 +96,7 @@ class FewShot(TokenizingStep):
             uses_seed=self.shots > 0,
             reads_whole_file=(self.shots > 0 and not files) or self.reserve == "longest",
             largest_token=tokenizer.largest_id if tokenizer else None,
+            tokenizer=tokenizer.entry if tokenizer else None,
             decode=tokenizer.decode if tokenizer else None,
         )
 

@@ -36,6 +36,7 @@ class Tokenize(TokenizingStep):
             environment=tokenizer.environment,
             replaces=None if self.keep else self.field,
             largest_token=tokenizer.largest_id,
+            tokenizer=tokenizer.entry,
             decode=tokenizer.decode,
         )
 

@@ -43,6 +43,8 @@ def check_recipe(prepared: PreparedRecipe, base: Manifest) -> None:
         and code != prepared.previous_code()
     ):
         changed = ["the steps' code, files or tokenizer"]
+    if not changed and base.tokenizers and base.tokenizers != prepared.tokenizers:
+        changed = ["the tokenizer"]  # what mode `replace` wrote has no fingerprint of its steps
     if changed:
         raise RecipeError(
             f"{prepared.destination.path} was built with another recipe ({listed(changed)} changed), and mode `append` "

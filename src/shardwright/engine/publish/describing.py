@@ -67,6 +67,7 @@ def make_manifest(
         arrow_schema=schemas.to_text(schema),
         left_out=list(dict.fromkeys([*(base.left_out if base else []), *(shapes.left_out if shapes else [])])),
         encoders=prepared.format.encoders(),
+        tokenizers=base.tokenizers if base and _only_mends(snapshot) else prepared.tokenizers or None,
         inputs=[*(base.inputs if base else []), *(_input_entry(prepared, each) for each in snapshot.new_files)],
         counts=add_counts(base.counts, counts) if base else counts,
         chunks=chunks,

@@ -36,7 +36,7 @@ class TokenizerFiles:
 
     def __init__(self, name: str, revision: str | None, folder: str) -> None:
         self.name = name
-        self._revision = revision
+        self.revision = revision
         given = locate(pinned(name), folder)
         self._main = given if name.endswith(".json") or given.is_file() else given / "tokenizer.json"
         self._on_hub = bool(_HUB_NAME.fullmatch(name)) and not self._main.is_file()
@@ -69,7 +69,7 @@ class TokenizerFiles:
         from shardwright.core.storage import hub
 
         try:
-            return hub.model_file(self.name, commit or self._revision, filename)
+            return hub.model_file(self.name, commit or self.revision, filename)
         except hub.Refused as error:
             what = f"tokenizer {self.name!r} is neither a file nor a model that the Hub will serve"
             raise RecipeError(*error.at(what)) from None

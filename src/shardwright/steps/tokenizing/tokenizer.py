@@ -11,13 +11,14 @@ import pyarrow as pa
 
 from shardwright.core import digests
 from shardwright.core.errors import RecipeError, ShardwrightError, suggest
+from shardwright.core.manifest import TokenizerEntry
 from shardwright.core.records import arrays
 from shardwright.steps.tokenizing import definition
 from shardwright.steps.tokenizing.batches import Unusable
 from shardwright.steps.tokenizing.declared import Declared
 from shardwright.steps.tokenizing.definition import Definition
 from shardwright.steps.tokenizing.fast import FastEngine, passes_probe
-from shardwright.steps.tokenizing.files import TokenizerFiles, parse_object
+from shardwright.steps.tokenizing.files import TokenizerFiles, parse_object, portable
 from shardwright.steps.tokenizing.reference import ReferenceEngine, Tokens, library_version
 from shardwright.steps.tokenizing.shapes import Shape, shape_of
 
@@ -31,7 +32,7 @@ class Tokenizer:
     """Of the file's content, and of the tokens that other files add to it."""
     spells_controls: bool
     """Whether the name of a control token in a text gives that token, or stays text."""
-    largest_id: int = field(compare=False)
+    entry: TokenizerEntry = field(compare=False)
     controls: tuple[str, ...] = field(compare=False)
     control_names: Mapping[int, str] = field(compare=False, repr=False)
     """The same by their ids."""
@@ -77,7 +78,12 @@ class Tokenizer:
             name=files.name,
             digest=digests.of_json(digests.of_bytes(content), changed) if changed else digests.of_bytes(content),
             spells_controls=spells_controls,
-            largest_id=max((largest_id, *opening)),
+            entry=TokenizerEntry(
+                name=portable(files.name),
+                sha256=digests.sha256([content]),
+                vocab_size=max((largest_id, *opening)) + 1,
+                revision=files.revision,
+            ),
             controls=controls,
             control_names={added[name]: name for name in controls},
             opening=opening,
@@ -85,6 +91,10 @@ class Tokenizer:
             definition=Definition.of(file),
             shape=shape,
         )
+
+    @property
+    def largest_id(self) -> int:
+        return self.entry.vocab_size - 1
 
     @property
     def environment(self) -> dict[str, str]:
