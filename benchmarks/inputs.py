@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import varying
 
 GPT2 = {"tokenizer": "openai-community/gpt2", "revision": "607a30d783dfa663caf39e06633721c8d4cfcd7e"}
 SMOLLM2 = {"tokenizer": "HuggingFaceTB/SmolLM2-135M-Instruct", "revision": "12fd25f77366fa6b3b4b768ec3050bf629380bac"}
@@ -47,6 +48,15 @@ class Inputs:
                     shutil.copyfile(path, folder / f"{copy:03d}-{path.name}")
 
         return self._once(f"corpus-{times}", make)
+
+    def varied(self, times, first=0):
+        """`times` copies that share little text. Those from `first` on are more input for `varied(first)`."""
+
+        def make(folder):
+            folder.mkdir()
+            varying.write_copies(self.corpus, folder, range(first, first + times))
+
+        return self._once(f"varied-{first}-{times}", make)
 
     def numbered(self, times):
         """The corpus repeated, in two folders, with each copy's texts made distinct except in the last."""

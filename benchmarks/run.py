@@ -17,6 +17,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import comparisons
+import curation
 import scale
 from chart import chart
 from inputs import Inputs
@@ -24,6 +25,8 @@ from measuring import QUIET, Measure
 
 PEERS = ["tiktoken", "tokenizers", "gigatoken", "litdata", "datasets", "webdataset", "torch", "pyarrow", "dagster"]
 DATATROVE = ["datatrove==0.10.1", "humanize", "loguru"]
+COMPARISONS = [*comparisons.JOBS, *curation.COMPARISONS]
+FIGURES = [*scale.JOBS, *curation.FIGURES]
 
 
 def install_datatrove():
@@ -45,16 +48,16 @@ def machine():
 
 def tables(results):
     yield "| Job | Ours | Against | Theirs | Ours is | Bare I/O |\n|---|---|---|---|---|---|"
-    for row in (row for job in comparisons.JOBS for row in results.get(job.__name__, [])):
+    for row in (row for job in COMPARISONS for row in results.get(job.__name__, [])):
         mine, theirs = Measure(**row["ours"]), Measure(**row["theirs"])
         bare = f"{row['io']:.2f} s" if "io" in row else ""
         yield f"| {row['job']} | {mine} | {row['against']} | {theirs} | {theirs.seconds / mine.seconds:.2f}× | {bare} |"
     yield "\n| What | Measured |\n|---|---|"
-    yield from (f"| {what} | {figure} |" for job in scale.JOBS for what, figure in results.get(job.__name__, []))
+    yield from (f"| {what} | {figure} |" for job in FIGURES for what, figure in results.get(job.__name__, []))
 
 
 def main():
-    jobs = {job.__name__: job for job in (*comparisons.JOBS, *scale.JOBS)}
+    jobs = {job.__name__: job for job in (*COMPARISONS, *FIGURES)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("work", type=Path)
@@ -76,7 +79,7 @@ def main():
         stored.write_text(json.dumps(results | {name: rows}, default=dataclasses.asdict, indent=1))
     results = json.loads(stored.read_text())
     (inputs.work / "speed.svg").write_text(
-        chart([results[job.__name__][0] for job in comparisons.JOBS if job.__name__ in results])
+        chart([results[job.__name__][0] for job in COMPARISONS if job.__name__ in results])
     )
     print(machine(), "", *tables(results), sep="\n")
 
