@@ -2,6 +2,7 @@
 
 import io
 import json
+import time
 from pathlib import Path
 
 import pytest
@@ -211,3 +212,14 @@ def test_an_image_that_is_cut_anywhere_is_a_bad_record(tmp_path):
     reasons = [json.loads(line)["reason"] for line in (Path(result.path) / "rejected.jsonl").read_text().splitlines()]
     assert (result.rows, len(reasons)) == (1, len(cuts) - 1)
     assert any("Truncated File Read" in reason for reason in reasons)
+
+
+def test_no_set_up_counts_against_the_time_out_not_even_that_of_the_second_process(tmp_path):
+    recipe = sw.Recipe(
+        inputs=[{"n": n} for n in (1, 0, 2)],
+        steps=[{"map": {"function": lambda record: {"n": 2 // record["n"]}, "setup": lambda: time.sleep(2.5)}}],
+        on_bad_record="skip",
+        output={"path": str(tmp_path / "out")},
+        run={"workers": 1, "timeout": 2, "retries": 0},
+    )
+    assert list(sw.open(sw.build(recipe))) == [{"n": 2}, {"n": 1}]

@@ -12,6 +12,7 @@ from contextlib import ExitStack
 import pytest
 
 from shardwright.core.errors import BuildError, DataError, RecipeError
+from shardwright.core.timing import untimed
 from shardwright.executors import Task, open_executor, report_progress
 from shardwright.recipe.sections import Run
 from support.clusters import dask_cluster, in_namespace, own_ray
@@ -190,6 +191,18 @@ def test_a_hung_task_is_tried_again_and_at_last_named(settings, tmp_path):
         assert list(executor.run(hang, tmp_path, [Task("hangs once", 1)])) == ["done"]
         with pytest.raises(BuildError, match=r"hangs always was tried 2 times.*time-out of 1 s"):
             list(executor.run(hang, tmp_path, [Task("hangs always", 9)]))
+
+
+def test_the_clock_stops_for_a_set_up_and_then_runs_on(settings, tmp_path):
+    def load_then_hang(loaded, _):
+        with untimed():
+            time.sleep(1.5)
+        loaded.touch()
+        time.sleep(600)
+
+    with open_executor(Run(**settings, retries=0, timeout=1)) as executor, pytest.raises(BuildError, match="time-out"):
+        list(executor.run(load_then_hang, tmp_path / "loaded", numbered(1)))
+    assert (tmp_path / "loaded").exists()
 
 
 @pytest.mark.parametrize("kind", marked(kind for kind in KINDS if kind not in BORROWED), indirect=True)

@@ -2,7 +2,6 @@
 
 import pickle
 import traceback
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +11,7 @@ import cloudpickle
 
 from shardwright.core.errors import BuildError, RecipeError, ShardwrightError, escaped_lines
 from shardwright.core.storage.retries import trusting_addresses
+from shardwright.core.timing import OnClock, timed
 
 
 class WorkerTraceback(Exception):
@@ -49,13 +49,13 @@ class Call:
     function: bytes = field(repr=False)
     argument: bytes = field(repr=False)
 
-    def perform(self, shared: Shared, on_loaded: Callable[[], None]) -> bytes:
-        """The outcome, for `unpack`; nothing is raised. A time-out starts at `on_loaded`, after the imports."""
+    def perform(self, shared: Shared, on_clock: OnClock) -> bytes:
+        """The outcome, for `unpack`; nothing is raised. The clock starts after the imports."""
         try:
             with trusting_addresses():
                 value, argument, function = shared.value, pickle.loads(self.argument), pickle.loads(self.function)
-                on_loaded()
-                return cloudpickle.dumps((function(value, argument), None))
+                with timed(on_clock):
+                    return cloudpickle.dumps((function(value, argument), None))
         except BaseException as error:
             return pickle.dumps((None, _describe(error)))
 

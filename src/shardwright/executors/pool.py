@@ -10,7 +10,7 @@ from shardwright.executors.cores import thread_settings
 from shardwright.executors.forking import blas_limited
 from shardwright.executors.processes import WorkerProcess, import_path
 from shardwright.executors.scheduler import Attempt, Executor, Lost, TaskQueue, overdue
-from shardwright.executors.worker import STARTED, run_calls
+from shardwright.executors.worker import run_calls
 
 if TYPE_CHECKING:
     from shardwright.recipe.sections import Run
@@ -42,8 +42,10 @@ class _Worker(WorkerProcess):
     def listen(self) -> None:
         self.channel.flush()
         for message in self.channel.receive():
-            if message == STARTED:
-                self.started = time.monotonic()
+            if message is None:  # the task has stopped its clock
+                self.started = math.inf
+            elif isinstance(message, float):
+                self.started = time.monotonic() - message
             elif isinstance(message, int):
                 self.attempts[0].advance(message)
             else:

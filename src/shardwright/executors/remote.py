@@ -2,6 +2,7 @@
 
 import faulthandler
 import os
+import queue
 import sys
 import threading
 from contextlib import redirect_stdout
@@ -53,16 +54,18 @@ def run_request(request: Request) -> Reply:
     if request.owns_process:
         return _perform_or_exit(call, shared, request.timeout)
     if request.timeout is None:
-        return call.perform(shared, lambda: None)
+        return call.perform(shared, lambda _: None)
     if (outcome := _perform_in_thread(call, shared, request.timeout)) is None:
         del kept[key]  # the hung task may still be using it
     return outcome or overdue(request.timeout)
 
 
 def _perform_or_exit(call: Call, shared: Shared, timeout: float | None) -> bytes:
-    def watch() -> None:
-        if timeout:  # this watchdog needs no GIL, and prints where the task hung
-            faulthandler.dump_traceback_later(timeout, exit=True, file=2)
+    def watch(used: float | None) -> None:
+        if used is None:
+            faulthandler.cancel_dump_traceback_later()
+        elif timeout:  # this watchdog needs no GIL, and prints where the task hung
+            faulthandler.dump_traceback_later(max(timeout - used, 1e-3), exit=True, file=2)
 
     with redirect_stdout(sys.stderr):
         outcome = call.perform(shared, watch)
@@ -72,14 +75,12 @@ def _perform_or_exit(call: Call, shared: Shared, timeout: float | None) -> bytes
 
 def _perform_in_thread(call: Call, shared: Shared, timeout: float) -> bytes | None:
     """A worker that is not ours must live on, so a hung task is left behind in its thread."""
-    outcomes: list[bytes] = []
-    loaded = threading.Event()
-
-    def perform() -> None:
-        outcomes.append(call.perform(shared, loaded.set))
-        loaded.set()
-
-    (thread := threading.Thread(target=perform, daemon=True)).start()
-    loaded.wait()
-    thread.join(timeout)
-    return outcomes[0] if outcomes else None
+    messages: queue.SimpleQueue[bytes | float | None] = queue.SimpleQueue()
+    threading.Thread(target=lambda: messages.put(call.perform(shared, messages.put)), daemon=True).start()
+    message = messages.get()
+    while not isinstance(message, bytes):
+        try:
+            message = messages.get(timeout=None if message is None else max(timeout - message, 0))
+        except queue.Empty:
+            return None
+    return message

@@ -16,7 +16,6 @@ from shardwright.executors.calls import Shared
 from shardwright.executors.channel import Channel
 from shardwright.executors.heap import keep_freed_memory
 
-STARTED = "started"
 _PROGRESS_SECONDS = 0.1
 
 
@@ -72,12 +71,8 @@ class _Progress:
 
 
 def run_calls(channel: Channel) -> None:
-    """Be a worker of the local pool. For each call, send `STARTED`, then its progress, then its outcome."""
+    """Be a worker of the local pool. For each call, send its clock's readings and progress, then its outcome."""
     pid = os.getpid()
-
-    def on_loaded() -> None:
-        progress_sink.set(_Progress(channel).add)
-        channel.send(STARTED)
 
     # A process that a task forks must not write to our socket.
     os.register_at_fork(after_in_child=lambda: progress_sink.set(None))
@@ -85,7 +80,8 @@ def run_calls(channel: Channel) -> None:
         sys.path[:] = import_path
         if call.shared is not None:
             shared = Shared(call.shared)
-        outcome = call.perform(shared, on_loaded)
+        progress_sink.set(_Progress(channel).add)
+        outcome = call.perform(shared, channel.send)
         if os.getpid() != pid:
             return
         for stream in (sys.stderr, sys.__stdout__):  # we end by SIGKILL, which flushes nothing

@@ -15,6 +15,7 @@ import numpy as np
 from shardwright.core import ids
 from shardwright.core.errors import BuildError
 from shardwright.core.records.batch import Batch
+from shardwright.core.timing import untimed
 from shardwright.core.usercode import Captured, callable_of, report
 from shardwright.steps.batch_progress import ignore
 
@@ -43,10 +44,11 @@ class UserFunction:
         return UserFunction, (self.code, self.label, self.extras, self.saves)
 
     def function(self) -> Callable[..., Any]:
-        with _loading:
-            if self._function is None:
-                self._function = self._load()
-            return self._function
+        if self._function is None:
+            with untimed(), _loading:
+                if self._function is None:
+                    self._function = self._load()
+        return self._function
 
     def arguments(self, batch: Batch) -> Iterator[dict[str, Any]]:
         """The `index`, `file` and `rng` of each record, as far as the function declares them."""

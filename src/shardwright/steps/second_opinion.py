@@ -14,6 +14,7 @@ from shardwright.core import usercode
 from shardwright.core.errors import DataError, ShardwrightError
 from shardwright.core.records import objects
 from shardwright.core.records.batch import Batch, Scope
+from shardwright.core.timing import untimed
 from shardwright.steps.calls import USER_ERRORS, UserFunction, WrongResult
 
 T = TypeVar("T")
@@ -41,6 +42,7 @@ class SecondOpinion:
         self._has_cured = False
         """A record has failed here and passed there, so this function's processes are known to break."""
         self._in_place = False
+        self._is_set_up = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SecondOpinion, (self._call, self._arguments, self._yields)
@@ -105,7 +107,7 @@ class SecondOpinion:
 
     def _restart(self, scope: Scope) -> None:
         self._close()
-        self._worker = None if self._in_place else scope.new_worker()
+        self._worker, self._is_set_up = None if self._in_place else scope.new_worker(), False
         if self._worker is not None:
             self._close = weakref.finalize(self, self._worker.close)
 
@@ -113,12 +115,20 @@ class SecondOpinion:
         if self._worker is not None:
             try:
                 payload = usercode.dumps(self._arguments(batch), "a record")
+                if not self._is_set_up:
+                    with untimed():
+                        self._is_set_up = self._worker.call(_set_up, self._call, None)
                 return usercode.loads(self._worker.call(_in_worker, self._call, (payload, self._yields)))
             except ShardwrightError:
                 # A record that does not pickle, or a GPU without room for a second model: this process must do.
                 self._in_place = True
                 self._restart(batch.scope)
         return _outcome(self._call, self._arguments(batch), self._yields)
+
+
+def _set_up(call: UserFunction, _: None) -> bool:
+    call.function()
+    return True
 
 
 def _in_worker(call: UserFunction, task: tuple[bytes, bool]) -> bytes:
