@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -90,6 +91,22 @@ def test_a_private_cluster_needs_no_guard_stays_on_loopback_and_dies_with_us(tmp
         finally:
             script.kill()
     wait_until(lambda: not is_running(worker.pid))
+
+
+def test_an_adaptive_cluster_grows_from_nothing_even_for_short_tasks():
+    """Dask wants a worker for each second of work here, so two tasks for each worker would never be enough."""
+    from distributed import LocalCluster
+
+    loopback = {"host": "127.0.0.1", "protocol": "tcp", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=0, threads_per_worker=1, processes=False, memory_limit=0, **loopback) as cluster:
+        cluster.adapt(minimum=0, maximum=3, interval="200ms", target_duration="1s")
+        with open_executor(Run(executor="dask", address=cluster.scheduler_address)) as executor:
+            seen = set()
+            tasks = (Task("nap", number) for number in range(200))
+            for worker in executor.run(lambda *_: time.sleep(0.25) or threading.get_ident(), None, tasks):
+                if len(seen := seen | {worker}) == 3:
+                    break
+            assert len(seen) == 3
 
 
 def test_an_unreachable_scheduler_is_one_line(tmp_path):

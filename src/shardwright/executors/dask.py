@@ -57,6 +57,8 @@ class _Dask(FuturesExecutor):
 
 
 class DaskExecutor(_Dask):
+    may_grow = True
+
     def __init__(self, run: "Run") -> None:
         super().__init__(run)
         assert run.address

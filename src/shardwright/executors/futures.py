@@ -7,12 +7,12 @@ import time
 from abc import abstractmethod
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
 from shardwright.core.errors import BuildError, RecipeError
 from shardwright.executors.remote import Request, run_request
-from shardwright.executors.scheduler import Attempt, Executor, Lost, Reply, TaskQueue, overdue
+from shardwright.executors.scheduler import Attempt, Executor, Lost, Reply, TaskQueue
 
 if TYPE_CHECKING:
     from shardwright.recipe.sections import Run
@@ -22,16 +22,27 @@ _TICK_SECONDS = 0.2
 _RECOUNT_SECONDS = 2
 # Up to this size, sending `shared` with every task costs less than finding out who lacks it.
 _SMALL_SHARED_BYTES = 32 << 10
+_DOUBLING_SECONDS, _MOST_DOUBLINGS = 5, 5
+_MOST_QUEUED_BYTES = 256 << 20
+
+
+class _Sent(NamedTuple):
+    attempt: Attempt
+    time: float
+    size: int
 
 
 class FuturesExecutor(Executor):
     owns_processes = False
+    may_grow = False
+    """It is a cluster that may add workers if it sees tasks waiting."""
 
     def __init__(self, run: "Run") -> None:
         super().__init__(run)
         self._resources = ExitStack()
         self._name = os.urandom(8).hex()
-        self._pending: dict[Future[Reply], tuple[Attempt, float]] = {}
+        self._pending: dict[Future[Reply], _Sent] = {}
+        self._pending_bytes = 0
         self._done: queue.SimpleQueue[Future[Reply]] = queue.SimpleQueue()
         self._copies_sent: dict[str, int] = {}
         self._counted = 0.0
@@ -56,11 +67,23 @@ class FuturesExecutor(Executor):
         if time.monotonic() - self._counted > _RECOUNT_SECONDS:  # clusters grow and shrink
             self.workers, self._counted = self.options.workers or max(self.count_workers(), 1), time.monotonic()
 
+    def ahead(self, tasks: TaskQueue) -> int:
+        # Dask adds a worker for every five seconds of work that it can see, which takes a long queue of short tasks.
+        # The queue grows with the run's age, so that a short run calls for no new machines.
+        doublings = min(int(time.monotonic() - tasks.began) // _DOUBLING_SECONDS, _MOST_DOUBLINGS)
+        return super().ahead(tasks) << (doublings if self._queues else 0)
+
+    @property
+    def _queues(self) -> bool:
+        """Whether to submit tasks for which no worker is free."""
+        return self.may_grow and not self.options.workers and self._pending_bytes < _MOST_QUEUED_BYTES
+
     def try_start(self, attempt: Attempt) -> bool:
         self.maintain()
+        if len(self._pending) >= self.workers and not self._queues:
+            return False
         # A dying worker takes all its tasks along. So a last try runs alone, where no other task can spoil it.
-        running = [other for other, _ in self._pending.values()]
-        if len(running) >= self.workers or (running and (attempt.is_last or running[0].is_last)):
+        if self._pending and (attempt.is_last or next(iter(self._pending.values())).attempt.is_last):
             return False
         key = attempt.queue.shared_key
         copies = self._copies_sent[key] = self._copies_sent.get(key, 0) + 1
@@ -69,7 +92,8 @@ class FuturesExecutor(Executor):
             future = self.submit(Request(self._name, call, self.options.timeout, self.owns_processes))
         except RuntimeError as error:  # broken, or shut down
             raise BuildError(f"the executor did not take {attempt.task.name}: {error}") from None
-        self._pending[future] = attempt, time.monotonic()
+        self._pending[future] = sent = _Sent(attempt, time.monotonic(), len(call.argument) + len(call.shared or b""))
+        self._pending_bytes += sent.size
         future.add_done_callback(self._done.put)
         return True
 
@@ -80,13 +104,17 @@ class FuturesExecutor(Executor):
         self.maintain()
         self.recount()
 
+    def _forget(self, future: Future[Reply]) -> _Sent:
+        self._pending_bytes -= self._pending[future].size
+        return self._pending.pop(future)
+
     def _receive(self, future: Future[Reply]) -> None:
-        attempt, sent = self._pending.pop(future)
+        attempt, sent, _ = self._forget(future)
         try:
             reply = future.result()
         except Exception as error:  # a task's own errors come back as outcomes, so this is the executor's
             if (reply := self.explain_loss(error)) is None:
-                names = ", ".join([attempt.task.name, *(other.task.name for other, _ in self._pending.values())][:4])
+                names = ", ".join([attempt.task.name, *(other.task.name for other, *_ in self._pending.values())][:4])
                 raise BuildError(
                     f"the executor failed while running {names}: {type(error).__name__}: {error}"
                 ) from None
@@ -95,14 +123,15 @@ class FuturesExecutor(Executor):
             # A worker lacks `shared`. We cannot choose who gets a task, so each of the next few carries a copy.
             self._copies_sent[attempt.queue.shared_key] = 0
         elif isinstance(reply, Lost) and self.owns_processes and timeout and time.monotonic() - sent >= timeout:
-            reply = overdue(timeout)  # that is why the worker exited
+            # The task may also have spent that time in a queue, or in `setup`.
+            reply = Lost(f"{reply.cause}, probably because it passed the time-out of {timeout:g} s (run.timeout)")
         attempt.end(reply)
 
     def abandon(self, tasks: TaskQueue) -> None:
         self._copies_sent.pop(tasks.shared_key, None)
-        for future, (attempt, _) in list(self._pending.items()):
+        for future, (attempt, *_) in list(self._pending.items()):
             if attempt.queue is tasks:
-                del self._pending[future]
+                self._forget(future)
                 self.cancel(future)
 
     def close(self) -> None:

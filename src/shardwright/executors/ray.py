@@ -47,7 +47,7 @@ def open_ray(run: "Run") -> FuturesExecutor:
 
 
 class RayExecutor(FuturesExecutor):
-    owns_processes = True
+    owns_processes = may_grow = True
 
     def __init__(self, run: "Run", **init: Any) -> None:
         super().__init__(run)

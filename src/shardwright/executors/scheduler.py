@@ -1,5 +1,6 @@
 """The one scheduler: which task runs next, how often it is tried, and how far the work has got."""
 
+import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -74,6 +75,7 @@ class TaskQueue:
         self.retries, self.on_progress = executor.options.retries, on_progress
         self.ended: deque[tuple[Attempt, Reply]] = deque()
         self.unfinished = 0
+        self.began = time.monotonic()
         self._executor, self._tasks = executor, tasks
         self._waiting: deque[Attempt] = deque()
 
@@ -85,7 +87,8 @@ class TaskQueue:
             self._waiting.popleft()
 
     def _draw(self) -> bool:
-        if self.unfinished < 2 * self._executor.workers and (task := next(self._tasks, None)):
+        # Drawing may wait for another run, so what has ended meanwhile is handed on first.
+        if not self.ended and self.unfinished < self._executor.ahead(self) and (task := next(self._tasks, None)):
             self._waiting.append(Attempt(task, self))
             self.unfinished += 1
         return bool(self._waiting)
@@ -153,6 +156,10 @@ class Executor(ABC):
                 yield from results
         finally:
             self.abandon(queue)
+
+    def ahead(self, tasks: TaskQueue) -> int:
+        """How many of a run's tasks may be drawn and not yet finished."""
+        return 2 * self.workers
 
     @abstractmethod
     def try_start(self, attempt: Attempt) -> bool:
