@@ -58,6 +58,9 @@ class Operation:
     publishes_dropped: bool = False
     """The records that the build's steps name with `Scope.dropped` are published, in `dropped.jsonl`."""
 
+    drop_reason: str | None = None
+    """Why it leaves out the records for which it gives no reason through `Scope.dropped_all`."""
+
     uses_seed: bool = False
     reads_whole_file: bool = False
     """A record's result depends on the other records of its file."""

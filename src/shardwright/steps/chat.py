@@ -88,6 +88,7 @@ class Chat(TokenizingStep):
             environment=tokenizer.environment,
             replaces=None if self.keep else self.field,
             publishes_dropped=self.max_length is not None,
+            drop_reason="longer than max_length",
             largest_token=tokenizer.largest_id,
             tokenizer=tokenizer.entry,
             decode=tokenizer.decode,

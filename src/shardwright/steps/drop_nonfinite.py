@@ -27,7 +27,7 @@ class DropNonfinite(Step):
     report: bool = Field(False, description="List the dropped records in `dropped.jsonl`, beside the shards.")
 
     def prepare(self, folder: str) -> Operation:
-        return Operation(apply=self._apply, publishes_dropped=self.report)
+        return Operation(apply=self._apply, publishes_dropped=self.report, drop_reason="NaN or an infinity")
 
     def _apply(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         for batch in having(batches, self.fields, self.name) if self.fields else batches:

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -61,7 +60,7 @@ class PerBatch:
             raise WrongResult(f"is `aligned`, but returned {edges[-1]:,} rows for {len(batch):,}")
         origins = batch.origins
         if not self.aligned:  # results cannot be traced to single records, so they descend from the batch's first
-            origins = replace(origins.take(slice(1)), keys={}).children(np.zeros(edges[-1]), np.arange(edges[-1]))
+            origins = origins.as_one().children(np.zeros(edges[-1]), np.arange(edges[-1]))
         spans = (slice(*each) for each in pairwise(edges))
         return [Batch(data, origins.take(span), batch.scope, schema) for data, span in zip(made, spans, strict=True)]
 

@@ -194,6 +194,11 @@ def from_numpy(values: npt.NDArray[Any]) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, data])
 
 
+def narrowed(values: npt.NDArray[Any]) -> npt.NDArray[Any]:
+    """Numbers from 0 up, in the smallest type that holds them."""
+    return values.astype(np.min_scalar_type(values.max(initial=0)))
+
+
 def from_bytes(pieces: Sequence[bytes], *, text: bool) -> pa.Array:
     """Bytes as a column, or UTF-8 as a column of strings."""
     offsets = offsets_of(np.fromiter(map(len, pieces), np.int64, len(pieces)))

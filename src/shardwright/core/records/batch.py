@@ -59,7 +59,11 @@ class Scope(ABC):
         """Name a record that the step leaves out on purpose. Unlike `reject`, this never fails the build."""
 
     def dropped_all(self, origins: "Origins", reason: str, details: pa.Array | None = None) -> None:  # noqa: B027
-        """Name many records that the step leaves out for one reason. `details` has a string of evidence for each."""
+        """Name many records that the step leaves out for one reason.
+
+        `reason` is a short name that is counted and published. `details` has a string of evidence for each record,
+        which may quote it and is never published.
+        """
 
     def advance(self, records: int) -> None:  # noqa: B027
         """For an operation that `reports_progress`: this many more of the records that it was given are done."""
@@ -82,13 +86,27 @@ class Origins:
     """The row in its file, from 0. Bad records have rows; blank lines and headers do not."""
     keys: Mapping[str, ids.Ids] = field(default_factory=dict)
     """Hashes of fields that a step has replaced, kept for `dedup` and splits."""
+    span: npt.NDArray[np.int64] | None = None
+    """After a batch function that is not `aligned`: over how many rows from `row` the record's batch lay. It is 0
+    if the batch was no stretch of one file, as in a sample."""
 
     def __len__(self) -> int:
         return len(self.id)
 
     def take(self, positions: Any) -> "Origins":
         keys = {name: hashes[positions] for name, hashes in self.keys.items()}
-        return Origins(self.id[positions], self.file[positions], self.row[positions], keys)
+        span = None if self.span is None else self.span[positions]
+        return Origins(self.id[positions], self.file[positions], self.row[positions], keys, span)
+
+    def spans(self) -> npt.NDArray[np.int64]:
+        return np.ones(len(self), np.int64) if self.span is None else self.span
+
+    def as_one(self) -> "Origins":
+        """The origin of what is made of the whole batch: its first record, with a span over the others."""
+        spans = self.spans()
+        is_stretch = spans.all() and (self.file == self.file[0]).all() and self.row[0] == self.row.min()
+        span = (self.row + spans).max() - self.row[0] if is_stretch else 0
+        return Origins(self.id[:1], self.file[:1], self.row[:1], span=np.array([span], np.int64))
 
     def children(self, parents: npt.ArrayLike, ordinals: npt.ArrayLike) -> "Origins":
         """The origins of results that each have a parent's position and an ordinal under it."""
@@ -106,6 +124,7 @@ class Origins:
             np.concatenate([part.file for part in parts]),
             np.concatenate([part.row for part in parts]),
             {name: np.concatenate([part.keys[name] for part in parts]) for name in parts[0].keys},
+            None if all(part.span is None for part in parts) else np.concatenate([part.spans() for part in parts]),
         )
 
 

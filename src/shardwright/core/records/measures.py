@@ -1,5 +1,6 @@
 """What the plan knows of a record: its size, its tokens, and hashes of its key fields."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -45,6 +46,21 @@ def token_counts(table: pa.Table) -> Counts:
     lists = token_type(table[arrays.TOKENS].type) if arrays.TOKENS in table.column_names else None
     flat = lists is not None and not pa.types.is_nested(lists.value_type)
     return lengths(table, arrays.TOKENS) if flat else np.full(table.num_rows, -1)
+
+
+def total_tokens(data: pa.Table | list[Any]) -> int:
+    """Of some records together. Python records are looked through only if the first has `input_ids`."""
+    if not isinstance(data, list):
+        return int(token_counts(data).clip(0).sum())
+    if not (data and isinstance(data[0], Mapping) and arrays.TOKENS in data[0]):
+        return 0
+    return sum(_flat_length(each.get(arrays.TOKENS)) for each in data if isinstance(each, Mapping))
+
+
+def _flat_length(value: Any) -> int:
+    if isinstance(value, list):
+        return len(value) if value and isinstance(value[0], int | np.integer) else 0
+    return math.prod(value.shape) if arrays.kind_of_value(value) else 0
 
 
 def key_hashes(values: Sequence[Any]) -> npt.NDArray[np.uint64]:

@@ -11,7 +11,7 @@ from shardwright.core.errors import BuildError
 from shardwright.core.storage import Location
 from shardwright.core.storage.memory import Memory
 
-VERSION = 3
+VERSION = 4
 """Raise this whenever the same key would come to mean other content."""
 
 

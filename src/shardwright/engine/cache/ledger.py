@@ -1,11 +1,13 @@
 """A piece's ledger: all that the plan needs to know of its records, and none of their content."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from shardwright.engine.cache import Cache, checksummed
 from shardwright.engine.cache.blocks import StoredBlock
+from shardwright.engine.cache.drops import Drops
 
 _MOST_WARNINGS = 20
 """For one step. A message may quote its record, so there could be as many as there are records."""
@@ -17,10 +19,13 @@ class StepCounts:
 
     rows_in: int = 0
     rows_out: int = 0
+    tokens_out: int = 0
     rejected: list[tuple[str, int, str]] = field(default_factory=list)
     """Each with its file's name, its row and the reason."""
     dropped: list[tuple[str, int, str]] = field(default_factory=list)
-    """The same, for those that it left out on purpose and named."""
+    """The same, for those that it left out on purpose and named one by one, for `dropped.jsonl`."""
+    drops: list[Drops] = field(default_factory=list)
+    """All that it left out on purpose."""
     figures: Counter[str] = field(default_factory=Counter)
     warnings: dict[str, tuple[int, str]] = field(default_factory=dict)
     """Each message, with the number of records that got it and the place of the first."""
@@ -34,6 +39,8 @@ class StepCounts:
     def add(self, other: "StepCounts") -> None:
         self.rows_in += other.rows_in
         self.rows_out += other.rows_out
+        self.tokens_out += other.tokens_out
+        self.drops += other.drops
         self.rejected += other.rejected
         self.dropped += other.dropped
         self.add_warnings(other.warnings)
@@ -41,7 +48,18 @@ class StepCounts:
 
     def totals(self) -> dict[str, Any]:
         """All but the records themselves, under the names that the manifest has for them."""
-        return vars(self) | {"rejected": len(self.rejected), "dropped": len(self.dropped)}
+        reasons: Counter[str] = Counter()
+        for each in self.drops:
+            reasons[each.reason] += len(each)
+        return vars(self) | {"rejected": len(self.rejected), "dropped": len(self.dropped), "drops": reasons}
+
+    def to_json(self, files: Sequence[int]) -> dict[str, Any]:
+        """For a checkpoint of these files."""
+        return vars(self) | {"drops": [each.to_json(files) for each in self.drops]}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any], files: Sequence[int]) -> Self:
+        return replace(cls(**stored), drops=[Drops.from_json(each, files) for each in stored["drops"]])
 
 
 @dataclass
@@ -58,16 +76,18 @@ class Ledger:
     """Fields that, in some record, do not hold one value for each token."""
     columns: checksummed.Arrays
     """For each record: `id`, `file` (among the piece's), `row`, `size`, `tokens` (-1 without `input_ids`), and
-    `key:<field>` hashes."""
+    `key:<field>` hashes. After a batch function that is not `aligned`, also `span`, as in `Origins`."""
+    drops: list[StoredBlock] = field(default_factory=list)
+    """These hold `drops.as_table`, in which `step` is a place in `counts`, and `file` is among the piece's."""
 
     def save(self, cache: Cache, key: str) -> None:
-        header = [self.counts, self.blocks, self.rejected, self.dropped, self.schemas, self.uneven]
+        header = [self.counts, self.blocks, self.rejected, self.dropped, self.drops, self.schemas, self.uneven]
         checksummed.write(cache.pieces / f"{key}.ledger", header, self.columns)
 
     @classmethod
     def load(cls, cache: Cache, key: str) -> Self | None:
         if (found := checksummed.read(cache.pieces / f"{key}.ledger")) is None:
             return None
-        counts, blocks, rejected, dropped, schemas, uneven = found.value
-        stored = [[StoredBlock(*block) for block in each] for each in (blocks, rejected, dropped)]
-        return cls(counts, stored[0], stored[1], stored[2], schemas, uneven, found.arrays)
+        counts, blocks, rejected, dropped, drops, schemas, uneven = found.value
+        stored = [[StoredBlock(*block) for block in each] for each in (blocks, rejected, dropped, drops)]
+        return cls(counts, stored[0], stored[1], stored[2], schemas, uneven, found.arrays, stored[3])

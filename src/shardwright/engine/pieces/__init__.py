@@ -86,4 +86,4 @@ def _check_piece(shared: tuple[Cache, bool], task: tuple[int, str]) -> tuple[int
     ledger, reader = Ledger.load(cache, key), BlockReader(cache.root, 0)
     if ledger is None or (retry and any(each["rejected"] for each in ledger.counts[1 : -len(KEY_USERS)])):
         return number, False
-    return number, all(map(reader.is_whole, [*ledger.blocks, *ledger.rejected, *ledger.dropped]))
+    return number, all(map(reader.is_whole, [*ledger.blocks, *ledger.rejected, *ledger.dropped, *ledger.drops]))

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardwright.core.errors import ShardwrightError
-from shardwright.core.records import arrays, features, media, wrappers
+from shardwright.core.records import arrays, features, measures, media, wrappers
 from shardwright.core.records.batch import Batch, halved
 from shardwright.engine.pieces.scope import StepScope
 
@@ -44,6 +44,7 @@ def _changed(batch: Batch, change: Callable[[Batch], Any], scope: StepScope) -> 
             if isinstance(outcome, BaseException):
                 replace(stretch, scope=scope).reject(0, *_reason(outcome))
                 scope.counts.rows_out -= 1
+                scope.counts.tokens_out -= measures.total_tokens(stretch.data)
             else:
                 yield replace(stretch, data=outcome)
 

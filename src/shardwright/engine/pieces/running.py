@@ -60,7 +60,7 @@ class ChainRun:
         given = self.results(group, counts[:-1])
 
         checkpoint = None if step.checkpoint is False else Checkpoint.find(place)
-        kept = [StepCounts(**each) for each in checkpoint.summary] if checkpoint else []
+        kept = [StepCounts.from_json(each, files) for each in checkpoint.summary] if checkpoint else []
         if checkpoint and self._may_reuse(kept):
             for total, each in zip(covered, kept, strict=True):
                 total.add(each)
@@ -81,7 +81,7 @@ class ChainRun:
         with CheckpointWriter(place) as writer:
             keep = work.run_keeping_mask if step.operation.filters else work.run_keeping_batches
             if (yield from keep(given, len(group), writer, files)):
-                writer.commit(covered)
+                writer.commit([each.to_json(files) for each in covered])
 
     def _may_reuse(self, counts: list[StepCounts]) -> bool:
         """Results that lack rejected records are only for a build that would reject them too."""

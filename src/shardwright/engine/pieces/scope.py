@@ -1,15 +1,21 @@
 """What a running step may ask of the build: places, rejections, figures and pools."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+import pyarrow as pa
+
 from shardwright.core import usercode
 from shardwright.core.errors import DataError
-from shardwright.core.records.batch import Batch, Scope
+from shardwright.core.records import measures
+from shardwright.core.records.batch import Batch, Origins, Scope
+from shardwright.engine.cache.drops import MOST_DETAILS, Drops
 from shardwright.engine.cache.ledger import StepCounts
 from shardwright.engine.chain import Chain
+from shardwright.engine.pieces.unnamed_drops import place_of, unnamed_drops
 from shardwright.executors import Task, open_executor, report_progress
 from shardwright.recipe.sections import Run
 
@@ -37,6 +43,8 @@ class StepScope(Scope):
 
     def __post_init__(self) -> None:
         self.seed, self.skips = self.chain.seed, self.chain.skips
+        self._rejected: list[tuple[int, int]] = []
+        self._evidence: dict[tuple[int, int], str] = {}
 
     def entering(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         for batch in batches:
@@ -46,6 +54,7 @@ class StepScope(Scope):
     def leaving(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         for batch in filter(len, batches):
             self.counts.rows_out += len(batch)
+            self.counts.tokens_out += measures.total_tokens(batch.data)
             yield batch
 
     def file_name(self, file: int) -> str | None:
@@ -63,6 +72,7 @@ class StepScope(Scope):
             # The reason is published, so it may hold nothing that differs between runs.
             reason = _ADDRESS.sub("", reason).encode("utf-8", "backslashreplace").decode()
             self.counts.rejected.append((self.labels[file].name, row, reason))
+            self._rejected.append((file, row))
             return
         step = self.chain.steps[self.depth - 1] if 0 < self.depth <= len(self.chain.steps) else None
         named = f"step {step.name}: " if step and step.name not in (step.kind, step.operation.label) else ""
@@ -74,6 +84,27 @@ class StepScope(Scope):
 
     def dropped(self, file: int, row: int, reason: str) -> None:
         self.counts.dropped.append((self.labels[file].name, row, reason))
+        if len(self._evidence) < MOST_DETAILS:
+            self._evidence[file, row] = reason
+
+    def dropped_all(self, origins: Origins, reason: str, details: pa.Array | None = None) -> None:
+        if len(origins):
+            first = [] if details is None else [each or "" for each in details[:MOST_DETAILS].to_pylist()]
+            self.counts.drops.append(Drops(reason, origins.file, origins.row, origins.spans(), first))
+
+    def note_other_drops(self, given: Sequence[Origins], made: Sequence[Origins]) -> None:
+        """Once the step is done, account for the records that it neither passed on nor named."""
+        operation = self.chain.steps[self.depth - 1].operation
+        if not given:
+            return
+        named = [place_of(each.file, each.row) for each in self.counts.drops]
+        named.append(place_of(*np.array(self._rejected, np.int64).reshape(-1, 2).T))
+        lost = unnamed_drops(Origins.concat(given), made, np.concatenate(named))
+        if len(lost):
+            reason = operation.drop_reason or ("filtered out" if operation.filters else "gave no record")
+            first = zip(lost.file[:MOST_DETAILS].tolist(), lost.row[:MOST_DETAILS].tolist(), strict=True)
+            details = [self._evidence.get(each, "") for each in first]
+            self.counts.drops.append(Drops(reason, lost.file, lost.row, lost.spans(), details))
 
     def advance(self, records: int) -> None:
         if self.reports_progress:

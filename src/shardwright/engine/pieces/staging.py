@@ -15,7 +15,7 @@ from shardwright.core.errors import suggest
 from shardwright.core.records import arrays, canonical, measures, schemas
 from shardwright.core.records.batch import Batch, lifted
 from shardwright.core.storage.memory import Memory
-from shardwright.engine.cache import blocks
+from shardwright.engine.cache import blocks, drops
 from shardwright.engine.cache.checkpoints import DamagedCheckpoint
 from shardwright.engine.cache.ledger import Ledger, StepCounts
 from shardwright.engine.chain import KEY_USERS, READ, Chain
@@ -65,11 +65,15 @@ def _stage(runner: Runner, task: PieceTask) -> Ledger:
         records = writer.blocks[:]
         rejected = _write_lines(writer, chain, task, [each.rejected for each in counts])
         dropped = _write_lines(writer, chain, task, [each.dropped for each in counts])
+        files, before = list(task.labels), len(writer.blocks)
+        if table := drops.as_table([own.among(files) for own in each.drops] for each in counts):
+            writer.add(table)
     columns = {name: np.concatenate(parts) for name, parts in stager.columns.items()}
-    for name in columns.keys() & {"file", "row"}:
-        columns[name] = columns[name].astype(np.min_scalar_type(columns[name].max()))
+    for name in columns.keys() & {"file", "row", "span"}:
+        columns[name] = arrays.narrowed(columns[name])
     totals = [each.totals() for each in counts]
-    return Ledger(totals, records, rejected, dropped, stager.schemas, sorted(stager.uneven), columns)
+    uneven = sorted(stager.uneven)
+    return Ledger(totals, records, rejected, dropped, stager.schemas, uneven, columns, writer.blocks[before:])
 
 
 def _with_key(name: str, batch: Batch) -> Batch:
@@ -128,6 +132,8 @@ class _Stager:
         # Not the file's place in the snapshot, which changes when another file is added.
         self.columns["file"].append(np.searchsorted(self._files, batch.origins.file))
         self.columns["row"].append(batch.origins.row)
+        if batch.origins.span is not None:
+            self.columns["span"].append(batch.origins.span)
         for name in self._key_fields:
             self.columns[f"key:{name}"].append(batch.origins.keys[name])
         return canonical.plain(batch.exact_table())

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from shardwright.core.records import measures
-from shardwright.core.records.batch import Batch
+from shardwright.core.records.batch import Batch, Origins
 from shardwright.core.usercode import ImportedFile, ImportWatch
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.checkpoints import CheckpointWriter
@@ -51,6 +51,8 @@ class StepRun:
             runner.watches[depth] = ImportWatch(step.imported, runner.indirect_imports)
         self._watch = runner.watches.get(depth)
         self._seconds = 0.0
+        self._given: list[Origins] = []
+        self._made: list[Origins] = []
         # A later recipe may ask a checkpoint for the hashes of a field that is gone by then.
         replaced, later = step.operation.replaces, runner.chain.steps[depth - 1 :]
         needed = replaced in runner.chain.key_fields.values() or any(each.checkpoint is not False for each in later)
@@ -59,9 +61,14 @@ class StepRun:
     def run(self, given: Iterable[Batch], parts: int) -> Iterator[Batch]:
         if name := self._hashed:
             given = (_with_hashes(batch, name) for batch in given)
-        streams = streams_for(self._step, _between(self._scope.entering(given), self._pause, self._resume), parts)
-        made = chained.from_iterable(map(self._step.operation.apply, streams))
-        yield from self._scope.leaving(_between(made, self._resume, self._pause))
+        given = _noting_origins(self._scope.entering(given), self._given)
+        streams = streams_for(self._step, _between(given, self._pause, self._resume), parts)
+        made: Iterable[Batch] = chained.from_iterable(map(self._step.operation.apply, streams))
+        if self._step.operation.renumbers:
+            made = map(_with_spans, made)
+        yield from _noting_origins(self._scope.leaving(_between(made, self._resume, self._pause)), self._made)
+        if not self._step.operation.one_to_one:
+            self._scope.note_other_drops(self._given, self._made)
         if self._watch and (files := self._watch.new_files()):
             record_imports(self._step, self._runner.cache, files)
 
@@ -84,9 +91,8 @@ class StepRun:
     def run_keeping_mask(
         self, given: Iterable[Batch], parts: int, writer: CheckpointWriter, files: list[int]
     ) -> Generator[Batch, None, bool]:
-        before: list[Any] = []
-        after: list[Any] = []
-        yield from _noting_ids(self.run(_noting_ids(given, before), parts), after)
+        yield from self.run(given, parts)
+        before, after = ([origins.id for origins in each] for each in (self._given, self._made))
         self._judge.add(sum(map(len, before)))
         try:
             if kept := self._is_kept(None):
@@ -145,10 +151,17 @@ def _by_file(batch: Batch) -> Iterable[Batch]:
     return (batch.take(slice(*each)) for each in pairwise(edges))
 
 
-def _noting_ids(batches: Iterable[Batch], record_ids: list[Any]) -> Iterator[Batch]:
+def _noting_origins(batches: Iterable[Batch], noted: list[Origins]) -> Iterator[Batch]:
     for batch in batches:
-        record_ids.append(batch.origins.id)
+        noted.append(replace(batch.origins, keys={}))
         yield batch
+
+
+def _with_spans(batch: Batch) -> Batch:
+    """A plug-in may renumber its results without saying which rows they come from."""
+    if batch.origins.span is not None:
+        return batch
+    return replace(batch, origins=replace(batch.origins, span=np.zeros(len(batch), np.int64)))
 
 
 def _with_hashes(batch: Batch, name: str) -> Batch:
