@@ -14,7 +14,7 @@ Ids = npt.NDArray[np.uint64]
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-def _scramble(values: Ids) -> Ids:
+def scramble(values: Ids) -> Ids:
     """SplitMix64's finalizer, in place: a bijection in which every bit affects every other."""
     values ^= values >> np.uint64(30)
     values *= np.uint64(0xBF58476D1CE4E5B9)
@@ -36,10 +36,10 @@ def of_file(input: int | str, name: str) -> np.uint64:
 def child(parents: Ids | np.uint64, ordinals: npt.ArrayLike) -> Ids:
     """The id of a file's row, of one result of a `flat_map`, or of one repeat in a mix."""
     steps = (np.array(ordinals, dtype=np.uint64, ndmin=1) + np.uint64(1)) * _GOLDEN
-    return _scramble(_scramble(steps) ^ parents)
+    return scramble(scramble(steps) ^ parents)
 
 
 def draw(ids: Ids, label: str, seed: int = 0) -> Ids:
     """A uniform 64-bit number for each id. Draws under different labels or seeds are independent."""
     key = of_text(f"{label}/{seed}")
-    return _scramble(_scramble(ids ^ key) + key)
+    return scramble(scramble(ids ^ key) + key)

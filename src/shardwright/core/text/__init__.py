@@ -1,0 +1,1 @@
+"""Comparing texts by their words, for near-duplicates and for `decontaminate`."""

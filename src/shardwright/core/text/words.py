@@ -1,0 +1,74 @@
+"""The words of many texts at once, and a hash of any run of them.
+
+A run's hash covers its letters and not the gaps between them, so `e-mail`, `e mail` and `email` are equal. Mode
+`append` stores signatures that are made of these hashes: they never change.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+
+from shardwright.core import ids
+from shardwright.core.records.arrays import offsets_of, under_ceiling
+from shardwright.core.text.folding import ALONE, GAP, Folded, Positions
+
+_SLAB = 1 << 18
+"""How many characters are worked on at once. The arrays of this many stay in the processor's cache."""
+_BASE = 0xD1342543DE82EF95
+
+
+def slabs(texts: Sequence[str]) -> Iterator[slice]:
+    """Stretches of the texts that are a good size for `Words`."""
+    offsets = offsets_of(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
+    return (slice(*each) for each in pairwise(under_ceiling(offsets, _SLAB, 0, len(texts))))
+
+
+class Words:
+    """The letters of all the texts stand in one row, and words and texts are stretches of it."""
+
+    edges: Positions
+    """The letter at which each word starts, and where the last one ends."""
+    firsts: Positions
+    """The word at which each text starts, and where the last one ends."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self._text = " ".join(["", *texts])
+        self._folded = Folded(self._text)
+        before, codes = self._folded.codes[:-1], self._folded.codes[1:]
+        self._places = np.flatnonzero(codes > GAP)
+        starts = ((before == GAP) | (before >= ALONE) | (codes >= ALONE)).take(self._places)
+        self.edges = np.append(np.flatnonzero(starts), len(starts))
+        self._offsets = offsets_of(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
+        first_letters = np.searchsorted(self._places, self._folded.positions_of(self._offsets))
+        self.firsts = np.searchsorted(self.edges, first_letters)
+
+        # Sums of letter i times _BASE ** i. A run's hash is the difference of two, divided by the power at its start.
+        powers, self._inverses = _powers(2 * _SLAB) if len(starts) < 2 * _SLAB else _powers.__wrapped__(len(starts) + 1)
+        self._sums = np.zeros(len(starts) + 1, np.uint64)
+        np.cumsum(codes.take(self._places) * powers[: len(starts)], out=self._sums[1:])
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    def text_of_words(self) -> Positions:
+        """The number of each word's text."""
+        return np.repeat(np.arange(len(self.firsts) - 1), np.diff(self.firsts))
+
+    def hashes(self, starts: Positions, stops: Positions) -> ids.Ids:
+        """64 bits for each stretch of letters."""
+        return ids.scramble((self._sums.take(stops) - self._sums.take(starts)) * self._inverses.take(starts))
+
+    def as_written(self, starts: Positions, stops: Positions) -> list[str]:
+        """These stretches of letters as the texts have them."""
+        positions = self._folded.positions_of(np.arange(len(self._text)))
+        firsts, lasts = (np.searchsorted(positions, self._places[each] + 1, "right") - 1 for each in (starts, stops - 1))
+        return [self._text[first : last + 1] for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True)]
+
+
+@lru_cache
+def _powers(count: int) -> tuple[ids.Ids, ids.Ids]:
+    """Those of `_BASE` and of its inverse, modulo 2 ** 64, from the first on."""
+    base, inverse = (np.cumprod(np.full(count, pow(_BASE, sign, 1 << 64), np.uint64)) for sign in (1, -1))
+    return base, inverse

@@ -1,0 +1,136 @@
+"""`decontaminate`: leave out the records that hold a passage of an evaluation item."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+
+from shardwright import sources
+from shardwright.core import digests
+from shardwright.core.errors import DataError, RecipeError, suggest
+from shardwright.core.options import Names
+from shardwright.core.progress import listed
+from shardwright.core.records import arrays, nesting, values
+from shardwright.core.text.folding import UNICODE
+from shardwright.sources.options import ReadOptions
+from shardwright.steps.base import Operation
+from shardwright.steps.curation.dropping import PASSED, DroppingStep, Verdicts
+from shardwright.steps.curation.passage_search import Index
+from shardwright.steps.curation.passages import Items, Rule
+from shardwright.steps.tokenizing.files import portable
+
+_QUOTED_CHARACTERS = 300
+
+
+def _listed(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else [given]
+
+
+class Decontaminate(DroppingStep):
+    """Drop the records that share a run of words with an evaluation item, whatever their case and punctuation."""
+
+    name = "decontaminate"
+
+    against: Annotated[tuple[ReadOptions, ...], BeforeValidator(_listed)] = Field(
+        min_length=1, description="The evaluation files: a file, folder, glob or URL, written as an input is, or a list."
+    )
+    fields: Names | None = Field(None, min_length=1, description="The items' fields. Default: all that hold text.")
+    words: PositiveInt = Field(13, description="How many words in a row make a hit.")
+    min_words: PositiveInt = Field(4, description="An item's text with fewer words only hits a text that is the same.")
+    max_shared: PositiveInt = Field(5, description="Words that more items of one file share are boilerplate.")
+
+    @model_validator(mode="after")
+    def _reads_files(self) -> Self:
+        if any(each.in_memory for each in self.against):
+            raise ValueError("against: expected the path of a file, folder or glob")
+        return self
+
+    def describe(self) -> dict[str, Any]:
+        options = super().describe()
+        return options | {"against": [each | {"path": portable(each["path"])} for each in options["against"]]}
+
+    def prepare(self, folder: str) -> Operation:
+        found = [
+            (number, file) for number, each in enumerate(self.against) for file in sources.discover(each, folder).files
+        ]
+        uses, files, used = Counter(file.name for _, file in found), [], set[str]()
+        for number, file in found:
+            name = file.name if uses[file.name] == 1 else f"{file.name} of against[{number}]"
+            items, fields = _read_items(name, file, self.fields)
+            files.append(items)
+            used |= fields
+        if unused := [name for name in self.fields or () if name not in used]:
+            raise RecipeError(f"fields: no evaluation item has text in {listed(list(map(repr, unused)))}")
+        digest = digests.of_json([digests.of_bytes(ascii(each).encode()) for each in files])
+        return self.operation(
+            _Judge(files, Rule(self.words, min(self.min_words, self.words), self.max_shared)),
+            fingerprint=digest,
+            details={"evaluation files": digest},
+            environment={"Unicode": UNICODE},
+        )
+
+
+def _read_items(name: str, file: sources.InputFile, fields: Sequence[str] | None) -> tuple[Items, set[str]]:
+    """Also returns the fields that gave text. A file that gives none is refused, since it would protect nothing."""
+    items, used, seen = Items(name, [], []), set(), dict[str, None]()
+    for row, record in enumerate(_records(file, fields or ())):
+        seen |= dict.fromkeys(record)
+        for field in fields or record:
+            if (text := " ".join(_strings(record.get(field)))).strip():
+                items.texts.append(text)
+                items.rows.append(row)
+                used.add(field)
+    if not items.texts:
+        where = f" in {listed(list(map(repr, fields)))}: {suggest(fields[0], seen)}" if fields and seen else ""
+        raise RecipeError(f"against: {file.location} has no item with text{where}")
+    return items, used
+
+
+def _records(file: sources.InputFile, fields: Sequence[str]) -> Iterator[Mapping[str, Any]]:
+    rows = 0
+    for part in sources.scan(file).parts:
+        for block in sources.read(file, part):
+            if isinstance(block, sources.BadRecord):
+                raise DataError(f"{file.location}, row {rows + 1}, an evaluation item: {block.reason}")
+            records = nesting.lifted(block if isinstance(block, list) else values.to_records(block), fields)
+            yield from (each if isinstance(each, Mapping) else {arrays.BARE: each} for each in records)
+            rows += len(records)
+
+
+def _strings(value: Any) -> Iterator[str]:
+    """All the text in a value, such as the choices of a question or the turns of a chat."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _strings(each)
+
+
+@dataclass(frozen=True, eq=False)
+class _Judge:
+    files: list[Items]
+    rule: Rule
+
+    @cached_property
+    def _index(self) -> Index:
+        """Each worker makes its own, so a build that finds this step's results stored makes none."""
+        return Index(self.files, self.rule)
+
+    def __call__(self, texts: pa.Array) -> Verdicts:
+        evidence, hits = defaultdict(list), [0] * len(self.files)
+        for hit in self._index.search(texts.to_pylist()):
+            passage = " ".join(hit.passage.split())
+            quoted = passage if len(passage) <= _QUOTED_CHARACTERS else f"{passage[:_QUOTED_CHARACTERS]}…"
+            evidence[hit.text].append(f'{self.files[hit.file].name}, row {hit.row + 1}: "{quoted}"')
+            hits[hit.file] += 1
+        failed, lines = np.full(len(texts), PASSED), [b""] * len(texts)
+        for position, found in evidence.items():
+            failed[position], lines[position] = 0, "; ".join(found).encode()
+        details = arrays.from_bytes(lines, text=True)
+        figures = {f"hits in {items.name}": count for items, count in zip(self.files, hits, strict=True)}
+        return Verdicts(["contaminated"], failed, details, details, figures)
