@@ -22,6 +22,7 @@ EXAMPLES = {
     "rename": {"fields": {"text": "body"}},
     "cast": {"fields": {"score": "float32"}},
     "drop_nonfinite": {"fields": "score"},
+    "decontaminate": {"against": "questions.jsonl"},
     "tokenize": {"tokenizer": "tokenizer.json"},
     "chat": {
         "tokenizer": "tokenizer.json",
@@ -54,6 +55,7 @@ def project(folder):
     folder.mkdir()
     shutil.copy(TOKENIZER, folder / "tokenizer.json")
     (folder / "mine.py").write_text(MINE)
+    (folder / "questions.jsonl").write_text('{"question": "The number 3?"}\n')
     return folder
 
 
@@ -98,8 +100,9 @@ def test_its_identity_does_not_depend_on_the_folder(given, operation, tmp_path):
         lambda url: {"chat": {"tokenizer": "tokenizer.json", "template": url}},
         lambda url: {"few_shot": {"task": "schema", "pool": url}},
         lambda url: {"map": {"function": "mine:shout", "kwargs": {"place": url}, "depends_on": url}},
+        lambda url: {"decontaminate": {"against": url}},
     ],
-    ids=["tokenize", "chat", "few_shot", "map"],
+    ids=["tokenize", "chat", "few_shot", "map", "decontaminate"],
 )
 def test_a_description_shows_no_credential_of_a_url(step, url):
     assert "hush" not in json.dumps(make_step(step(url)).describe())

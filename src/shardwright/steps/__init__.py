@@ -15,6 +15,7 @@ STEPS: Registry[Step] = Registry(
         "rename": "shardwright.steps.rename:Rename",
         "cast": "shardwright.steps.cast:Cast",
         "drop_nonfinite": "shardwright.steps.drop_nonfinite:DropNonfinite",
+        "decontaminate": "shardwright.steps.curation.decontaminate:Decontaminate",
         "tokenize": "shardwright.steps.tokenize:Tokenize",
         "chat": "shardwright.steps.chat:Chat",
         "few_shot": "shardwright.steps.few_shot:FewShot",

@@ -236,6 +236,12 @@ def offsets_of(lengths: npt.ArrayLike) -> npt.NDArray[np.int64]:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
+def ranges(starts: npt.NDArray[np.int64], lengths: npt.NDArray[np.int64]) -> npt.NDArray[np.int64]:
+    """`range(start, start + length)` for each pair, one after another."""
+    offsets = offsets_of(lengths)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+
+
 def under_ceiling(offsets: npt.NDArray[np.int64], ceiling: int, start: int, stop: int) -> Iterator[int]:
     """Edges between the longest runs that stay within a ceiling. A row above it is a run alone."""
     yield start

@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from shardwright.core import ids
-from shardwright.core.records import measures
+from shardwright.core.records import arrays, measures
 from shardwright.core.text.words import Words, slabs
 
 Signatures = npt.NDArray[np.uint16]
@@ -36,20 +36,19 @@ def _shingles(texts: Sequence[str]) -> tuple[ids.Ids, npt.NDArray[np.int64]]:
     """The hashes of all the texts' shingles, and how many each text has, which is one at least."""
     words = Words(texts)
     counts = np.maximum(np.diff(words.firsts) - (SHINGLE_WORDS - 1), 0)
-    offsets = np.cumsum(counts) - counts
-    firsts = np.arange(counts.sum()) + np.repeat(words.firsts[:-1] - offsets, counts)
+    firsts = arrays.ranges(words.firsts[:-1], counts)
     hashes = words.hashes(words.edges.take(firsts), words.edges.take(firsts + SHINGLE_WORDS))
     # In a text as short as `C++` or `:-(`, punctuation is much of the meaning, so its one shingle keeps it.
     short = np.flatnonzero(counts == 0)
     whole = measures.key_hashes([" ".join(texts[each].casefold().split()) for each in short.tolist()])[:, 0]
-    return np.insert(hashes, offsets[short], whole), np.maximum(counts, 1)
+    return np.insert(hashes, arrays.offsets_of(counts)[short], whole), np.maximum(counts, 1)
 
 
 def _minima(hashes: ids.Ids, counts: npt.NDArray[np.int64]) -> npt.NDArray[np.uint32]:
     # Half of the permutations take each half of a hash. On 32 bits alone, a million texts of one shingle would
     # hold hundreds of pairs that agree in every value.
     halves = [half.astype(np.uint32) | np.uint32(1) for half in (hashes, hashes >> np.uint64(32))]
-    offsets, permuted = np.cumsum(counts) - counts, np.empty(len(hashes), np.uint32)
+    offsets, permuted = arrays.offsets_of(counts)[:-1], np.empty(len(hashes), np.uint32)
     minima = np.empty((HASHES, len(counts)), np.uint32)
     for number, multiplier in enumerate(_MULTIPLIERS):
         np.minimum.reduceat(np.multiply(halves[number % 2], multiplier, out=permuted), offsets, out=minima[number])

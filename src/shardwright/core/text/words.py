@@ -63,7 +63,9 @@ class Words:
     def as_written(self, starts: Positions, stops: Positions) -> list[str]:
         """These stretches of letters as the texts have them."""
         positions = self._folded.positions_of(np.arange(len(self._text)))
-        firsts, lasts = (np.searchsorted(positions, self._places[each] + 1, "right") - 1 for each in (starts, stops - 1))
+        firsts, lasts = (
+            np.searchsorted(positions, self._places[each] + 1, "right") - 1 for each in (starts, stops - 1)
+        )
         return [self._text[first : last + 1] for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True)]
 
 

@@ -37,7 +37,8 @@ class Decontaminate(DroppingStep):
     name = "decontaminate"
 
     against: Annotated[tuple[ReadOptions, ...], BeforeValidator(_listed)] = Field(
-        min_length=1, description="The evaluation files: a file, folder, glob or URL, written as an input is, or a list."
+        min_length=1,
+        description="The evaluation files: a file, folder, glob or URL, written as an input is, or a list.",
     )
     fields: Names | None = Field(None, min_length=1, description="The items' fields. Default: all that hold text.")
     words: PositiveInt = Field(13, description="How many words in a row make a hit.")

@@ -1,6 +1,6 @@
 """What the steps have in common that judge a text, and drop or mark its record with a named reason."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -30,6 +30,8 @@ class Verdicts:
     """For each text, the evidence as a string, for whoever looks at a dropped record."""
     marks: pa.Array | None = None
     """For each text, what `mark` writes. Default: the reason, or an empty string for a text that passed."""
+    figures: Mapping[str, int] | None = None
+    """What else to add to the step's counts."""
 
 
 Judge = Callable[[pa.Array], Verdicts]
@@ -45,6 +47,8 @@ class DroppingStep(TextStep):
     def _apply(self, judge: Judge, batches: Iterator[Batch]) -> Iterator[Batch]:
         for batch, texts in self.texts(batches):
             verdicts = judge(texts)
+            for label, amount in (verdicts.figures or {}).items():
+                batch.scope.count(label, amount)
             for number in np.unique(verdicts.failed[verdicts.failed != PASSED]).tolist():
                 positions, reason = np.flatnonzero(verdicts.failed == number), verdicts.reasons[number]
                 batch.scope.count(reason, len(positions))

@@ -79,5 +79,3 @@ class _Table:
         likely = np.flatnonzero(self._flags.take((wanted >> self._shift).view(np.int64)))
         low, high = (np.searchsorted(self._sorted, wanted[likely], side) for side in ("left", "right"))
         return np.repeat(likely, high - low), self._order[ranges(low, high - low)]
-
-
