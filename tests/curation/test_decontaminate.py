@@ -2,6 +2,7 @@ import gzip
 import json
 import random
 import re
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -114,7 +115,10 @@ def test_a_build_counts_hits_for_each_file_of_any_format_and_quotes_them(tmp_pat
     against = ["evals/*", {"path": "two.csv", "delimiter": ";"}, tmp_path / "three.jsonl.gz"]
     step = {"against": against, "fields": ["question", "meta.q"]}
 
-    built = quick_build(tmp_path, steps=[{"decontaminate": step}])
+    built = quick_build(tmp_path, steps=[{"decontaminate": step | {"report": True}}])
+    report = [json.loads(line) for line in Path(built.path, "dropped.jsonl").read_text().splitlines()]
+    assert [each["row"] for each in report] == [1, 3, 4]
+    assert report[1]["reason"] == f'two.csv, row 1: "{b}"; three.jsonl.gz, row 1: "{b}"'
     assert [each["text"] for each in sw.open(built.path)] == [within(c)]
     assert str(tmp_path) not in json.dumps(manifest := manifest_of(built.path))
     assert manifest["counts"][1]["figures"] == {

@@ -72,5 +72,5 @@ class Words:
 @lru_cache
 def _powers(count: int) -> tuple[ids.Ids, ids.Ids]:
     """Those of `_BASE` and of its inverse, modulo 2 ** 64, from the first on."""
-    base, inverse = (np.cumprod(np.full(count, pow(_BASE, sign, 1 << 64), np.uint64)) for sign in (1, -1))
-    return base, inverse
+    base, inverse = (np.full(count, pow(_BASE, sign, 1 << 64), np.uint64) for sign in (1, -1))
+    return np.cumprod(base, out=base), np.cumprod(inverse, out=inverse)

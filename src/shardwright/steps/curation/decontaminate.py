@@ -44,9 +44,12 @@ class Decontaminate(DroppingStep):
     words: PositiveInt = Field(13, description="How many words in a row make a hit.")
     min_words: PositiveInt = Field(4, description="An item's text with fewer words only hits a text that is the same.")
     max_shared: PositiveInt = Field(5, description="Words that more items of one file share are boilerplate.")
+    report: bool = Field(False, description="List the dropped records and their hits in `dropped.jsonl`.")
 
     @model_validator(mode="after")
-    def _reads_files(self) -> Self:
+    def _options_agree(self) -> Self:
+        if self.report and self.mark:
+            raise ValueError("`report` lists dropped records, and with `mark` none is dropped")
         if any(each.in_memory for each in self.against):
             raise ValueError("against: expected the path of a file, folder or glob")
         return self
@@ -70,6 +73,7 @@ class Decontaminate(DroppingStep):
         digest = digests.of_json([digests.of_bytes(ascii(each).encode()) for each in files])
         return self.operation(
             _Judge(files, Rule(self.words, min(self.min_words, self.words), self.max_shared)),
+            self.report,
             fingerprint=digest,
             details={"evaluation files": digest},
             environment={"Unicode": UNICODE},

@@ -40,11 +40,12 @@ Judge = Callable[[pa.Array], Verdicts]
 class DroppingStep(TextStep):
     mark: str | None = Field(None, min_length=1, description="Keep every record, and write the verdict in this field.")
 
-    def operation(self, judge: Judge, **identity: Any) -> Operation:
-        """`identity` is the operation's `fingerprint`, `details` and `environment`."""
-        return Operation(apply=partial(self._apply, judge), filters=self.mark is None, **identity)
+    def operation(self, judge: Judge, report: bool = False, **identity: Any) -> Operation:
+        """`identity` is the operation's `fingerprint`, `details` and `environment`. `report` publishes the evidence."""
+        apply = partial(self._apply, judge, report)
+        return Operation(apply=apply, filters=self.mark is None, publishes_dropped=report, **identity)
 
-    def _apply(self, judge: Judge, batches: Iterator[Batch]) -> Iterator[Batch]:
+    def _apply(self, judge: Judge, report: bool, batches: Iterator[Batch]) -> Iterator[Batch]:
         for batch, texts in self.texts(batches):
             verdicts = judge(texts)
             for label, amount in (verdicts.figures or {}).items():
@@ -54,7 +55,10 @@ class DroppingStep(TextStep):
                 batch.scope.count(reason, len(positions))
                 if self.mark is None:
                     details = None if verdicts.details is None else verdicts.details.take(arrays.from_numpy(positions))
-                    batch.scope.dropped_all(batch.origins.take(positions), reason, details)
+                    batch.scope.dropped_all(lost := batch.origins.take(positions), reason, details)
+                    if report and details is not None:
+                        for each in zip(lost.file.tolist(), lost.row.tolist(), details.to_pylist(), strict=True):
+                            batch.scope.dropped(*each)
             if self.mark is not None:
                 yield _with_field(batch, self.mark, _marks(verdicts))
             elif len(passed := np.flatnonzero(verdicts.failed == PASSED)):
