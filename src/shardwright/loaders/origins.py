@@ -33,9 +33,7 @@ class DatasetOrigins:
         if not self._entries:
             raise DataError(f"{folder} was built without origins: {_HOW_TO_ADD}")
         # The recipe is the last append's, so it does not name the inputs of another series.
-        self._is_named = [
-            each.start_index == manifest.start_index for each in manifest.appends() for _ in each.inputs
-        ]
+        self._is_named = [each.start_index == manifest.start_index for each in manifest.appends() for _ in each.inputs]
 
     def of_chunk(self, number: int) -> ChunkOrigins:
         """`number` is a place in the manifest's `chunks`."""

@@ -1,6 +1,6 @@
 """Which records were left out on purpose, and why."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,7 +10,12 @@ import pyarrow as pa
 
 from shardwright.core.records import arrays
 
-MOST_DETAILS = 5
+MOST_EXAMPLES = 5
+"""For each step and reason."""
+_DETAIL_CHARACTERS = 300
+
+Examples = dict[str, list[dict[str, Any]]]
+"""For each reason its first records: `file` by name, `row` from 0, `span`, and a `detail` that may be empty."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class Drops:
 
 
 def as_table(by_step: Iterable[Iterable[Drops]]) -> pa.Table | None:
-    """A row for each record: `step` (a place in `by_step`), `reason`, `file`, `row`, `span` and `detail`."""
+    """A row for each record: `step` (a place in `by_step`), `reason`, `file`, `row` and `span`."""
     steps = [(step, drops) for step, own in enumerate(by_step) for drops in own]
     if not steps:
         return None
@@ -55,13 +60,22 @@ def as_table(by_step: Iterable[Iterable[Drops]]) -> pa.Table | None:
     numbers = {"step": np.repeat([step for step, _ in steps], lengths)}
     numbers |= {name: np.concatenate([getattr(drops, name) for _, drops in steps]) for name in ("file", "row", "span")}
     columns = {name: arrays.from_numpy(arrays.narrowed(each)) for name, each in numbers.items()}
-    columns["reason"] = pa.DictionaryArray.from_arrays(arrays.from_numpy(codes), _texts(reasons))
-    starts = arrays.offsets_of(lengths).tolist()
-    rows = [start + n for start, (_, drops) in zip(starts, steps, strict=False) for n in range(len(drops.details))]
-    details = _texts([detail for _, drops in steps for detail in drops.details])
-    columns["detail"] = arrays.spread(details, rows, starts[-1])
+    names = arrays.from_bytes([reason.encode() for reason in reasons], text=True)
+    columns["reason"] = pa.DictionaryArray.from_arrays(arrays.from_numpy(codes), names)
     return pa.Table.from_arrays(list(columns.values()), list(columns))
 
 
-def _texts(texts: Sequence[str]) -> pa.Array:
-    return arrays.from_bytes([text.encode("utf-8", "backslashreplace") for text in texts], text=True)
+def examples_of(drops: Iterable[Drops], name_of: Callable[[int], str]) -> Examples:
+    found: Examples = {}
+    for each in drops:
+        own = found.setdefault(each.reason, [])
+        for place in range(min(len(each), MOST_EXAMPLES - len(own))):
+            detail = each.details[place][:_DETAIL_CHARACTERS] if each.details else ""
+            file, row, span = (int(column[place]) for column in (each.file, each.row, each.span))
+            own.append({"file": name_of(file), "row": row, "span": span, "detail": detail})
+    return found
+
+
+def add_examples(earlier: Examples, later: Examples) -> None:
+    for reason, more in later.items():
+        earlier[reason] = [*earlier.get(reason, ()), *more][:MOST_EXAMPLES]

@@ -1,13 +1,13 @@
 """A piece's ledger: all that the plan needs to know of its records, and none of their content."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from shardwright.engine.cache import Cache, checksummed
 from shardwright.engine.cache.blocks import StoredBlock
-from shardwright.engine.cache.drops import Drops
+from shardwright.engine.cache.drops import Drops, examples_of
 
 _MOST_WARNINGS = 20
 """For one step. A message may quote its record, so there could be as many as there are records."""
@@ -46,12 +46,13 @@ class StepCounts:
         self.add_warnings(other.warnings)
         self.figures.update(other.figures)
 
-    def totals(self) -> dict[str, Any]:
-        """All but the records themselves, under the names that the manifest has for them."""
+    def totals(self, name_of: Callable[[int], str]) -> dict[str, Any]:
+        """All but the records themselves, under the names that the manifest has for them. `name_of` names a file."""
         reasons: Counter[str] = Counter()
         for each in self.drops:
             reasons[each.reason] += len(each)
-        return vars(self) | {"rejected": len(self.rejected), "dropped": len(self.dropped), "drops": reasons}
+        amounts = {"rejected": len(self.rejected), "dropped": len(self.dropped), "drops": reasons}
+        return vars(self) | amounts | {"examples": examples_of(self.drops, name_of)}
 
     def to_json(self, files: Sequence[int]) -> dict[str, Any]:
         """For a checkpoint of these files."""

@@ -12,7 +12,7 @@ from shardwright.core import usercode
 from shardwright.core.errors import DataError
 from shardwright.core.records import measures
 from shardwright.core.records.batch import Batch, Origins, Scope
-from shardwright.engine.cache.drops import MOST_DETAILS, Drops
+from shardwright.engine.cache.drops import MOST_EXAMPLES, Drops
 from shardwright.engine.cache.ledger import StepCounts
 from shardwright.engine.chain import Chain
 from shardwright.engine.pieces.unnamed_drops import place_of, unnamed_drops
@@ -84,12 +84,12 @@ class StepScope(Scope):
 
     def dropped(self, file: int, row: int, reason: str) -> None:
         self.counts.dropped.append((self.labels[file].name, row, reason))
-        if len(self._evidence) < MOST_DETAILS:
+        if len(self._evidence) < MOST_EXAMPLES:
             self._evidence[file, row] = reason
 
     def dropped_all(self, origins: Origins, reason: str, details: pa.Array | None = None) -> None:
         if len(origins):
-            first = [] if details is None else [each or "" for each in details[:MOST_DETAILS].to_pylist()]
+            first = [] if details is None else [each or "" for each in details[:MOST_EXAMPLES].to_pylist()]
             self.counts.drops.append(Drops(reason, origins.file, origins.row, origins.spans(), first))
 
     def note_other_drops(self, given: Sequence[Origins], made: Sequence[Origins]) -> None:
@@ -102,7 +102,7 @@ class StepScope(Scope):
         lost = unnamed_drops(Origins.concat(given), made, np.concatenate(named))
         if len(lost):
             reason = operation.drop_reason or ("filtered out" if operation.filters else "gave no record")
-            first = zip(lost.file[:MOST_DETAILS].tolist(), lost.row[:MOST_DETAILS].tolist(), strict=True)
+            first = zip(lost.file[:MOST_EXAMPLES].tolist(), lost.row[:MOST_EXAMPLES].tolist(), strict=True)
             details = [self._evidence.get(each, "") for each in first]
             self.counts.drops.append(Drops(reason, lost.file, lost.row, lost.spans(), details))
 

@@ -71,7 +71,7 @@ def _stage(runner: Runner, task: PieceTask) -> Ledger:
     columns = {name: np.concatenate(parts) for name, parts in stager.columns.items()}
     for name in columns.keys() & {"file", "row", "span"}:
         columns[name] = arrays.narrowed(columns[name])
-    totals = [each.totals() for each in counts]
+    totals = [each.totals(lambda file: task.labels[file].name) for each in counts]
     uneven = sorted(stager.uneven)
     return Ledger(totals, records, rejected, dropped, stager.schemas, uneven, columns, writer.blocks[before:])
 
