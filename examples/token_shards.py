@@ -8,21 +8,9 @@ Each line of the file has `text`; without one, some made-up lines are used. A ne
 
 import argparse
 
-import huggingface_hub
-
 import shardwright as sw
 
 MADE_UP = [{"text": f"{a} times {b} is {a * b}."} for a in range(40) for b in range(40)]
-
-
-def upload(folder: str, repo: str) -> str:
-    """Returns the address of this very commit, so that all ranks and restarts read the same shards."""
-    huggingface_hub.create_repo(repo, repo_type="dataset", private=True, exist_ok=True)
-    # An earlier upload may have had more shards, and loaders that list the folder would read those too.
-    commit = huggingface_hub.upload_folder(
-        repo_id=repo, repo_type="dataset", folder_path=folder, delete_patterns="shard_*.npy"
-    )
-    return f"hf://datasets/{repo}@{commit.oid}"
 
 
 def main() -> None:
@@ -42,7 +30,8 @@ def main() -> None:
         output={"path": "shards/tokens", "format": "npy"},
     )
     folder = sw.build(recipe).path  # one version, without the cache
-    data = upload(folder, arguments.repo) if arguments.repo else folder
+    # `push` returns the address of its commit, so that all ranks and restarts read the same shards.
+    data = sw.push(folder, f"hf://datasets/{arguments.repo}") if arguments.repo else folder
 
     print(f"reading {data}")
     for rank in range(2):

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from shardwright.loaders.sampler import RowSampler
     from shardwright.loaders.tokens import TokenLoader
     from shardwright.recipe import Recipe
+    from shardwright.sharing.cards import card
+    from shardwright.sharing.pushing import push
     from shardwright.shortcuts import convert, optimize, plan
 
 __version__ = "1.0.0"
@@ -31,10 +33,12 @@ __all__ = [
     "TokensLoader",
     "Video",
     "build",
+    "card",
     "convert",
     "open",
     "optimize",
     "plan",
+    "push",
 ]
 
 # Imported on first use, so that `shardwright --help` and a training job pay only for what they call.
@@ -48,10 +52,12 @@ _HOMES = {
     "TokensLoader": "litdata_names",
     "Video": "core.records.media",
     "build": "engine.build",
+    "card": "sharing.cards",
     "convert": "shortcuts",
     "open": "loaders.rows",
     "optimize": "shortcuts",
     "plan": "shortcuts",
+    "push": "sharing.pushing",
 }
 
 

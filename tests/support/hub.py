@@ -22,7 +22,8 @@ import pytest
 _API = re.compile(r"/api/(?:datasets|models)/([^/]+/[^/]+)(?:/(revision|tree|paths-info)/([^/]+)(?:/(.*))?)?")
 _RESOLVE = re.compile(r"(?:/datasets)?/([^/]+/[^/]+)/resolve/([^/]+)/(.+)")
 _WRITE = re.compile(
-    r"/api/repos/create|/api/datasets/(?P<repo>[^/]+/[^/]+)/(?P<action>preupload|commit)/main"
+    r"/api/repos/create|/api/validate-yaml"
+    r"|/api/datasets/(?P<repo>[^/]+/[^/]+)/(?P<action>preupload|commit)/(?P<branch>[^/]+)"
     r"|/datasets/(?P<lfs>[^/]+/[^/]+)\.git/info/lfs/objects/batch"
 )
 _KEPT_IN_GIT = (".json", ".md", ".txt")
@@ -41,6 +42,10 @@ class Hub:
         """The method, path and status of each request."""
         self.downloads = []
         """The name of each large file that was asked for from its first byte to its last."""
+        self.uploads = []
+        """The content of each large file that was sent."""
+        self.public = set()
+        """The repositories that were created as public."""
         self.commits = {}
         self.branches = {}
         self.blobs = {}
@@ -85,6 +90,14 @@ class Hub:
     def cut_download(self, part):
         """Hang up halfway through the next whole download whose path holds `part`."""
         self._faults.append(("cut", part))
+
+    def refuse_upload(self, data):
+        """Answer the next upload of this content with 400."""
+        self._faults.append(("refuse", hashlib.sha256(data).hexdigest()))
+
+    def lose_reply_to_commit(self):
+        """Make the next commit, and answer it with 504."""
+        self._faults.append(("lose", "/commit/"))
 
     @property
     def pending_faults(self):
@@ -172,46 +185,58 @@ class _Handler(BaseHTTPRequestHandler):
         if action == "paths-info":
             asked = parse_qs(self.body.decode())["paths"]
             return self.send_json([_entry(name, files) for name in _names(files) if name in asked])
-        return self.send_json({"id": repo, "sha": sha, "siblings": [{"rfilename": name} for name in files]})
+        siblings = [{"rfilename": name} for name in files]
+        return self.send_json({"id": repo, "sha": sha, "private": repo not in hub.public, "siblings": siblings})
 
     do_HEAD = do_POST = do_PUT = do_GET
 
     def write(self, path):
-        """What `create_repo` and `upload_folder` ask, with large files going through Git LFS."""
+        """What creating a repository and committing to it take, with large files going through Git LFS."""
         hub = self.hub
         if self.command == "PUT":
-            if hashlib.sha256(self.body).hexdigest() != (checksum := path.removeprefix("/lfs/")):
+            if hub.take_fault("refuse", path) or hashlib.sha256(self.body).hexdigest() != path.removeprefix("/lfs/"):
                 return self.reply(400)
-            hub.blobs[checksum] = self.body
+            hub.blobs[path.removeprefix("/lfs/")] = self.body
+            hub.uploads.append(self.body)
             return self.reply(200)
         if hub.token is None or self.headers.get("Authorization") != f"Bearer {hub.token}":
-            return self.reply(401)
+            return self.reply(401, b"{}")
+        if path == "/api/validate-yaml":
+            return self.send_json({})
         found, lines = _WRITE.fullmatch(path), list(map(json.loads, self.body.splitlines()))
-        repo, asked = found["repo"] or found["lfs"], lines[0]
+        repo, branch, asked = found["repo"] or found["lfs"], unquote(found["branch"] or "main"), lines[0]
         if repo is None:
             repo = f"{asked['organization']}/{asked['name']}"
             if (repo, "main") in hub.branches:
                 return self.reply(409, json.dumps({"url": f"{hub.url}/datasets/{repo}"}).encode())
             hub.commit(repo, {})
+            if asked.get("visibility") != "private":
+                hub.public.add(repo)
             return self.send_json({"url": f"{hub.url}/datasets/{repo}"})
-        if (repo, "main") not in hub.branches:
+        if (repo, branch) not in hub.branches:
             return self.reply(404, headers={"X-Error-Code": "RepoNotFound"})
         if found["lfs"]:
             for each in asked["objects"]:
-                each["actions"] = {"upload": {"href": f"{hub.storage_url}/lfs/{each['oid']}"}}
+                if each["oid"] not in hub.blobs:
+                    each["actions"] = {"upload": {"href": f"{hub.storage_url}/lfs/{each['oid']}"}}
             return self.send_json({"objects": asked["objects"]})
+        files = dict(hub.commits[repo, hub.branches[repo, branch]])
         if found["action"] == "preupload":
+            ignored = asked.get("gitIgnore") or files.get(".gitignore", b"").decode()
             for each in asked["files"]:
-                mode = "regular" if each["path"].endswith(_KEPT_IN_GIT) else "lfs"
-                each |= {"uploadMode": mode, "shouldIgnore": False}
+                each["uploadMode"] = "regular" if each["path"].endswith(_KEPT_IN_GIT) else "lfs"
+                each["shouldIgnore"] = any(Path(each["path"]).match(pattern) for pattern in ignored.splitlines())
             return self.send_json(asked)
-        files = dict(hub.commits[repo, hub.branches[repo, "main"]])
+        if asked["value"].get("parentCommit") not in (None, hub.branches[repo, branch]):
+            return self.reply(412, headers={"X-Error-Message": "A commit has happened since."})
         for kind, each in ((line["key"], line["value"]) for line in lines[1:]):
             if kind == "deletedFile":
                 del files[each["path"]]
             else:
                 files[each["path"]] = hub.blobs[each["oid"]] if kind == "lfsFile" else base64.b64decode(each["content"])
-        sha = hub.commit(repo, files)
+        sha = hub.commit(repo, files, branch)
+        if hub.take_fault("lose", path):
+            return self.reply(504)
         return self.send_json({"commitOid": sha, "commitUrl": f"{hub.url}/datasets/{repo}/commit/{sha}"})
 
     def tree(self, folder, files, url):
@@ -296,4 +321,5 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "home/hub"))
         monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "home/token"))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_XET", True)
         yield hub

@@ -14,8 +14,11 @@ def _no_recipe(context: click.Context, parameter: click.Parameter, out: str) -> 
     return out
 
 
+out_argument = click.argument("out", callback=_no_recipe)
+
+
 @click.command()
-@click.argument("out", callback=_no_recipe)
+@out_argument
 def path(out: str) -> None:
     """Print the real folder of OUT's newest version."""
     from shardwright.core import manifest
@@ -25,7 +28,7 @@ def path(out: str) -> None:
 
 
 @click.command()
-@click.argument("out", callback=_no_recipe)
+@out_argument
 @click.option("--samples", type=click.IntRange(min=0), default=3, metavar="N", help="Rows to show. Default: 3.")
 @click.option("--tokenizer", metavar="NAME", help="A Hub name or tokenizer.json, to show tokens as text.")
 @json_option
@@ -40,7 +43,7 @@ def inspect(out: str, samples: int, tokenizer: str | None, as_json: bool) -> Non
 
 
 @click.command()
-@click.argument("out", callback=_no_recipe)
+@out_argument
 @workers_option
 def verify(out: str, workers: int | None) -> None:
     """Check every file of OUT against its checksum."""
@@ -63,7 +66,7 @@ def diff(a: str, b: str) -> None:
 
 
 @click.command(short_help="Remove OUT's old versions and unneeded cache.")
-@click.argument("out", callback=_no_recipe)
+@out_argument
 @click.option(
     "--keep",
     type=click.IntRange(min=1),

@@ -137,6 +137,8 @@ class Manifest(_Stored):
     history: list[Append] | None = None
     other_shards: int | None = None
     """How many shards of another tool's the folder held before the first append. Nothing here lists them."""
+    withheld: list[str] | None = None
+    """Those of `files` that `push` left behind. They stay listed, so that the copy has the original's digest."""
 
     @field_validator("counts")
     @classmethod
@@ -166,7 +168,8 @@ class Manifest(_Stored):
 
     @property
     def entries(self) -> list[FileEntry]:
-        return [*self.chunks, *self.files]
+        """The files that this copy holds."""
+        return [*self.chunks, *(entry for entry in self.files if entry.file not in (self.withheld or ()))]
 
     @property
     def start_index(self) -> int:

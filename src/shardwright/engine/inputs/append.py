@@ -147,7 +147,7 @@ def dedup_keys(prepared: PreparedRecipe, base: Manifest | None) -> ids.Ids:
 
 
 def earlier_lines(prepared: PreparedRecipe, base: Manifest | None, name: str) -> Iterator[bytes]:
-    entries = (entry for entry in (base.files if base else []) if entry.file == name)
+    entries = (entry for entry in (base.entries if base else []) if entry.file == name)
     return (block for entry in entries for block in _read(prepared, entry))
 
 

@@ -1,0 +1,1 @@
+"""Giving a dataset to others: its card, and its upload to the Hugging Face Hub."""
