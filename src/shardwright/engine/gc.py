@@ -175,6 +175,7 @@ def _unneeded(cache: Cache, live: list[_Pointer], own: Destination | None, old: 
             chunks |= files
         if key in awaited:
             spare -= files
+    unplanned = snapshots.keys() - planned.keys()
     needed = {
         cache.root / "running": set(),
         **{cache.root / name: set() for name in cache.root.children() if _SCANS.fullmatch(name)},
@@ -184,8 +185,9 @@ def _unneeded(cache: Cache, live: list[_Pointer], own: Destination | None, old: 
             f"{key}.{kind}" for each in snapshots.values() for key in each.pieces for kind in ("blocks", "ledger")
         },
         cache.checkpoints: {key for each in snapshots.values() for key in each.checkpoints},
+        cache.shares: {key for name in unplanned for key in snapshots[name].checkpoints},
         cache.plans: set(snapshots),
-        cache.scattered: set(unfinished) | (snapshots.keys() - planned.keys()),
+        cache.scattered: set(unfinished) | unplanned,
         cache.results: set(snapshots),
         cache.receipts: receipts,
         cache.chunks: chunks - spare,

@@ -43,6 +43,12 @@ class Operation:
     batch_size: int | None = None
     """How many records it takes at once, if results depend on that. Data in memory is divided to fit."""
 
+    shareable: bool = False
+    """`apply` keeps nothing from one batch, or `batch_size` records, to the next. Several workers may share a part."""
+
+    rejoin: Callable[[Iterator[Batch]], Iterable[Batch]] | None = None
+    """Lets them share one batch too. From the results of its stretches, it gives those that the whole would have."""
+
     spans_files: bool = False
     """`apply` may get several small files at once, to fill batches of `batch_size`."""
 

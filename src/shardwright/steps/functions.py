@@ -103,6 +103,8 @@ class FunctionStep(Step):
             label=None if name == "<lambda>" else name.rpartition(":")[2],
             one_to_one=self.aligned if self.batch and self.verb != "filter" else self.verb == "map",
             batch_size=size,
+            shareable=True,
+            rejoin=None if self.batch else partial(per_record.rejoined, self.verb),
             spans_files=self.aligned,
             filters=self.verb == "filter",
             renumbers=bool(self.batch) and not self.aligned and self.verb != "filter",

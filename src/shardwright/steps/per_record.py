@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from shardwright.core.records import arrays, objects
-from shardwright.core.records.batch import Batch
+from shardwright.core.records.batch import Batch, Origins
 from shardwright.steps.calls import USER_ERRORS, UserFunction, Verb, WrongResult
 from shardwright.steps.second_opinion import SecondOpinion
 
@@ -91,6 +91,48 @@ def _arguments(call: UserFunction, one: Batch) -> tuple[Any, dict[str, Any]]:
     return objects.copied(one.records()[0]), next(call.arguments(one))
 
 
+def rejoined(verb: Verb, made: Iterator[Batch]) -> Iterator[Batch]:
+    """The results of one batch's stretches, in the very batches in which the whole would have given them."""
+    if verb == "filter":
+        if kept := list(made):
+            yield _joined(kept)
+        return
+    waiting: list[Batch] = []
+    count, scale = 0, _Scale()
+    for batch in made:
+        while (place := scale.next_at - count) <= len(batch):
+            if scale.is_full(batch.data[place - 1]):
+                yield _joined([*waiting, batch.take(slice(place))])
+                waiting, count, scale, batch = [], 0, _Scale(), batch.take(slice(place, None))
+        waiting.append(batch)
+        count += len(batch)
+    if count:
+        yield _joined(waiting)
+
+
+def _joined(batches: list[Batch]) -> Batch:
+    if len(batches) == 1 or isinstance(batches[0].data, list):
+        return Batch.concat(batches)
+    # These are rows of one table. `Batch.concat` would look for a schema that fits them all, and may change theirs.
+    data = arrays.stacked([batch.data for batch in batches]).combine_chunks()
+    return replace(batches[0], data=data, origins=Origins.concat([batch.origins for batch in batches]))
+
+
+class _Scale:
+    """Weighing a small record takes longer than making it, so one stands for its neighbours."""
+
+    def __init__(self) -> None:
+        self.next_at = 1
+        """How many records have gathered when the next is to be weighed."""
+        self._bytes = self._weighed = 0
+
+    def is_full(self, record: Any) -> bool:
+        size, count = objects.weigh(record), self.next_at
+        self._bytes += size * (count - self._weighed)
+        self._weighed, self.next_at = count, count + (_UNWEIGHED if size < RESULT_BYTES >> 10 else 1)
+        return self._bytes >= RESULT_BYTES or count >= _RESULT_ROWS
+
+
 class _Results:
     """Gathers results until they are worth a batch."""
 
@@ -100,28 +142,19 @@ class _Results:
         self.records: list[Any] = []
         self.parents: list[int] = []
         self.ordinals: list[int] = []
-        self._bytes = 0
-        self._weighed = 0
-        self._weigh_at = 1
+        self._scale = _Scale()
 
     def add(self, record: Any, parent: int, ordinal: int = 0) -> bool:
         """Returns whether it is time to `flush`."""
         self.records.append(record)
         self.parents.append(parent)
         self.ordinals.append(ordinal)
-        count = len(self.records)
-        if count < self._weigh_at:
-            return False
-        # Weighing a small record takes longer than making it, so one stands for its neighbours.
-        size = objects.weigh(record)
-        self._bytes += size * (count - self._weighed)
-        self._weighed, self._weigh_at = count, count + (_UNWEIGHED if size < RESULT_BYTES >> 10 else 1)
-        return self._bytes >= RESULT_BYTES or count >= _RESULT_ROWS
+        return len(self.records) >= self._scale.next_at and self._scale.is_full(record)
 
     def flush(self) -> Iterator[Batch]:
         records, parents, ordinals = self.records, self.parents, self.ordinals
         self.records, self.parents, self.ordinals = [], [], []
-        self._bytes, self._weighed, self._weigh_at = 0, 0, 1
+        self._scale = _Scale()
         if records:
             origins = self.batch.origins
             origins = origins.children(parents, ordinals) if self.numbered else origins.take(parents)

@@ -34,6 +34,7 @@ class Tokenize(TokenizingStep):
             fingerprint=tokenizer.digest,
             details={"tokenizer": tokenizer.digest},
             environment=tokenizer.environment,
+            shareable=True,
             replaces=None if self.keep else self.field,
             largest_token=tokenizer.largest_id,
             tokenizer=tokenizer.entry,

@@ -57,6 +57,11 @@ class Cache:
         return self.root / "checkpoints"
 
     @property
+    def shares(self) -> Location:
+        """The results of steps that workers share: a folder for each checkpoint's key, until its piece is built."""
+        return self.root / "shares"
+
+    @property
     def imports(self) -> Location:
         """The files that steps imported while they ran. These small records are never removed."""
         return self.root / "imports"

@@ -10,6 +10,7 @@ from shardwright.engine.chain import KEY_USERS
 from shardwright.engine.inputs import results
 from shardwright.engine.inputs.snapshot import Piece, Snapshot
 from shardwright.engine.pieces import staging
+from shardwright.engine.pieces.helping import Helping
 from shardwright.engine.pieces.readers import FileReaders
 from shardwright.engine.pieces.sampling import sample_readers
 from shardwright.engine.pieces.scope import FileLabel
@@ -42,7 +43,7 @@ def pieces(
     runners = [Runner(chain, build.prepared.cache, retry, indirect_imports) for chain in build.prepared.chains]
     total = sum(part.expected_rows for part in parts)
     tasks, warned = _tasks(build, snapshot, missing), set[str]()
-    for number, ledger, warnings in build.run("pieces", staging.build_piece, runners, tasks, total, unit):
+    for number, ledger, warnings in Helping(build, runners, missing).run(tasks, total, unit):
         progress.build([number])
         build.written.learn(ledger)
         for warning in sorted(warnings - warned):

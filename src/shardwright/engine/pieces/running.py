@@ -14,6 +14,7 @@ from shardwright.engine.inputs.snapshot import ScannedFile
 from shardwright.engine.pieces import keeping
 from shardwright.engine.pieces.readers import PartReader, file_reader
 from shardwright.engine.pieces.scope import FileLabel, StepScope
+from shardwright.engine.pieces.sharing import SharedStepRun, Sharing
 from shardwright.engine.pieces.step_run import Runner, StepRun, streams_for
 from shardwright.sources.base import InputFile
 
@@ -27,6 +28,7 @@ class ChainRun:
     whole_files: Mapping[int, Sequence[PartReader]]
     """Only for a chain that reads a record's whole file."""
     reports_progress: bool = False
+    sharing: Sharing | None = None
 
     def scope(self, depth: int, counts: StepCounts) -> StepScope:
         chain = self.runner.chain
@@ -61,7 +63,7 @@ class ChainRun:
 
         checkpoint = None if step.checkpoint is False else Checkpoint.find(place)
         kept = [StepCounts.from_json(each, files) for each in checkpoint.summary] if checkpoint else []
-        if checkpoint and self._may_reuse(kept):
+        if checkpoint and self.runner.may_reuse(kept):
             for total, each in zip(covered, kept, strict=True):
                 total.add(each)
             if not step.operation.filters:
@@ -75,19 +77,15 @@ class ChainRun:
         if checkpoint and self.runner.retries_rejected:  # the new results may not be kept, and so not replace it
             place.remove()
         work = StepRun(self.runner, depth, scope)
-        if step.checkpoint is False:
+        if self.sharing and step.operation.shareable:
+            work = SharedStepRun(self.runner, scope, self.sharing, [reader.part for reader in group], files)
+        if step.checkpoint is False or (self.sharing and self.sharing.helps_at):
             yield from work.run(given, len(group))
             return
         with CheckpointWriter(place) as writer:
             keep = work.run_keeping_mask if step.operation.filters else work.run_keeping_batches
             if (yield from keep(given, len(group), writer, files)):
                 writer.commit([each.to_json(files) for each in covered])
-
-    def _may_reuse(self, counts: list[StepCounts]) -> bool:
-        """Results that lack rejected records are only for a build that would reject them too."""
-        return (self.runner.chain.skips and not self.runner.retries_rejected) or not any(
-            each.rejected for each in counts
-        )
 
     def _pool(self, depth: int, file: Any, digest: Callable[[Iterable[Batch]], Any]) -> Any:
         runner = self.runner

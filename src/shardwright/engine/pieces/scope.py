@@ -43,7 +43,6 @@ class StepScope(Scope):
 
     def __post_init__(self) -> None:
         self.seed, self.skips = self.chain.seed, self.chain.skips
-        self._rejected: list[tuple[int, int]] = []
         self._evidence: dict[tuple[int, int], str] = {}
 
     def entering(self, batches: Iterable[Batch]) -> Iterator[Batch]:
@@ -72,7 +71,6 @@ class StepScope(Scope):
             # The reason is published, so it may hold nothing that differs between runs.
             reason = _ADDRESS.sub("", reason).encode("utf-8", "backslashreplace").decode()
             self.counts.rejected.append((self.labels[file].name, row, reason))
-            self._rejected.append((file, row))
             return
         step = self.chain.steps[self.depth - 1] if 0 < self.depth <= len(self.chain.steps) else None
         named = f"step {step.name}: " if step and step.name not in (step.kind, step.operation.label) else ""
@@ -98,7 +96,9 @@ class StepScope(Scope):
         if not given:
             return
         named = [place_of(each.file, each.row) for each in self.counts.drops]
-        named.append(place_of(*np.array(self._rejected, np.int64).reshape(-1, 2).T))
+        numbers = {label.name: file for file, label in self.labels.items()} if self.counts.rejected else {}
+        rejected = [(numbers[name], row) for name, row, _ in self.counts.rejected]
+        named.append(place_of(*np.array(rejected, np.int64).reshape(-1, 2).T))
         lost = unnamed_drops(Origins.concat(given), made, np.concatenate(named))
         if len(lost):
             reason = operation.drop_reason or ("filtered out" if operation.filters else "gave no record")

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -23,6 +23,7 @@ from shardwright.engine.pieces.embedding import embedded
 from shardwright.engine.pieces.readers import PartReader
 from shardwright.engine.pieces.running import ChainRun
 from shardwright.engine.pieces.scope import FileLabel
+from shardwright.engine.pieces.sharing import Sharing
 from shardwright.engine.pieces.step_run import Runner
 
 
@@ -34,21 +35,29 @@ class PieceTask:
     labels: Mapping[int, FileLabel]
     """The piece's files, in ascending order."""
     whole_files: Mapping[int, Sequence[PartReader]]
+    sharing: Sharing | None = None
 
 
-def build_piece(runners: Sequence[Runner], task: PieceTask) -> tuple[int, Memory, set[str]]:
-    """Returns the piece's number, its ledger if that is small, and the warnings that this worker has for its input."""
+class Built(NamedTuple):
+    number: int
+    ledger: Memory
+    """If it is small."""
+    warnings: set[str]
+    """Those that this worker has for the piece's input."""
+
+
+def build_piece(runners: Sequence[Runner], task: PieceTask) -> Built:
     runner, ledger = runners[task.readers[0].part.input], Memory()
     while True:
         with suppress(DamagedCheckpoint):
             _stage(runner, task).save(runner.cache.remembering(ledger), task.key)
-            return task.number, ledger, runner.warnings
+            return Built(task.number, ledger, runner.warnings)
 
 
 def _stage(runner: Runner, task: PieceTask) -> Ledger:
     """Storing the ledger then marks the piece as done."""
     chain, cache = runner.chain, runner.cache
-    run = ChainRun(runner, task.labels, task.whole_files, reports_progress=True)
+    run = ChainRun(runner, task.labels, task.whole_files, reports_progress=True, sharing=task.sharing)
     counts = [StepCounts() for _ in range(1 + len(chain.steps))]
     batches = embedded(run.results(task.readers, counts[:]), run.scope(len(chain.steps), counts[-1]), runner.warnings)
     for user in KEY_USERS:

@@ -14,6 +14,7 @@ from shardwright.core.records.batch import Batch, Origins
 from shardwright.core.usercode import ImportedFile, ImportWatch
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.checkpoints import CheckpointWriter
+from shardwright.engine.cache.ledger import StepCounts
 from shardwright.engine.chain import BoundStep, Chain
 from shardwright.engine.imports import record_imports
 from shardwright.engine.pieces import keeping
@@ -39,6 +40,10 @@ class Runner:
     """What `Scope.pool` has made, by depth and file."""
     warnings: set[str] = field(default_factory=set)
 
+    def may_reuse(self, counts: list[StepCounts]) -> bool:
+        """Results that lack rejected records are only for a build that would reject them too."""
+        return (self.chain.skips and not self.retries_rejected) or not any(each.rejected for each in counts)
+
 
 class StepRun:
     """One step's work on one group, timed and watched apart from the steps before and after it."""
@@ -63,12 +68,18 @@ class StepRun:
             given = (_with_hashes(batch, name) for batch in given)
         given = _noting_origins(self._scope.entering(given), self._given)
         streams = streams_for(self._step, _between(given, self._pause, self._resume), parts)
-        made: Iterable[Batch] = chained.from_iterable(map(self._step.operation.apply, streams))
+        made: Iterable[Batch] = chained.from_iterable(map(self._apply, streams))
         if self._step.operation.renumbers:
             made = map(_with_spans, made)
         yield from _noting_origins(self._scope.leaving(_between(made, self._resume, self._pause)), self._made)
         if not self._step.operation.one_to_one:
             self._scope.note_other_drops(self._given, self._made)
+        self._record_imports()
+
+    def _apply(self, batches: Iterator[Batch]) -> Iterable[Batch]:
+        return self._step.operation.apply(batches)
+
+    def _record_imports(self) -> None:
         if self._watch and (files := self._watch.new_files()):
             record_imports(self._step, self._runner.cache, files)
 

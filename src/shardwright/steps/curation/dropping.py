@@ -43,7 +43,7 @@ class DroppingStep(TextStep):
     def operation(self, judge: Judge, report: bool = False, **identity: Any) -> Operation:
         """`identity` is the operation's `fingerprint`, `details` and `environment`. `report` publishes the evidence."""
         apply = partial(self._apply, judge, report)
-        return Operation(apply=apply, filters=self.mark is None, publishes_dropped=report, **identity)
+        return Operation(apply=apply, filters=self.mark is None, shareable=True, publishes_dropped=report, **identity)
 
     def _apply(self, judge: Judge, report: bool, batches: Iterator[Batch]) -> Iterator[Batch]:
         for batch, texts in self.texts(batches):
