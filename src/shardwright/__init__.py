@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from shardwright.core.records.media import Audio, Image, Video
     from shardwright.engine.build import BuildResult, build
     from shardwright.litdata_names import TokensLoader
+    from shardwright.loaders.collate import collate_packed
+    from shardwright.loaders.mixed import MixedLoader
     from shardwright.loaders.rows import open
     from shardwright.loaders.sampler import RowSampler
     from shardwright.loaders.tokens import TokenLoader
@@ -24,6 +26,7 @@ __all__ = [
     "BuildResult",
     "DataError",
     "Image",
+    "MixedLoader",
     "Recipe",
     "RecipeError",
     "RowSampler",
@@ -34,6 +37,7 @@ __all__ = [
     "Video",
     "build",
     "card",
+    "collate_packed",
     "convert",
     "open",
     "optimize",
@@ -46,6 +50,7 @@ _HOMES = {
     "Audio": "core.records.media",
     "BuildResult": "engine.build",
     "Image": "core.records.media",
+    "MixedLoader": "loaders.mixed",
     "Recipe": "recipe",
     "RowSampler": "loaders.sampler",
     "TokenLoader": "loaders.tokens",
@@ -53,6 +58,7 @@ _HOMES = {
     "Video": "core.records.media",
     "build": "engine.build",
     "card": "sharing.cards",
+    "collate_packed": "loaders.collate",
     "convert": "shortcuts",
     "open": "loaders.rows",
     "optimize": "shortcuts",

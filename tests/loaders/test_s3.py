@@ -5,7 +5,7 @@ import pytest
 
 import shardwright as sw
 from shardwright.core.storage import locate
-from shardwright.loaders import tokens
+from shardwright.loaders import token_batches, token_source
 from shardwright.loaders.pinning import PinnedFile
 from support.building import tree
 from support.loading import World, cached_files, counting, flat, plain_npy, run_python
@@ -88,8 +88,8 @@ def test_shards_arrive_before_they_are_needed_in_a_cache_that_keeps_its_bound(
 
 
 def test_a_seed_needs_only_a_windows_shards_at_a_time(tmp_path, bucket, cache, monkeypatch, downloads):
-    monkeypatch.setattr(tokens, "_WINDOW_TOKENS", 1600)
-    monkeypatch.setattr(tokens, "_PLANNED_SEQUENCES", 16)
+    monkeypatch.setattr(token_source, "_WINDOW_TOKENS", 1600)
+    monkeypatch.setattr(token_batches, "_PLANNED_SEQUENCES", 16)
     monkeypatch.setenv("SHARDWRIGHT_CACHE_SIZE", str(64 * SHARD_BYTES))
     world = World(token_shards(tmp_path, bucket, 96), 8, 5, seed=2)
     assert world.take(239) == World(tmp_path / "out", 8, 5, seed=2).take(239)

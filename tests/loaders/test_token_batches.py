@@ -8,7 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import shardwright as sw
-from shardwright.loaders import tokens
+from shardwright.loaders import token_batches, token_source
 from support.loading import World, counting, flat, plain_llmc, plain_npy, run_python
 from support.shards import documents, save
 
@@ -104,8 +104,8 @@ def test_a_seed_reshuffles_each_epoch_and_its_order_never_changes(tmp_path):
 
 
 def test_resuming_is_exact_across_windows_and_plans(tmp_path, monkeypatch):
-    monkeypatch.setattr(tokens, "_WINDOW_TOKENS", 400)
-    monkeypatch.setattr(tokens, "_PLANNED_SEQUENCES", 14)
+    monkeypatch.setattr(token_source, "_WINDOW_TOKENS", 400)
+    monkeypatch.setattr(token_batches, "_PLANNED_SEQUENCES", 14)
     folder = plain_npy(tmp_path / "data", [7] * 300 + [1])
     expected = World(folder, 6, 2, seed=3).take(175)
     assert sorted(flat(expected)) == list(range(2100))

@@ -46,7 +46,9 @@ def members(name, value):
             return
     else:
         yield from parameters(name, value)
-    for attribute, member in list(vars(value).items()):
+    # The token loaders get their common methods from a base that is not public itself.
+    bases = [base for base in value.__mro__[1:] if base.__module__.startswith("shardwright.loaders")]
+    for attribute, member in [item for each in (value, *bases) for item in vars(each).items()]:
         member = getattr(member, "__func__", member)
         if attribute.startswith(("_", "model_")):
             continue

@@ -1,9 +1,13 @@
 """Megatron's indexed datasets: bare tokens in a `.bin`, and where each sequence lies in an `.idx`."""
 
+import os
 import struct
-from collections.abc import Iterator, Sequence
+import sys
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,6 +32,10 @@ _MAGIC = b"MMIDIDX\x00\x00"
 _HEADER = struct.Struct("<9sQBQQ")
 _CODES = {"uint8": 1, "int8": 2, "int16": 3, "int32": 4, "int64": 5, "uint16": 8}
 _TABLE_BYTES = 4 << 20
+_BLOCK_DOCUMENTS = 256
+_REMEMBERED_BLOCKS = 1024
+
+_Column = Callable[[int, int], memoryview]
 
 
 class Megatron(TokenFormat):
@@ -77,6 +85,10 @@ class Megatron(TokenFormat):
         return TokenSpan(0, int(last[-1]), index.dtype)
 
     @classmethod
+    def document_index(cls, shard: Shard, descriptor: int) -> "_Documents":
+        return _Documents(_Index.open(shard.location), descriptor)
+
+    @classmethod
     def divide(cls, shard: Shard, size: int) -> list[Stretch]:
         index = _Index.open(shard.location)
         check_rows(shard, index.rows)
@@ -104,6 +116,7 @@ class _Index:
 
     location: Location
     rows: int
+    boundaries: int
     dtype: np.dtype[Any]
 
     @classmethod
@@ -118,7 +131,7 @@ class _Index:
             expected = _HEADER.size + 12 * rows + 8 * boundaries
             if size not in (expected, expected + rows):  # a multimodal index adds a byte for each sequence
                 raise ValueError(f"it has {size} bytes, and its {rows} sequences need {expected}")
-        return cls(location, rows, np.dtype(dtype))
+        return cls(location, rows, boundaries, np.dtype(dtype))
 
     def token_offsets(self, start: int, stop: int) -> npt.NDArray[np.int64]:
         """Where each of these sequences starts, in tokens, and where the last one ends."""
@@ -144,3 +157,47 @@ class _Index:
     def _column(self, place: int, dtype: str, start: int, stop: int) -> npt.NDArray[Any]:
         width = np.dtype(dtype).itemsize
         return np.frombuffer(read_range(self.location, place + start * width, place + stop * width), dtype)
+
+
+class _Documents:
+    """Finds documents by a binary search of the file. Another writer's may each have several sequences."""
+
+    def __init__(self, index: _Index, descriptor: int) -> None:
+        self._location, self._width = index.location, index.dtype.itemsize
+        # The last boundary is the end of the last document.
+        self._count = max(index.boundaries - 1, 0)
+        self._pointers = partial(_read_numbers, descriptor, _HEADER.size + 4 * index.rows, index.rows)
+        self._first_sequences = partial(_read_numbers, descriptor, _HEADER.size + 12 * index.rows, self._count)
+        self._blocks = range(0, self._count, _BLOCK_DOCUMENTS)
+        self._byte_of = lru_cache(_REMEMBERED_BLOCKS)(partial(_first_byte, self._pointers, self._first_sequences))
+
+    def starts(self, start: int, stop: int) -> list[int]:
+        try:
+            return self._between(start * self._width, stop * self._width)
+        except (IndexError, TypeError, ValueError, OverflowError):
+            raise DataError(f"{self._location} is damaged: its documents and sequences disagree") from None
+
+    def _between(self, low: int, high: int) -> list[int]:
+        found = []
+        for block in self._blocks[max(bisect_left(self._blocks, low, key=self._byte_of) - 1, 0) :]:
+            if self._byte_of(block) >= high:
+                break
+            firsts = self._first_sequences(block, block + _BLOCK_DOCUMENTS)
+            base = firsts[0]
+            pointers = self._pointers(base, firsts[-1] + 1)
+            begin, end = (bisect_left(firsts, base + bisect_left(pointers, byte)) for byte in (low, high))
+            found += [pointers[sequence - base] // self._width for sequence in firsts[begin:end]]
+        return found
+
+
+def _read_numbers(descriptor: int, place: int, count: int, start: int, stop: int) -> memoryview:
+    """Those of a column's `count` 64-bit numbers that lie from `start` to `stop`."""
+    if start < 0:
+        raise IndexError(start)
+    return memoryview(os.pread(descriptor, 8 * max(min(stop, count) - start, 0), place + 8 * start)).cast("q")
+
+
+def _first_byte(pointers: _Column, first_sequences: _Column, document: int) -> int:
+    (sequence,) = first_sequences(document, document + 1)
+    # Empty documents at the end have no sequence to begin with.
+    return next(iter(pointers(sequence, sequence + 1)), sys.maxsize)

@@ -1,9 +1,10 @@
 """Checks of the arguments that the loaders share."""
 
 import operator
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from shardwright.core.errors import RecipeError, suggest
+from shardwright.core.errors import RecipeError, require, suggest
 
 
 def whole(name: str, value: Any, least: int | None = None) -> int:
@@ -27,3 +28,16 @@ def one_of(name: str, value: str, choices: tuple[str, ...]) -> str:
     if value not in choices:
         raise RecipeError(f"{name} cannot be {value!r}: {suggest(str(value), choices)}")
     return value
+
+
+def tensor_maker(tensors: str) -> Callable[[Any], Any] | None:
+    """What turns numpy's arrays into the kind that `tensors` names. None for numpy's own."""
+    if one_of("tensors", tensors, ("numpy", "torch")) == "numpy":
+        return None
+    return require("torch", 'tensors="torch"', "torch").from_numpy
+
+
+def named_sources(name: str, sources: Any) -> list[str]:
+    if not isinstance(sources, Mapping) or not sources or not all(isinstance(each, str) for each in sources):
+        raise RecipeError(f"{name} must map one or more names to the datasets that are mixed")
+    return list(sources)

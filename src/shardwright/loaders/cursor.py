@@ -49,9 +49,15 @@ class Cursor:
 
     def at_batch(self, batch: int) -> Self:
         """After so many global batches of the present data."""
-        start = self._at_epoch(0)
-        epoch, rest = divmod(batch, start.batches_per_epoch)
-        return start._at_epoch(epoch).after(rest)
+        return self._at_epoch(0).skip(batch)
+
+    def skip(self, batches: int) -> Self:
+        """So many global batches on, through any number of epochs."""
+        if batches < self.batches_left:
+            return self.after(batches)
+        following = self._at_epoch(self.epoch + 1)
+        epochs, rest = divmod(batches - self.batches_left, following.batches_per_epoch)
+        return self._at_epoch(following.epoch + epochs).after(rest)
 
     def after(self, batches: int) -> Self:
         """So many global batches on, but no further than the next epoch's start."""
@@ -77,13 +83,7 @@ class Cursor:
         return replace(self, edition=present, position=epoch * self.sizes[present])
 
     def _check(self, state: Mapping[str, Any], source: str) -> None:
-        if not isinstance(state, Mapping) or type(state.get("version")) is not int:
-            raise RecipeError("this is no state from state_dict(): it has no version")
-        if state["version"] != STATE_VERSION:
-            raise RecipeError(
-                f"the state has version {state['version']}, and this release reads version {STATE_VERSION}: "
-                "upgrade Shardwright"
-            )
+        check_version(state)
         for name, value in self.settings.items():
             if name not in state:
                 raise RecipeError(f"the state has no {name}: it is damaged, or from another kind of loader")
@@ -97,3 +97,13 @@ class Cursor:
                 f"the state is from other data than {source}: open the version that it was saved on, "
                 "or start from a step instead"
             )
+
+
+def check_version(state: Mapping[str, Any]) -> None:
+    if not isinstance(state, Mapping) or type(state.get("version")) is not int:
+        raise RecipeError("this is no state from state_dict(): it has no version")
+    if state["version"] != STATE_VERSION:
+        raise RecipeError(
+            f"the state has version {state['version']}, and this release reads version {STATE_VERSION}: "
+            "upgrade Shardwright"
+        )

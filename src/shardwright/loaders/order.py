@@ -36,6 +36,11 @@ def permute(places: Places, size: int, label: str, seed: int) -> Places:
     return values.astype(np.int64)
 
 
+def own_places(batches: int, batch_size: int, rank: int, world_size: int) -> Places:
+    """One rank's places in so many global batches, with a row for each batch."""
+    return (np.arange(batches)[:, None] * world_size + rank) * batch_size + np.arange(batch_size)
+
+
 class Order(Protocol):
     def items(self, places: Places) -> Places:
         """The item at each place of the epoch."""

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from shardwright.core import digests
 from shardwright.core import manifest as manifests
 from shardwright.core.errors import DataError, ShardwrightError
-from shardwright.core.manifest import FileEntry
+from shardwright.core.manifest import FileEntry, TokenizerEntry
 from shardwright.core.storage import Location, Stat, locate, pinned
 from shardwright.formats.base import Format, Shard
 from shardwright.formats.finding import Dataset
@@ -37,6 +37,9 @@ class PinnedSplit:
     """How many chunks it had after each append; only the present number for other data."""
     tokens: list[int | None]
     """Of each chunk, where a manifest tells."""
+    tokenizers: list[TokenizerEntry] | None
+    pack: dict[str, Any] | None
+    """The `pack` of the recipe that made it."""
 
     def __str__(self) -> str:
         return f"split {self.name!r} of {self.folder}"
@@ -94,7 +97,8 @@ def _pin(dataset: Dataset, shards: list[Shard], name: str, cache: ShardCache) ->
         so_far = [0, *accumulate(chunk.file in own for chunk in manifest.chunks)]
         appended = sorted({len(shards), *(so_far[end] for end in accumulate(each.chunks for each in manifest.history))})
     tokens = [getattr(shard.files[0], "tokens", None) if shard.files else None for shard in shards]
-    return PinnedSplit(folder, name, dataset.format, _ask(folder, pin, shards), cache, appended, tokens)
+    made = (manifest.tokenizers, manifest.recipe.get("pack")) if manifest else (None, None)
+    return PinnedSplit(folder, name, dataset.format, _ask(folder, pin, shards), cache, appended, tokens, *made)
 
 
 def _listing(folder: Location, files: int) -> dict[str, Stat]:

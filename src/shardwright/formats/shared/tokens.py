@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 import numpy.typing as npt
@@ -28,6 +28,11 @@ class TokenSpan(NamedTuple):
     byte_offset: int
     count: int  # type: ignore[assignment]
     dtype: np.dtype[Any]
+
+
+class DocumentIndex(Protocol):
+    def starts(self, start: int, stop: int) -> list[int]:
+        """Where documents begin in this range of a shard's tokens, at a cost that hardly grows with the shard."""
 
 
 class TokenFormat(Format):
@@ -90,6 +95,11 @@ class TokenFormat(Format):
                 f"{shard.location} is {fault}: it has {size} bytes, and its {span.count} tokens need {expected}"
             )
         return span
+
+    @classmethod
+    def document_index(cls, shard: Shard, descriptor: int) -> DocumentIndex:
+        """For a format that is no `token_stream`. The shard is local, and `descriptor` is its open sidecar."""
+        raise RecipeError(f"the format {cls.name} has no index of its documents")
 
     @classmethod
     def _read_tokens(cls, shard: Shard, span: TokenSpan, start: int, stop: int) -> pa.Array:
