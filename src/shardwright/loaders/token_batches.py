@@ -60,7 +60,8 @@ class TokenBatches(ABC, Generic[Position]):
         self._batches_per_step = _batches_per_step(tokens_per_step, self._stride * self.seq_len)
         self._from_numpy = tensor_maker(tensors)
         self._downloads = Downloads()
-        self._process = os.getpid()
+        self._made_in, self._read_in = os.getpid(), 0
+        """The processes that made this loader, and that last read from it."""
         self._has_dataset = False
         self._dealt = False
         """Whether this is a dataset's copy, which leaves other workers' batches out."""
@@ -70,8 +71,10 @@ class TokenBatches(ABC, Generic[Position]):
 
         If it raises, the position stays.
         """
-        if self._taken == len(self._planned):
+        if self._read_in != os.getpid():
+            self._read_in = os.getpid()
             self._warn_of_copies()
+        if self._taken == len(self._planned):
             cursor = self._cursor
             planned = self._plan(cursor, max(_PLANNED_SEQUENCES // self.batch_size, 1))
             self._move_to(cursor)
@@ -81,7 +84,6 @@ class TokenBatches(ABC, Generic[Position]):
         return batch
 
     def __iter__(self) -> Iterator[Any]:
-        self._warn_of_copies()
         return self
 
     def __next__(self) -> Any:
@@ -148,7 +150,7 @@ class TokenBatches(ABC, Generic[Position]):
         if not worker or worker.id != 1 or self._dealt:  # one worker's warning is enough
             return
         # A loader that a worker made may have a rank of its own, if the world has room for one in each worker.
-        if self._process != os.getpid() or self.world_size % worker.num_workers:
+        if self._made_in != self._read_in or self.world_size % worker.num_workers:
             warnings.warn(
                 f"each of the DataLoader's {worker.num_workers} workers runs a copy of this {type(self).__name__}, so "
                 f"every batch arrives {worker.num_workers} times: use DataLoader(loader.as_dataset(), batch_size=None)",
