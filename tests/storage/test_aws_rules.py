@@ -74,10 +74,13 @@ def test_a_workers_first_request_is_tried_again_after_time_outs(tmp_path, bucket
     assert proxy.faults() == {"stall": 2}
 
 
-def test_a_small_build_makes_few_requests(tmp_path, bucket, proxy, monkeypatch):
+@pytest.mark.parametrize(("mode", "limits"), [("versions", (64, 20)), ("replace", (70, 22)), ("append", (72, 22))])
+def test_a_small_build_makes_few_requests(tmp_path, bucket, proxy, monkeypatch, mode, limits):
+    """Half of the first release's are 68 and 20, 74 and 22, 77 and 22. A second worker reads up to 4 blocks again."""
     monkeypatch.setattr(lease, "RENEW_SECONDS", 600)
     write_input(tmp_path, f"{bucket}/raw", files=4)
-    for most in (69, 20):  # from nothing, and then with nothing to do
+    output = {"path": f"{bucket}/out", "mode": mode}
+    for most in limits:  # from nothing, and then with nothing to do
         proxy.reset()
-        assert quick_build(tmp_path, inputs=f"{bucket}/raw", output={"path": f"{bucket}/out"}, chunk={"rows": 20}).rows
+        assert quick_build(tmp_path, inputs=f"{bucket}/raw", output=output, chunk={"rows": 20}).rows == 120
         assert len(proxy.requests) <= most

@@ -8,9 +8,10 @@ import pytest
 import shardwright as sw
 from shardwright.cli.verifying import verify
 from shardwright.core.storage import lease, locate, s3_client
-from shardwright.engine.output import destination_of
+from shardwright.engine.output import destination_of, folders
 from support.building import quick_build
 from support.proxy import ALWAYS
+from support.s3 import download
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("short_pauses")]
 
@@ -38,9 +39,10 @@ def whole_numbers(bucket):
     ],
 )
 def test_an_upload_that_the_store_keeps_empty_is_never_published(tmp_path, bucket, proxy, mode, key):
+    run = {"work": "cache"} if key == "/staging/" else {}  # only files from a cache elsewhere are staged
     proxy.fail("kept empty", "put", "copy", key=key)
     with pytest.raises(sw.ShardwrightError, match=r"the store kept 0 of the [\d,]+ bytes written to"):
-        build(tmp_path, bucket, [1], mode)
+        build(tmp_path, bucket, [1], mode, run=run)
     with pytest.raises(sw.DataError):
         sw.open(f"{bucket}/out")
     build(tmp_path, bucket, [1], mode)
@@ -74,22 +76,100 @@ def test_an_append_that_broke_off_is_finished_by_the_next_build_from_any_machine
     assert not locate(f"{bucket}/out.work/staging").walk()
 
 
+@pytest.mark.parametrize(("lost", "expected"), [(None, [0, 1, 2, 3]), ("chunks", [0, 3]), ("record", [0, 3])])
+def test_an_append_is_finished_from_the_outputs_own_cache_or_not_at_all(tmp_path, bucket, proxy, lost, expected):
+    build(tmp_path, bucket, [0], "append")
+    proxy.fail("busy", "put", key="out/index.json", times=ALWAYS)
+    with pytest.raises(sw.ShardwrightError, match="SlowDown"):
+        build(tmp_path, bucket, [1, 2], "append")
+    proxy.reset()
+    if lost == "chunks":
+        for name in (chunks := locate(f"{bucket}/out.work/chunks")).children():
+            (chunks / name).write(b"")
+    if lost == "record":
+        (record := locate(f"{bucket}/out.work/append")).write(record.read(0, 100))
+    build(tmp_path, bucket, [3], "append", run={"work": "other"})
+    assert whole_numbers(bucket) == expected
+    assert len([name for name in locate(f"{bucket}/out").walk() if name.endswith(".bin")]) == len(expected)
+
+
+@pytest.mark.parametrize(("key", "every"), [("out.work/chunks/", 2), ("out.work/append", 1)], ids=["index", "record"])
+def test_an_append_changes_nothing_if_what_it_rests_on_is_kept_empty(tmp_path, bucket, proxy, key, every):
+    before = download(build(tmp_path, bucket, [0], "append").path)
+    proxy.fail("kept empty", "put", key=key, every=every)
+    with pytest.raises(sw.ShardwrightError, match="build again"):
+        build(tmp_path, bucket, [1], "append")
+    assert download(f"{bucket}/out") == before
+    build(tmp_path, bucket, [1], "append")
+    assert whole_numbers(bucket) == [0, 1]
+
+
+def while_stalled(monkeypatch, is_the_request, rival):
+    """Run `rival` just before the first such request, as if every lease had expired."""
+    monkeypatch.setattr(lease, "hold", lambda *_: nullcontext())
+    call, rivals = s3_client.S3Client.call, [rival]
+
+    def stalling(self, operation, **parameters):
+        if rivals and is_the_request(operation, parameters.get("Key", "")):
+            rivals.pop()()
+        return call(self, operation, **parameters)
+
+    monkeypatch.setattr(s3_client.S3Client, "call", stalling)
+
+
+@pytest.mark.parametrize("first", [False, True])
+@pytest.mark.parametrize("key", ["out.work/results", "out.work/journal", "out/index", "out/manifest"])
+def test_a_replace_that_stalls_cannot_undo_a_later_one(tmp_path, bucket, monkeypatch, key, first):
+    if not first:
+        build(tmp_path, bucket, [0], "replace")
+    while_stalled(
+        monkeypatch,
+        lambda operation, name: operation == "put_object" and name.startswith(key),
+        lambda: build(tmp_path, bucket, [2, 3], "replace", run={"work": "other"}),
+    )
+    with pytest.raises(sw.BuildError, match="a newer build has published"):
+        build(tmp_path, bucket, [1], "replace")
+    assert whole_numbers(bucket) == [2, 3]
+
+
+def test_a_replace_that_is_overtaken_starts_no_more_copies(tmp_path, bucket, monkeypatch):
+    monkeypatch.setattr(folders, "_REQUESTS_AT_ONCE", 1)
+    while_stalled(
+        monkeypatch,
+        lambda operation, name: operation == "copy_object",
+        lambda: build(tmp_path, bucket, [0, 2], "replace", run={"work": "other"}),
+    )
+    with pytest.raises(sw.BuildError, match="a newer build has published"):
+        build(tmp_path, bucket, [0, 1], "replace")  # the copy that was on its way has the same bytes in both
+    assert whole_numbers(bucket) == [0, 2]
+
+
+def test_an_append_builds_on_one_that_came_between_its_first_look_and_its_turn(tmp_path, bucket, monkeypatch):
+    while_stalled(
+        monkeypatch, lambda _, name: name.endswith("leases/gc"), lambda: build(tmp_path, bucket, [0], "append")
+    )
+    build(tmp_path, bucket, [1], "append")
+    assert whole_numbers(bucket) == [0, 1]
+
+
+@pytest.mark.parametrize("mode", ["replace", "append"])
+def test_a_repair_that_finds_nothing_to_mend_does_not_wait_for_its_own_lease(tmp_path, bucket, monkeypatch, mode):
+    hold = lease.hold
+    monkeypatch.setattr(lease, "hold", lambda place, _=None: hold(place, lambda: pytest.fail("it waits")))
+    assert build(tmp_path, bucket, [1], mode).digest == build(tmp_path, bucket, [1], mode, repair=True).digest
+
+
 @pytest.mark.parametrize(
     ("key", "expected"),
     [("out.work/append", [0, 2]), ("out/chunk", [0, 1, 2]), ("out/index", [0, 1, 2]), ("out/manifest", [0, 1, 2])],
 )
 def test_an_append_that_stalls_before_any_write_cannot_undo_a_later_one(tmp_path, bucket, monkeypatch, key, expected):
     build(tmp_path, bucket, [0], "append")
-    monkeypatch.setattr(lease, "hold", lambda *_: nullcontext())
-    call, stalled = s3_client.S3Client.call, []
-
-    def stalling(self, operation, **parameters):
-        if operation in ("put_object", "copy_object") and parameters["Key"].startswith(key) and not stalled:
-            stalled.append(key)
-            build(tmp_path, bucket, [2], "append", run={"work": "other"})
-        return call(self, operation, **parameters)
-
-    monkeypatch.setattr(s3_client.S3Client, "call", stalling)
+    while_stalled(
+        monkeypatch,
+        lambda operation, name: operation in ("put_object", "copy_object") and name.startswith(key),
+        lambda: build(tmp_path, bucket, [2], "append", run={"work": "other"}),
+    )
     with nullcontext() if 1 in expected else pytest.raises(sw.BuildError, match="in the meantime"):
         build(tmp_path, bucket, [1], "append")
     assert whole_numbers(bucket) == expected

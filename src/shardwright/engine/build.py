@@ -90,7 +90,7 @@ def run_stages(opened: Build) -> BuildResult:
     with ExitStack() as turn:
         snapshot, published = _snapshot_in_turn(opened, turn)
         mended_pieces, mended_chunks = replay_appends(opened, snapshot) if opened.repair else (0, 0)
-        if published := published or results.confirmed(opened, snapshot):
+        if published:
             piece_progress.reuse(range(len(snapshot.pieces)))
         else:
             pieces(opened, snapshot, None, piece_progress)
@@ -115,14 +115,16 @@ def run_stages(opened: Build) -> BuildResult:
 
 
 def _snapshot_in_turn(opened: Build, turn: ExitStack) -> tuple[Snapshot, results.Published | None]:
-    """Also the snapshot's dataset, if it was found finished with no need to wait for a turn."""
+    """Also the snapshot's dataset, if it is finished."""
     if opened.prepared.recipe.output.mode == "append":  # each append builds on the one before it
-        turn.enter_context(opened.turn(None))
-        return raw_inputs(opened), None
-    snapshot = raw_inputs(opened)
-    if not (published := results.confirmed(opened, snapshot)):
+        turn.enter_context(opened.turn(""))
+        snapshot = raw_inputs(opened)
+    else:
+        snapshot = raw_inputs(opened)
+        if published := results.confirmed(opened, snapshot):  # with nothing to do, no turn is needed
+            return snapshot, published
         turn.enter_context(opened.turn(snapshot.id))
-    return snapshot, published
+    return snapshot, results.confirmed(opened, snapshot)
 
 
 def replay_appends(opened: Build, snapshot: Snapshot) -> tuple[int, int]:

@@ -25,9 +25,7 @@ def with_imports(step: BoundStep, cache: Cache, folder: str) -> BoundStep:
         return step
     # The same code finds other files when it is run from somewhere else.
     places = [folder, os.getcwd()]
-    try:
-        data = (cache.imports / step.code_key).read()
-    except FileNotFoundError:
+    if (data := (cache.imports / step.code_key).read_if_any()) is None:
         return replace(step, places=places)
     record = _parsed(data)
     now = {path: file_digest(path) for path in record["files"]}

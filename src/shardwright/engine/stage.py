@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 from shardwright.core.progress import Progress, listed
 from shardwright.core.records.arrays import offsets_of, under_ceiling
-from shardwright.core.storage import lease
 from shardwright.core.storage.memory import Memory
 from shardwright.engine.cache import Cache
 from shardwright.engine.prepared import PreparedRecipe
@@ -50,16 +49,14 @@ class Build:
         with self.progress.stage(stage, total, unit) as advance:
             yield from self.executor.run(function, shared, tasks, advance)
 
-    def turn(self, snapshot_id: str | None) -> AbstractContextManager[None]:
+    def turn(self, snapshot_id: str) -> AbstractContextManager[None]:
         """Of many processes with the same work, one does it. The others wait here, and then find it done."""
-        appending = self.prepared.recipe.output.mode == "append"
-        place = self.prepared.destination.lease("append" if snapshot_id is None or appending else snapshot_id)
 
         def on_wait() -> None:
             self.progress.note("another process is building this output: waiting for it")
             self.prepared.destination.memory.forget()
 
-        return lease.hold(place, on_wait)
+        return self.prepared.destination.turn(snapshot_id, on_wait)
 
     @property
     def window_bytes(self) -> int:

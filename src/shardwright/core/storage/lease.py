@@ -17,7 +17,10 @@ _FREE = b"free"
 
 
 def hold(place: Location, on_wait: Callable[[], None] | None = None) -> AbstractContextManager[None]:
-    """Hold the lease in the file `place`. If another has it, call `on_wait` once, and wait."""
+    """Hold the lease in the file `place`. If another has it, call `on_wait` once, and wait.
+
+    A place that is `remembering` saves a read before each write.
+    """
     return (_lock if place.is_local else _lease)(place, on_wait or (lambda: None))
 
 
@@ -84,7 +87,7 @@ def _look(place: Location) -> tuple[bytes, float]:
 
 @contextmanager
 def _lease(place: Location, on_wait: Callable[[], None]) -> Iterator[None]:
-    place, holder = place.remembering(), os.urandom(16).hex().encode()
+    holder = os.urandom(16).hex().encode()
     _acquire(place, holder, on_wait)
 
     def replace_ours(content: bytes) -> None:

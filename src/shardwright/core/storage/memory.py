@@ -14,13 +14,19 @@ class Memory:
 
     def __init__(self, keeps: bool = True) -> None:
         self.keeps = keeps
-        self.forget()
-
-    def forget(self) -> None:
         self._listings: dict[str, Listing] = {}
         self._files: dict[str, Span | None] = {}
         """The newest reply about each file, with its first bytes or with none. None if it is missing."""
         self._bytes = 0
+
+    def forget(self, prefix: str = "") -> None:
+        """Drop all that tells of the URLs that start so. Other threads may be taking notes meanwhile."""
+        for url in list(self._listings):
+            if f"{url}/".startswith(prefix) or prefix.startswith(f"{url}/"):
+                self._listings.pop(url, None)
+        for url in list(self._files):
+            if url.startswith(prefix) and (span := self._files.pop(url, None)):
+                self._bytes -= len(span.data)
 
     def learn(self, other: "Memory") -> None:
         for url, span in other._files.items():
@@ -70,11 +76,11 @@ class Memory:
 
     def _is_absent(self, url: str) -> bool:
         """Whether it is known that there is no such file, or, with a slash at the end, no such folder."""
-        if url in self._files:
-            return self._files[url] is None
+        if (known := self._files.get(url, False)) is not False:
+            return known is None
         if self._listings.get(url):  # a folder, then
             return True
         folder, slash, name = url.removesuffix("/").rpartition("/")
-        if folder in self._listings:
-            return (f"{name}/" if url.endswith("/") else name) not in self._listings[folder]
+        if (listing := self._listings.get(folder)) is not None:
+            return (f"{name}/" if url.endswith("/") else name) not in listing
         return bool(slash and self._listings) and self._is_absent(f"{folder}/")

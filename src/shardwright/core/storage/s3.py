@@ -262,6 +262,7 @@ class S3Path(RemotePath):
     def unlink(self) -> None:
         with self._explained("remove"), suppress(FileNotFoundError):
             self._call("delete_object")
+        self.memory.note(str(self), None)
 
     def remove(self) -> None:
         bucket, prefix = self._address["Bucket"], self._prefix

@@ -35,10 +35,7 @@ def write(place: Location, value: Any, arrays: Arrays | None = None) -> None:
 
 def read(place: Location) -> Contents | None:
     """None if the file is missing or damaged."""
-    try:
-        data = place.read()
-    except FileNotFoundError:
-        return None
+    data = place.read_if_any() or b""
     if digests.of_bytes(memoryview(data)[:-_CHECKSUM]).encode() != data[-_CHECKSUM:]:
         return None
     offset = data.index(b"\n") + 1

@@ -21,7 +21,8 @@ def building(folder: Location, note: Note) -> Iterator[None]:
 
 
 def collecting(folder: Location, note: Note) -> AbstractContextManager[None]:
-    return lease.hold(folder / "leases" / "gc", _once(note, f"another gc is running in {folder}: waiting for it"))
+    tell = _once(note, f"another gc is running in {folder}: waiting for it")
+    return lease.hold((folder / "leases" / "gc").remembering(), tell)
 
 
 def is_building(folder: Location, note: Note = lambda _: None) -> bool:

@@ -23,7 +23,7 @@ def raw_inputs(build: Build, pin: str | None = None) -> Snapshot:
         with known.keeping():
             snapshot = look(build, earlier, sequence_number, known)
             store.save(prepared, snapshot, earlier, build.cache_as_seen.newest, pin)
-    if earlier.id not in ("", snapshot.id) and not results.finished(build, snapshot):
+    if earlier.id not in ("", snapshot.id) and snapshot.new_files and not results.finished(build, snapshot):
         for line in reruns.as_lines(reruns.reruns(prepared, snapshot, earlier.chains, set(earlier.checkpoints))):
             build.progress.note(line)
     if snapshot.passed_over:
@@ -36,7 +36,7 @@ def look(
 ) -> Snapshot:
     """The snapshot, with nothing written. Files that `earlier` knows unchanged are not read."""
     prepared = build.prepared
-    base = manifest.read(prepared.destination.path) if prepared.recipe.output.mode == "append" else None
+    base = manifest.read(prepared.destination.seen) if prepared.recipe.output.mode == "append" else None
     if base:
         append.check_recipe(prepared, base)
     files, passed_over = scan_inputs(build, known or KnownScans(build, earlier.files))

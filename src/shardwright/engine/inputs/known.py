@@ -15,6 +15,8 @@ from shardwright.engine.stage import Build
 from shardwright.sources.base import InputFile, Scan
 
 _SAVE_EVERY_SECONDS = 1.0
+# There each save is a request, and so is removing it.
+_SAVE_TO_A_STORE_EVERY_SECONDS = 10.0
 
 
 class KnownScans:
@@ -36,7 +38,9 @@ class KnownScans:
     def add(self, scanned: Iterable[ScannedFile]) -> None:
         if self._saved_at is not None:
             self._unsaved += scanned
-            if time.monotonic() - self._saved_at >= _SAVE_EVERY_SECONDS:
+            is_local = self._build.prepared.cache.root.is_local
+            pause = _SAVE_EVERY_SECONDS if is_local else _SAVE_TO_A_STORE_EVERY_SECONDS
+            if time.monotonic() - self._saved_at >= pause:
                 self._save()
 
     @contextmanager

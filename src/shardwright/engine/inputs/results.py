@@ -33,12 +33,10 @@ def finished(build: Build, snapshot: Snapshot) -> Published | None:
         name = None
     elif (name := checksummed.read_value(build.cache_as_seen.results / snapshot.id)) is None:
         return None
-    folder = build.prepared.destination.folder_of(name or "")
-    try:
-        data = (folder / manifest.NAME).read()
-    except FileNotFoundError:
-        return None
-    if name not in (None, name_of(data)):
+    destination = build.prepared.destination
+    folder = destination.folder_of(name or "")
+    data = (folder / manifest.NAME).remembering(destination.memory).read_if_any()
+    if data is None or name not in (None, name_of(data)):
         return None
     found = Manifest.model_validate_json(data)
     return None if wrong_sizes(folder, found.entries) else Published(folder, found, name_of(data))
@@ -56,5 +54,5 @@ def missing_pieces(cache: Cache, wanted: dict[int, Piece]) -> dict[int, Piece]:
 
 
 def wrong_sizes(folder: Location, entries: list[FileEntry]) -> list[FileEntry]:
-    sizes = {name: stat.size for name, stat in folder.walk().items()}
+    sizes = {name: stat.size for name, stat in folder.walk().items()} if entries else {}
     return [entry for entry in entries if sizes.get(entry.file) != entry.file_bytes]

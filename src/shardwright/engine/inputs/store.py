@@ -48,16 +48,14 @@ def save(
     prepared: PreparedRecipe, snapshot: Snapshot, earlier: StoredSnapshot, newest: Location, pin: str | None = None
 ) -> None:
     """Store it, and point `newest` to it unless a later one is there."""
-    same = (snapshot.id, snapshot.passed_over, prepared.destination.path.url) == (
-        earlier.id,
-        earlier.passed_over,
-        earlier.output,
-    )
     # A scan is carried over only while its file's place and stamp are the same.
-    if same and all(new.scan is old.scan for new, old in zip(snapshot.files, earlier.files, strict=True)):
-        name = earlier.name
-    else:
-        name = _write(prepared, snapshot)
+    same = (
+        (snapshot.fingerprint, snapshot.passed_over, prepared.destination.path.url, len(snapshot.files))
+        == (earlier.fingerprint, earlier.passed_over, earlier.output, len(earlier.files))
+    ) and all(new.scan is old.scan for new, old in zip(snapshot.files, earlier.files, strict=True))
+    if same and snapshot.base and not snapshot.new_files and not pin:
+        return  # an append that adds nothing has nothing to hand over
+    name = earlier.name if same and snapshot.id == earlier.id else _write(prepared, snapshot)
     pointer = orjson.dumps({"ticket": snapshot.sequence_number, "snapshot": name})
     if pin:
         _pin(prepared.cache, pin).write(pointer, durable=False)

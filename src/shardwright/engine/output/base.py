@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,7 @@ import orjson
 from shardwright.core import digests, manifest
 from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.manifest import FileEntry, Manifest
-from shardwright.core.storage import Location, locate
+from shardwright.core.storage import Location, lease, locate
 from shardwright.core.storage.memory import Memory
 from shardwright.engine.cache import running
 
@@ -60,9 +61,13 @@ class Destination(ABC):
         return Memory()
 
     @property
-    def _seen(self) -> Location:
+    def seen(self) -> Location:
         """The output as it was seen last. That does for the checks before a build, and as the start of a swap."""
         return self.path.remembering(self.memory)
+
+    @property
+    def _seen_control(self) -> Location:
+        return self.control.remembering(self.memory)
 
     @property
     @abstractmethod
@@ -93,7 +98,7 @@ class Destination(ABC):
     def published(self, as_seen: bool = False) -> tuple[Location, Manifest] | None:
         """The newest dataset, if it can be read."""
         try:
-            return manifest.find(self._seen if as_seen else self.path)
+            return manifest.find(self.seen if as_seen else self.path)
         except DataError:
             return None
 
@@ -125,18 +130,19 @@ class Destination(ABC):
     def last_sequence_number(self) -> int:
         return self._head()["issued"]
 
-    def _head(self) -> dict[str, Any]:
-        return _parse_head((self.control / "head").read_if_any())
+    def _head(self, as_seen: bool = False) -> dict[str, Any]:
+        return _parse_head(((self._seen_control if as_seen else self.control) / "head").read_if_any())
 
     def is_building(self) -> bool:
         return running.is_building(self.control)
 
-    def lease(self, name: str) -> Location:
-        return self.control / "leases" / name
+    def turn(self, snapshot_id: str, on_wait: Callable[[], None] | None = None) -> AbstractContextManager[None]:
+        """The lease of the process that builds this snapshot."""
+        return lease.hold(self._seen_control / "leases" / snapshot_id, on_wait)
 
     def leftovers(self) -> list[Location]:
         """What builds that are over may have left. Only for `gc`, which holds its own lease."""
-        leases = [self.lease(name) for name in (self.control / "leases").children() if name != "gc"]
+        leases = [self.control / "leases" / name for name in (self.control / "leases").children() if name != "gc"]
         return [self.control / "staging", self.control / "running", *leases]
 
     def versions(self) -> list[Location]:
@@ -152,7 +158,7 @@ class Destination(ABC):
         return self._head()["published"] <= sequence_number
 
     def _update_head(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> dict[str, Any]:
-        head = (self.control / "head").remembering(self.memory)
+        head = self._seen_control / "head"
         return _parse_head(head.update(lambda data: orjson.dumps(change(_parse_head(data)))))
 
 

@@ -10,17 +10,18 @@ from shardwright.core import manifest
 from shardwright.core.errors import AccessDenied, BuildError, DataError, RecipeError
 from shardwright.core.manifest import Manifest
 from shardwright.core.progress import counted, listed
-from shardwright.core.storage import Location, lease, locks
+from shardwright.core.storage import Location, locks
 from shardwright.core.storage.local import SCRATCH_PREFIX
 from shardwright.engine.cache import checksummed
 from shardwright.engine.output import folders, swapping
 from shardwright.engine.output.base import Destination, Release, is_version, version_in
 from shardwright.engine.output.folders import Change
-from shardwright.engine.output.pending import PendingAppend
+from shardwright.engine.output.pending import PendingAppend, extends
 from shardwright.formats import Format
 
 _SCRATCH = re.compile(rf"{re.escape(SCRATCH_PREFIX)}[0-9a-f]{{16}}")
 _LOCK = ".shardwright-lock"
+_PUBLISH = "publish"
 
 
 @dataclass(frozen=True)
@@ -46,13 +47,13 @@ class InPlace(Destination):
         return [*super().leftovers(), *(self.path / name for name in self.path.children() if _SCRATCH.fullmatch(name))]
 
     def check_ours(self, warn: Callable[[str], None] = lambda _: None) -> None:
-        if not self._seen.children() and self._seen.is_file():
+        if not self.seen.children() and self.seen.is_file():
             raise RecipeError(f"output.path: {self.path} is a file")
         if is_version(self.path) or (self.path.name == "latest" and (self.path.parent / "versions").children()):
             raise RecipeError(f"output.path: {self.path} is a version, and versions never change: choose another path")
         self._check_control()
-        names = [name for name in self._seen.children() if not _is_no_data(name)]
-        if (current := self._current(self._seen)) and current.history and not self.append:
+        names = [name for name in self.seen.children() if not _is_no_data(name)]
+        if (current := self._current(self.seen)) and current.history and not self.append:
             warn(
                 f"mode `replace` overwrites the {counted(current.rows, 'row')} that "
                 f"{counted(len(current.history), 'append')} put in {self.path}: to add to them, use mode `append`"
@@ -97,7 +98,9 @@ class InPlace(Destination):
 
     def _check_control(self) -> None:
         try:
-            names = set(self.control.remembering(self.memory).children())
+            if self.seen.children() and self._head(as_seen=True)["issued"]:  # builds have been here before
+                return
+            names = set(self._seen_control.children())
         except AccessDenied as error:
             hint = (
                 f"builds of {self.path} keep their own files beside it: name a folder inside it, or use mode `versions`"
@@ -111,59 +114,83 @@ class InPlace(Destination):
             )
 
     def next_sequence_number(self, cache: Location) -> int:
+        number = super().next_sequence_number(cache)
+        if self.append and number > 1:  # an earlier build may have appended since this one first looked
+            self.memory.forget(str(self._pending.record))
+            self._forget_output()
         self._finish_pending()  # before this build looks at what it has to add
-        return super().next_sequence_number(cache)
+        return number
+
+    def turn(self, snapshot_id: str, on_wait: Callable[[], None] | None = None) -> AbstractContextManager[None]:
+        """Each append builds on the one before it, so its whole turn is under the lease for publishing."""
+        return super().turn(_PUBLISH if self.append else snapshot_id, on_wait)
+
+    def _publishing(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.append else self.turn(_PUBLISH)
 
     def publish(self, release: Release, sequence_number: int) -> Location:
-        with lease.hold(self.lease("publish")):
+        with self._publishing():
             while not self._publish_unless_overtaken(release, sequence_number):
                 pass
         return self.path
 
     def confirm(self, name: str, sequence_number: int) -> bool:
-        with lease.hold(self.lease("publish")), self._locked():
-            if version_in(self.path) != name:
+        with self._publishing():
+            return self._confirm(name, sequence_number)
+
+    def _confirm(self, name: str, sequence_number: int) -> bool:
+        with self._locked():
+            self._forget_output()
+            if version_in(self.seen) != name:
                 return False
             self._claim(sequence_number)
             return True
 
     def _publish_unless_overtaken(self, release: Release, sequence_number: int) -> bool:
         """False if another build published while this one got ready, which the lease usually prevents."""
+        # A store has no lock to keep the folder as it is seen, so older builds are stopped before the look.
+        claimed_early = not self.path.is_local and self._claim(sequence_number)
+        self._forget_output()
+        if self.seen.children():  # they may be half of a rival's append
+            self.memory.forget(str(self._pending.record))
         self._finish_pending()
-        self.memory.forget()
-        base = version_in(self._seen)
+        base = version_in(self.seen)
         self.check_ours()
-        current, present = self._current(self._seen), base == release.name
-        if self.append and current and not _extends(release.manifest, current):
+        current, present = self._current(self.seen), base == release.name
+        if self.append and current and not extends(release.manifest, current):
             raise BuildError(f"another build has appended to {self.path} in the meantime: build again")
         entries = release.manifest.entries
         kept = set(map(_identity, current.entries)) if current and (present or self.append) else set()
         damaged = release.damaged(self.path, [entry for entry in entries if _identity(entry) in kept])
         fresh = [*damaged, *(entry for entry in entries if _identity(entry) not in kept)]
         if present and not fresh:
-            return self.confirm(release.name, sequence_number)
+            return self._confirm(release.name, sequence_number)
 
-        there = self.path.walk(_is_no_data).keys()
+        there = self.seen.walk(_is_no_data).keys()
         names = {manifest.NAME, *(entry.file for entry in entries)}
-        earlier = {manifest.NAME, *self._journal(), *(entry.file for entry in (current.entries if current else []))}
+        journal = self._journal() if there else set()
+        earlier = {manifest.NAME, *journal, *(entry.file for entry in (current.entries if current else []))}
         indexes = [manifest.NAME, *(entry.file for entry in (current.files if current else []))]
         if self.writer and self.writer.output.overwrite and not current:
             their_indexes, their_shards = self.writer.replaceable(self.path)
             earlier |= {*their_indexes, *their_shards}
             indexes += their_indexes
-        change = Change(release, fresh, sorted(there & earlier - names), [] if present or self.append else indexes)
+        withdrawn = indexes if there and not (present or self.append) else []
+        change = Change(release, fresh, sorted(there & earlier - names), withdrawn)
 
         def begin() -> bool:
-            if version_in(self.path) != base:
+            # In these two cases the claim has not kept other builds out since the look.
+            if (self.path.is_local or present) and version_in(self.path) != base:
                 return False
-            if not self._claim(sequence_number) and not (present or self.append):
+            has_claim = self._claim(sequence_number) if self.path.is_local else claimed_early
+            if not (has_claim or present or self.append):
                 raise self._outranked()
             new = names - earlier
             taken = filter(lambda name: os.path.lexists((self.path / name).url), new) if self.path.is_local else there
-            if theirs := sorted(new.intersection(taken) - self._journal()):
+            if (unknown := new.intersection(taken)) and (theirs := sorted(unknown - self._journal())):
                 advice = "move it away" + (", or set a later output.start_index" if self.append else "")
                 raise BuildError(f"{self.path} holds {listed(theirs)}, which Shardwright did not write: {advice}")
-            checksummed.write(self.control / "journal", sorted(names | earlier))
+            checksummed.write(self._seen_control / "journal", sorted(names | earlier))
             return True
 
         if self.path.is_local:
@@ -171,9 +198,9 @@ class InPlace(Destination):
         if not begin():
             return False
         if self.append:
-            return self._append_to_store(change, base)
-        folders.fill(self.path, change, lambda: present or self._has_claim(sequence_number))
-        if version_in(self.path) != release.name:
+            return self._pending.add(change, base)
+        is_written = folders.fill(self.seen, change, lambda: present or self._has_claim(sequence_number))
+        if not is_written and version_in(self.path) != release.name:
             raise self._outranked()
         self._note_published(release)
         return True
@@ -200,24 +227,19 @@ class InPlace(Destination):
         finally:
             copies.remove()
 
-    def _append_to_store(self, change: Change, base: str | None) -> bool:
-        if not self._pending.commit(change, base):
-            return False
-        self._pending.finish()
-        current = self._current(self.path)
-        if not (current and _extends(current, change.release.manifest)):
-            raise BuildError(f"{self.path} or {self._staging} was changed while this build published: build again")
-        return True
-
     def _finish_pending(self) -> None:
-        if self.append and not self.path.is_local:
-            self._pending.finish()
+        if self.append and not self.path.is_local and self._pending.finish():
+            self.memory.forget()
+
+    def _forget_output(self) -> None:
+        self.memory.forget(f"{self.path}/")
 
     def _note_published(self, release: Release) -> None:
         names = {manifest.NAME, *(entry.file for entry in release.manifest.entries)}
-        checksummed.write(self.control / "journal", sorted(names))
+        if checksummed.read_value(journal := self._seen_control / "journal") != sorted(names):
+            checksummed.write(journal, sorted(names))
         # An append's manifest is the only record of what went before, so it cannot be built again.
-        spare = self.control / manifest.NAME
+        spare = self._seen_control / manifest.NAME
         if not spare.is_file() or spare.read(0, len(manifest.OPENING)) == manifest.OPENING:
             spare.write(release.manifest_bytes)
 
@@ -233,7 +255,7 @@ class InPlace(Destination):
 
     @property
     def _pending(self) -> PendingAppend:
-        return PendingAppend(self.path, self.control / "append", self._staging, self._note_published)
+        return PendingAppend(self.seen, self._seen_control / "append", self._staging, self._note_published)
 
     def _journal(self) -> set[str]:
         return set(checksummed.read_value(self.control / "journal") or [])
@@ -257,7 +279,3 @@ def _is_no_data(path: str) -> bool:
 
 def _identity(entry: manifest.FileEntry) -> tuple[str, str]:
     return entry.file, entry.sha256
-
-
-def _extends(new: Manifest, old: Manifest) -> bool:
-    return new.inputs[: len(old.inputs)] == old.inputs and new.chunks[: len(old.chunks)] == old.chunks

@@ -1,18 +1,20 @@
 """Appending on an object store, where no lock can be trusted and no write covers two files.
 
-A build copies its new files aside, and commits them by a compare-and-swap on one small record. Only then do chunks
+A build commits an append by a compare-and-swap on one record, which says what to copy where. Only then do chunks
 get their names, so no two builds ever write different bytes under one name. A committed append is finished by
 whichever build finds it first: its own, a rival, or the next after a crash. No other can be committed until then.
 """
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 
-from shardwright.core.manifest import Manifest
+import orjson
+
+from shardwright.core import manifest
+from shardwright.core.errors import BuildError
+from shardwright.core.manifest import ChunkEntry, Manifest
 from shardwright.core.storage import Location
-from shardwright.engine.cache import checksummed
 from shardwright.engine.output import folders
 from shardwright.engine.output.base import Release, version_in
 from shardwright.engine.output.folders import Change
@@ -20,48 +22,80 @@ from shardwright.engine.output.folders import Change
 _PENDING, _FINISHED = b"pending ", b"finished "
 
 
+def extends(new: Manifest, old: Manifest) -> bool:
+    return new.inputs[: len(old.inputs)] == old.inputs and new.chunks[: len(old.chunks)] == old.chunks
+
+
 @dataclass(frozen=True)
 class PendingAppend:
     folder: Location
     record: Location
-    """`pending` or `finished`, and the name of the append's folder in `staging`."""
+    """A line with `pending` or `finished` and the append's name. The change of one that is pending follows, in JSON.
+
+    It may be an old view of the record, which a commit then brings up to date.
+    """
     staging: Location
     on_published: Callable[[Release], None]
 
-    def commit(self, change: Change, base: str | None) -> bool:
-        """False if another append is pending, or the folder no longer holds the version `base`."""
-        place = self.staging / os.urandom(8).hex()
-        folders.stage(change, place)
-        fresh = [entry.file for entry in change.fresh]
-        checksummed.write(place / "change", [base, change.release.manifest_bytes.decode(), fresh, change.outdated])
-        mine = _PENDING + place.name.encode()
+    def add(self, change: Change, base: str | None) -> bool:
+        """Commit and finish. False if another append is pending, or the folder no longer holds the version `base`."""
+        name, control = os.urandom(8).hex(), self.record.parent
+        if control.contains(change.release.store):
+            # Indexes overwrite the published ones, and only the chunks have been checked since they were stored.
+            sizes = {entry.sha256: entry.file_bytes for entry in change.fresh if not isinstance(entry, ChunkEntry)}
+            folders.check_stored(change.release.store, sizes)
+        else:  # the build that finishes the append may not reach this one's cache
+            change = folders.stage(change, self.staging / name)
+        release, fresh = change.release, [entry.file for entry in change.fresh]
+        store = release.store.url.removeprefix(f"{control.url}/")
+        details = orjson.dumps([base, store, release.manifest_bytes.decode(), fresh, change.outdated])
+        mine = b"%s%s\n%s" % (_PENDING, name.encode(), details)
 
         def claim(current: bytes | None) -> bytes | None:
             is_free = not (current or b"").startswith(_PENDING)
-            return mine if is_free and version_in(self.folder) == base else None
+            return mine if is_free and version_in(self.folder.remembering()) == base else None
 
         if self.record.update(claim) != mine:
-            place.remove()
+            (self.staging / name).remove()
             return False
+        is_written = self._write(self.folder, change, mine)
+        self._close(mine, release, is_written)
+        if not is_written:  # then a rival should have written it, and may have added more
+            current = manifest.read(self.folder.remembering())
+            if not (current and extends(current, release.manifest)):
+                raise BuildError(f"{self.folder} or {control} was changed while this build published: build again")
         return True
 
-    def finish(self) -> None:
-        """Put the pending append, if there is one, in its folder."""
-        if not (found := self._read()).startswith(_PENDING):
-            return
-        name = found.removeprefix(_PENDING)
-        place = self.staging / name.decode()
-        with suppress(FileNotFoundError):  # `gc` has removed its files, so nobody can finish it
-            if stored := checksummed.read_value(place / "change"):
-                base, manifest_text, fresh, outdated = stored
-                release, names = Release(Manifest.model_validate_json(manifest_text), place), set(fresh)
-                change = Change(release, [entry for entry in release.manifest.entries if entry.file in names], outdated)
-                if version_in(self.folder) == base:
-                    folders.fill(self.folder, change, lambda: self._read() == found)
-                if version_in(self.folder) == release.name:
-                    self.on_published(release)
-        self.record.update(lambda current: _FINISHED + name if current == found else None)
-        place.remove()
+    def finish(self) -> bool:
+        """Put the pending append in its folder. False if there is none."""
+        if not (found := self.record.read_if_any() or b"").startswith(_PENDING):
+            return False
+        try:
+            base, store, manifest_text, fresh, outdated = orjson.loads(found.partition(b"\n")[2])
+        except ValueError:  # the store kept only a part of it, so nobody can finish it
+            self._mark_finished(found)
+            return True
+        release, names = Release(Manifest.model_validate_json(manifest_text), self.record.parent / store), set(fresh)
+        change = Change(release, [entry for entry in release.manifest.entries if entry.file in names], outdated)
+        # If `gc` or a user has removed any of its files, nobody can finish it, and its inputs are appended anew.
+        sizes = {name: stat.size for name, stat in release.store.remembering().walk().items()}
+        is_whole = all(sizes.get(entry.sha256) == entry.file_bytes for entry in change.fresh)
+        folder = self.folder.remembering()
+        self._close(found, release, is_whole and version_in(folder) == base and self._write(folder, change, found))
+        return True
 
-    def _read(self) -> bytes:
-        return self.record.read_if_any() or b""
+    def _write(self, folder: Location, change: Change, pending: bytes) -> bool:
+        line = pending.partition(b"\n")[0]
+        return folders.fill(folder, change, lambda: self.record.remembering().read(0, len(line)) == line)
+
+    def _close(self, pending: bytes, release: Release, is_written: bool) -> None:
+        if is_written or version_in(self.folder.remembering()) == release.name:
+            self.on_published(release)
+        self._mark_finished(pending)
+        if self.staging.contains(release.store):
+            release.store.remove()
+
+    def _mark_finished(self, pending: bytes) -> None:
+        """The name stays, so that the record never has the same content twice and an old swap cannot succeed."""
+        finished = pending.partition(b"\n")[0].replace(_PENDING, _FINISHED)
+        self.record.update(lambda current: finished if current == pending else None)

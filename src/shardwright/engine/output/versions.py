@@ -24,12 +24,12 @@ class Versions(Destination):
 
     @property
     def _latest(self) -> Location:
-        return self._seen / "latest"
+        return self.seen / "latest"
 
     @property
     def _order(self) -> Location:
         """The ids of the versions that have been `latest`, newest first. It outlives the cache."""
-        return self._seen / ".latest-history"
+        return self.seen / ".latest-history"
 
     def folder_of(self, name: str) -> Location:
         return self.path / "versions" / name
@@ -59,9 +59,9 @@ class Versions(Destination):
         return target.name if is_ours else None
 
     def check_ours(self, warn: Callable[[str], None] = lambda _: None) -> None:
-        if not self._seen.children() and self._seen.is_file():
+        if not self.seen.children() and self.seen.is_file():
             raise RecipeError(f"output.path: {self.path} is a file")
-        if manifest.read(self._seen):
+        if manifest.read(self.seen):
             raise RecipeError(f"{self.path} holds a dataset directly: use mode `replace` or `append`, or another path")
         self._check_latest()
 
@@ -80,7 +80,7 @@ class Versions(Destination):
     def publish(self, release: Release, sequence_number: int) -> Location:
         folder = self.folder_of(release.name)
         entries = release.manifest.entries
-        present = version_in(self._seen / "versions" / release.name) == release.name
+        present = version_in(self.seen / "versions" / release.name) == release.name
         change = folders.Change(release, release.damaged(folder, entries) if present else entries)
         if change.fresh and folder.is_local:
             new = swapping.NewFolder(folder, change, self.control / "staging")
