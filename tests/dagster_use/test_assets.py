@@ -54,6 +54,21 @@ def test_partitions_run_singly_in_reverse_give_the_bytes_of_a_direct_build(tmp_p
     assert tree(tmp_path / "out/latest") == built_directly(tmp_path)
 
 
+def test_a_gpu_step_fails_the_first_asset_without_a_gpu_and_runs_with_one(tmp_path, threads, monkeypatch):
+    (tmp_path / "model.py").write_text(
+        "import os\ndef seen(_):\n    return {'gpu': os.environ['CUDA_VISIBLE_DEVICES']}"
+    )
+    recipe = small_recipe(tmp_path, steps=[{"map": {"function": "model:seen", "gpus": 2}}])
+    defs = recipe_definitions(in_threads(recipe, threads))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4")
+    refused = materialize(defs)
+    assert "step seen: `gpus: 2` cannot be met: this machine has 1 GPU" in failure(refused)
+    assert not refused.get_asset_materialization_events()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6")
+    assert materialize(defs).success
+    assert list(sw.open(tmp_path / "out")) == [{"gpu": "4,5"}] * 40
+
+
 def test_index_refuses_and_names_the_missing_chunks_after_one_partition(tmp_path):
     defs = recipe_definitions(small_recipe(tmp_path))
     assert materialize(defs, "docs/raw_inputs", "docs/pieces", "docs/chunk_plan").success

@@ -4,6 +4,7 @@ import json
 import os
 import runpy
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -104,6 +105,33 @@ def test_the_command_joins_a_cluster_by_address(tmp_path, expected):
         result = build_json(write_recipe(tmp_path, **KEYS, run={"executor": "ray", "address": address}))
         assert len(ray._private.state.jobs()) == 2
     assert tree(result["path"]) == expected
+
+
+def test_a_gpu_step_keeps_its_workers_and_does_not_wait_for_one_that_cannot_start(tmp_path, monkeypatch):
+    """This Ray has no GPUs, so after the refusal its two CPUs stand in for them."""
+
+    def visit(shared, number):
+        if number == 5 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os._exit(1)
+        time.sleep(0.1)
+        return os.getpid(), shared.setdefault("model", os.urandom(8))
+
+    with own_ray(), open_executor(Run(executor="ray")) as executor:
+        import ray
+
+        with pytest.raises(sw.RecipeError, match="no node of the Ray cluster has more than 0"):
+            executor.gpu_pool(0.5)
+        remote, [node] = ray.remote, ray.nodes()
+        monkeypatch.setattr(ray, "nodes", lambda: [node | {"Resources": {"GPU": 4.0}}])  # half of them never free
+        with monkeypatch.context() as patch:
+            patch.setattr(ray, "remote", lambda num_cpus, num_gpus: remote(num_cpus=num_cpus + num_gpus))
+            pool = executor.gpu_pool(2)
+        with pool:
+            visits = list(pool.run(visit, {}, (Task("visit", number) for number in range(12))))
+        assert len(visits) == 12
+        assert len(set(visits)) == len(dict(visits)) == 2
+        wait_until(lambda: ray.available_resources().get("CPU") == 2)
 
 
 def test_the_hugging_face_job_gives_a_local_builds_bytes(tmp_path, monkeypatch):

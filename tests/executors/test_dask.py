@@ -93,12 +93,46 @@ def test_a_private_cluster_needs_no_guard_stays_on_loopback_and_dies_with_us(tmp
     wait_until(lambda: not is_running(worker.pid))
 
 
-def test_an_adaptive_cluster_grows_from_nothing_even_for_short_tasks():
-    """Dask wants a worker for each second of work here, so two tasks for each worker would never be enough."""
+def cluster_of_threads(**options):
     from distributed import LocalCluster
 
     loopback = {"host": "127.0.0.1", "protocol": "tcp", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=0, threads_per_worker=1, processes=False, memory_limit=0, **loopback) as cluster:
+    return LocalCluster(processes=False, memory_limit=0, **loopback, **options)
+
+
+def test_a_gpu_step_runs_where_the_resource_is_with_one_model_for_each_share(tmp_path):
+    def load():
+        with open(tmp_path / "loads", "a") as loads:
+            loads.write("x")
+
+    def where(record):
+        from distributed import get_worker
+
+        time.sleep(0.1)
+        return {"worker": get_worker().name}
+
+    def built(gpus):
+        steps = [{"map": {"function": where, "setup": load, "gpus": gpus}}]
+        return quick_build(tmp_path, steps=steps, run={"executor": "dask", "address": cluster.scheduler_address})
+
+    for file in range(12):
+        write_jsonl(tmp_path / f"raw/{file}.jsonl", [{"n": file}])
+    with cluster_of_threads(n_workers=1, threads_per_worker=4) as cluster:
+        with pytest.raises(sw.RecipeError, match="no Dask worker was started with `--resources GPU=1`"):
+            built(0.5)
+        plain = cluster.new_spec
+        cluster.worker_spec["with a GPU"] = plain | {"options": plain["options"] | {"resources": {"GPU": 1}}}
+        cluster.scale(2)
+        cluster.wait_for_workers(2)
+        with pytest.raises(sw.RecipeError, match="GPU=2"):
+            built(2)
+        assert list(sw.open(built(0.5))) == [{"worker": "with a GPU"}] * 12
+    assert (tmp_path / "loads").read_text() == "xx"
+
+
+def test_an_adaptive_cluster_grows_from_nothing_even_for_short_tasks():
+    """Dask wants a worker for each second of work here, so two tasks for each worker would never be enough."""
+    with cluster_of_threads(n_workers=0, threads_per_worker=1) as cluster:
         cluster.adapt(minimum=0, maximum=3, interval="200ms", target_duration="1s")
         with open_executor(Run(executor="dask", address=cluster.scheduler_address)) as executor:
             seen = set()

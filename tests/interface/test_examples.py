@@ -11,6 +11,7 @@ import pytest
 
 from support.building import TOKENIZER, build_json, tree, write_recipe
 from support.needs import need
+from support.tokenizing import old_line_environment
 
 TOP = Path(__file__).parents[2]
 pytestmark = pytest.mark.slow
@@ -22,6 +23,13 @@ def test_the_pretraining_mix(tmp_path):
         [sys.executable, TOP / "examples" / "pretraining_mix.py"], cwd=tmp_path, text=True
     )
     assert all(part in printed for part in ("duplicates dropped: 220", "input 0: 75%", "input 1: 25%", "padding: 0."))
+
+
+def test_a_hub_model_keeps_the_texts_about_bread(tmp_path):
+    need("hub")
+    command = [sys.executable, TOP / "examples" / "score_with_model.py"]
+    printed = subprocess.check_output(command, cwd=tmp_path, env=old_line_environment(), text=True)
+    assert [line[6:19] for line in printed.splitlines()] == ["Bread is made", "To make bread"]
 
 
 def test_token_shards_go_to_the_hub_and_each_rank_reads_its_batch_from_there(tmp_path, hub):

@@ -11,6 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from shardwright.core import digests, ids
+from shardwright.core.errors import RecipeError
 from shardwright.steps import Operation
 
 READ = "read"
@@ -58,6 +59,8 @@ class BoundStep:
     """With the recipe's seed, if the step uses it."""
     checkpoint: bool | None
     """Whether its results are kept. None leaves that to what they cost."""
+    gpus: float = 0
+    """For each of its workers. With any, it runs on a pool of its own, and `checkpoint` is true."""
     places: Sequence[str] = ()
     """The recipe's folder and the current one, from which it may import modules while it runs."""
     imported: Mapping[str, str | None] = field(default_factory=dict)
@@ -71,7 +74,7 @@ class BoundStep:
 
     @cached_property
     def own_key(self) -> str:
-        """A digest of all that decides what it makes of its records. Its name and `checkpoint` do not."""
+        """A digest of all that decides what it makes of its records. Its name, `checkpoint` and `gpus` do not."""
         return digests.of_json(self.code_key, self.edited)
 
 
@@ -110,6 +113,17 @@ class Chain:
 
     def reads_whole_file(self, depth: int | None = None) -> bool:
         return any(step.operation.reads_whole_file for step in self.steps[:depth])
+
+    def gpu_steps(self, depth: int | None = None) -> list[BoundStep]:
+        return [step for step in self.steps[:depth] if step.gpus]
+
+    def check_may_read_files(self, depth: int) -> None:
+        """The step at this depth takes whole files through the steps before it, in its own worker."""
+        for step in self.gpu_steps(depth - 1):
+            raise RecipeError(
+                f"step {self.steps[depth - 1].name} reads whole files, so it cannot come after step {step.name}, "
+                "which has `gpus`: change their order, or build in two recipes"
+            )
 
     def span(self, depth: int | None = None) -> int:
         """The largest batch so far that may span files."""

@@ -138,14 +138,13 @@ def _chains(recipe: Recipe) -> list[Chain]:
     def bound(steps: tuple[Step, ...], where: str, shared: bool) -> Iterator[BoundStep]:
         for number, step in enumerate(steps):
             try:
+                checkpoint, gpus = _common_options(step)
                 operation = step.prepare(recipe.folder)
             except RecipeError as error:
                 raise RecipeError(*error.at(f"{where}[{number}]")) from None
             options = step.describe() | ({"recipe's seed": recipe.seed} if operation.uses_seed else {})
-            # A plug-in may have an option of its own with this name, which `describe` does not leave out.
-            checkpoint = step.checkpoint if type(step).model_fields["checkpoint"].exclude else None
             name = step.given_name or operation.label or step.name
-            yield BoundStep(step.name, name, operation, shared, options, checkpoint)
+            yield BoundStep(step.name, name, operation, shared, options, checkpoint, gpus)
 
     by = next((split.by for split in (recipe.splits or {}).values() if split.by), None)
     named = {"splits": by, "dedup": recipe.dedup.field if recipe.dedup else None}
@@ -164,7 +163,22 @@ def _chains(recipe: Recipe) -> list[Chain]:
         chains.append(
             Chain(number, identity, given.in_memory, reading_key, steps, recipe.seed, skips, key_fields, picking)
         )
+        for depth, step in enumerate(steps, 1):
+            if step.operation.reads_whole_file:
+                chains[-1].check_may_read_files(depth)
     return chains
+
+
+def _common_options(step: Step) -> tuple[bool | None, float]:
+    """`checkpoint` and `gpus`. A plug-in may have its own options of these names, which `describe` keeps."""
+    fields = type(step).model_fields
+    checkpoint = step.checkpoint if fields["checkpoint"].exclude else None
+    gpus = step.gpus if fields["gpus"].exclude else 0
+    if gpus > 1 and gpus % 1:
+        raise RecipeError(f"`gpus` is a whole number, or a fraction of one GPU, and not {gpus:g}")
+    if gpus and checkpoint is False:
+        raise RecipeError("the results of a step with `gpus` are always kept: leave out `checkpoint: false`")
+    return True if gpus else checkpoint, gpus
 
 
 def _describe(options: Options | None, *left_out: str) -> dict[str, Any] | None:

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, TypeVar
 
+from shardwright.core.errors import RecipeError
 from shardwright.core.progress import Progress, listed
 from shardwright.core.records.arrays import offsets_of, under_ceiling
 from shardwright.core.storage.memory import Memory
 from shardwright.engine.cache import Cache
+from shardwright.engine.chain import BoundStep
 from shardwright.engine.prepared import PreparedRecipe
 from shardwright.executors import Executor, Task
 
@@ -48,6 +50,18 @@ class Build:
         """`Executor.run`, with progress shown."""
         with self.progress.stage(stage, total, unit) as advance:
             yield from self.executor.run(function, shared, tasks, advance)
+
+    def gpu_pool(self, step: BoundStep) -> Executor:
+        try:
+            return self.executor.gpu_pool(step.gpus)
+        except RecipeError as error:
+            raise RecipeError(*error.at(f"step {step.name}")) from None
+
+    def check_gpus(self, will_run: Callable[[BoundStep], bool]) -> None:
+        """A step whose results are all kept needs no GPU."""
+        steps = {step.gpus: step for chain in self.prepared.chains for step in chain.gpu_steps() if will_run(step)}
+        for step in steps.values():
+            self.gpu_pool(step).close()
 
     def turn(self, snapshot_id: str) -> AbstractContextManager[None]:
         """Of many processes with the same work, one does it. The others wait here, and then find it done."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import tempfile
 from concurrent.futures import Future
 from functools import partial
@@ -11,9 +12,10 @@ from shardwright.core.errors import BuildError, require
 from shardwright.executors.channel import Channel
 from shardwright.executors.cores import thread_settings
 from shardwright.executors.futures import CONNECT_SECONDS, FuturesExecutor, check_reachable
+from shardwright.executors.gpus import too_few, workers_on
 from shardwright.executors.processes import WorkerProcess
 from shardwright.executors.remote import Request, run_request
-from shardwright.executors.scheduler import Lost, Reply
+from shardwright.executors.scheduler import Executor, Lost, Reply
 
 if TYPE_CHECKING:
     from shardwright.recipe.sections import Run
@@ -41,8 +43,9 @@ class _Dask(FuturesExecutor):
             raise BuildError(_SCHEDULER_LOST)
 
     def submit(self, request: Request) -> Future[Reply]:
+        resources = {"GPU": self.gpus} if self.gpus else None
         try:
-            return self._client.get_executor(pure=False).submit(run_request, request)
+            return self._client.get_executor(pure=False, resources=resources).submit(run_request, request)
         except _distributed().client.ClosedClientError:
             raise BuildError(_SCHEDULER_LOST) from None
 
@@ -73,6 +76,32 @@ class DaskExecutor(_Dask):
             return sum(self._client.nthreads().values())
         except OSError:
             raise BuildError(_SCHEDULER_LOST) from None
+
+    def gpu_pool(self, gpus: float) -> Executor:
+        return _DaskGpuPool(self.options, gpus, self._client)
+
+
+class _DaskGpuPool(_Dask):
+    """The workers that were started with the resource `GPU`."""
+
+    may_grow = True
+
+    def __init__(self, run: "Run", gpus: float, client: Any) -> None:
+        super().__init__(run.model_copy(update={"workers": None}))
+        self.gpus, self._client, self._has_met_gpus = gpus, client, False
+        self.recount()
+
+    def count_workers(self) -> int:
+        try:
+            workers = self._client.scheduler_info(n_workers=-1)["workers"].values()
+        except OSError:
+            raise BuildError(_SCHEDULER_LOST) from None
+        count = sum(min(each["nthreads"], workers_on(each["resources"].get("GPU", 0), self.gpus)) for each in workers)
+        # An empty cluster may yet get GPUs, and one that has lost them may get them back.
+        self._has_met_gpus |= count > 0
+        if workers and not self._has_met_gpus:
+            raise too_few(self.gpus, f"no Dask worker was started with `--resources GPU={math.ceil(self.gpus)}`")
+        return count
 
 
 class PrivateDaskExecutor(_Dask):

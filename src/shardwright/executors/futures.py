@@ -36,6 +36,8 @@ class FuturesExecutor(Executor):
     owns_processes = False
     may_grow = False
     """It is a cluster that may add workers if it sees tasks waiting."""
+    gpus = 0.0
+    """What each task asks for."""
 
     def __init__(self, run: "Run") -> None:
         super().__init__(run)
@@ -88,8 +90,9 @@ class FuturesExecutor(Executor):
         key = attempt.queue.shared_key
         copies = self._copies_sent[key] = self._copies_sent.get(key, 0) + 1
         call = attempt.call(with_shared=copies <= self.workers or len(attempt.queue.shared) <= _SMALL_SHARED_BYTES)
+        request = Request(self._name, call, self.options.timeout, self.owns_processes, uses_gpus=bool(self.gpus))
         try:
-            future = self.submit(Request(self._name, call, self.options.timeout, self.owns_processes))
+            future = self.submit(request)
         except RuntimeError as error:  # broken, or shut down
             raise BuildError(f"the executor did not take {attempt.task.name}: {error}") from None
         self._pending[future] = sent = _Sent(attempt, time.monotonic(), len(call.argument) + len(call.shared or b""))

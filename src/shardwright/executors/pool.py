@@ -23,8 +23,9 @@ _SHORT_SECONDS = 0.02
 
 
 class _Worker(WorkerProcess):
-    def __init__(self, *, fork: bool = False) -> None:
-        super().__init__(run_calls, thread_settings(), fork=fork)
+    def __init__(self, settings: dict[str, str], *, fork: bool = False) -> None:
+        super().__init__(run_calls, settings, fork=fork)
+        self.settings = settings
         self.attempts: deque[Attempt] = deque()
         """The first is running."""
         self.room = 1
@@ -60,13 +61,17 @@ class LocalPool(Executor):
         self._workers: list[_Worker] = []
         if fork:
             with blas_limited():
-                self._workers = [_Worker(fork=True) for _ in range(self.workers)]
+                self._workers = [_Worker(self.worker_settings(), fork=True) for _ in range(self.workers)]
+
+    def worker_settings(self) -> dict[str, str]:
+        """The environment variables of the next worker."""
+        return thread_settings()
 
     def try_start(self, attempt: Attempt) -> bool:
         while (worker := next((each for each in self._workers if not each.attempts), None)) and not worker.is_alive():
             self._remove(worker)
         if worker is None and len(self._workers) < self.workers:
-            self._workers.append(worker := _Worker())
+            self._workers.append(worker := _Worker(self.worker_settings()))
         if worker := worker or next((each for each in self._workers if len(each.attempts) < each.room), None):
             worker.give(attempt)
         return worker is not None

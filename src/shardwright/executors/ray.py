@@ -17,8 +17,9 @@ from shardwright.executors.channel import Channel, wait_for
 from shardwright.executors.cores import thread_settings
 from shardwright.executors.futures import FuturesExecutor, check_reachable
 from shardwright.executors.processes import WorkerProcess, import_path
+from shardwright.executors.ray_gpus import RayGpuPool
 from shardwright.executors.remote import Request, run_request
-from shardwright.executors.scheduler import Lost, Reply
+from shardwright.executors.scheduler import Executor, Lost, Reply
 
 if TYPE_CHECKING:
     from shardwright.recipe.sections import Run
@@ -67,6 +68,9 @@ class RayExecutor(FuturesExecutor):
 
     def count_workers(self) -> int:
         return int(_ray().cluster_resources().get("CPU", 0))
+
+    def gpu_pool(self, gpus: float) -> Executor:
+        return RayGpuPool(self.options, gpus, _ray())
 
     def submit(self, request: Request) -> Future[Reply]:
         reference = self._remote.remote(request)

@@ -1,6 +1,7 @@
 """What runs inside a worker of Dask, Ray or the caller's executor."""
 
 import faulthandler
+import gc
 import os
 import queue
 import sys
@@ -25,6 +26,10 @@ class _Pickled:
 
 # For as long as one thread keeps what is shared, the others of its process can load their own from it.
 _in_process: WeakValueDictionary[str, _Pickled] = WeakValueDictionary()
+_Kept = dict[str, tuple[Shared, _Pickled]]
+# What GPU tasks keep passes from thread to thread. If each thread kept its own, a worker that has many threads
+# and room for one task would fill its GPU with copies of the model.
+_free_for_gpus: queue.LifoQueue[_Kept] = queue.LifoQueue()
 
 
 @dataclass(frozen=True)
@@ -37,18 +42,33 @@ class Request:
     """The process runs nothing else and will be replaced, so a time-out may end it."""
     home: str | None = None
     """The task's `HOME`, where the worker was started with another."""
+    uses_gpus: bool = False
 
 
 def run_request(request: Request) -> Reply:
     """The reply is None if neither the request nor this process has `shared`."""
+    if not request.uses_gpus:
+        return _run(request, vars(_worker).setdefault("kept", {}), _KEPT_PER_WORKER)
+    try:
+        kept = _free_for_gpus.get_nowait()
+    except queue.Empty:
+        kept = {}
+    try:
+        return _run(request, kept, 1)
+    finally:
+        _free_for_gpus.put(kept)
+
+
+def _run(request: Request, kept: _Kept, most_kept: int) -> Reply:
     call, key = request.call, request.sender + request.call.shared_key
     pickled = _in_process.get(key) if call.shared is None else _in_process.setdefault(key, _Pickled(call.shared))
     if pickled is None:
         return None
-    kept: dict[str, tuple[Shared, _Pickled]] = vars(_worker).setdefault("kept", {})
     shared, _ = kept[key] = kept.pop(key, (Shared(pickled.data), pickled))
-    if len(kept) > _KEPT_PER_WORKER:
+    if len(kept) > most_kept:
         del kept[next(iter(kept))]
+        if request.uses_gpus:  # the last step's model must go before the next one loads
+            gc.collect()
     if request.home:
         os.environ["HOME"] = request.home
     if request.owns_process:

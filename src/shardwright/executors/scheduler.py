@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -125,7 +125,7 @@ class Executor(ABC):
         shared: Any,
         tasks: Iterable[Task],
         on_progress: Advance | None = None,
-    ) -> Iterator[Result]:
+    ) -> Generator[Result, None, None]:
         """Yield `function(shared, task.argument)` for each task, in any order, each once.
 
         `shared` may hold closures. A worker unpickles it once and keeps that object for as long as
@@ -156,6 +156,15 @@ class Executor(ABC):
                 yield from results
         finally:
             self.abandon(queue)
+
+    def gpu_pool(self, gpus: float) -> "Executor":
+        """Another executor, whose workers have this many GPUs each and start with its first task.
+
+        Raises `RecipeError` if there are too few. Only a cluster has other GPUs than this machine's.
+        """
+        from shardwright.executors.gpus import LocalGpuPool
+
+        return LocalGpuPool(self.options, gpus)
 
     def ahead(self, tasks: TaskQueue) -> int:
         """How many of a run's tasks may be drawn and not yet finished."""

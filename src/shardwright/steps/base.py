@@ -90,12 +90,15 @@ class Step(Options, ABC):
     name: ClassVar[str]
     """Its kind."""
 
-    # Neither changes a result, so `describe` leaves them out.
+    # None of these changes a result, so `describe` leaves them out.
     given_name: str | None = Field(
         None, alias="name", min_length=1, exclude=True, description="What counts, plans and messages call this step."
     )
     checkpoint: bool | None = Field(
         None, exclude=True, description="Whether to keep this step's results. Default: if they are slow to make."
+    )
+    gpus: float = Field(
+        0, ge=0, le=1024, exclude=True, description="GPUs for each worker of this step. A fraction shares one."
     )
 
     @abstractmethod

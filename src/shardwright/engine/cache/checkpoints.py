@@ -36,11 +36,11 @@ class CheckpointWriter(ExitStack):
         self._entries.append((len(entry), digests.of_bytes(entry)))
         self._opened().write(entry)
 
-    def commit(self, summary: Any) -> None:
+    def commit(self, summary: Any, *, durable: bool = False) -> None:
         footer = orjson.dumps([self._place.name, self._entries, summary])
         with self._opened() as stream:
             stream.write(footer + _TRAILER.pack(len(footer), digests.of_bytes(footer).encode()))
-        self._place.put(stream.name, durable=False)
+        self._place.put(stream.name, durable=durable)
 
     def _opened(self) -> BinaryIO:
         if self._stream is None:

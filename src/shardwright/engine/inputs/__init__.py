@@ -19,6 +19,9 @@ def raw_inputs(build: Build, pin: str | None = None) -> Snapshot:
     sequence_number = prepared.destination.next_sequence_number(prepared.cache.root)
     with gc_pause.paused():
         earlier = store.nearest(build.cache_as_seen)
+        # Hashing may take hours. Whether a step that is not new has work to do is known only after it.
+        earlier_steps = {step["key"] for chain in earlier.chains for step in chain["steps"]}
+        build.check_gpus(lambda step: step.own_key not in earlier_steps)
         known = KnownScans(build, earlier.files)
         with known.keeping():
             snapshot = look(build, earlier, sequence_number, known)

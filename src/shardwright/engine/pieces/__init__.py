@@ -7,9 +7,10 @@ from shardwright.engine.cache import Cache
 from shardwright.engine.cache.blocks import BlockReader
 from shardwright.engine.cache.ledger import Ledger
 from shardwright.engine.chain import KEY_USERS
-from shardwright.engine.inputs import results
+from shardwright.engine.inputs import reruns, results
 from shardwright.engine.inputs.snapshot import Piece, Snapshot
 from shardwright.engine.pieces import staging
+from shardwright.engine.pieces.gpu_steps import GpuRounds
 from shardwright.engine.pieces.helping import Helping
 from shardwright.engine.pieces.readers import FileReaders
 from shardwright.engine.pieces.sampling import sample_readers
@@ -37,19 +38,35 @@ def pieces(
         missing = {} if results.finished(build, snapshot) else results.missing_pieces(build.prepared.cache, wanted)
     progress.reuse(wanted.keys() - missing.keys())
 
-    parts = [part for piece in missing.values() for part in piece.parts]
-    unit = "records" if all(part.rows is not None for part in parts) else "records (estimated)"
     indirect_imports: dict[str, ImportedFile] = {}
     runners = [Runner(chain, build.prepared.cache, retry, indirect_imports) for chain in build.prepared.chains]
-    total = sum(part.expected_rows for part in parts)
-    tasks, warned = _tasks(build, snapshot, missing), set[str]()
-    for number, ledger, warnings in Helping(build, runners, missing).run(tasks, total, unit):
-        progress.build([number])
-        build.written.learn(ledger)
-        for warning in sorted(warnings - warned):
+    warned: set[str] = set()
+
+    def on_built(built: staging.Built) -> None:
+        progress.build([built.number])
+        build.written.learn(built.ledger)
+        for warning in sorted(built.warnings - warned):
             build.progress.warn(warning)
-        warned |= warnings
+        warned.update(built.warnings)
+
+    if not any(build.prepared.chains[piece.input].gpu_steps() for piece in missing.values()):
+        tasks = _tasks(build, snapshot, missing)
+        for built in Helping(build, runners, missing).run(staging.build_piece, tasks, *_amount(missing)):
+            on_built(built)
+        return progress
+
+    to_run = {each.name for each in reruns.reruns(build.prepared, snapshot, [], set())}
+    build.check_gpus(lambda step: step.name in to_run)
+    rounds = GpuRounds(build, runners, on_built)
+    while missing:
+        missing = rounds.run(missing, _tasks(build, snapshot, missing), *_amount(missing))
     return progress
+
+
+def _amount(missing: dict[int, Piece]) -> tuple[int, str]:
+    parts = [part for piece in missing.values() for part in piece.parts]
+    unit = "records" if all(part.rows is not None for part in parts) else "records (estimated)"
+    return sum(part.expected_rows for part in parts), unit
 
 
 def name_piece(snapshot: Snapshot, number: int) -> str:

@@ -2,21 +2,23 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import NamedTuple, TypeVar
 
 from shardwright.engine.cache.checkpoints import DamagedCheckpoint
 from shardwright.engine.cache.ledger import StepCounts
 from shardwright.engine.inputs.snapshot import Piece
-from shardwright.engine.pieces.running import ChainRun
 from shardwright.engine.pieces.sharing import Sharing, SlowStep
-from shardwright.engine.pieces.staging import Built, PieceTask, build_piece
+from shardwright.engine.pieces.staging import Built, PieceTask
 from shardwright.engine.pieces.step_run import Runner
 from shardwright.engine.stage import Build
 from shardwright.executors import Task
+
+T = TypeVar("T")
+Work = Callable[[Sequence[Runner], PieceTask], T]
 
 _LARGE = 1.5
 """A piece may be shared if it is this many times what one worker should get of its input."""
@@ -35,11 +37,11 @@ class Helping:
             self._sizes[piece.input] += _size(piece)
         self._large: dict[int, Task] = {}
 
-    def run(self, tasks: Iterable[Task], total: int, unit: str) -> Iterator[Built]:
+    def run(self, work: Work[T], tasks: Iterable[Task], total: int, unit: str) -> Generator[T, None, None]:
         tasks = map(self._with_sharing, tasks)
         while True:
             stopped = []
-            for outcome in self._build.run("pieces", _build_or_stop, self._runners, tasks, total, unit):
+            for outcome in self._build.run("pieces", partial(_work_or_stop, work), self._runners, tasks, total, unit):
                 if isinstance(outcome, _Stopped):
                     stopped.append(outcome)
                 else:
@@ -63,6 +65,7 @@ class Helping:
         begun = bool(self._begun) and not self._begun.isdisjoint(chain.checkpoint_keys(piece.parts))
         if _size(piece) * self._build.executor.workers < _LARGE * self._sizes[piece.input]:
             return _with(task, Sharing(begun=True)) if begun else task
+        begun = begun or bool(chain.gpu_steps())  # then the piece's earlier tasks may have left shares too
         self._large[task.argument.number] = _with(task, Sharing(frozenset(depths), begun))
         return self._large[task.argument.number]
 
@@ -89,25 +92,23 @@ def _with(task: Task, sharing: Sharing) -> Task:
     return replace(task, argument=replace(task.argument, sharing=sharing))
 
 
-def _build_or_stop(runners: Sequence[Runner], task: PieceTask) -> Built | _Stopped:
+def _work_or_stop(work: Work[T], runners: Sequence[Runner], task: PieceTask) -> T | _Stopped:
     try:
-        built = build_piece(runners, task)
+        outcome = work(runners, task)
     except SlowStep as slow:
         return _Stopped(task.number, slow.depth)
-    if task.sharing and task.sharing.begun:
-        runner = runners[task.readers[0].part.input]
+    if isinstance(outcome, Built) and task.sharing and task.sharing.begun:
+        runner = runners[task.input]
         for key in runner.chain.checkpoint_keys([reader.part for reader in task.readers]):
             # A second try at this task may be writing there.
             with suppress(OSError):
                 (runner.cache.shares / key).remove()
-    return built
+    return outcome
 
 
 def _help(runners: Sequence[Runner], task: PieceTask) -> None:
     assert task.sharing and task.sharing.helps_at
-    run = ChainRun(runners[task.readers[0].part.input], task.labels, task.whole_files, sharing=task.sharing)
-    while True:
-        with suppress(DamagedCheckpoint):
-            for _ in run.results(task.readers, [StepCounts() for _ in range(task.sharing.helps_at + 1)]):
-                pass
-            return
+    run = task.chain_run(runners[task.input], reports_progress=False)
+    with suppress(DamagedCheckpoint):  # the piece's own task makes the shares that are missing
+        for _ in run.results(task.readers, [StepCounts() for _ in range(task.sharing.helps_at + 1)]):
+            pass

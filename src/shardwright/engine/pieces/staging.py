@@ -36,28 +36,45 @@ class PieceTask:
     """The piece's files, in ascending order."""
     whole_files: Mapping[int, Sequence[PartReader]]
     sharing: Sharing | None = None
+    fresh: frozenset[str] = frozenset()
+    gpu_depth: int | None = None
+    """These three are as in `ChainRun`."""
+
+    @property
+    def input(self) -> int:
+        return self.readers[0].part.input
+
+    def chain_run(self, runner: Runner, *, reports_progress: bool = True) -> ChainRun:
+        return ChainRun(
+            runner, self.labels, self.whole_files, reports_progress, self.sharing, self.fresh, self.gpu_depth
+        )
 
 
 class Built(NamedTuple):
     number: int
     ledger: Memory
-    """If it is small."""
+    """Holds it if it is small."""
     warnings: set[str]
-    """Those that this worker has for the piece's input."""
+    """All that this worker has for the piece's input."""
 
 
 def build_piece(runners: Sequence[Runner], task: PieceTask) -> Built:
-    runner, ledger = runners[task.readers[0].part.input], Memory()
     while True:
         with suppress(DamagedCheckpoint):
-            _stage(runner, task).save(runner.cache.remembering(ledger), task.key)
-            return Built(task.number, ledger, runner.warnings)
+            return try_piece(runners[task.input], task)
+
+
+def try_piece(runner: Runner, task: PieceTask) -> Built:
+    """Raises `DamagedCheckpoint` if it needs another try."""
+    ledger = Memory()
+    _stage(runner, task).save(runner.cache.remembering(ledger), task.key)
+    return Built(task.number, ledger, runner.warnings)
 
 
 def _stage(runner: Runner, task: PieceTask) -> Ledger:
     """Storing the ledger then marks the piece as done."""
     chain, cache = runner.chain, runner.cache
-    run = ChainRun(runner, task.labels, task.whole_files, reports_progress=True, sharing=task.sharing)
+    run = task.chain_run(runner)
     counts = [StepCounts() for _ in range(1 + len(chain.steps))]
     batches = embedded(run.results(task.readers, counts[:]), run.scope(len(chain.steps), counts[-1]), runner.warnings)
     for user in KEY_USERS:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from shardwright.core.errors import DataError
 from shardwright.core.records import measures
 from shardwright.core.records.batch import Batch, Origins
 from shardwright.core.usercode import ImportedFile, ImportWatch
@@ -113,6 +114,8 @@ class StepRun:
         return kept
 
     def _is_kept(self, obstacle: str | None) -> bool:
+        if obstacle and self._step.gpus:
+            raise DataError(f"step {self._step.name} has `gpus`, so its results must be kept, but {obstacle}")
         self._runner.was_cheap[self._scope.depth] = cheap = self._judge.is_cheap(self._seconds)
         worth_it = bool(self._step.checkpoint) or not cheap
         if worth_it and obstacle and (self._step.checkpoint or self._seconds > _WORTH_A_WARNING_SECONDS):
