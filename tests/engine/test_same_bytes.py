@@ -12,6 +12,7 @@ from shardwright.engine import scattering
 from shardwright.engine.build import open_build
 from shardwright.engine.chunks import chunks
 from shardwright.engine.inputs import grouping, raw_inputs, store
+from shardwright.engine.partitions import sorting
 from shardwright.engine.pieces import pieces
 from shardwright.engine.plan import chunk_plan
 from shardwright.engine.publish import index
@@ -74,10 +75,9 @@ def test_a_scattered_shuffle_has_the_direct_shuffles_bytes(tmp_path, format_name
     write_corpus(tmp_path, files=8, rows=150)
     keys = token_keys(chunk={"rows": 300})
     direct = quick_build(tmp_path, **keys | {"output": {"format": format_name}})
-    passes = []
-    scatter_once = scattering._scatter_once
-    monkeypatch.setattr(scattering, "_scatter_once", lambda *given: passes.append(1) or scatter_once(*given))
-    monkeypatch.setattr(scattering, "FAN_OUT", 3)
+    passes, by_range = [], scattering._by_range
+    monkeypatch.setattr(scattering, "_by_range", lambda made: passes.append(1) or by_range(made))
+    monkeypatch.setattr(sorting, "FAN_OUT", 3)
     scattered = quick_build(tmp_path, **keys | {"output": {"format": format_name, "path": "b"}}, run={"memory": "50kB"})
     assert len(passes) > 1
     assert tree(scattered.path) == tree(direct.path)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from shardwright.engine.plan.choosing import first_occurrences
+from shardwright.engine.plan.dedup.exact import first_equals
 from support.building import jsonl_chunks, manifest_of, quick_build, write_jsonl
 
 JSONL = {"format": "jsonl"}
@@ -16,7 +16,7 @@ def write_documents(folder, lengths):
 
 def test_hashes_that_share_one_half_are_not_duplicates():
     hashes = np.array([[1, 1], [1, 2], [2, 2], [1, 2]], np.uint64)
-    assert first_occurrences(hashes, hashes[:0]).tolist() == [0, 1, 2]
+    assert first_equals(*hashes.T).tolist() == [0, 1, 2, 1]
 
 
 def test_a_mixs_total_is_shared_between_the_fractions(tmp_path):

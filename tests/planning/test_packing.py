@@ -1,6 +1,6 @@
 import json
 from collections import Counter
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import shardwright as sw
+from support import whole_plan
 from support.building import folder_in_memory, jsonl_chunks, manifest_of, quick_build, write_jsonl
 from support.eval_sets import records_of
 from support.needs import need
@@ -115,14 +116,13 @@ def test_labels_of_another_length_are_refused_rather_than_dropped(tmp_path):
         quick_build(tmp_path, pack={"length": 5})
 
 
-def test_best_fit_keeps_every_token_across_its_windows():
-    from shardwright.engine.plan import packing
-    from shardwright.recipe.sections import Pack
-
-    lengths = np.random.default_rng(0).integers(1, 100, 2 * packing.WINDOW + 5)
-    packed = packing.pack(lengths, Pack(length=128, strategy="best_fit"), str)
-    assert Counter(packed.document.tolist()) == Counter(range(len(lengths)))
-    assert max(packed.length[a:b].sum() for a, b in pairwise(packed.row_edges)) == 128
+def test_best_fit_keeps_every_token_across_its_windows(tmp_path):
+    lengths = np.random.default_rng(0).integers(1, 10, 2 * whole_plan.WINDOW + 5).tolist()
+    write_jsonl(tmp_path / "raw" / "a.jsonl", [{"input_ids": [n] * length} for n, length in enumerate(lengths)])
+    result = quick_build(tmp_path, pack={"length": 16, "strategy": "best_fit"}, run={"memory": "3MB"})
+    rows = [row["input_ids"] for row in sw.open(result.path)]
+    assert Counter(token for row in rows for token in row) == dict(enumerate(lengths))
+    assert max(map(len, rows)) == 16
 
 
 def test_best_fit_wastes_under_two_percent_on_gsm8k(tmp_path):

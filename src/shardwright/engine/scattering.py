@@ -5,30 +5,29 @@ whole blocks and writes one block for each bucket. A bucket is then a few ranges
 the number of records. Many buckets take several passes, each of which narrows the ranges.
 """
 
-import math
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
-from shardwright.core import digests
-from shardwright.core.records import schemas
-from shardwright.core.records.arrays import offsets_of, under_ceiling
-from shardwright.engine.cache import Cache, blocks, checksummed
+from shardwright.core.records import arrays, schemas
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
-from shardwright.engine.cache.gathering import Selection, fetch, take
+from shardwright.engine.cache.gathering import Selection, address_of, addresses_of, block_and_row, fetch, take
+from shardwright.engine.partitions import Workspace, runs_of, sorting
+from shardwright.engine.partitions.rows import Joined, Loadable, Numbers, Partition, TaskStore
 from shardwright.engine.stage import Build
-from shardwright.executors import Task
 
-Indices = npt.NDArray[Any]
-
-FAN_OUT = 512
 _DIRECT_BYTES = 2 << 30
 """Past this, a direct gather spends more time visiting blocks than a scatter spends copying them."""
+_ADDRESS, _BUCKET = "\0address", "\0bucket"
+"""The columns that a scattered record gains: where it was staged, and where it is going."""
+
+_Made = list[tuple[int, StoredBlock]]
+"""New blocks, each with the number of its range of buckets."""
 
 
 def direct_bytes(build: Build) -> int:
@@ -44,74 +43,70 @@ def is_worth_scattering(build: Build, size: int) -> bool:
 
 
 def scatter(
-    build: Build,
-    folder: str,
-    staged: list[StoredBlock],
-    block: Indices,
-    row: Indices,
-    bucket: Indices,
-    schema: pa.Schema,
-) -> tuple[list[StoredBlock], Indices, Indices]:
-    """New blocks, and each record's new block and row. `bucket` is each record's bucket, ascending."""
-    buckets = int(bucket[-1]) + 1
-    passes = max(math.ceil(math.log(buckets, FAN_OUT) - 1e-9), 1)
-    fan_out = math.ceil(buckets ** (1 / passes))
-    for left in reversed(range(passes)):
-        staged, block, row = _scatter_once(build, folder, staged, block, row, bucket // fan_out**left, schema)
-    return staged, block, row
+    space: Workspace, staged: Sequence[StoredBlock], wanted: Sequence[Loadable], buckets: int, schema: pa.Schema
+) -> list[list[StoredBlock]]:
+    """For each bucket, new blocks that hold just its records, where `locate` finds them.
+
+    `wanted` has the `address` of each record with the `bucket` that it goes to, or with each of several.
+    """
+    runs = runs_of([block.size for block in staged], space.build.window_bytes)
+    starts = address_of(np.array([run.start for run in runs]), 0)
+    routed = sorting.route(space, "scatter", wanted, "address", starts, address_of(len(staged), 0))
+    tasks = [(dict(enumerate(staged[run], run.start)), own) for run, own in zip(runs, routed, strict=True) if own]
+    passes, fan_out = sorting.fan_out(buckets)
+    first = partial(_first_pass, schemas.to_text(schema), fan_out ** (passes - 1))
+    ranges = _by_range(space.run("scatter", first, tasks, [Joined(own).rows for _, own in tasks]))
+    for left in reversed(range(passes - 1)):
+        groups = [own[run] for own in ranges for run in runs_of([each.size for each in own], space.build.window_bytes)]
+        rows = [sum(block.rows for block in group) for group in groups]
+        ranges = _by_range(space.run("scatter", partial(_later_pass, fan_out**left), groups, rows))
+    return ranges
 
 
-def _scatter_once(
-    build: Build,
-    folder: str,
-    staged: list[StoredBlock],
-    block: Indices,
-    row: Indices,
-    bucket: Indices,
-    schema: pa.Schema,
-) -> tuple[list[StoredBlock], Indices, Indices]:
-    by_block = np.argsort(block, kind="stable")
-    used, firsts = np.unique(block[by_block], return_index=True)
-    sizes = offsets_of([staged[number].size for number in used.tolist()])
-    edges = np.append(firsts, len(block))[list(under_ceiling(sizes, build.window_bytes, 0, len(used)))]
-    groups = [by_block[start:stop] for start, stop in pairwise(edges.tolist())]
-
-    def tasks() -> Iterator[Task]:
-        for number, own in enumerate(groups):
-            argument = (number, Selection.of(staged, block[own], row[own]), bucket[own])
-            yield Task(f"scattering group {number}", argument, len(own))
-
-    made: list[tuple[int, int, StoredBlock]] = []
-    new_block, new_row = np.empty(len(block), np.int32), np.empty(len(block), np.int32)
-    shared = (build.prepared.cache, folder, schemas.to_text(schema))
-    for number, done in build.run("scatter", _scatter_group, shared, tasks(), len(block), "records"):
-        new_block[groups[number]], new_row[groups[number]] = done.arrays["block"] + len(made), done.arrays["row"]
-        made += [(its_bucket, number, StoredBlock(*fields)) for its_bucket, *fields in done.value]
-    # In order of their buckets, so that the next pass takes neighbours together.
-    order = sorted(range(len(made)), key=made.__getitem__)
-    return [made[place][2] for place in order], np.argsort(order).astype(np.int32)[new_block], new_row
+def locate(reader: BlockReader, bucket: Sequence[StoredBlock], addresses: Numbers) -> Selection:
+    """Where in their bucket's blocks the records are that were staged at these addresses."""
+    held = np.concatenate([_numbers(reader.table(block), _ADDRESS) for block in bucket])
+    return Selection.at(dict(enumerate(bucket)), addresses_of(bucket, np.searchsorted(held, addresses)))
 
 
-def _scatter_group(
-    shared: tuple[Cache, str, str], task: tuple[int, Selection, Indices]
-) -> tuple[int, checksummed.Contents]:
-    (cache, folder, schema), (number, selection, bucket) = shared, task
-    content = digests.of_stream([selection.addresses(), bucket])
-    name = f"{cache.scattered.name}/{folder}/" + digests.of_json(
-        schema, content, [b.checksum for b in selection.blocks.values()]
-    )
-    reader = BlockReader(cache.root, 0)
-    done = checksummed.read(cache.root / f"{name}.ledger")
-    if done is None or not all(reader.is_whole(StoredBlock(*fields)) for _, *fields in done.value):
-        distinct, place = selection.distinct()
-        table = fetch(reader, distinct, schemas.from_text(schema))
-        # A document that is packed into many rows of one bucket is written there once.
-        pairs, pair = np.unique(bucket.astype(np.int64) << 32 | place, return_inverse=True)
-        buckets, firsts, block = np.unique(pairs >> 32, return_index=True, return_inverse=True)
-        with blocks.writing(cache.root, f"{name}.blocks") as writer:
-            for places in np.split(pairs & 0xFFFFFFFF, firsts[1:]):
-                writer.add(take(table, places))
-        listing = [(its_bucket, *each) for its_bucket, each in zip(buckets.tolist(), writer.blocks, strict=True)]
-        done = checksummed.Contents(listing, {"block": block[pair], "row": pair - firsts[block[pair]]})
-        checksummed.write(cache.root / f"{name}.ledger", *done)
-    return number, done
+def _by_range(by_task: list[_Made]) -> list[list[StoredBlock]]:
+    """Tasks are in the order of their addresses, so each range's records stay in that order."""
+    ranges = defaultdict(list)
+    for number, block in (each for made in by_task for each in made):
+        ranges[number].append(block)
+    return [ranges[number] for number in sorted(ranges)]
+
+
+def _first_pass(
+    schema: str, width: int, store: TaskStore, task: tuple[dict[int, StoredBlock], list[Partition]]
+) -> _Made:
+    blocks, wanted = task[0], Joined(task[1]).load(store.cache)
+    distinct, places = Selection(blocks, *block_and_row(wanted["address"])).distinct()
+    records = fetch(BlockReader(store.cache.root, 0), distinct, schemas.from_text(schema))
+    return _write(store, records, places, wanted["address"], wanted["bucket"], width)
+
+
+def _later_pass(width: int, store: TaskStore, blocks: list[StoredBlock]) -> _Made:
+    table = pa.concat_tables(map(BlockReader(store.cache.root, 0).table, blocks)).combine_chunks()
+    records, places = table.drop_columns([_ADDRESS, _BUCKET]), np.arange(len(table))
+    return _write(store, records, places, _numbers(table, _ADDRESS), _numbers(table, _BUCKET), width)
+
+
+def _write(
+    store: TaskStore, records: pa.Table, places: Numbers, addresses: Numbers, buckets: Numbers, width: int
+) -> _Made:
+    """One block for each range of `width` buckets. `places` says which row of `records` each address is."""
+    ranges = buckets // width
+    order, made = np.argsort(ranges, kind="stable"), []
+    for start, stop in pairwise(sorting.run_edges(ranges[order])):
+        own = order[start:stop]
+        table = take(records, places[own])
+        for name, column in ((_ADDRESS, addresses), (_BUCKET, buckets)):
+            table = table.append_column(name, arrays.from_numpy(column[own]))
+        store.writer.add(table)
+        made.append((int(ranges[own[0]]), store.writer.blocks[-1]))
+    return made
+
+
+def _numbers(table: pa.Table, name: str) -> Numbers:
+    return arrays.to_numpy(arrays.single(table[name]))

@@ -82,11 +82,7 @@ class Build:
         return in_groups(items, sizes, self.window_bytes, self.executor.workers)
 
     def fetch_all(self, fetch: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
-        """Many small reads of the cache, overlapped where each is a round trip."""
-        if self.prepared.cache.root.is_local:
-            return [fetch(item) for item in items]
-        with ThreadPoolExecutor(16) as threads:
-            return list(threads.map(fetch, items))
+        return fetch_all(self.prepared.cache, fetch, items)
 
 
 @dataclass
@@ -113,6 +109,14 @@ class StageProgress:
     def is_done(self, partition: int) -> bool:
         unfinished = self.wanted - self.built - self.reused
         return self.started and all(number % PARTITIONS != partition for number in unfinished)
+
+
+def fetch_all(cache: Cache, fetch: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    """Many small reads of the cache, overlapped where each is a round trip."""
+    if cache.root.is_local:
+        return [fetch(item) for item in items]
+    with ThreadPoolExecutor(16) as threads:
+        return list(threads.map(fetch, items))
 
 
 def in_groups(items: Sequence[T], sizes: Sequence[int], most_bytes: int, workers: int) -> Iterator[list[T]]:

@@ -9,7 +9,7 @@ Each is a plain struct known by its field names, so every Arrow kernel and Parqu
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 import numpy.typing as npt
@@ -242,11 +242,19 @@ def ranges(starts: npt.NDArray[np.int64], lengths: npt.NDArray[np.int64]) -> npt
     return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
 
 
-def under_ceiling(offsets: npt.NDArray[np.int64], ceiling: int, start: int, stop: int) -> Iterator[int]:
+class Ascending(Protocol):
+    """An ascending array, or whatever can stand for one."""
+
+    def __getitem__(self, place: int, /) -> Any: ...
+
+    def searchsorted(self, value: int, side: Literal["left", "right"], /) -> Any: ...
+
+
+def under_ceiling(offsets: Ascending, ceiling: int, start: int, stop: int) -> Iterator[int]:
     """Edges between the longest runs that stay within a ceiling. A row above it is a run alone."""
     yield start
     while start < stop:
-        fitting = int(np.searchsorted(offsets, min(int(offsets[start]) + ceiling, 2**63 - 1), side="right")) - 1
+        fitting = int(offsets.searchsorted(min(int(offsets[start]) + ceiling, 2**63 - 1), "right")) - 1
         start = min(max(fitting, start + 1), stop)
         yield start
 

@@ -7,6 +7,7 @@ only the work of making the file again. The layout is private: `VERSION` is part
 from dataclasses import dataclass, replace
 from typing import Self
 
+from shardwright.core import digests
 from shardwright.core.errors import BuildError
 from shardwright.core.storage import Location
 from shardwright.core.storage.memory import Memory
@@ -68,12 +69,17 @@ class Cache:
 
     @property
     def plans(self) -> Location:
+        """A file for each snapshot, and for a large plan's rows a folder `<id>.blocks`."""
         return self.root / "plans"
 
     @property
     def scattered(self) -> Location:
-        """A large shuffle's records, regrouped; a folder for each snapshot, removed once it is published."""
+        """The partitions of a large plan in the making, and a large shuffle's records, regrouped."""
         return self.root / "scattered"
+
+    def scattered_for(self, snapshot_id: str, purpose: str = "records") -> str:
+        """A folder of this output's in `scattered`, relative to the root."""
+        return f"{self.scattered.name}/{snapshot_id}{digests.of_json(self.owner, purpose)}"
 
     @property
     def chunks(self) -> Location:

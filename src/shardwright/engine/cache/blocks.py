@@ -42,6 +42,12 @@ class BlockWriter:
         self.blocks.append(StoredBlock(self._file, offset, size, table.num_rows, self._hasher.hexdigest()))
         self._stream.write(bytes(-size % _ALIGNMENT))
 
+    def add_bytes(self, data: memoryview, rows: int) -> StoredBlock:
+        """A block that is no Arrow table."""
+        block = StoredBlock(self._file, self._stream.tell(), len(data), rows, digests.of_bytes(data))
+        self._stream.writelines([data, bytes(-len(data) % _ALIGNMENT)])
+        return block
+
     def write(self, data: bytes) -> int:
         """For Arrow, which hands over its buffers without a copy."""
         self._hasher.update(data)
@@ -89,7 +95,7 @@ class BlockReader:
         # Popping and putting back marks it recent, and is safe where tasks are threads.
         table = self._kept.pop(block, None)
         if table is None:
-            table = pa.ipc.open_stream(self._checked(block)).read_all()
+            table = pa.ipc.open_stream(self.checked(block)).read_all()
             self._kept_bytes += block.size
         self._kept[block] = table
         while self._kept_bytes > self._keep_bytes and len(self._kept) > 1:
@@ -98,12 +104,13 @@ class BlockReader:
 
     def is_whole(self, block: StoredBlock) -> bool:
         try:
-            self._checked(block)
+            self.checked(block)
         except DamagedCache:
             return False
         return True
 
-    def _checked(self, block: StoredBlock) -> pa.Buffer:
+    def checked(self, block: StoredBlock) -> pa.Buffer:
+        """Its bytes."""
         place = self._cache / block.file
         try:
             if place.is_local and block.size >= _MAPPED_BYTES:

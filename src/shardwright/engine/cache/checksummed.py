@@ -1,5 +1,6 @@
 """Small cache files: JSON and numpy arrays under one checksum."""
 
+import pickle
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import orjson
 
 from shardwright.core import digests
 from shardwright.core.storage import Location
+from shardwright.engine.cache import VERSION
 
 Arrays = Mapping[str, npt.NDArray[Any]]
 _CHECKSUM = 32
@@ -45,6 +47,16 @@ def read(place: Location) -> Contents | None:
         arrays[name] = np.frombuffer(data, dtype, int(np.prod(shape)), offset).reshape(shape)
         offset += arrays[name].nbytes + -arrays[name].nbytes % 8
     return Contents(value, arrays)
+
+
+def write_object(place: Location, value: Any) -> None:
+    """For what JSON cannot hold. Only this version of the cache reads it back, since a pickle names our classes."""
+    write(place, VERSION, {"pickle": np.frombuffer(pickle.dumps(value, pickle.HIGHEST_PROTOCOL), np.uint8)})
+
+
+def read_object(place: Location) -> Any:
+    found = read(place)
+    return pickle.loads(found.arrays["pickle"].data) if found and found.value == VERSION else None
 
 
 def read_value(place: Location) -> Any:

@@ -19,32 +19,39 @@ _OUTPUT_BYTES = 4 << 20
 
 @dataclass(frozen=True)
 class Selection:
-    """Records by block and row, with just the blocks that they are in."""
+    """Records by block and row, with the blocks that they are in."""
 
     blocks: Mapping[int, StoredBlock]
     block: npt.NDArray[Any]
     row: npt.NDArray[Any]
 
     @classmethod
-    def of(
-        cls, blocks: Sequence[StoredBlock] | Mapping[int, StoredBlock], block: npt.NDArray[Any], row: npt.NDArray[Any]
-    ) -> Self:
-        return cls({number: blocks[number] for number in np.unique(block).tolist()}, block, row)
+    def at(cls, blocks: Mapping[int, StoredBlock], addresses: npt.NDArray[np.int64]) -> Self:
+        return cls(blocks, *block_and_row(addresses))
 
     def addresses(self) -> npt.NDArray[np.int64]:
-        return self.block.astype(np.int64) << 32 | self.row
+        return address_of(self.block.astype(np.int64), self.row)
 
     def distinct(self) -> tuple["Selection", npt.NDArray[np.int64]]:
         """Each record once, in stored order, and where each of ours is among those."""
         addresses, places = np.unique(self.addresses(), return_inverse=True)
-        return Selection(self.blocks, addresses >> 32, addresses & 0xFFFFFFFF), places
+        return Selection.at(self.blocks, addresses), places
 
 
-def addresses_of(blocks: Sequence[StoredBlock], records: npt.NDArray[Any]) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
-    """The block and the row of each record, given its number among all the blocks' rows."""
+def address_of(block: Any, row: Any) -> Any:
+    """A record's block and row as one number, or those of many as an array. Addresses ascend in stored order."""
+    return block << 32 | row
+
+
+def block_and_row(address: Any) -> tuple[Any, Any]:
+    return address >> 32, address & 0xFFFFFFFF
+
+
+def addresses_of(blocks: Sequence[StoredBlock], records: npt.NDArray[Any]) -> npt.NDArray[np.int64]:
+    """Given the records' numbers among all the blocks' rows."""
     starts = arrays.offsets_of([block.rows for block in blocks])
     block = np.searchsorted(starts, records, side="right") - 1
-    return block, records - starts[block]
+    return address_of(block, records - starts[block])
 
 
 def gather(reader: BlockReader, selection: Selection, schema: pa.Schema, size: int) -> Iterator[pa.Table]:

@@ -5,6 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import numpy as np
+import numpy.typing as npt
+
 from shardwright.engine.cache import Cache, checksummed
 from shardwright.engine.cache.blocks import StoredBlock
 from shardwright.engine.cache.drops import Drops, examples_of
@@ -80,15 +83,21 @@ class Ledger:
     `key:<field>` hashes. After a batch function that is not `aligned`, also `span`, as in `Origins`."""
     drops: list[StoredBlock] = field(default_factory=list)
     """These hold `drops.as_table`, in which `step` is a place in `counts`, and `file` is among the piece's."""
+    sampled_files: list[int] | None = None
+    """Which of a sample's files are the piece's."""
+
+    def files_among(self, possible: npt.NDArray[np.int32]) -> npt.NDArray[np.int32]:
+        """The piece's files as places in a snapshot, given its `Snapshot.files_of`."""
+        return possible if self.sampled_files is None else possible[self.sampled_files]
 
     def save(self, cache: Cache, key: str) -> None:
         header = [self.counts, self.blocks, self.rejected, self.dropped, self.drops, self.schemas, self.uneven]
-        checksummed.write(cache.pieces / f"{key}.ledger", header, self.columns)
+        checksummed.write(cache.pieces / f"{key}.ledger", [*header, self.sampled_files], self.columns)
 
     @classmethod
     def load(cls, cache: Cache, key: str) -> Self | None:
         if (found := checksummed.read(cache.pieces / f"{key}.ledger")) is None:
             return None
-        counts, blocks, rejected, dropped, drops, schemas, uneven = found.value
+        counts, blocks, rejected, dropped, drops, schemas, uneven, sampled_files = found.value
         stored = [[StoredBlock(*block) for block in each] for each in (blocks, rejected, dropped, drops)]
-        return cls(counts, stored[0], stored[1], stored[2], schemas, uneven, found.arrays, stored[3])
+        return cls(counts, stored[0], stored[1], stored[2], schemas, uneven, found.arrays, stored[3], sampled_files)

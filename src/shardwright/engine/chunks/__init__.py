@@ -2,21 +2,20 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
 from shardwright.core.records import schemas, varying
 from shardwright.core.storage.memory import Memory
 from shardwright.engine.cache.blocks import BlockReader
-from shardwright.engine.cache.gathering import Selection
+from shardwright.engine.cache.gathering import address_of
 from shardwright.engine.chunks.reusing import whole_chunks
-from shardwright.engine.chunks.writing import ChunkTask, ChunkWriter, SchemaMismatch
+from shardwright.engine.chunks.writing import ChunksTask, ChunkWriter, SchemaMismatch
 from shardwright.engine.inputs import results
 from shardwright.engine.inputs.snapshot import Snapshot
-from shardwright.engine.plan import healing, read_ledgers, replan, shapes_of, stored_plan, with_best_addresses
+from shardwright.engine.plan import healing, replan, scattered, shapes_of, stored_plan
+from shardwright.engine.plan.ledgers import Ledgers
 from shardwright.engine.plan.model import Plan, PlannedChunk
 from shardwright.engine.scattering import direct_bytes
 from shardwright.engine.stage import Build, Partitions, StageProgress
@@ -34,7 +33,7 @@ def chunks(
     own = progress or StageProgress()
 
     def attempt(healed: bool) -> StageProgress:
-        plan = replan(build, snapshot) if healed else stored_plan(build, snapshot)
+        plan = replan(build, snapshot, afresh=True) if healed else stored_plan(build, snapshot)
         wanted = own.start(len(plan.chunks), partitions)
         if results.finished(build, snapshot):
             own.reuse(wanted)
@@ -78,41 +77,39 @@ def name_chunk(chunk: PlannedChunk) -> str:
 def _write(build: Build, snapshot: Snapshot, plan: Plan, numbers: list[int]) -> Iterator[tuple[list[int], Memory]]:
     """Yields the numbers of the chunks as they are done, with their receipts."""
     prepared, recipe = build.prepared, build.prepared.recipe
-    best, windows = with_best_addresses(build, snapshot, plan)
-    gathers_widely = (recipe.shuffle or recipe.mix) and best is plan
+    regrouped = scattered(build, snapshot, plan) if plan.scatters else None
+    gathers_widely = (recipe.shuffle or recipe.mix) and not plan.scatters
     keep_bytes = max(direct_bytes(build) if gathers_widely else 0, 2 * build.window_bytes)
     writer = ChunkWriter(prepared.cache, prepared.format, shapes_of(build, snapshot, plan), recipe.pack, keep_bytes)
 
     def task(group: list[int]) -> Task:
-        own = [_chunk_task(best, windows, plan.chunks[number]) for number in group]
-        name = name_chunk(own[0].planned) + (f" and {len(group) - 1} more" if len(group) > 1 else "")
-        return Task(name, (group, own), sum(len(each.rows) for each in own))
+        own = [plan.chunks[number] for number in group]
+        windows = {number: plan.windows[number] for chunk in own for number in chunk.windows}
+        staged = (window.blocks.tolist() for window in windows.values() if window.blocks is not None)
+        blocks = {number: plan.blocks[number] for numbers in staged for number in numbers}
+        argument = ChunksTask(
+            own, windows, blocks, {number: regrouped[number] for number in windows} if regrouped else {}
+        )
+        name = name_chunk(own[0]) + (f" and {len(group) - 1} more" if len(group) > 1 else "")
+        return Task(name, (group, argument), sum(chunk.spec.rows for chunk in own))
 
     tasks = map(task, build.in_groups(numbers, [plan.chunks[number].size for number in numbers]))
     total = sum(plan.chunks[number].spec.rows for number in numbers)
     return build.run("chunks", _write_chunks, writer, tasks, total, "records")
 
 
-def _chunk_task(plan: Plan, windows: Any, chunk: PlannedChunk) -> ChunkTask:
-    rows = plan.rows.between(chunk.start, chunk.stop)
-    inner = windows[np.searchsorted(windows, chunk.start, side="right") : np.searchsorted(windows, chunk.stop)]
-    edges = [0, *(inner - chunk.start).tolist(), len(rows)]
-    return ChunkTask(chunk, rows, Selection.of(plan.blocks, rows.block, rows.row), edges)
-
-
-def _write_chunks(writer: ChunkWriter, task: tuple[list[int], list[ChunkTask]]) -> tuple[list[int], Memory]:
+def _write_chunks(writer: ChunkWriter, task: tuple[list[int], ChunksTask]) -> tuple[list[int], Memory]:
     (numbers, own), receipts = task, Memory()
-    for chunk in own:
-        writer.write(chunk).save(writer.cache.remembering(receipts), chunk.planned.key)
+    for chunk, receipt in zip(own.chunks, writer.write(own), strict=True):
+        receipt.save(writer.cache.remembering(receipts), chunk.key)
     return numbers, receipts
 
 
 def _name_the_mismatch(build: Build, snapshot: Snapshot) -> None:
     """Find the staged value that did not fit, and raise with its place and that of the wider type."""
-    ledgers, reader = read_ledgers(build, snapshot), BlockReader(build.prepared.cache.root, 0)
+    ledgers, reader = Ledgers(build, snapshot), BlockReader(build.prepared.cache.root, 0)
     schema = shapes_of(build, snapshot, stored_plan(build, snapshot)).gathered
-    first = 0
-    for table in map(reader.table, ledgers.blocks):
+    for block, table in enumerate(map(reader.table, ledgers.blocks)):
         for field in schema:
             if _mismatch(table, field):
                 row = bisect_left(range(len(table)), True, key=lambda n: bool(_mismatch(table[: n + 1], field)))
@@ -120,9 +117,8 @@ def _name_the_mismatch(build: Build, snapshot: Snapshot) -> None:
                 wide = (where for each, where in found if field.name in each.names and each.field(field.name) == field)
                 other = next(wide, "other records")
                 raise DataError(
-                    f"{ledgers.place(first + row)}, beside {other}: {_mismatch(table[row : row + 1], field)}"
+                    f"{ledgers.place(address_of(block, row))}, beside {other}: {_mismatch(table[row : row + 1], field)}"
                 ) from None
-        first += len(table)
 
 
 def _mismatch(table: pa.Table, field: pa.Field) -> DataError | None:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.core.records import arrays, measures
-from shardwright.engine.plan.ledgers import Numbers
+from shardwright.engine.partitions.rows import Numbers
 from shardwright.engine.plan.model import PlannedRows, per_row
 from shardwright.engine.plan.shapes import LABELS, POSITIONS, SEQ_LENGTHS
 from shardwright.recipe.sections import Pack

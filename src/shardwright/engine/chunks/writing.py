@@ -1,9 +1,9 @@
 """Writing chunks into the cache."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import chain, pairwise
+from functools import cached_property, lru_cache
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -14,12 +14,13 @@ from shardwright.core.records import arrays, canonical, measures, schemas
 from shardwright.core.records.arrays import TOKENS
 from shardwright.core.storage.sink import Sink
 from shardwright.engine.cache import Cache
-from shardwright.engine.cache.blocks import BlockReader
+from shardwright.engine.cache.blocks import BlockReader, StoredBlock
 from shardwright.engine.cache.gathering import Selection, fetch, gather
 from shardwright.engine.cache.receipts import Receipt, StoredFile
 from shardwright.engine.chunks.packed_rows import packed_rows
-from shardwright.engine.plan.model import PlannedChunk, PlannedRows
+from shardwright.engine.plan.model import PlannedChunk, PlannedRows, Window
 from shardwright.engine.plan.shapes import ChunkSchemas
+from shardwright.engine.scattering import locate
 from shardwright.executors import report_progress
 from shardwright.formats import Format
 from shardwright.formats.base import Encoded
@@ -33,12 +34,14 @@ class SchemaMismatch(DataError):
 
 
 @dataclass(frozen=True)
-class ChunkTask:
-    planned: PlannedChunk
-    rows: PlannedRows
-    selection: Selection
-    windows: list[int]
-    """Edges between the runs of rows that are gathered at once."""
+class ChunksTask:
+    """Some neighbouring chunks, with their share of the plan."""
+
+    chunks: Sequence[PlannedChunk]
+    windows: Mapping[int, Window]
+    staged: Mapping[int, StoredBlock]
+    scattered: Mapping[int, Sequence[StoredBlock]]
+    """The blocks to gather from: the staged ones by their numbers, or else each window's own."""
 
 
 @dataclass(frozen=True)
@@ -55,16 +58,25 @@ class ChunkWriter:
     def _reader(self) -> BlockReader:
         return BlockReader(self.cache.root, self.keep_bytes)
 
-    def write(self, chunk: ChunkTask) -> Receipt:
-        planned = chunk.planned
-        tables: Iterable[pa.Table] = chain.from_iterable(self._window(chunk, *each) for each in pairwise(chunk.windows))
-        if self.format.token_stream:
-            tables = _trimmed(tables, planned.skip, planned.tokens or 0)
-        return _write(self.cache, self.format, planned, tables, self.shapes.stored)
+    def write(self, task: ChunksTask) -> Iterator[Receipt]:
+        @lru_cache(1)
+        def opened(number: int) -> tuple[PlannedRows, Selection]:
+            rows = task.windows[number].load(self.cache)
+            if task.scattered:
+                return rows, locate(self._reader, task.scattered[number], rows.address)
+            return rows, Selection.at(task.staged, rows.address)
 
-    def _window(self, chunk: ChunkTask, start: int, stop: int) -> Iterator[pa.Table]:
-        rows = chunk.rows.between(start, stop)
-        selection = replace(chunk.selection, block=rows.block, row=rows.row)
+        for planned in task.chunks:
+            tables: Iterable[pa.Table] = chain.from_iterable(
+                self._gather(*opened(number), *task.windows[number].rows_of(planned)) for number in planned.windows
+            )
+            if self.format.token_stream:
+                tables = _trimmed(tables, planned.skip, planned.tokens or 0)
+            yield _write(self.cache, self.format, planned, tables, self.shapes.stored)
+
+    def _gather(self, window: PlannedRows, located: Selection, start: int, stop: int) -> Iterator[pa.Table]:
+        rows, own = window.between(start, stop), window.segments(start, stop)
+        selection = replace(located, block=located.block[own], row=located.row[own])
         try:
             if self.pack:
                 distinct, document = selection.distinct()

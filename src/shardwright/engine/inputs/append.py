@@ -4,10 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from shardwright import sources
-from shardwright.core import digests, ids
+from shardwright.core import digests
 from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.manifest import DROPPED, REJECTED, FileEntry, InputEntry, Manifest
 from shardwright.core.progress import listed
@@ -140,25 +138,25 @@ def dedup_keys_entries(base: Manifest | None) -> list[FileEntry]:
     return [entry for entry in (base.files if base else []) if _DEDUP_KEYS.fullmatch(entry.file)]
 
 
-def dedup_keys(prepared: PreparedRecipe, base: Manifest | None) -> ids.Ids:
-    """The hashes of every record that earlier appends kept: pairs of little-endian 64-bit numbers."""
-    data = b"".join(block for entry in dedup_keys_entries(base) for block in _read(prepared, entry))
-    return np.frombuffer(data, "<u8").reshape(-1, 2)
+def dedup_key_files(prepared: PreparedRecipe, base: Manifest | None) -> list[tuple[Location, int]]:
+    """With their sizes. They hold the hash of every record that earlier appends kept, as two little-endian halves."""
+    return [(_whole_copy(prepared, entry), entry.file_bytes) for entry in dedup_keys_entries(base)]
 
 
 def earlier_lines(prepared: PreparedRecipe, base: Manifest | None, name: str) -> Iterator[bytes]:
     entries = (entry for entry in (base.entries if base else []) if entry.file == name)
-    return (block for entry in entries for block in _read(prepared, entry))
+    return (block for entry in entries for block in _blocks(_whole_copy(prepared, entry), entry))
 
 
-def _read(prepared: PreparedRecipe, entry: FileEntry) -> Iterator[bytes]:
-    def blocks(place: Location) -> Iterator[bytes]:
-        # An append that died on an object store may have added lines already.
-        starts = range(0, entry.file_bytes, _READ_BYTES)
-        return (place.read(start, min(start + _READ_BYTES, entry.file_bytes)) for start in starts)
+def _blocks(place: Location, entry: FileEntry) -> Iterator[bytes]:
+    # An append that died on an object store may have added lines already.
+    starts = range(0, entry.file_bytes, _READ_BYTES)
+    return (place.read(start, min(start + _READ_BYTES, entry.file_bytes)) for start in starts)
 
+
+def _whole_copy(prepared: PreparedRecipe, entry: FileEntry) -> Location:
     published = prepared.destination.path / entry.file
     for place in (published, prepared.cache.chunks / entry.sha256):
-        if place.is_file() and digests.sha256(blocks(place)) == entry.sha256:
-            return blocks(place)
+        if place.is_file() and digests.sha256(_blocks(place, entry)) == entry.sha256:
+            return place
     raise DataError(f"{published} is missing or damaged: build with --repair")

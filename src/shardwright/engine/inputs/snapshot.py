@@ -57,10 +57,14 @@ class DrawnRecords:
 
     groups: list[tuple[KeyedPart, ...]]
     """The parts that hold them, in input order, grouped as pieces are."""
-    place: npt.NDArray[np.int64]
-    """For each record in the sample's order: its place among them in input order, its file and its row."""
-    file: npt.NDArray[np.int64]
-    row: npt.NDArray[np.int64]
+    among: dict[str, int]
+    """By key, the number of rows in each part of which only some are drawn."""
+    part_rows: int
+    """In the order of their draws, this many make a part of the sample."""
+
+    @cached_property
+    def files(self) -> npt.NDArray[np.int32]:
+        return np.unique(np.array([part.file for group in self.groups for part in group], np.int32))
 
     @property
     def keys(self) -> list[str]:
@@ -94,10 +98,8 @@ class Snapshot:
         base = self.base and (self.base.digest, len(self.base.inputs))
         return digests.of_json(self.fingerprint, files, [piece.key for piece in self.pieces], base)
 
-    def files_of(self, piece: Piece) -> list[int]:
-        """The files that a piece's records come from, in ascending order."""
-        first = piece.parts[0]
-        if first.file is not None:
-            return [part.file for part in piece.parts if part.file is not None]
-        drawn = self.samples[first.input].file[first.first_row : first.first_row + first.expected_rows]
-        return np.unique(drawn).tolist()
+    def files_of(self, piece: Piece) -> npt.NDArray[np.int32]:
+        """The files that a piece's records may come from, in ascending order. See `Ledger.files_among`."""
+        if piece.parts[0].file is None:
+            return self.samples[piece.input].files
+        return np.array([part.file for part in piece.parts], np.int32)

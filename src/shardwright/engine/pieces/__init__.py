@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from shardwright.core.usercode import ImportedFile
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.blocks import BlockReader
@@ -83,10 +85,12 @@ def _tasks(build: Build, snapshot: Snapshot, missing: dict[int, Piece]) -> Itera
     makers = {number: sample_readers(build, snapshot, number) for number in sampled}
 
     def task(number: int, piece: Piece) -> Task:
-        files, own = snapshot.files_of(piece), list(map(makers.get(piece.input, readers.of_part), piece.parts))
+        own = list(map(makers.get(piece.input, readers.of_part), piece.parts))
+        files = [file for reader in own for file in reader.files]
+        sampled_files = np.searchsorted(snapshot.files_of(piece), files).tolist() if piece.input in makers else None
         labels = {n: FileLabel(snapshot.files[n].name, snapshot.files[n].shown) for n in files}
         whole = {n: readers.of_whole_file(n) for n in files if build.prepared.chains[piece.input].reads_whole_file()}
-        argument = staging.PieceTask(number, piece.key, own, labels, whole)
+        argument = staging.PieceTask(number, piece.key, own, labels, whole, sampled_files)
         return Task(name_piece(snapshot, number), argument, sum(part.expected_rows for part in piece.parts))
 
     return (task(number, piece) for number, piece in missing.items())

@@ -28,6 +28,11 @@ NumberedBlocks = Iterator[tuple[npt.NDArray[np.int64], Block]]
 class PartReader(ABC):
     part: KeyedPart
 
+    @property
+    def files(self) -> list[int]:
+        """Those that its records come from, in ascending order."""
+        return [self.part.file or 0]
+
     @abstractmethod
     def batches(self, scope: Scope) -> Iterator[Batch]:
         """The part's records. Those that cannot be parsed are rejected through `scope`."""

@@ -6,7 +6,7 @@ Arrow is a struct, in a column for its schema. Any other, a bad one too, is a pi
 """
 
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,11 +21,15 @@ from shardwright.core.records.batch import INFERRED, Batch, Origins, Scope
 from shardwright.core.storage import Location
 from shardwright.engine.cache import Cache, blocks, checksummed
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
-from shardwright.engine.cache.gathering import Selection, addresses_of, gather
+from shardwright.engine.cache.gathering import Selection, block_and_row, gather
 from shardwright.engine.chain import KeyedPart
+from shardwright.engine.inputs.drawing import with_chosen_rows
 from shardwright.engine.inputs.snapshot import Snapshot
+from shardwright.engine.partitions import Workspace
+from shardwright.engine.partitions.rows import Numbers
 from shardwright.engine.pieces.readers import FileReader, FileReaders, PartReader
-from shardwright.engine.scattering import is_worth_scattering, scatter
+from shardwright.engine.pieces.sample_order import Copied, SampleOrder
+from shardwright.engine.scattering import is_worth_scattering, locate
 from shardwright.engine.stage import Build
 from shardwright.executors import Task
 from shardwright.sources.base import BadRecord, Block
@@ -44,7 +48,10 @@ class _Copy(NamedTuple):
 @dataclass(frozen=True)
 class SampleReader(PartReader):
     cache: Location
-    selection: Selection
+    addresses: Numbers
+    copies: Mapping[int, StoredBlock]
+    scattered: Sequence[StoredBlock]
+    """The blocks to gather from: the copies by their numbers, or else the part's own."""
     size: int
     wrapped: str
     """The schema of the copies."""
@@ -52,10 +59,16 @@ class SampleReader(PartReader):
     """That of all the sample's records, if they have one."""
     origins: Origins
 
+    @property
+    def files(self) -> list[int]:
+        return np.unique(self.origins.file).tolist()
+
     def batches(self, scope: Scope) -> Iterator[Batch]:
         """One batch, since the edges between gathered tables depend on the memory budget."""
-        tables = gather(BlockReader(self.cache, 0), self.selection, schemas.from_text(self.wrapped), self.size)
-        copies = pa.concat_tables(tables)
+        reader = BlockReader(self.cache, sum(block.size for block in self.scattered))
+        located = locate(reader, self.scattered, self.addresses) if self.scattered else None
+        selection = located or Selection.at(self.copies, self.addresses)
+        copies = pa.concat_tables(gather(reader, selection, schemas.from_text(self.wrapped), self.size))
         data = _unwrapped(copies)
         schema = schemas.from_text(self.schema) if self.schema else None
         inferred = _PICKLED in copies.column_names and not copies[_PICKLED].null_count
@@ -71,7 +84,7 @@ class SampleReader(PartReader):
 def sample_readers(build: Build, snapshot: Snapshot, number: int) -> Callable[[KeyedPart], PartReader]:
     """Copy the records that input `number` draws, and return the maker of its parts' readers."""
     prepared, drawn = build.prepared, snapshot.samples[number]
-    copies, sizes = _copy_all(build, snapshot, number)
+    copies = _copy_all(build, snapshot, number)
     wrapped = _unified([text for copy in copies for text in copy.wrapped])
     schema = None
     if all(copy.as_tables is not None for copy in copies):
@@ -79,19 +92,24 @@ def sample_readers(build: Build, snapshot: Snapshot, number: int) -> Callable[[K
         one = varying.one_schema(list(map(schemas.from_text, texts)))  # if there is none, a step may yet settle them
         schema = None if one is None else schemas.to_text(one)
 
-    stored = [StoredBlock(*block) for copy in copies for block in copy.blocks]
-    block, row = addresses_of(stored, drawn.place)
-    if is_worth_scattering(build, int(sizes.sum())):
-        starts = [piece.parts[0].first_row for piece in snapshot.pieces if piece.input == number]
-        bucket = np.searchsorted(starts, np.arange(len(block)), side="right") - 1
-        stored, block, row = scatter(build, snapshot.id, stored, block, row, bucket, wrapped)
-    file_ids = np.array([prepared.chains[number].file_id(each.name) for each in snapshot.files], np.uint64)
+    stored: list[StoredBlock] = []
+    numbered = []
+    for key, parts, copy in zip(drawn.keys, drawn.groups, copies, strict=True):
+        own = [StoredBlock(*block) for block in copy.blocks]
+        numbered.append(Copied(key, parts, own, len(stored), prepared.recipe.seed))
+        stored += own
+    name = digests.of_json(number, [block.checksum for block in stored], build.window_bytes)
+    order = SampleOrder(Workspace(build, f"{prepared.cache.scattered_for(snapshot.id)}/{name}"), numbered)
+    is_large = is_worth_scattering(build, sum(block.size for block in stored))
+    scattered = order.scattered(stored, drawn.part_rows, wrapped) if is_large else None
 
     def reader(part: KeyedPart) -> PartReader:
-        own = slice(part.first_row, part.first_row + part.expected_rows)
-        origins = Origins(ids.child(file_ids[drawn.file[own]], drawn.row[own]), drawn.file[own], drawn.row[own])
-        selection, size = Selection.of(stored, block[own], row[own]), int(sizes[drawn.place[own]].sum())
-        return SampleReader(part, prepared.cache.root, selection, size, schemas.to_text(wrapped), schema, origins)
+        rows = order.between(part.first_row, part.first_row + part.expected_rows)
+        addresses, origins = rows["address"].copy(), Origins(rows["id"].copy(), rows["file"].copy(), rows["row"].copy())
+        used = {} if scattered else {n: stored[n] for n in np.unique(block_and_row(addresses)[0]).tolist()}
+        bucket = scattered[part.first_row // drawn.part_rows] if scattered else ()
+        size, text = int(rows["size"].sum()), schemas.to_text(wrapped)
+        return SampleReader(part, prepared.cache.root, addresses, used, bucket, size, text, schema, origins)
 
     return reader
 
@@ -100,37 +118,44 @@ def _unified(texts: list[str]) -> pa.Schema:
     return schemas.unify((schemas.from_text(text), "") for text in dict.fromkeys(texts))
 
 
-def _copy_all(build: Build, snapshot: Snapshot, number: int) -> tuple[list[_Copy], Any]:
-    """The copies in input order, and the size of each record in them."""
+def _copy_all(build: Build, snapshot: Snapshot, number: int) -> list[_Copy]:
+    """In input order."""
     drawn, readers = snapshot.samples[number], FileReaders(build.prepared, snapshot)
+
+    def reader(part: KeyedPart) -> FileReader:
+        file_id = build.prepared.chains[number].file_id(snapshot.files[part.file or 0].name)
+        return readers.of_part(with_chosen_rows(part, drawn, file_id, build.prepared.recipe.seed))
+
     tasks = (
         Task(
             f"sampling {snapshot.files[group[0].file or 0].shown}",
-            (place, key, list(map(readers.of_part, group))),
+            (place, key, list(map(reader, group))),
             sum(part.expected_rows for part in group),
         )
         for place, (key, group) in enumerate(zip(drawn.keys, drawn.groups, strict=True))
     )
     shared = build.prepared.cache, build.prepared.recipe.inputs[number].in_memory
-    done = dict(build.run("sample", _copy, shared, tasks, len(drawn.place), "records"))
-    in_order = [done[place] for place in range(len(done))]
-    return [_Copy(*each.value) for each in in_order], np.concatenate([each.arrays["size"] for each in in_order])
+    total = sum(part.expected_rows for group in drawn.groups for part in group)
+    done = dict(build.run("sample", _copy, shared, tasks, total, "records"))
+    return [done[place] for place in range(len(done))]
 
 
-def _copy(shared: tuple[Cache, bool], task: tuple[int, str, Sequence[FileReader]]) -> tuple[int, checksummed.Contents]:
+def _copy(shared: tuple[Cache, bool], task: tuple[int, str, Sequence[FileReader]]) -> tuple[int, _Copy]:
     (cache, in_memory), (place, key, readers) = shared, task
     # Data in memory may hold the user's own classes, and their pickles are good for one build only.
     done = None if in_memory else checksummed.read(cache.pieces / f"{key}.ledger")
     if done and all(BlockReader(cache.root, 0).is_whole(StoredBlock(*each)) for each in _Copy(*done.value).blocks):
-        return place, done
+        return place, _Copy(*done.value)
     dumps = partial(usercode.dumps, label="an item of the input") if in_memory else _plain_pickle
     as_tables: list[str] | None = []
-    sizes, wrapped = [], []
+    sizes, wrapped, record_ids, rows = [], [], [], []
     with blocks.writing(cache.root, f"{cache.pieces.name}/{key}.blocks") as writer:
 
         def tables() -> Iterator[pa.Table]:
             nonlocal as_tables
-            for _, block in (each for reader in readers for each in reader.blocks()):
+            for file_id, own, block in ((reader.file_id, *each) for reader in readers for each in reader.blocks()):
+                record_ids.append(ids.child(file_id, own))
+                rows.append(own)
                 if as_tables is not None and not isinstance(block, BadRecord):
                     try:
                         as_tables.append(schemas.to_text(_as_table(block).schema))
@@ -143,9 +168,9 @@ def _copy(shared: tuple[Cache, bool], task: tuple[int, str, Sequence[FileReader]
             sizes.append(measures.row_sizes(table))
             wrapped.append(schemas.to_text(table.schema))
     copy = _Copy(writer.blocks, wrapped, as_tables and list(dict.fromkeys(as_tables)))
-    done = checksummed.Contents(copy, {"size": np.concatenate(sizes)})
-    checksummed.write(cache.pieces / f"{key}.ledger", *done)
-    return place, done
+    columns = {"id": np.concatenate(record_ids), "row": np.concatenate(rows), "size": np.concatenate(sizes)}
+    checksummed.write(cache.pieces / f"{key}.ledger", copy, columns)
+    return place, copy
 
 
 def _as_table(block: pa.Table | list[Any]) -> pa.Table:

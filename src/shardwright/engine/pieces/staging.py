@@ -35,6 +35,7 @@ class PieceTask:
     labels: Mapping[int, FileLabel]
     """The piece's files, in ascending order."""
     whole_files: Mapping[int, Sequence[PartReader]]
+    sampled_files: list[int] | None
     sharing: Sharing | None = None
     fresh: frozenset[str] = frozenset()
     gpu_depth: int | None = None
@@ -99,7 +100,9 @@ def _stage(runner: Runner, task: PieceTask) -> Ledger:
         columns[name] = arrays.narrowed(columns[name])
     totals = [each.totals(lambda file: task.labels[file].name) for each in counts]
     uneven = sorted(stager.uneven)
-    return Ledger(totals, records, rejected, dropped, stager.schemas, uneven, columns, writer.blocks[before:])
+    return Ledger(
+        totals, records, rejected, dropped, stager.schemas, uneven, columns, writer.blocks[before:], task.sampled_files
+    )
 
 
 def _with_key(name: str, batch: Batch) -> Batch:

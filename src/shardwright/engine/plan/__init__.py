@@ -1,33 +1,28 @@
 """Stage 3: decide every chunk."""
 
+import os
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from typing import TypeVar
 
-import numpy as np
-
+from shardwright.core import digests
 from shardwright.core.errors import StageTooEarly
 from shardwright.core.records import schemas
-from shardwright.core.records.arrays import offsets_of, under_ceiling
 from shardwright.engine.cache import DamagedCache, checksummed
 from shardwright.engine.cache.blocks import StoredBlock
-from shardwright.engine.cache.ledger import Ledger
-from shardwright.engine.inputs import append, results
+from shardwright.engine.inputs import results
 from shardwright.engine.inputs.snapshot import Snapshot
+from shardwright.engine.partitions import Workspace
 from shardwright.engine.pieces import name_piece, pieces
-from shardwright.engine.plan.ledgers import Ledgers, Numbers
+from shardwright.engine.plan import windows
+from shardwright.engine.plan.ledgers import Ledgers
 from shardwright.engine.plan.model import Plan
 from shardwright.engine.plan.planner import make_plan
 from shardwright.engine.plan.shapes import ChunkSchemas, published_schema
-from shardwright.engine.scattering import is_worth_scattering, scatter
+from shardwright.engine.scattering import direct_bytes, scatter
 from shardwright.engine.stage import Build, StageProgress, name_missing
 
 T = TypeVar("T")
-
-_GATHERING_BYTES = 32
-"""What gathering holds for each record beside its values, which outweighs a small one."""
 
 
 def chunk_plan(build: Build, snapshot: Snapshot, piece_progress: StageProgress | None = None) -> Plan:
@@ -39,45 +34,45 @@ def chunk_plan(build: Build, snapshot: Snapshot, piece_progress: StageProgress |
             return plan
     elif unseen and (missing := results.missing_pieces(build.prepared.cache, unseen)):
         raise StageTooEarly(name_missing(list(missing), partial(name_piece, snapshot), "pieces"))
-    plan = healing(build, snapshot, piece_progress, lambda _: replan(build, snapshot))
+    plan = healing(build, snapshot, piece_progress, partial(replan, build, snapshot))
     for warning in plan.warnings:
         build.progress.warn(warning)
     return plan
 
 
 def compute_plan(build: Build, snapshot: Snapshot) -> Plan:
-    """The plan alone, with nothing written."""
-    published_keys = append.dedup_keys(build.prepared, snapshot.base)
-    return make_plan(build.prepared, read_ledgers(build, snapshot), snapshot.base, published_keys)
+    """The plan's chunks and warnings, with nothing left in the cache."""
+    space = Workspace(build, build.prepared.cache.scattered_for(os.urandom(16).hex()))
+    try:
+        return make_plan(space, Ledgers(build, snapshot), "", space.folder)
+    finally:
+        space.remove()
 
 
-def read_ledgers(build: Build, snapshot: Snapshot) -> Ledgers:
-    loaded = build.fetch_all(lambda piece: Ledger.load(build.cache, piece.key), snapshot.pieces)
-    if lost := [number for number, ledger in enumerate(loaded) if ledger is None]:
-        raise DamagedCache(name_missing(lost, partial(name_piece, snapshot), "pieces"))
-    return Ledgers(snapshot, [ledger for ledger in loaded if ledger])
-
-
-def replan(build: Build, snapshot: Snapshot) -> Plan:
-    cache = build.prepared.cache
-    plan = compute_plan(build, snapshot)
-    plan.save(build.cache, snapshot.id)
-    if not (is_large_shuffle(build, plan) and {chunk.key for chunk in plan.chunks} - set(cache.receipts.children())):
-        return plan
-    windows = window_edges(build, plan)
-    segments = windows if plan.rows.edges is None else plan.rows.edges[windows]
-    bucket = np.repeat(np.arange(len(windows) - 1, dtype=np.int32), np.diff(segments))
-    schema = shapes_of(build, snapshot, plan).gathered
-    blocks, block, row = scatter(build, snapshot.id, plan.blocks, plan.rows.block, plan.rows.row, bucket, schema)
-    header = {"chunks": [chunk.key for chunk in plan.chunks], "blocks": blocks}
-    checksummed.write(
-        cache.scattered / snapshot.id / "addresses", header, {"block": block, "row": row, "windows": windows}
-    )
+def replan(build: Build, snapshot: Snapshot, afresh: bool) -> Plan:
+    """Unless `afresh`, a large plan that was made from the same ledgers is kept."""
+    cache, ledgers = build.prepared.cache, Ledgers(build, snapshot)
+    key = digests.of_json(ledgers.digest, build.window_bytes, direct_bytes(build))
+    space = Workspace(build, cache.scattered_for(snapshot.id, key))
+    plan = None if afresh or len(ledgers) <= space.partition_rows else Plan.load(cache, snapshot.id)
+    if plan is None or plan.key != key:
+        plan = make_plan(space, ledgers, key, f"{cache.plans.name}/{snapshot.id}.blocks/{key}")
+        plan.save(build.cache, snapshot.id)
+        space.remove()
+    if plan.scatters and {chunk.key for chunk in plan.chunks} - set(cache.receipts.children()):
+        scattered(build, snapshot, plan)
     return plan
 
 
-def is_large_shuffle(build: Build, plan: Plan) -> bool:
-    return bool(build.prepared.recipe.shuffle) and is_worth_scattering(build, int(plan.rows.size.sum()))
+def scattered(build: Build, snapshot: Snapshot, plan: Plan) -> list[list[StoredBlock]]:
+    """The blocks that hold each window's records. They are made first if the cache lacks them."""
+    space = Workspace(build, f"{build.prepared.cache.scattered_for(snapshot.id)}/{plan.key}")
+    place = build.cache.root / space.folder / "windows"
+    if (found := checksummed.read_object(place)) is None:
+        schema = shapes_of(build, snapshot, plan).gathered
+        found = scatter(space, plan.blocks, windows.wanted(plan.windows), len(plan.windows), schema)
+        checksummed.write_object(place, found)
+    return found
 
 
 def stored_plan(build: Build, snapshot: Snapshot) -> Plan:
@@ -86,25 +81,6 @@ def stored_plan(build: Build, snapshot: Snapshot) -> Plan:
     if not (build.prepared.cache.plans / snapshot.id).is_file():
         raise StageTooEarly("this snapshot of the inputs has no plan: materialize `pieces` and `chunk_plan` first")
     return chunk_plan(build, snapshot)
-
-
-def with_best_addresses(build: Build, snapshot: Snapshot, plan: Plan) -> tuple[Plan, Numbers]:
-    """The plan over the scattered records if there are any, and the edges of the windows to gather by."""
-    place = build.prepared.cache.scattered / snapshot.id / "addresses"
-    found = checksummed.read(place) if is_large_shuffle(build, plan) else None
-    if found is None or found.value["chunks"] != [chunk.key for chunk in plan.chunks]:
-        return plan, window_edges(build, plan)
-    rows = replace(plan.rows, block=found.arrays["block"], row=found.arrays["row"])
-    blocks = [StoredBlock(*each) for each in found.value["blocks"]]
-    return replace(plan, rows=rows, blocks=blocks), found.arrays["windows"]
-
-
-def window_edges(build: Build, plan: Plan) -> Numbers:
-    """A window is some whole chunks or a part of one, so that no two tasks need the same window."""
-    sizes = offsets_of(plan.rows.row_sizes() + _GATHERING_BYTES)
-    chunks = np.unique([*(chunk.start for chunk in plan.chunks), 0, len(plan.rows)])
-    runs = chunks[list(under_ceiling(sizes[chunks], build.window_bytes, 0, len(chunks) - 1))].tolist()
-    return np.unique([edge for run in pairwise(runs) for edge in under_ceiling(sizes, build.window_bytes, *run)])
 
 
 def shapes_of(build: Build, snapshot: Snapshot, plan: Plan) -> ChunkSchemas:
@@ -122,6 +98,8 @@ def healing(build: Build, snapshot: Snapshot, piece_progress: StageProgress | No
     except DamagedCache as damage:
         build.progress.warn(f"{damage}: checking the cache, and building again what is damaged")
     build.written.forget()
-    (build.prepared.cache.scattered / snapshot.id).remove()
+    for name in (folder := build.prepared.cache.scattered).children():
+        if name.startswith(snapshot.id):
+            (folder / name).remove()
     pieces(build, snapshot, None, piece_progress, audit=True)
     return work(True)

@@ -1,50 +1,85 @@
-"""Which records a split holds, and in what order: dedup, fractions and the shuffle."""
+"""Which records a split holds, and the shuffle of their order."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from shardwright.core import ids
-from shardwright.engine.plan.ledgers import Ledgers, Numbers
+from shardwright.engine.partitions import Workspace, sorting
+from shardwright.engine.partitions.rows import Loadable, Mapped, Partition, Rows, TaskStore, columns_of, rows_of
+from shardwright.engine.plan.ledgers import Columns, Stretch
 from shardwright.recipe.sections import Split
 
+ByInput = list[list[Partition]]
 
-def first_occurrences(hashes: ids.Ids, published: ids.Ids) -> Numbers:
-    """The places, in order, of the hashes that are neither earlier in the list nor `published`."""
-    every = np.concatenate([published, hashes])
-    order = np.lexsort((every[:, 1], every[:, 0]))  # stable, so the first of equals comes first
-    ranked = every[order]
-    is_first = np.ones(len(every), np.bool_)
-    is_first[1:] = (ranked[1:] != ranked[:-1]).any(axis=1)
-    kept = np.sort(order[is_first]) - len(published)
-    return kept[kept >= 0]
+
+@dataclass(frozen=True)
+class Fields:
+    """Those that a record's row carries through the plan, beside its `address`."""
+
+    id: bool
+    tokens: bool
+    origin: bool
+    """`file` and `file_row`."""
+    token_bytes: int | None
+    """What a token takes in the output, if that decides a record's `size`."""
+    count_type: Any
+    """The integer type of `size` and `tokens`."""
+
+    @property
+    def needed(self) -> list[str]:
+        return ["id", "size", "tokens", *(("file", "row") if self.origin else ())]
+
+    def rows(self, ledger: Columns) -> Rows:
+        size = ledger["size"] if self.token_bytes is None else ledger["tokens"] * self.token_bytes
+        columns = {"address": ledger["address"], "size": size.astype(self.count_type)}
+        if self.tokens:
+            columns["tokens"] = ledger["tokens"].astype(self.count_type)
+        if self.id:
+            columns["id"] = ledger["id"]
+        if self.origin:
+            columns |= {"file": ledger["file"], "file_row": ledger["row"].astype(np.int64)}
+        return rows_of(**columns)
 
 
 def into_splits(
-    ledgers: Ledgers, records: Numbers, splits: Mapping[str, Split], inputs: Sequence[str | None]
-) -> dict[str, Numbers]:
-    """The records of each split that is not counted. `inputs` are the inputs' names."""
+    space: Workspace, stretches: Sequence[Stretch], splits: Mapping[str, Split], fields: Fields
+) -> dict[str, ByInput]:
+    """The records of each split that is not counted, in input order."""
+    inputs = [each.name for each in space.build.prepared.recipe.inputs]
     whole = {name: list(map(inputs.index, split.inputs)) for name, split in splits.items() if split.inputs}
-    if not whole:
-        return by_fraction(ledgers, records, splits)
-    owners = ledgers.input_of(records)
-    others = records[~np.isin(owners, [number for numbers in whole.values() for number in numbers])]
-    shared = by_fraction(ledgers, others, splits) if len(whole) < len(splits) else {}
-    return shared | {name: records[np.isin(owners, numbers)] for name, numbers in whole.items()}
+    found: dict[str, ByInput] = {name: [[] for _ in inputs] for name in (*_drawn(splits), *whole)}
+    chosen = space.each("splits", partial(_choose, splits, whole, fields), stretches)
+    for stretch, own in zip(stretches, chosen, strict=True):
+        for name, partition in own.items():
+            found[name][stretch.input].append(partition)
+    return found
 
 
-def by_fraction(ledgers: Ledgers, records: Numbers, splits: Mapping[str, Split]) -> dict[str, Numbers]:
-    """The records of each fraction and of the `rest`. No seed is involved, so no record ever moves."""
-    fractions = {name: split for name, split in splits.items() if split.fraction}
-    names = [*fractions, *(name for name, split in splits.items() if split.is_rest)]
-    if not fractions:
-        return {names[0]: records}
-    by = next(iter(fractions.values())).by
-    hashed = ledgers.column(f"key:{by}")[records, 0] if by else ledgers.column("id")[records]
-    uniform = (ids.draw(hashed, "split") >> np.uint64(11)) * 2.0**-53
-    ends = np.cumsum([split.fraction for split in fractions.values()])
+def _drawn(splits: Mapping[str, Split]) -> list[str]:
+    """The fractions, and then the `rest`."""
+    fractions = [name for name, split in splits.items() if split.fraction]
+    return [*fractions, *(name for name, split in splits.items() if split.is_rest)]
+
+
+def _choose(
+    splits: Mapping[str, Split], whole: Mapping[str, list[int]], fields: Fields, store: TaskStore, stretch: Stretch
+) -> dict[str, Partition]:
+    """No seed is involved, so no record ever moves."""
+    fractions = [split for split in splits.values() if split.fraction]
+    by = [f"key:{fractions[0].by}"] if fractions and fractions[0].by else []
+    ledger = stretch.columns(store.cache, *fields.needed, *by)
+    rows, names = fields.rows(ledger), _drawn(splits)
+    owners = [name for name, inputs in whole.items() if stretch.input in inputs]
+    if owners or not fractions:
+        return dict.fromkeys(owners or names, store.save(rows))
+    uniform = (ids.draw(ledger[by[0]][:, 0] if by else ledger["id"], "split") >> np.uint64(11)) * 2.0**-53
+    ends = np.cumsum([split.fraction for split in fractions])
     choice = np.minimum(np.searchsorted(ends, uniform, side="right"), len(names) - 1)
-    return {name: records[choice == number] for number, name in enumerate(names)}
+    return {name: store.save(rows.compress(choice == number)) for number, name in enumerate(names)}
 
 
 def share_of(name: str, splits: Mapping[str, Split]) -> float:
@@ -53,10 +88,11 @@ def share_of(name: str, splits: Mapping[str, Split]) -> float:
     return splits[name].fraction or 1 - sum(split.fraction or 0 for split in splits.values())
 
 
-def shuffled(record_ids: ids.Ids, seed: int) -> Numbers:
-    """The order of the shuffle: ascending draws, and input order between equal ones."""
-    draws = ids.draw(record_ids, "shuffle", seed)
-    order = np.argsort(draws)
-    ranked = draws[order]
-    # The stable sort is several times slower, and differs only when two of the 64-bit draws are equal.
-    return np.argsort(draws, kind="stable") if (ranked[1:] == ranked[:-1]).any() else order
+def shuffled(space: Workspace, records: Sequence[Loadable], seed: int) -> list[Partition]:
+    """By ascending draws, and in the given order between equal ones."""
+    drawn = [Mapped(each, partial(_with_draws, seed)) for each in records]
+    return sorting.sort(space, "shuffle", drawn, "draw", sorting.ANY_HASH)
+
+
+def _with_draws(seed: int, rows: Rows) -> Rows:
+    return rows_of(**columns_of(rows, "id"), draw=ids.draw(rows["id"], "shuffle", seed))

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,38 +11,89 @@ from shardwright.core.manifest import Count
 from shardwright.core.progress import counted
 from shardwright.engine.cache.ledger import StepCounts
 from shardwright.engine.chain import KEY_USERS, READ, Chain
-from shardwright.engine.plan.ledgers import Ledgers
+from shardwright.engine.partitions.rows import Numbers
+
+_SUMMED = ("rows_in", "rows_out", "rejected")
 
 
-def step_counts(ledgers: Ledgers, chains: Sequence[Chain]) -> list[Count]:
+@dataclass
+class StepTotals:
+    """The `Ledger.counts` of some pieces of one input, added up."""
+
+    counts: list[dict[str, Any]] = field(default_factory=list)
+    """Empty if there is no piece."""
+    wholly_rejected: list[tuple[int, int]] = field(default_factory=list)
+    """Each piece of which a step rejected every record, with the step's place in the chain."""
+
+    def add_piece(self, number: int, counts: list[dict[str, Any]]) -> None:
+        steps = enumerate(counts[1 : -len(KEY_USERS)])
+        self.add(StepTotals(counts, [(number, place) for place, own in steps if own["rejected"] == own["rows_in"] > 1]))
+
+    def add(self, later: "StepTotals") -> None:
+        self.wholly_rejected += later.wholly_rejected
+        if not self.counts:
+            self.counts = [dict.fromkeys(_SUMMED, 0) | {"figures": Counter(), "warnings": {}} for _ in later.counts]
+        for total, more in zip(self.counts, later.counts, strict=False):
+            for key in _SUMMED:
+                total[key] += more[key]
+            if more["figures"]:
+                total["figures"].update(more["figures"])
+            if more["warnings"]:
+                StepCounts(warnings=total["warnings"]).add_warnings(more["warnings"])
+
+
+@dataclass
+class Lengths:
+    """How many records have each length, in bins that double, since lengths span orders of magnitude."""
+
+    bins: Numbers = field(default_factory=lambda: np.zeros((2, 65), np.int64))
+    """By bytes, and by tokens."""
+
+    def count(self, sizes: Numbers, tokens: Numbers) -> None:
+        for bins, lengths in zip(self.bins, (sizes, tokens), strict=True):
+            bins += np.bincount(np.frexp(lengths.astype(np.float32))[1], minlength=len(bins))
+
+    def add(self, other: "Lengths") -> None:
+        self.bins += other.bins
+
+    @property
+    def bound(self) -> int:
+        """No length is greater."""
+        return 1 << int(np.flatnonzero(self.bins.any(axis=0)).max(initial=0))
+
+    def histogram(self, of_tokens: bool) -> dict[str, Any]:
+        counts = np.trim_zeros(self.bins[int(of_tokens)], "b")
+        first = int(np.argmax(counts > 0)) if len(counts) else 0
+        edges = [(1 << power) >> 1 for power in range(first, len(counts) + 1)]
+        return {"unit": "tokens" if of_tokens else "bytes", "edges": edges, "counts": counts[first:].tolist()}
+
+
+def step_counts(by_input: Sequence[StepTotals], chains: Sequence[Chain]) -> list[Count]:
     """Reading, each input's own steps, the shared steps, and what `splits` and `dedup` reject."""
-    by_input: list[list[list[dict[str, Any]]]] = [[] for _ in chains]
-    for piece, counts in zip(ledgers.snapshot.pieces, ledgers.counts, strict=True):
-        by_input[piece.input].append(counts)
-
-    read = _total(READ, READ, None, [counts[0] for counts in ledgers.counts])
+    present = [each.counts for each in by_input if each.counts]
+    read = _total(READ, READ, None, [counts[0] for counts in present])
     totals = [read.model_copy(update={"rows_in": read.rows_out + read.rejected})]
     for chain, own in zip(chains, by_input, strict=True):
         steps = [step for step in chain.steps if not step.shared]
-        totals += [_total(step.kind, step.name, chain, [each[n] for each in own]) for n, step in enumerate(steps, 1)]
+        totals += [_total(step.kind, step.name, chain, own.counts[n : n + 1]) for n, step in enumerate(steps, 1)]
     # What all inputs have in common is at the same distance from the end of each one's counts.
     common = [
         *((step.kind, step.name) for step in chains[0].steps if step.shared),
         *zip(KEY_USERS, KEY_USERS, strict=True),
     ]
     counts_of_all = [
-        _total(*names, None, [counts[n] for counts in ledgers.counts]) for n, names in enumerate(common, -len(common))
+        _total(*names, None, [counts[n] for counts in present]) for n, names in enumerate(common, -len(common))
     ]
     shared, key_users = counts_of_all[: -len(KEY_USERS)], counts_of_all[-len(KEY_USERS) :]
     return [*totals, *shared, *(count for count in key_users if count.step in chains[0].key_fields)]
 
 
-def step_warnings(ledgers: Ledgers, chains: Sequence[Chain]) -> list[str]:
+def step_warnings(by_input: Sequence[StepTotals], chains: Sequence[Chain]) -> list[str]:
     """What the steps have said about records that they kept."""
     by_step: dict[str, StepCounts] = defaultdict(StepCounts)
-    for piece, counts in zip(ledgers.snapshot.pieces, ledgers.counts, strict=True):
-        for step, own in zip(chains[piece.input].steps, counts[1:], strict=False):
-            by_step[step.name].add_warnings(own.get("warnings", {}))
+    for chain, totals in zip(chains, by_input, strict=True):
+        for step, own in zip(chain.steps, totals.counts[1:], strict=False):
+            by_step[step.name].add_warnings(own["warnings"])
     return [
         f"step {name}, {counted(records, 'record')} (the first is {place}): {message}"
         for name, total in by_step.items()
@@ -50,7 +102,7 @@ def step_warnings(ledgers: Ledgers, chains: Sequence[Chain]) -> list[str]:
 
 
 def _total(kind: str, name: str, chain: Chain | None, counts: list[dict[str, Any]]) -> Count:
-    sums = {key: sum(each[key] for each in counts) for key in ("rows_in", "rows_out", "rejected")}
+    sums = {key: sum(each[key] for each in counts) for key in _SUMMED}
     figures = add_figures(*(each["figures"] for each in counts))
     return Count(
         step=kind,
@@ -66,7 +118,7 @@ def add_counts(earlier: list[Count], later: list[Count]) -> list[Count]:
     """The counts of two appends together."""
     return [
         other.model_copy(
-            update={name: getattr(one, name) + getattr(other, name) for name in ("rows_in", "rows_out", "rejected")}
+            update={name: getattr(one, name) + getattr(other, name) for name in _SUMMED}
             | {"figures": add_figures(one.figures or {}, other.figures or {}) or None}
         )
         for one, other in zip(earlier, later, strict=True)
@@ -78,13 +130,3 @@ def add_figures(*figures: dict[str, int]) -> dict[str, int]:
     for each in figures:
         total.update(each)
     return dict(total)
-
-
-def histogram(ledgers: Ledgers) -> dict[str, Any]:
-    """The records' lengths, in bins that double, since they span orders of magnitude."""
-    unit = "tokens" if ledgers.has_tokens else "bytes"
-    lengths = ledgers.column("tokens" if ledgers.has_tokens else "size")
-    counts = np.bincount(np.frexp(lengths.astype(np.float32))[1])
-    first = int(np.argmax(counts > 0)) if len(counts) else 0
-    edges = [(1 << power) >> 1 for power in range(first, len(counts) + 1)]
-    return {"unit": unit, "edges": edges, "counts": counts[first:].tolist()}

@@ -4,10 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
-import numpy as np
-
-from shardwright.core.records.arrays import offsets_of, under_ceiling
-from shardwright.engine.plan.ledgers import Numbers
+from shardwright.core.records.arrays import under_ceiling
+from shardwright.engine.plan.order import FinalOrder
 from shardwright.recipe.sections import Chunk
 
 
@@ -16,6 +14,8 @@ class Cut:
     start: int
     stop: int
     """The rows that it reads."""
+    size: int
+    """About how many bytes those take."""
     rows: int
     """How many of them begin in it."""
     skip: int = 0
@@ -26,12 +26,11 @@ class Cut:
 class Cutter:
     """Takes chunks from the front, so that counted splits and the rest follow each other."""
 
-    def __init__(self, rule: Chunk, rows: int, sizes: Numbers, tokens: Numbers | None, stream: bool) -> None:
-        self._rule, self._total = rule, rows
-        self._sizes = offsets_of(sizes)
-        self._tokens = None if tokens is None else offsets_of(tokens)
+    def __init__(self, rule: Chunk, order: FinalOrder, rows: range, stream: bool) -> None:
+        self._rule, self._total = rule, rows.stop
+        self._sizes, self._tokens = order.sizes, order.tokens
         self._through_documents = stream and rule.tokens is not None
-        self._row = self._token = 0
+        self._row, self._token = rows.start, order.tokens[rows.start] if order.tokens is not None else 0
 
     def take(self, rows: int | None = None, chunks: int | None = None) -> list[Cut]:
         """The chunks of the next `rows` rows, the next `chunks` chunks, or with neither all that is left."""
@@ -41,8 +40,8 @@ class Cutter:
     def _whole_rows(self, stop: int) -> Iterator[Cut]:
         for start, end in pairwise(self._edges(self._row, stop)):
             self._row = end
-            tokens = None if self._tokens is None else int(self._tokens[end] - self._tokens[start])
-            yield Cut(start, end, end - start, tokens=tokens)
+            tokens = None if self._tokens is None else self._tokens[end] - self._tokens[start]
+            yield Cut(start, end, self._sizes[end] - self._sizes[start], end - start, tokens=tokens)
 
     def _edges(self, start: int, stop: int) -> Iterator[int]:
         rule = self._rule
@@ -58,13 +57,14 @@ class Cutter:
             yield from under_ceiling(offsets, rule.tokens or rule.bytes or 0, start, stop)
 
     def _exact_tokens(self, stop: int) -> Iterator[Cut]:
-        offsets, size = self._tokens, self._rule.tokens
-        assert offsets is not None and size
-        end = int(offsets[stop])
+        offsets, most = self._tokens, self._rule.tokens
+        assert offsets is not None and most
+        end = offsets[stop]
         while self._token < end or self._row < stop:
             row, token = self._row, self._token
-            self._token = min(token + size, end)
+            self._token = min(token + most, end)
             # Records without tokens at the very end go with the last chunk, and start none.
-            self._row = stop if self._token == end else max(row, int(np.searchsorted(offsets, self._token)))
+            self._row = stop if self._token == end else max(row, offsets.searchsorted(self._token, "left"))
             first = row - 1 if offsets[row] > token else row
-            yield Cut(first, self._row, self._row - row, token - int(offsets[first]), self._token - token)
+            size = self._sizes[self._row] - self._sizes[first]
+            yield Cut(first, self._row, size, self._row - row, token - offsets[first], self._token - token)

@@ -1,48 +1,79 @@
 """Giving each chunk its number, and the key under which it is cached."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
-from shardwright.core import digests
+from shardwright.core import digests, ids
 from shardwright.core.manifest import Manifest
 from shardwright.core.records import schemas
 from shardwright.engine import cache
+from shardwright.engine.cache.gathering import block_and_row
 from shardwright.engine.inputs.numbering import Numbering
+from shardwright.engine.partitions import Workspace, runs_of
+from shardwright.engine.partitions.rows import Rows, TaskStore, rows_of
 from shardwright.engine.plan.cutting import Cut
-from shardwright.engine.plan.ledgers import Ledgers
-from shardwright.engine.plan.model import PlannedChunk, PlannedRows
+from shardwright.engine.plan.model import PlannedChunk, PlannedRows, Window
 from shardwright.engine.plan.shapes import ChunkSchemas
 from shardwright.engine.prepared import PreparedRecipe
+
+_PACKING = ("start", "length", "opens")
+
+
+class _Hashing(NamedTuple):
+    cuts: list[tuple[Cut, range]]
+    windows: dict[int, Window]
+
+
+def content_digests(
+    space: Workspace, owned: Mapping[Cut, range], windows: Sequence[Window], checksums: ids.Ids
+) -> dict[Cut, str]:
+    """A digest of each cut's records, which is the same wherever the edges of its windows lie."""
+    cuts = list(owned.items())
+    rows = [cut.stop - cut.start for cut in owned]
+    runs = runs_of(rows, space.partition_rows)
+    tasks = [_Hashing(cuts[run], {n: windows[n] for _, own in cuts[run] for n in own}) for run in runs]
+    found = space.map("plan", partial(_digests, checksums), tasks, [sum(rows[run]) for run in runs])
+    return dict(zip(owned, (digest for own in found for digest in own), strict=True))
+
+
+def _digests(checksums: ids.Ids, store: TaskStore, task: _Hashing) -> list[str]:
+    @lru_cache(1)
+    def contents(number: int) -> tuple[PlannedRows, Rows]:
+        segments = task.windows[number].segments.load(store.cache)
+        block, row = block_and_row(segments["address"])
+        planned = PlannedRows.of(segments)
+        packing = {} if planned.edges is None else {name: segments[name].astype(np.int64) for name in _PACKING}
+        return planned, rows_of(block=checksums[block], row=row, **packing)
+
+    def content(cut: Cut, number: int) -> bytes:
+        planned, rows = contents(number)
+        return rows[planned.segments(*task.windows[number].rows_of(cut))].tobytes()
+
+    return [digests.of_stream(content(cut, number) for number in own) for cut, own in task.cuts]
 
 
 def identify(
     prepared: PreparedRecipe,
-    ledgers: Ledgers,
     cuts: Mapping[str, list[Cut]],
-    rows: PlannedRows,
+    contents: Mapping[Cut, str],
+    windows: Mapping[Cut, range],
     shapes: ChunkSchemas,
     base: Manifest | None,
 ) -> Iterator[PlannedChunk]:
-    encoding = _encoding_key(prepared, shapes, base)
-    # A record's content is settled by its block's checksum and its row there.
-    checksums = np.array([int(block.checksum[:16], 16) for block in ledgers.blocks], np.uint64)
-    numbering = Numbering(prepared, base)
+    encoding, numbering = _encoding_key(prepared, shapes, base), Numbering(prepared, base)
     for split, its_cuts in cuts.items():
         for cut in its_cuts:
             index = numbering.next_in(split)
-            own = rows.between(cut.start, cut.stop)
-            content = [checksums[own.block], own.row, own.start, own.length, own.edges]
             key = {
                 "encoding": encoding,
-                "content": digests.of_stream(part for part in content if part is not None),
+                "content": contents[cut],
                 "tokens": (cut.skip, cut.tokens),
                 "place": (split, index) if prepared.format.positional else None,
             }
-            size = int(own.size.sum())
-            yield PlannedChunk(
-                digests.of_json(key), split, index, cut.start, cut.stop, cut.rows, cut.skip, cut.tokens, size
-            )
+            yield PlannedChunk(digests.of_json(key), split, index, **vars(cut), windows=windows[cut])
 
 
 def _encoding_key(prepared: PreparedRecipe, shapes: ChunkSchemas, base: Manifest | None) -> str:

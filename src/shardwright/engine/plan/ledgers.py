@@ -1,74 +1,256 @@
-"""Every record of a build in input order, as columns of numbers."""
+"""What all the pieces' ledgers add up to, and the stretches of them that tasks load."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from shardwright.core import digests
 from shardwright.core.records.arrays import offsets_of
 from shardwright.core.records.schemas import from_text
+from shardwright.engine.cache import Cache, DamagedCache
+from shardwright.engine.cache.blocks import StoredBlock
+from shardwright.engine.cache.gathering import address_of, block_and_row
 from shardwright.engine.cache.ledger import Ledger
 from shardwright.engine.inputs.snapshot import Snapshot
+from shardwright.engine.partitions import partition_rows, runs_of
+from shardwright.engine.partitions.rows import Numbers, Partition
+from shardwright.engine.pieces import name_piece
+from shardwright.engine.plan.counting import Lengths, StepTotals
+from shardwright.engine.stage import Build, fetch_all, name_missing
+from shardwright.executors import Task
 
-Numbers = npt.NDArray[np.int64]
+Columns = dict[str, npt.NDArray[Any]]
+
+_AT_ONCE = 16
+"""Ledgers that the first look at them holds, since nothing tells their size before that."""
+_PIECE_ROWS = 256
+"""Opening a ledger takes about as long as this many rows, so that many small pieces make several tasks too."""
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The records of some neighbouring pieces of one input. A record is known by its address in the blocks."""
+
+    input: int
+    ledgers: Sequence[Ledger | str]
+    """Each is a piece's key, unless all of the build's are small enough to be held."""
+    files: Sequence[npt.NDArray[np.int32]] | None
+    """`Snapshot.files_of` for each piece, if the build needs origins."""
+    first_block: int
+    staged: int
+    removed: tuple[Partition, ...] = ()
+    """For each `dedup` rule so far, the records that it took out: their `address`, and that of the one `kept`."""
+
+    @property
+    def rows(self) -> int:
+        return self.staged - sum(each.rows for each in self.removed)
+
+    def columns(self, cache: Cache, *names: str) -> Columns:
+        """These columns of the ledgers, and `address`, for the records that are left. `file` is the snapshot's."""
+        ledgers = fetch_all(cache, lambda each: each if isinstance(each, Ledger) else _load(cache, each), self.ledgers)
+        counts = [block.rows for ledger in ledgers for block in ledger.blocks]
+        if sum(counts) != self.staged:
+            raise DamagedCache("a piece was built again while it was being planned")
+        firsts = address_of(self.first_block + np.arange(len(counts)), 0) - offsets_of(counts)[:-1]
+        found = {"address": np.repeat(firsts, counts) + np.arange(self.staged)}
+        for name in names:
+            own = [ledger.columns[name] for ledger in ledgers]
+            if name == "file":
+                own = [
+                    each.files_among(files)[each.columns[name]]
+                    for each, files in zip(ledgers, self.files or (), strict=True)
+                ]
+            found[name] = np.concatenate(own)
+        if self.rows == self.staged:
+            return found
+        left = np.ones(self.staged, np.bool_)
+        for each in self.removed:
+            left[np.searchsorted(found["address"], each.load(cache)["address"])] = False
+        return {name: column.compress(left, axis=0) for name, column in found.items()}
+
+
+class _Reading(NamedTuple):
+    input: int
+    first_piece: int
+    keys: list[str]
+
+
+@dataclass
+class _Summary:
+    """Of some neighbouring pieces of one input."""
+
+    totals: StepTotals = field(default_factory=StepTotals)
+    lengths: Lengths = field(default_factory=Lengths)
+    blocks: list[StoredBlock] = field(default_factory=list)
+    rejected: list[StoredBlock] = field(default_factory=list)
+    dropped: list[StoredBlock] = field(default_factory=list)
+    block_counts: list[int] = field(default_factory=list)
+    schemas: dict[str, tuple[int, int]] = field(default_factory=dict)
+    without_tokens: tuple[int, int] | None = None
+    """These two name a record by its piece, and its place there."""
+    uneven: set[str] = field(default_factory=set)
+    lost: list[int] = field(default_factory=list)
+    held: dict[str, Ledger] = field(default_factory=dict)
 
 
 class Ledgers:
-    """All the pieces' ledgers, joined. A record is known by its number: its place in the columns."""
+    """All that the plan needs to know of the pieces as a whole. It holds nothing for each record."""
 
-    def __init__(self, snapshot: Snapshot, ledgers: Sequence[Ledger]) -> None:
-        self.snapshot = snapshot
-        self.counts = [ledger.counts for ledger in ledgers]
-        self.blocks = [block for ledger in ledgers for block in ledger.blocks]
-        by_input = [(piece.input, ledger) for piece, ledger in zip(snapshot.pieces, ledgers, strict=True)]
-        self.rejected = [(number, block) for number, ledger in by_input for block in ledger.rejected]
-        self.dropped = [(number, block) for number, ledger in by_input for block in ledger.dropped]
-        self.uneven = {name for ledger in ledgers for name in ledger.uneven}
-        self._starts = offsets_of([sum(block.rows for block in ledger.blocks) for ledger in ledgers])
-        self._schemas: dict[str, int] = {}
-        parts = defaultdict(list)
-        for ledger, start in zip(ledgers, self._starts.tolist(), strict=False):
-            for name, column in ledger.columns.items():
-                parts[name].append(column)
-            for text, first in ledger.schemas.items():
-                self._schemas.setdefault(text, start + first)
-        self._columns = {name: np.concatenate(each) for name, each in parts.items()}
+    def __init__(self, build: Build, snapshot: Snapshot) -> None:
+        self.snapshot, self._build = snapshot, build
+        self.totals = [StepTotals() for _ in build.prepared.chains]
+        """For each input."""
+        self.lengths = Lengths()
+        self.blocks: list[StoredBlock] = []
+        self.rejected: list[tuple[int, StoredBlock]] = []
+        self.dropped: list[tuple[int, StoredBlock]] = []
+        self.uneven: set[str] = set()
+        self._schemas: dict[str, tuple[int, int]] = {}
+        self._without_tokens: tuple[int, int] | None = None
+        self._held: dict[str, Ledger] = {}
+        block_counts, lost = [], []
+        for reading, summary in _summaries(build, snapshot):
+            self.totals[reading.input].add(summary.totals)
+            self.lengths.add(summary.lengths)
+            self.blocks += summary.blocks
+            self.rejected += [(reading.input, block) for block in summary.rejected]
+            self.dropped += [(reading.input, block) for block in summary.dropped]
+            self.uneven |= summary.uneven
+            self._schemas |= {text: first for text, first in summary.schemas.items() if text not in self._schemas}
+            self._without_tokens = self._without_tokens or summary.without_tokens
+            self._held |= summary.held
+            block_counts += summary.block_counts
+            lost += summary.lost
+        if lost:
+            raise DamagedCache(name_missing(lost, partial(name_piece, snapshot), "pieces"))
+        self._first_blocks = offsets_of(block_counts)
+        self._block_starts = offsets_of([block.rows for block in self.blocks])
 
     def __len__(self) -> int:
-        return int(self._starts[-1])
+        return int(self._block_starts[-1])
 
-    @cached_property
+    @property
     def has_tokens(self) -> bool:
         """Whether every record has."""
-        return len(self) > 0 and bool(self._columns["tokens"].min() >= 0)
+        return len(self) > 0 and self._without_tokens is None
+
+    @property
+    def end(self) -> int:
+        """An address past every record's."""
+        return int(address_of(np.array(len(self.blocks)), 0))
+
+    @cached_property
+    def checksums(self) -> npt.NDArray[np.uint64]:
+        """The start of each block's checksum. That and a row there settle a record's content."""
+        return np.array([int(block.checksum[:16], 16) for block in self.blocks], np.uint64)
+
+    @property
+    def digest(self) -> str:
+        """A repair may build a piece anew under the same key, with other records."""
+        lines = [block.checksum for _, block in (*self.rejected, *self.dropped)]
+        return digests.of_json(self.snapshot.id, digests.of_bytes(self.checksums), lines)
+
+    def stretches(self) -> list[Stretch]:
+        """Every record, in input order."""
+        pieces, rows = self.snapshot.pieces, np.diff(self._block_starts[self._first_blocks])
+        with_origins, found = self._build.prepared.recipe.output.origins, []
+        for input, group in groupby(np.flatnonzero(rows).tolist(), lambda number: pieces[number].input):
+            numbers = list(group)
+            for run in runs_of(rows[numbers].tolist(), partition_rows(self._build)):
+                own = [pieces[number] for number in numbers[run]]
+                stretch = Stretch(
+                    input,
+                    [self._held.get(piece.key, piece.key) for piece in own],
+                    None,
+                    int(self._first_blocks[numbers[run.start]]),
+                    int(rows[numbers[run]].sum()),
+                )
+                found.append(
+                    replace(stretch, files=list(map(self.snapshot.files_of, own))) if with_origins else stretch
+                )
+        return found
 
     def placed_schemas(self) -> list[tuple[pa.Schema, str]]:
         """Each schema with the first place that has it, for `schemas.unify`."""
-        places = ((text, *self._origin(record)) for text, record in self._schemas.items())
+        places = ((text, *self._origin(*first)) for text, first in self._schemas.items())
         return [(from_text(text), f"{file} (from row {row + 1})" if row else file) for text, file, row in places]
 
-    def column(self, name: str) -> npt.NDArray[Any]:
-        if len(self) == 0:
-            return np.empty((0, 2) if name.startswith("key:") else 0, np.int64 if name in _COUNTS else np.uint64)
-        return self._columns[name]
+    def place(self, address: int) -> str:
+        block, row = block_and_row(address)
+        piece = int(np.searchsorted(self._first_blocks, block, side="right")) - 1
+        return self._place(piece, int(self._block_starts[block] - self._block_starts[self._first_blocks[piece]]) + row)
 
-    def input_of(self, records: Numbers) -> Numbers:
-        return np.array([piece.input for piece in self.snapshot.pieces], np.int64)[self._piece_of(records)]
+    def place_without_tokens(self) -> str:
+        assert self._without_tokens is not None
+        return self._place(*self._without_tokens)
 
-    def place(self, record: int) -> str:
-        file, row = self._origin(record)
+    def _place(self, piece: int, record: int) -> str:
+        file, row = self._origin(piece, record)
         return f"{file}, row {row + 1}"
 
-    def _piece_of(self, records: Any) -> Any:
-        return np.searchsorted(self._starts, records, side="right") - 1
+    def _origin(self, number: int, record: int) -> tuple[str, int]:
+        piece = self.snapshot.pieces[number]
+        ledger = self._held.get(piece.key) or _load(self._build.cache, piece.key)
+        file = ledger.files_among(self.snapshot.files_of(piece))[ledger.columns["file"][record]]
+        return self.snapshot.files[file].shown, int(ledger.columns["row"][record])
 
-    def _origin(self, record: int) -> tuple[str, int]:
-        files = self.snapshot.files_of(self.snapshot.pieces[self._piece_of(record)])
-        return self.snapshot.files[files[self._columns["file"][record]]].shown, int(self._columns["row"][record])
+
+def first_addresses(stretches: Sequence[Stretch]) -> Numbers:
+    return address_of(np.array([each.first_block for each in stretches], np.int64), 0)
 
 
-_COUNTS = ("size", "tokens")
+def _load(cache: Cache, key: str) -> Ledger:
+    if (ledger := Ledger.load(cache, key)) is None:
+        raise DamagedCache(f"the ledger of a piece in {cache.pieces} is missing or damaged")
+    return ledger
+
+
+def _summaries(build: Build, snapshot: Snapshot) -> Iterator[tuple[_Reading, _Summary]]:
+    """In input order."""
+    most, readings, sizes, first = partition_rows(build), [], [], 0
+    for input, group in groupby(snapshot.pieces, lambda piece: piece.input):
+        pieces = list(group)
+        rows = [max(sum(part.expected_rows for part in piece.parts), _PIECE_ROWS) for piece in pieces]
+        for run in runs_of(rows, most):
+            readings.append(_Reading(input, first + run.start, [piece.key for piece in pieces[run]]))
+            sizes.append(sum(rows[run]))
+        first += len(pieces)
+    if sum(sizes) <= most:
+        return (_summarize((build.cache, most), reading) for reading in readings)
+    tasks = (Task(f"reading the ledgers from piece {each.first_piece}", each, len(each.keys)) for each in readings)
+    done = build.run("ledgers", _summarize, (build.prepared.cache, 0), tasks, first, "pieces")
+    return iter(sorted(done, key=lambda each: each[0].first_piece))
+
+
+def _summarize(shared: tuple[Cache, int], reading: _Reading) -> tuple[_Reading, _Summary]:
+    """Ledgers of up to `room` records are held, so that a small build reads each once."""
+    (cache, room), summary = shared, _Summary()
+    batches = (reading.keys[start : start + _AT_ONCE] for start in range(0, len(reading.keys), _AT_ONCE))
+    ledgers = (each for keys in batches for each in fetch_all(cache, partial(Ledger.load, cache), keys))
+    for number, (key, ledger) in enumerate(zip(reading.keys, ledgers, strict=True), reading.first_piece):
+        if ledger is None:
+            summary.lost.append(number)
+            continue
+        summary.totals.add_piece(number, ledger.counts)
+        summary.rejected += ledger.rejected
+        summary.dropped += ledger.dropped
+        summary.blocks += ledger.blocks
+        summary.block_counts.append(len(ledger.blocks))
+        summary.uneven.update(ledger.uneven)
+        for text, record in ledger.schemas.items():
+            summary.schemas.setdefault(text, (number, record))
+        if not ledger.blocks:
+            continue
+        tokens = ledger.columns["tokens"]
+        summary.lengths.count(ledger.columns["size"], tokens)
+        if summary.without_tokens is None and tokens.min() < 0:
+            summary.without_tokens = number, int(tokens.argmin())
+        if (room := room - len(tokens)) >= 0:
+            summary.held[key] = ledger
+    return reading._replace(keys=[]), summary

@@ -1,16 +1,19 @@
 """The plan: every chunk, and where each of its records is staged."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import numpy.typing as npt
 
 from shardwright.engine.cache import Cache, checksummed
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
-from shardwright.engine.plan.ledgers import Numbers
+from shardwright.engine.partitions.rows import Numbers, Partition, Rows, columns_of
 from shardwright.formats.base import ChunkSpec
+
+if TYPE_CHECKING:
+    from shardwright.engine.plan.cutting import Cut
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class PlannedChunk:
     skip: int
     tokens: int | None
     size: int
+    windows: range
+    """Those of the plan that hold its rows."""
 
     @property
     def spec(self) -> ChunkSpec:
@@ -36,33 +41,64 @@ class PlannedChunk:
 class PlannedRows:
     """Rows of the output, as the addresses of their segments. Unless packed, a row is one whole record."""
 
-    block: npt.NDArray[Any]
-    row: npt.NDArray[Any]
+    address: Numbers
     size: npt.NDArray[Any]
     """About how many bytes each segment takes."""
+    tokens: npt.NDArray[Any] | None = None
+    """If every record has tokens. The first segment of a packed row counts the row's padding too."""
     start: Numbers | None = None
     length: Numbers | None = None
     edges: Numbers | None = None
     """If packed, row `i` is the segments from `edges[i]` to `edges[i + 1]`."""
+    file: Numbers | None = None
+    file_row: Numbers | None = None
+    """With `output.origins`, each segment's place in `Snapshot.files`, and its row in that file."""
+
+    @classmethod
+    def of(cls, segments: Rows) -> Self:
+        columns: dict[str, Any] = {name: each.astype(np.int64) for name, each in columns_of(segments, "opens").items()}
+        return cls(**columns, edges=row_edges(segments))
 
     def __len__(self) -> int:
-        return len(self.block) if self.edges is None else len(self.edges) - 1
+        return len(self.address) if self.edges is None else len(self.edges) - 1
 
     def segments(self, start: int, stop: int) -> slice:
         return slice(start, stop) if self.edges is None else slice(int(self.edges[start]), int(self.edges[stop]))
 
     def between(self, start: int, stop: int) -> "PlannedRows":
         span = self.segments(start, stop)
-        edges = None if self.edges is None else self.edges[start : stop + 1] - span.start
-        own: dict[str, Any] = {name: array[span] for name, array in self.arrays().items()}
-        own["edges"] = edges
+        own: dict[str, Any] = {name: array[span] for name, array in vars(self).items() if array is not None}
+        own["edges"] = None if self.edges is None else self.edges[start : stop + 1] - span.start
         return PlannedRows(**own)
 
-    def row_sizes(self) -> Numbers:
-        return self.size if self.edges is None else per_row(self.size, self.edges)
 
-    def arrays(self) -> dict[str, Any]:
-        return {name: array for name, array in vars(self).items() if array is not None}
+@dataclass(frozen=True)
+class Window:
+    """Rows that a worker gathers at once: some whole chunks, or a stretch of one."""
+
+    start: int
+    stop: int
+    segments: Partition
+    blocks: Numbers | None
+    """The numbers of the staged blocks that hold its records, unless those are scattered first."""
+
+    def load(self, cache: Cache) -> PlannedRows:
+        return PlannedRows.of(self.segments.load(cache))
+
+    def rows_of(self, chunk: "PlannedChunk | Cut") -> tuple[int, int]:
+        """Which of its rows belong to this chunk."""
+        return max(chunk.start, self.start) - self.start, min(chunk.stop, self.stop) - self.start
+
+
+def row_edges(segments: Rows) -> Numbers | None:
+    """Where each packed row starts, and where the last one ends. None unless these are packed."""
+    if "opens" not in (segments.dtype.names or ()):
+        return None
+    return np.append(np.flatnonzero(segments["opens"]), len(segments))
+
+
+def per_row(amounts: Numbers, edges: Numbers | None) -> Numbers:
+    return amounts if edges is None or len(amounts) == 0 else np.add.reduceat(amounts, edges[:-1])
 
 
 def rejected_lines(cache: Cache, blocks: Sequence[tuple[int, StoredBlock]]) -> Iterator[bytes]:
@@ -71,15 +107,15 @@ def rejected_lines(cache: Cache, blocks: Sequence[tuple[int, StoredBlock]]) -> I
         yield from (b'{"input":%d,%b' % (number, line[1:]) for line in reader.table(block)["line"].to_pylist())
 
 
-def per_row(amounts: Numbers, edges: Numbers) -> Numbers:
-    return np.add.reduceat(amounts, edges[:-1]) if len(amounts) else amounts
-
-
 @dataclass(frozen=True)
 class Plan:
+    key: str
+    """A digest of the ledgers, and of the memory budget that decides the windows."""
     chunks: list[PlannedChunk]
-    rows: PlannedRows
+    windows: list[Window]
     blocks: list[StoredBlock]
+    scatters: bool
+    """Whether the records are regrouped by window before they are gathered."""
     schema: str | None
     """That of the staged records, if there are any."""
     per_token: list[str]
@@ -91,22 +127,12 @@ class Plan:
     warnings: list[str]
     lengths: dict[str, Any]
     """A histogram of the records' lengths: `unit`, `edges` and `counts`."""
-    dedup_keys: npt.NDArray[np.uint64] = field(default_factory=lambda: np.empty((0, 2), np.uint64))
+    dedup_keys: list[Partition]
     """In mode `append`, the hashes that later appends must not repeat."""
 
     def save(self, cache: Cache, name: str) -> None:
-        header = {
-            each.name: getattr(self, each.name) for each in fields(self) if each.name not in ("rows", "dedup_keys")
-        }
-        checksummed.write(cache.plans / name, header, self.rows.arrays() | {"dedup_keys": self.dedup_keys})
+        checksummed.write_object(cache.plans / name, self)
 
     @classmethod
     def load(cls, cache: Cache, name: str) -> Self | None:
-        if (found := checksummed.read(cache.plans / name)) is None:
-            return None
-        header, arrays = found.value, dict(found.arrays)
-        header["chunks"] = [PlannedChunk(**chunk) for chunk in header["chunks"]]
-        header["blocks"] = [StoredBlock(*block) for block in header["blocks"]]
-        for key in ("rejected", "dropped"):
-            header[key] = [(number, StoredBlock(*block)) for number, block in header[key]]
-        return cls(**header, dedup_keys=arrays.pop("dedup_keys"), rows=PlannedRows(**arrays))
+        return checksummed.read_object(cache.plans / name)

@@ -8,6 +8,7 @@ from shardwright.core.errors import DataError
 from shardwright.core.records import values, varying
 from shardwright.core.records.varying import Variety
 from shardwright.engine.cache.blocks import BlockReader
+from shardwright.engine.cache.gathering import address_of
 from shardwright.engine.plan.ledgers import Ledgers
 from shardwright.engine.prepared import PreparedRecipe
 
@@ -58,14 +59,12 @@ def _refuse_mixed(name: str, staged: Sequence[pa.Schema], prepared: PreparedReci
     """Name two rows of one batch whose values clash. `schemas.unify` names those of different batches."""
     if not any(_is_mixed(schema, name) for schema in staged):
         return
-    first = 0
-    for table in map(BlockReader(prepared.cache.root, 0).table, ledgers.blocks):
+    for block, table in enumerate(map(BlockReader(prepared.cache.root, 0).table, ledgers.blocks)):
         if _is_mixed(table.schema, name):
             try:
                 varying.as_structs(table.select([name]))
             except values.Unstorable as error:
-                raise error.placed(lambda row: ledgers.place(first + row)) from None  # noqa: B023
-        first += len(table)
+                raise error.placed(lambda row: ledgers.place(address_of(block, row))) from None  # noqa: B023
     raise DataError(f"no one type holds the values in field {name!r}: {values.as_any(name)}")
 
 

@@ -1,14 +1,29 @@
 """Packing documents into rows of one length, as arithmetic on their lengths."""
 
 from bisect import bisect_left, insort
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from shardwright.core.errors import DataError
 from shardwright.core.records.arrays import offsets_of
-from shardwright.engine.plan.ledgers import Numbers
+from shardwright.engine.partitions import Workspace
+from shardwright.engine.partitions.rows import (
+    Loadable,
+    Numbers,
+    Partition,
+    Rows,
+    TaskStore,
+    columns_of,
+    rows_of,
+    stacked,
+)
+from shardwright.engine.plan.model import per_row
 from shardwright.recipe.sections import Pack
 
 WINDOW = 16384
@@ -17,37 +32,135 @@ WINDOW = 16384
 
 @dataclass(frozen=True)
 class Packed:
-    """Rows made of segments. A segment is `length` tokens of a document, from `start`."""
+    segments: list[Partition]
+    """A segment is `length` tokens of a document, from `start`. A row runs from one that `opens` it to the next.
 
-    document: Numbers
-    start: Numbers
-    length: Numbers
-    row_edges: Numbers
-    """Row `i` is the segments from `row_edges[i]` to `row_edges[i + 1]`."""
+    The first segment's `size` and `tokens` include the row's padding.
+    """
     figures: dict[str, int]
+    rows: int
+    short_rows: int
+    """Those before the last that have fewer tokens than a row holds."""
 
 
-def pack(lengths: Numbers, rule: Pack, place: Callable[[int], str]) -> Packed:
-    """Pack documents of these lengths, in this order. `place` names one for a message."""
-    policy = rule.overlong or ("split" if rule.strategy == "concat" else "fail")
-    overlong = lengths > rule.length
-    if policy == "fail" and overlong.any():
-        first = int(overlong.argmax())
+@dataclass(frozen=True)
+class Packer:
+    """Documents are measured in units: tokens under `concat`, and segments under `best_fit`.
+
+    Rows never reach over a multiple of `period` units, so the stretches between those are packed apart.
+    """
+
+    rule: Pack
+    token_bytes: int
+    segment_bytes: int
+    """What a token and a segment take in the output."""
+
+    @property
+    def policy(self) -> str:
+        return self.rule.overlong or ("split" if self.rule.strategy == "concat" else "fail")
+
+    @property
+    def unit(self) -> int:
+        return 1 if self.rule.strategy == "concat" else self.rule.length
+
+    @property
+    def period(self) -> int:
+        return self.rule.length if self.rule.strategy == "concat" else WINDOW
+
+    def kept(self, documents: Rows) -> Numbers:
+        """How many tokens of each document are packed."""
+        lengths, most = documents["tokens"].astype(np.int64), self.rule.length
+        return np.where(lengths > most, {"drop": 0, "truncate": most}.get(self.policy, lengths), lengths)
+
+    def units(self, tokens: Numbers) -> Numbers:
+        return -(-tokens // self.unit)
+
+
+class _Measured(NamedTuple):
+    units: int
+    figures: dict[str, int]
+    first_overlong: tuple[int, int] | None
+    """Its address and its length."""
+
+
+class _Stretch(NamedTuple):
+    documents: Sequence[Loadable]
+    start: int
+    stop: int
+    """The units to pack, counted from the first of these documents."""
+
+
+def pack(space: Workspace, documents: Sequence[Loadable], packer: Packer, place: Callable[[int], str]) -> Packed:
+    """Pack the documents in this order. `place` names one by its address, for a message."""
+    length, measured = packer.rule.length, space.each("pack", partial(_measure, packer), documents)
+    if packer.policy == "fail" and (found := next(filter(None, (each.first_overlong for each in measured)), None)):
         raise DataError(
-            f"{place(first)}: {lengths[first]:,} tokens do not fit a packed row of {rule.length:,}: "
+            f"{place(found[0])}: {found[1]:,} tokens do not fit a packed row of {length:,}: "
             "set pack.overlong to drop, truncate or split"
         )
-    kept = np.where(overlong, {"drop": 0, "truncate": rule.length}.get(policy, lengths), lengths)
-    document, start, length, row_edges = (_concat if rule.strategy == "concat" else _best_fit)(kept, rule.length)
-    tokens = int(kept.sum())
+    holding = [source for source, each in zip(documents, measured, strict=True) if each.units]
+    starts = offsets_of([each.units for each in measured if each.units])
+    # Long documents make many segments, so a partition of them may be several stretches.
+    longest = max(space.partition_rows * length // packer.unit // packer.period, 1) * packer.period
+    edges = np.unique([*(starts[:-1] - starts[:-1] % packer.period), *range(0, starts[-1], longest), starts[-1]])
+    stretches, sizes = [], []
+    for start, stop in pairwise(edges.tolist()):
+        first, last = int(np.searchsorted(starts, start, side="right")) - 1, int(np.searchsorted(starts, stop))
+        stretches.append(_Stretch(holding[first:last], start - int(starts[first]), stop - int(starts[first])))
+        sizes.append(max(holding[last - 1].rows, (stop - start) * packer.unit // length))
+    done = space.map("pack", partial(_pack, packer), stretches, sizes)
+
+    rows, figures = sum(each[1] for each in done), Counter[str]()
+    figures.update(dict.fromkeys(("tokens", "padding", "overlong_documents", "dropped_tokens", "empty_documents"), 0))
+    for each in measured:
+        figures.update(each.figures)
+    figures["padding"] = rows * length - figures["tokens"]
+    short = sum(each[2] for each in done) - (done[-1][3] if done else 0)
+    return Packed([each[0] for each in done], dict(figures), rows, short)
+
+
+def _measure(packer: Packer, store: TaskStore, source: Loadable) -> _Measured:
+    documents = source.load(store.cache)
+    lengths, kept = documents["tokens"].astype(np.int64), packer.kept(documents)
+    overlong = np.flatnonzero(lengths > packer.rule.length)
     figures = {
-        "tokens": tokens,
-        "padding": (len(row_edges) - 1) * rule.length - tokens,
-        "overlong_documents": int(overlong.sum()),
-        "dropped_tokens": int(lengths.sum()) - tokens,
+        "tokens": int(kept.sum()),
+        "overlong_documents": len(overlong),
+        "dropped_tokens": int(lengths.sum() - kept.sum()),
         "empty_documents": int((lengths == 0).sum()),
     }
-    return Packed(document, start, length, row_edges, figures)
+    first = (int(documents["address"][overlong[0]]), int(lengths[overlong[0]])) if len(overlong) else None
+    return _Measured(int(packer.units(kept).sum()), figures, first)
+
+
+def _pack(packer: Packer, store: TaskStore, stretch: _Stretch) -> tuple[Partition, int, int, bool]:
+    """The segments, how many rows they make, how many of those are short, and whether the last one is."""
+    rule, loaded = packer.rule, (source.load(store.cache) for source in stretch.documents)
+    documents = stacked([each.compress(packer.kept(each) > 0) for each in loaded])
+    kept = packer.kept(documents)
+    offsets = offsets_of(packer.units(kept))
+    own = slice(np.searchsorted(offsets, stretch.start, side="right") - 1, np.searchsorted(offsets, stretch.stop))
+    skipped, ends = (
+        np.clip((edge - offsets[own]) * packer.unit, 0, kept[own]) for edge in (stretch.start, stretch.stop)
+    )
+    strategy = _concat if rule.strategy == "concat" else _best_fit
+    document, start, length, row_edges = strategy(ends - skipped, rule.length)
+
+    opens, tokens = np.zeros(len(document), np.bool_), length.copy()
+    opens[row_edges[:-1]] = True
+    if rule.pad_id is not None:
+        tokens[opens] += rule.length - per_row(length, row_edges)
+    count_type = documents.dtype["tokens"]
+    segments = rows_of(
+        **columns_of(documents[own].take(document), "id", "size", "tokens"),
+        size=(tokens * packer.token_bytes + packer.segment_bytes).astype(count_type),
+        tokens=tokens.astype(count_type),
+        start=(start + skipped[document]).astype(count_type),
+        length=length.astype(count_type),
+        opens=opens,
+    )
+    short = per_row(tokens, row_edges) < rule.length
+    return store.save(segments), len(short), int(short.sum()), bool(short[-1])
 
 
 def _concat(lengths: Numbers, size: int) -> tuple[Numbers, Numbers, Numbers, Numbers]:

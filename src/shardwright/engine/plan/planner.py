@@ -1,27 +1,29 @@
-"""The planner: a pure function from the ledgers to the plan."""
+"""The planner: a pure function from the ledgers to the plan, worked out in partitions."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 from itertools import islice
 
 import numpy as np
 import orjson
 
-from shardwright.core import ids
 from shardwright.core.errors import DataError
-from shardwright.core.manifest import Count, Manifest
+from shardwright.core.manifest import Count
 from shardwright.core.progress import counted, listed
 from shardwright.core.records import schemas
 from shardwright.core.storage.urls import without_credentials
+from shardwright.engine.partitions import Workspace
+from shardwright.engine.partitions.rows import Loadable, Partition, total_rows
 from shardwright.engine.pieces import name_piece
-from shardwright.engine.plan import choosing, counting, mixing
+from shardwright.engine.plan import choosing, counting, dedup, mixing, packing, windows
+from shardwright.engine.plan.choosing import ByInput
 from shardwright.engine.plan.cutting import Cut, Cutter
-from shardwright.engine.plan.groups import Group, rows_of
-from shardwright.engine.plan.identifying import identify
-from shardwright.engine.plan.ledgers import Ledgers, Numbers
+from shardwright.engine.plan.identifying import content_digests, identify
+from shardwright.engine.plan.ledgers import Ledgers, Stretch
 from shardwright.engine.plan.model import Plan, rejected_lines
-from shardwright.engine.plan.shapes import LABELS, SEQ_LENGTHS
+from shardwright.engine.plan.order import FinalOrder
+from shardwright.engine.plan.shapes import LABELS, SEQ_LENGTHS, check_alignment
 from shardwright.engine.plan.staged_fields import StagedFields
-from shardwright.engine.prepared import PreparedRecipe
+from shardwright.engine.scattering import is_worth_scattering
 from shardwright.recipe.sections import Split
 
 _USUAL_REJECTED = 0.01
@@ -29,35 +31,43 @@ _USUAL_REJECTED = 0.01
 _MOST_NAMED = 5
 
 
-def make_plan(prepared: PreparedRecipe, ledgers: Ledgers, base: Manifest | None, published_keys: ids.Ids) -> Plan:
-    """The order of work: dedup, fraction splits, mix, shuffle, pack, counted splits, chunks."""
-    planner = _Planner(prepared, ledgers, base)
+def make_plan(space: Workspace, ledgers: Ledgers, key: str, into: str) -> Plan:
+    """The order of work: dedup, fraction splits, mix, shuffle, pack, counted splits, chunks.
+
+    What a large plan keeps of its rows is stored in the folder `into`.
+    """
+    build, prepared, base = space.build, space.build.prepared, ledgers.snapshot.base
+    planner = _Planner(space, ledgers)
     fields = StagedFields.of(prepared, ledgers, base)
     planner.warnings += fields.warnings if fields else []
-    records, kept_keys = planner.dedup(published_keys)
-    names = [each.name for each in prepared.recipe.inputs]
-    ordered = planner.mix_and_shuffle(choosing.into_splits(ledgers, records, planner.splits, names))
-    del records
-    groups = planner.pack(ordered, fields)
-    cuts = planner.cut(groups)
+    stretches, kept_keys = planner.dedup(into)
+    fractions = choosing.into_splits(space, stretches, planner.splits, planner.carried(fields))
+    groups, rows = planner.pack(planner.mix_and_shuffle(fractions), fields)
+    order = FinalOrder(space, [each for group in groups.values() for each in group], ledgers.has_tokens)
+    cuts = planner.cut(order, rows)
 
-    rows = rows_of(list(groups.values()), ledgers)
+    edges, owned = windows.divide(order, (cut for own in cuts.values() for cut in own), build.window_bytes)
+    scatters = bool(prepared.recipe.shuffle) and is_worth_scattering(build, order.sizes[len(order)])
+    stored = windows.store(space, order, edges, not scatters, into)
     chunks = []
     if fields:
-        chunks = list(identify(prepared, ledgers, cuts, rows, fields.shapes, base))
+        contents = content_digests(space, owned, stored, ledgers.checksums)
+        chunks = list(identify(prepared, cuts, contents, owned, fields.shapes, base))
         for chunk in chunks:
             prepared.format.check(chunk.spec, fields.shapes.stored)
     return Plan(
+        key=key,
         chunks=chunks,
-        rows=rows,
+        windows=stored,
         blocks=ledgers.blocks,
+        scatters=scatters,
         schema=schemas.to_text(fields.schema) if fields else None,
         per_token=fields.per_token if fields else [],
         counts=[count.model_dump() for count in planner.counts],
         rejected=ledgers.rejected,
         dropped=ledgers.dropped if prepared.publishes_dropped else [],
         warnings=planner.warnings,
-        lengths=counting.histogram(ledgers),
+        lengths=ledgers.lengths.histogram(ledgers.has_tokens),
         dedup_keys=kept_keys,
     )
 
@@ -65,13 +75,14 @@ def make_plan(prepared: PreparedRecipe, ledgers: Ledgers, base: Manifest | None,
 class _Planner:
     """The steps of the plan, each of which adds to the counts and the warnings."""
 
-    def __init__(self, prepared: PreparedRecipe, ledgers: Ledgers, base: Manifest | None) -> None:
-        self.prepared, self.recipe, self.ledgers = prepared, prepared.recipe, ledgers
-        self.appends = base is not None
+    def __init__(self, space: Workspace, ledgers: Ledgers) -> None:
+        prepared = space.build.prepared
+        self.space, self.prepared, self.recipe, self.ledgers = space, prepared, prepared.recipe, ledgers
+        self.appends = ledgers.snapshot.base is not None
         self.splits = prepared.recipe.splits or {"train": Split.model_validate({})}
-        self.counts = counting.step_counts(ledgers, prepared.chains)
+        self.counts = counting.step_counts(ledgers.totals, prepared.chains)
         self.warnings = [*self._about_rejections(), *self._about_wholly_rejected(), *self._about_dropped()]
-        self.warnings += counting.step_warnings(ledgers, prepared.chains)
+        self.warnings += counting.step_warnings(ledgers.totals, prepared.chains)
 
     def _about_rejections(self) -> list[str]:
         read, rejected = self.counts[0].rows_in, sum(count.rejected for count in self.counts)
@@ -88,11 +99,11 @@ class _Planner:
 
     def _about_wholly_rejected(self) -> list[str]:
         """An outage while one new file was built is a small share of all the records."""
-        snapshot, found = self.ledgers.snapshot, []
-        for number, (piece, counts) in enumerate(zip(snapshot.pieces, self.ledgers.counts, strict=True)):
-            for step, own in zip(self.prepared.chains[piece.input].steps, counts[1:], strict=False):
-                if own["rejected"] == own["rows_in"] > 1:
-                    found.append(f"{step.name} in {name_piece(snapshot, number)}")
+        found = [
+            f"{chain.steps[place].name} in {name_piece(self.ledgers.snapshot, number)}"
+            for chain, totals in zip(self.prepared.chains, self.ledgers.totals, strict=True)
+            for number, place in totals.wholly_rejected
+        ]
         advice = "if the machine was at fault, build again with --repair"
         return [f"every record was rejected by step {listed(found, 3)}: {advice}"] if found else []
 
@@ -105,27 +116,38 @@ class _Planner:
         where = "See dropped.jsonl" if self.prepared.publishes_dropped else "The step's `report: true` lists them all"
         return [f"step {first[0]['step']} dropped {counted(total, 'record')}: {'; '.join(named)}{more}. {where}"]
 
-    def dedup(self, published_keys: ids.Ids) -> tuple[Numbers, ids.Ids]:
+    def dedup(self, into: str) -> tuple[list[Stretch], list[Partition]]:
         """The records to keep, and in mode `append` their keys."""
-        if self.recipe.dedup is None:
-            return np.arange(len(self.ledgers)), published_keys[:0]
-        hashes = self.ledgers.column(f"key:{self.recipe.dedup.field}")
-        records = choosing.first_occurrences(hashes, published_keys)
-        self.counts[-1] = self.counts[-1].model_copy(update={"rows_out": len(records)})
-        return records, hashes[records if self.recipe.output.mode == "append" else records[:0]]
+        stretches, rule = self.ledgers.stretches(), self.recipe.dedup
+        if rule is None:
+            return stretches, []
+        stretches = dedup.without_duplicates(self.space, self.ledgers, stretches, self.ledgers.snapshot.base)
+        self.counts[-1] = self.counts[-1].model_copy(update={"rows_out": sum(each.rows for each in stretches)})
+        stretches = [each for each in stretches if each.rows]
+        appends = self.recipe.output.mode == "append"
+        return stretches, dedup.exact.kept_keys(self.space, rule.field, stretches, into) if appends else []
 
-    def mix_and_shuffle(self, fractions: dict[str, Numbers]) -> dict[str, Numbers]:
+    def carried(self, fields: StagedFields | None) -> choosing.Fields:
+        pack = self.recipe.pack
+        token_bytes = fields.shapes.token_bytes if fields and (pack or self.prepared.format.tokens_only) else None
+        largest = (max(self.ledgers.lengths.bound, pack.length if pack else 0) + 4) * (token_bytes or 1)
+        return choosing.Fields(
+            id=bool(self.recipe.shuffle or self.recipe.mix),
+            tokens=self.ledgers.has_tokens,
+            origin=self.recipe.output.origins,
+            token_bytes=token_bytes,
+            count_type=np.int32 if largest < 2**31 else np.int64,
+        )
+
+    def mix_and_shuffle(self, fractions: dict[str, ByInput]) -> dict[str, Sequence[Loadable]]:
         mixed = self._mix(fractions)
-        ordered = {}
-        for name, records in fractions.items():
-            records = mixed[name].records if name in mixed else records
-            if self.recipe.shuffle:
-                record_ids = mixed[name].ids if name in mixed else self.ledgers.column("id")[records]
-                records = records[choosing.shuffled(record_ids, self.recipe.seed)]
-            ordered[name] = records
+        ordered: dict[str, Sequence[Loadable]] = {}
+        for name, by_input in fractions.items():
+            records = mixed[name].records if name in mixed else [each for own in by_input for each in own]
+            ordered[name] = choosing.shuffled(self.space, records, self.recipe.seed) if self.recipe.shuffle else records
         return ordered
 
-    def _mix(self, fractions: dict[str, Numbers]) -> dict[str, mixing.Mixed]:
+    def _mix(self, fractions: dict[str, ByInput]) -> dict[str, mixing.Mixed]:
         rule, weights = self.recipe.mix, [each.weight or 0 for each in self.recipe.inputs]
         if rule is None or len(self.ledgers) == 0:
             return {}
@@ -134,7 +156,7 @@ class _Planner:
         mixed, absent, chains = {}, {}, self.prepared.chains
         for name in filter(rule.covers, fractions):
             total = rule.total and max(round(rule.total * shares[name] / (mixed_share or 1)), 1)
-            mixed[name] = mixing.mix(self.ledgers, fractions[name], weights, rule, total, self.recipe.seed)
+            mixed[name] = mixing.mix(self.space, fractions[name], weights, rule, total, self.recipe.seed)
             absent[name] = set(np.flatnonzero(weights).tolist()) - {each["input"] for each in mixed[name].report}
             self.warnings += [
                 f"split {name} has nothing of {chains[number].label}, so the others share its weight"
@@ -143,53 +165,58 @@ class _Planner:
             self.warnings += mixing.warnings(name, mixed[name], chains, held_out=shares[name] < max(shares.values()))
         if empty := set.intersection(*absent.values()):
             raise DataError(f"{chains[min(empty)].label} has no record left to mix")
-        rows_out = sum(len(mixed[name].records if name in mixed else records) for name, records in fractions.items())
+        rows_in = {name: sum(map(total_rows, by_input)) for name, by_input in fractions.items()}
+        rows_out = rows_in | {name: total_rows(each.records) for name, each in mixed.items()}
         report = {
             name: [own | ({"name": called} if (called := chains[own["input"]].name) else {}) for own in each.report]
             for name, each in mixed.items()
         }
         self.counts.append(
-            Count(step="mix", rows_in=sum(map(len, fractions.values())), rows_out=rows_out, figures=report)
+            Count(step="mix", rows_in=sum(rows_in.values()), rows_out=sum(rows_out.values()), figures=report)
         )
         return mixed
 
-    def pack(self, ordered: dict[str, Numbers], fields: StagedFields | None) -> dict[str, Group]:
-        groups = {
-            name: Group.of(self.prepared, self.ledgers, records, fields.shapes.stored)
-            if fields
-            else Group(records, records)
-            for name, records in ordered.items()
-        }
-        if self.recipe.pack:
-            figures = counting.add_figures(*(group.packed.figures for group in groups.values() if group.packed))
-            rows_in, rows_out = sum(map(len, ordered.values())), sum(map(len, groups.values()))
-            self.counts.append(Count(step="pack", rows_in=rows_in, rows_out=rows_out, figures=figures))
-            stored = fields.shapes.stored.names if fields else []
-            is_padded = self.recipe.pack.pad_id is not None and figures.get("padding")
-            if is_padded and self.recipe.pack.seq_lengths is None and {LABELS, SEQ_LENGTHS} <= set(stored):
-                self.warnings.append(
-                    "`seq_lengths` leaves the padding out, which TRL's collators cannot take: set `pack.seq_lengths` "
-                    "to with_padding for them, to omit for transformers' default collator, or to without_padding"
-                )
-        return groups
+    def pack(
+        self, ordered: dict[str, Sequence[Loadable]], fields: StagedFields | None
+    ) -> tuple[dict[str, Sequence[Loadable]], dict[str, int]]:
+        """Each fraction's segments, and how many rows they make."""
+        rule, records = self.recipe.pack, {name: total_rows(each) for name, each in ordered.items()}
+        if rule is None:
+            return ordered, records
+        if fields is None:
+            self.counts.append(Count(step="pack", rows_in=0, rows_out=0, figures={}))
+            return ordered, records
+        packer, packed = packing.Packer(rule, fields.shapes.token_bytes, fields.shapes.segment_bytes), {}
+        for name, documents in ordered.items():
+            packed[name] = packing.pack(self.space, self.space.joined(documents), packer, self.ledgers.place)
+            check_alignment(packed[name].short_rows, rule, self.prepared.format)
+        rows = {name: each.rows for name, each in packed.items()}
+        figures = counting.add_figures(*(each.figures for each in packed.values()))
+        self.counts.append(
+            Count(step="pack", rows_in=sum(records.values()), rows_out=sum(rows.values()), figures=figures)
+        )
+        is_padded = rule.pad_id is not None and figures["padding"]
+        if is_padded and rule.seq_lengths is None and {LABELS, SEQ_LENGTHS} <= set(fields.shapes.stored.names):
+            self.warnings.append(
+                "`seq_lengths` leaves the padding out, which TRL's collators cannot take: set `pack.seq_lengths` "
+                "to with_padding for them, to omit for transformers' default collator, or to without_padding"
+            )
+        return {name: each.segments for name, each in packed.items()}, rows
 
-    def cut(self, groups: dict[str, Group]) -> dict[str, list[Cut]]:
-        """Each split's cuts, counting rows through all the groups."""
-        if not any(groups.values()) and not self.appends:
+    def cut(self, order: FinalOrder, rows: dict[str, int]) -> dict[str, list[Cut]]:
+        """Each split's cuts. `rows` says how many each fraction has, one after another in the order."""
+        if len(order) == 0 and not self.appends:
             raise DataError(f"there is nothing to write: {self._what_became_of_the_records()}")
         # Counted splits take from the front of the rest, and only in the first build.
         counted_splits = [name for name, split in self.splits.items() if split.counted and not self.appends]
         cuts: dict[str, list[Cut]] = {name: [] for name in self.splits}
         offset = 0
-        for owner, group in groups.items():
-            cutter = Cutter(
-                self.recipe.chunk, len(group), group.row_sizes(), group.tokens, self.prepared.format.token_stream
-            )
+        for owner, count in rows.items():
+            cutter = Cutter(self.recipe.chunk, order, range(offset, offset + count), self.prepared.format.token_stream)
             for name in [*counted_splits, owner] if self.splits[owner].is_rest else [owner]:
-                taken = cutter.take(self.splits[name].rows, self.splits[name].chunks) if len(group) else []
-                cuts[name] = [replace(cut, start=cut.start + offset, stop=cut.stop + offset) for cut in taken]
-                self._warn_if_short(name, taken)
-            offset += len(group)
+                cuts[name] = cutter.take(self.splits[name].rows, self.splits[name].chunks) if count else []
+                self._warn_if_short(name, cuts[name])
+            offset += count
         return cuts
 
     def _warn_if_short(self, name: str, cuts: list[Cut]) -> None:

@@ -10,11 +10,13 @@ from shardwright.core.manifest import Manifest
 from shardwright.core.progress import counted
 from shardwright.core.records import measures, schemas, varying
 from shardwright.core.records.arrays import TOKENS
-from shardwright.engine.plan.ledgers import Numbers
 from shardwright.formats import Format
 from shardwright.recipe.sections import Pack
 
 LABELS, POSITIONS, SEQ_LENGTHS = "labels", "position_ids", "seq_lengths"
+
+_SEQ_LENGTH_BYTES = 4
+_VARIABLE_WIDTH_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -46,14 +48,23 @@ class ChunkSchemas:
             stored = _appendable(stored, published, writer)
         return cls(gathered, rows, stored, [name for name in staged.names if stored.get_field_index(name) < 0])
 
+    @property
+    def token_bytes(self) -> int:
+        """What a token takes in the output, where all the stored fields are lists."""
+        kinds = (field.type.value_type for field in self.stored if field.name != SEQ_LENGTHS)
+        return sum(max(k.bit_width // 8, 1) if pa.types.is_primitive(k) else _VARIABLE_WIDTH_BYTES for k in kinds)
+
+    @property
+    def segment_bytes(self) -> int:
+        return _SEQ_LENGTH_BYTES if SEQ_LENGTHS in self.stored.names else 0
+
 
 def published_schema(base: Manifest | None) -> pa.Schema | None:
     return schemas.from_text(base.arrow_schema) if base else None
 
 
-def check_alignment(row_lengths: Numbers, pack: Pack, writer: Format) -> None:
+def check_alignment(short: int, pack: Pack, writer: Format) -> None:
     """A stream keeps no edges between rows, so after a short row all the others start in the wrong place."""
-    short = int((row_lengths[:-1] < pack.length).sum())
     if writer.token_stream and short:
         raise RecipeError(
             f"pack.pad_id: without it, {counted(short, 'row')} would be shorter than {pack.length:,} tokens, and the "

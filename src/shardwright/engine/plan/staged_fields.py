@@ -53,7 +53,7 @@ def _check_tokens(prepared: PreparedRecipe, ledgers: Ledgers, names: list[str]) 
     }
     if not ledgers.has_tokens and (user := next((name for name, used in users.items() if used), None)):
         hint = "" if TOKENS in names else f": add a `tokenize` step, or rename a field ({suggest(TOKENS, names)})"
-        place = ledgers.place(int(ledgers.column("tokens").argmin()))
+        place = ledgers.place_without_tokens()
         raise DataError(f"{place}: {user} needs one flat list of tokens in {TOKENS!r}, and there is none{hint}")
 
 

@@ -12,7 +12,7 @@ from shardwright.engine.inputs import results
 from shardwright.engine.inputs.results import Published
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.output.base import Release
-from shardwright.engine.plan import healing, is_large_shuffle, shapes_of, stored_plan
+from shardwright.engine.plan import healing, shapes_of, stored_plan
 from shardwright.engine.plan.model import PlannedChunk
 from shardwright.engine.publish.checking import faults
 from shardwright.engine.publish.describing import make_manifest
@@ -39,8 +39,8 @@ def assemble(build: Build, snapshot: Snapshot) -> Manifest:
     """The manifest, with every new file that it lists whole in the cache."""
     plan = stored_plan(build, snapshot)
     receipts = _receipts(build, plan.chunks)
-    if is_large_shuffle(build, plan):
-        (build.prepared.cache.scattered / snapshot.id).remove()
+    if plan.scatters or snapshot.samples:
+        (build.prepared.cache.root / build.prepared.cache.scattered_for(snapshot.id)).remove()
     shapes = shapes_of(build, snapshot, plan) if plan.chunks else None  # an append may add no record
     return make_manifest(build.prepared, snapshot, plan, receipts, shapes)
 

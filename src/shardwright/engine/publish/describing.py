@@ -49,8 +49,10 @@ def make_manifest(
         if blocks or name in earlier:
             small[name] = chain(append.earlier_lines(prepared, base, name), rejected_lines(prepared.cache, blocks))
     history = _history(prepared, snapshot, len(plan.chunks))
-    if history and len(plan.dedup_keys):
-        small[append.dedup_keys_name(len(history) - 1)] = [plan.dedup_keys.astype("<u8").tobytes()]
+    if history and plan.dedup_keys:
+        small[append.dedup_keys_name(len(history) - 1)] = (
+            keys.load(prepared.cache).tobytes() for keys in plan.dedup_keys
+        )
     files += [
         *append.dedup_keys_entries(base),
         *(_entry(name, store(prepared.cache, data)) for name, data in small.items()),

@@ -1,0 +1,162 @@
+"""Sorting more rows than one process can hold: spread them over ranges of the key, and sort each range alone."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from shardwright.engine.partitions import Workspace
+from shardwright.engine.partitions.rows import (
+    Joined,
+    Loadable,
+    Numbers,
+    Partition,
+    TaskStore,
+    columns_of,
+    rows_of,
+    total_rows,
+)
+
+FAN_OUT = 512
+"""The most ranges that one task writes. More take several passes, each of which narrows the ranges."""
+ANY_HASH = (0, 2**64 - 1)
+_CROWDED = 1.5
+"""A range is spread again when it has this many partitions' worth of rows."""
+
+
+@dataclass
+class _Range:
+    sources: list[Loadable]
+    low: Any
+    high: Any
+    """Its least and its greatest key."""
+
+
+class _Spreading(NamedTuple):
+    source: Loadable
+    low: Any
+    high: Any
+    ranges: int
+
+
+def fan_out(ranges: int) -> tuple[int, int]:
+    """How many passes it takes to reach that many ranges, and how many of them each task writes."""
+    passes = max(math.ceil(math.log(ranges, FAN_OUT) - 1e-9), 1)
+    return passes, math.ceil(ranges ** (1 / passes))
+
+
+def spread(
+    space: Workspace, label: str, sources: Sequence[Loadable], key: str, bounds: tuple[Any, Any]
+) -> list[Joined]:
+    """The rows in ascending ranges of the field `key`, which lies within `bounds`. Each range keeps their order.
+
+    Rows with equal keys share a range, so only one key that is very common can make a range large.
+    """
+    return [Joined(each.sources) for each in _ranges(space, label, sources, key, bounds)]
+
+
+def sort(
+    space: Workspace, label: str, sources: Sequence[Loadable], key: str, bounds: tuple[Any, Any]
+) -> list[Partition]:
+    """The rows in the order of `key`, without that field. Equal keys keep their order."""
+    return space.each(label, partial(_sort, key), _in_order(space, label, sources, key, bounds))
+
+
+def route(
+    space: Workspace, label: str, sources: Sequence[Loadable], key: str, starts: Numbers, stop: int
+) -> list[list[Partition]]:
+    """For each of the ascending `starts`, the rows whose `key` lies from there to the next, in the order of `key`."""
+    routed: list[list[Partition]] = [[] for _ in starts]
+    ranges = _in_order(space, label, sources, key, (0, stop))
+    for found in space.each(label, partial(_route, key, starts), ranges):
+        for number, partition in found:
+            routed[number].append(partition)
+    return routed
+
+
+def stable_order(keys: npt.NDArray[Any]) -> Numbers:
+    keys = np.ascontiguousarray(keys)
+    order = np.argsort(keys)
+    ranked = keys[order]
+    # The stable sort is several times slower, and differs only when two keys are equal.
+    return np.argsort(keys, kind="stable") if (ranked[1:] == ranked[:-1]).any() else order
+
+
+def run_edges(ascending: npt.NDArray[Any]) -> Numbers:
+    """Where each run of equal values starts, and where the last one ends."""
+    if len(ascending) == 0:
+        return np.zeros(1, np.int64)
+    return np.concatenate([[0], np.flatnonzero(ascending[1:] != ascending[:-1]) + 1, [len(ascending)]])
+
+
+def _in_order(
+    space: Workspace, label: str, sources: Sequence[Loadable], key: str, bounds: tuple[Any, Any]
+) -> list[Loadable]:
+    """Partitions that are in order among each other. Rows of one key need no sorting, so they can be divided."""
+    found: list[Loadable] = []
+    for each in _ranges(space, label, sources, key, bounds):
+        found += each.sources if each.low == each.high else [Joined(each.sources)]
+    return space.joined(found)
+
+
+def _ranges(
+    space: Workspace, label: str, sources: Sequence[Loadable], key: str, bounds: tuple[Any, Any]
+) -> list[_Range]:
+    def spreadings(each: _Range) -> list[_Spreading]:
+        partitions = total_rows(each.sources) / space.partition_rows
+        if partitions <= _CROWDED or each.low == each.high:
+            return []
+        _, count = fan_out(math.ceil(partitions))
+        return [_Spreading(source, each.low, each.high, count) for source in space.joined(each.sources)]
+
+    ranges = [_Range(present, *bounds)] if (present := [each for each in sources if each.rows]) else []
+    while any(wanted := list(map(spreadings, ranges))):
+        tasks = [task for own in wanted for task in own]
+        done = space.map(label, partial(_spread, key), tasks, [task.source.rows for task in tasks])[::-1]
+        ranges = [
+            narrower
+            for each, own in zip(ranges, wanted, strict=True)
+            for narrower in (_merged([done.pop() for _ in own]) if own else [each])
+        ]
+    return ranges
+
+
+def _spread(key: str, store: TaskStore, task: _Spreading) -> list[tuple[int, Partition, Any, Any]]:
+    """For each range that gets rows: its number, the rows, and their least and greatest key."""
+    rows = task.source.load(store.cache)
+    if len(rows) == 0:
+        return []
+    share = (rows[key] - rows.dtype[key].type(task.low)) / float(task.high - task.low)
+    numbers = np.minimum(share * task.ranges, task.ranges - 1).astype(np.uint16)
+    order = np.argsort(numbers, kind="stable")
+    rows, numbers = rows.take(order), numbers[order]
+    edges = run_edges(numbers)
+    lows, highs = (each.reduceat(rows[key], edges[:-1]).tolist() for each in (np.minimum, np.maximum))
+    saved = [store.save(rows[start:stop]) for start, stop in pairwise(edges.tolist())]
+    return list(zip(numbers[edges[:-1]].tolist(), saved, lows, highs, strict=True))
+
+
+def _merged(by_task: list[list[tuple[int, Partition, Any, Any]]]) -> list[_Range]:
+    ranges: dict[int, _Range] = {}
+    for number, partition, low, high in (each for found in by_task for each in found):
+        own = ranges.setdefault(number, _Range([], low, high))
+        own.sources.append(partition)
+        own.low, own.high = min(own.low, low), max(own.high, high)
+    return [ranges[number] for number in sorted(ranges)]
+
+
+def _sort(key: str, store: TaskStore, source: Loadable) -> Partition:
+    rows = source.load(store.cache)
+    return store.save(rows_of(**columns_of(rows, key)).take(stable_order(rows[key])))
+
+
+def _route(key: str, starts: Numbers, store: TaskStore, source: Loadable) -> list[tuple[int, Partition]]:
+    rows = source.load(store.cache)
+    rows = rows.take(stable_order(rows[key]))
+    numbers = np.searchsorted(starts, rows[key], side="right") - 1
+    return [(int(numbers[start]), store.save(rows[start:stop])) for start, stop in pairwise(run_edges(numbers))]

@@ -1,0 +1,111 @@
+"""Exact duplicates: records whose field has the same 128-bit hash."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from shardwright.core import ids
+from shardwright.core.storage import Location
+from shardwright.engine.cache import Cache
+from shardwright.engine.partitions import Workspace, sorting
+from shardwright.engine.partitions.rows import Joined, Loadable, Numbers, Partition, Rows, TaskStore, rows_of
+from shardwright.engine.plan.ledgers import Stretch, first_addresses
+
+PUBLISHED = -1
+"""Stands for the address of a record that an earlier append kept."""
+_KEY_BYTES = 16
+
+
+@dataclass(frozen=True)
+class _PublishedKeys:
+    file: Location
+    start: int
+    rows: int
+
+    def load(self, cache: Cache) -> Rows:
+        data = self.file.read(self.start * _KEY_BYTES, (self.start + self.rows) * _KEY_BYTES)
+        keys = np.frombuffer(data, "<u8").reshape(self.rows, 2)
+        return rows_of(high=keys[:, 0], low=keys[:, 1], address=np.full(self.rows, PUBLISHED, np.int64))
+
+
+@dataclass(frozen=True)
+class _Candidates:
+    """The first record of each key in one stretch. However common a key is, no range gets many rows of it."""
+
+    stretch: Stretch
+    column: str
+
+    @property
+    def rows(self) -> int:
+        return self.stretch.rows
+
+    def load(self, cache: Cache) -> Rows:
+        address, keys = self.stretch.columns(cache, self.column).values()
+        rows = rows_of(high=keys[:, 0], low=keys[:, 1], address=address)
+        return rows.compress(first_equals(keys[:, 0], keys[:, 1]) == np.arange(len(rows)))
+
+
+def duplicates(
+    space: Workspace, field: str, stretches: Sequence[Stretch], end: int, published: Sequence[tuple[Location, int]]
+) -> list[Partition]:
+    """`published` are the files of earlier appends' keys, each with its size."""
+    column, most = f"key:{field}", space.partition_rows
+    sources: list[Loadable] = [
+        _PublishedKeys(file, start, min(most, size // _KEY_BYTES - start))
+        for file, size in published
+        for start in range(0, size // _KEY_BYTES, most)
+    ]
+    sources += [_Candidates(each, column) for each in stretches]
+    ranges = sorting.spread(space, "dedup", sources, "high", sorting.ANY_HASH)
+    beaten = space.each("dedup", _beaten, ranges)
+    routed = sorting.route(space, "dedup", beaten, "address", first_addresses(stretches), end)
+    tasks = list(zip(stretches, routed, strict=True))
+    return space.map("dedup", partial(_removed, column), tasks, [each.rows for each in stretches])
+
+
+def kept_keys(space: Workspace, field: str, stretches: Sequence[Stretch], into: str) -> list[Partition]:
+    """The keys that later appends must not repeat, in input order."""
+    return space.map("dedup", partial(_keys, f"key:{field}"), stretches, [each.rows for each in stretches], into)
+
+
+def first_equals(high: ids.Ids, low: ids.Ids) -> Numbers:
+    """For each key, given as its halves, the place of the first that is equal to it."""
+    high = np.ascontiguousarray(high)
+    order = np.argsort(high)
+    starts = np.ones(len(high), np.bool_)
+    starts[1:] = np.diff(high[order]) != 0
+    repeats = np.flatnonzero(~starts)
+    # Sorting by both halves is many times slower, and only needed when two keys have just one half in common.
+    if (low[order[repeats]] != low[order[repeats - 1]]).any():
+        order = np.lexsort((low, high))
+        starts[1:] |= np.diff(low[order]) != 0
+    edges = np.flatnonzero(starts)
+    first = np.empty(len(high), np.int64)
+    first[order] = np.repeat(np.minimum.reduceat(order, edges), np.diff(edges, append=len(high)))
+    return first
+
+
+def _beaten(store: TaskStore, candidates: Loadable) -> Partition:
+    """The candidates of one range of keys that have an equal in an earlier stretch or append."""
+    rows = candidates.load(store.cache)
+    address, first = rows["address"], first_equals(rows["high"], rows["low"])
+    later = np.flatnonzero((first != np.arange(len(rows))) & (address != PUBLISHED))
+    return store.save(rows_of(address=address[later], kept=address[first[later]]))
+
+
+def _removed(column: str, store: TaskStore, task: tuple[Stretch, list[Partition]]) -> Partition:
+    stretch, routed = task
+    address, keys = stretch.columns(store.cache, column).values()
+    stays_for = address.copy()
+    if routed:
+        beaten = Joined(routed).load(store.cache)
+        stays_for[np.searchsorted(address, beaten["address"])] = beaten["kept"]
+    kept = stays_for[first_equals(keys[:, 0], keys[:, 1])]
+    gone = kept != address
+    return store.save(rows_of(address=address[gone], kept=kept[gone]))
+
+
+def _keys(column: str, store: TaskStore, stretch: Stretch) -> Partition:
+    return store.save(rows_of(key=stretch.columns(store.cache, column)[column].astype("<u8")))
