@@ -23,6 +23,9 @@ EXAMPLES = {
     "cast": {"fields": {"score": "float32"}},
     "drop_nonfinite": {"fields": "score"},
     "decontaminate": {"against": "questions.jsonl"},
+    "language": {"mark": "language"},
+    "quality": {"rules": ["c4"], "c4": {"terminal_punctuation": False, "min_sentences": 1}},
+    "mask_pii": {},
     "tokenize": {"tokenizer": "tokenizer.json"},
     "chat": {
         "tokenizer": "tokenizer.json",

@@ -37,7 +37,7 @@ def parse_quantity(value: Any) -> Any:
     return int(amount)
 
 
-def _listed(value: Any) -> Any:
+def one_or_more(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
@@ -47,7 +47,7 @@ def _path_text(value: Any) -> Any:
 
 PathText = Annotated[str, BeforeValidator(_path_text), Field(min_length=1)]
 Quantity = Annotated[int, BeforeValidator(parse_quantity), Field(gt=0, lt=2**63)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Names = Annotated[tuple[str, ...], BeforeValidator(one_or_more)]
 
 
 class Options(BaseModel):

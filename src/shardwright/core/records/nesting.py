@@ -28,6 +28,14 @@ def lifted(data: pa.Table | list[Any], names: Collection[str]) -> pa.Table | lis
     return data
 
 
+def replaced(record: Mapping[str, Any], name: str, value: Any) -> dict[str, Any]:
+    """A copy of a record that has the field, with another value there."""
+    if name in record:
+        return {**record, name: value}
+    outer, inner = next(way for way in _ways_in(name) if _popped(record.get(way[0]), way[1])[0] is not _ABSENT)
+    return {**record, outer: replaced(record[outer], inner, value)}
+
+
 def _ways_in(name: str) -> Iterator[tuple[str, str]]:
     return ((name[:at], name[at + 1 :]) for at, letter in enumerate(name) if letter == ".")
 

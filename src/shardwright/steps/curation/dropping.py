@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
-from pydantic import Field
+import pyarrow.compute as pc
+from pydantic import Field, model_validator
 
 from shardwright.core.records import arrays
 from shardwright.core.records.batch import Batch
@@ -32,6 +33,8 @@ class Verdicts:
     """For each text, what `mark` writes. Default: the reason, or an empty string for a text that passed."""
     figures: Mapping[str, int] | None = None
     """What else to add to the step's counts."""
+    edited: pa.Array | None = None
+    """For each text that passed, what takes its place."""
 
 
 Judge = Callable[[pa.Array], Verdicts]
@@ -40,10 +43,19 @@ Judge = Callable[[pa.Array], Verdicts]
 class DroppingStep(TextStep):
     mark: str | None = Field(None, min_length=1, description="Keep every record, and write the verdict in this field.")
 
-    def operation(self, judge: Judge, report: bool = False, **identity: Any) -> Operation:
-        """`identity` is the operation's `fingerprint`, `details` and `environment`. `report` publishes the evidence."""
-        apply = partial(self._apply, judge, report)
-        return Operation(apply=apply, filters=self.mark is None, shareable=True, publishes_dropped=report, **identity)
+    @model_validator(mode="after")
+    def _spares_the_text(self) -> Self:
+        if self.mark == self.field:
+            raise ValueError(f"`mark` would overwrite the text in {self.field!r}: name a new field")
+        return self
+
+    def operation(self, judge: Judge, report: bool = False, edits: bool = False, **identity: Any) -> Operation:
+        """`identity` is the operation's `fingerprint`, `details` and `environment`.
+
+        `report` publishes the evidence. A judge that `edits` gives `Verdicts.edited`.
+        """
+        apply, filters = partial(self._apply, judge, report), self.mark is None and not edits
+        return Operation(apply=apply, filters=filters, shareable=True, publishes_dropped=report, **identity)
 
     def _apply(self, judge: Judge, report: bool, batches: Iterator[Batch]) -> Iterator[Batch]:
         for batch, texts in self.texts(batches):
@@ -59,10 +71,15 @@ class DroppingStep(TextStep):
                     if report and details is not None:
                         for each in zip(lost.file.tolist(), lost.row.tolist(), details.to_pylist(), strict=True):
                             batch.scope.dropped(*each)
+            passes = verdicts.failed == PASSED
+            if verdicts.edited is not None:
+                edited = pc.replace_with_mask(texts, arrays.from_numpy(passes), verdicts.edited)
+                batch.scope.count("texts edited", pc.not_equal(edited, texts).true_count)
+                batch = self.with_texts(batch, edited)
             if self.mark is not None:
                 yield _with_field(batch, self.mark, _marks(verdicts))
-            elif len(passed := np.flatnonzero(verdicts.failed == PASSED)):
-                yield batch if len(passed) == len(batch) else batch.take(passed)
+            elif passes.any():
+                yield batch if passes.all() else batch.take(np.flatnonzero(passes))
 
 
 def _marks(verdicts: Verdicts) -> pa.Array:

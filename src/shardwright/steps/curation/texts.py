@@ -1,8 +1,10 @@
-"""Reading a field of text out of batches, whichever form they have."""
+"""Reading and replacing a field of text in batches, whichever form they have."""
 
 from collections.abc import Iterator
 
+import numpy.typing as npt
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import Field
 
 from shardwright.core.records import arrays, nesting
@@ -33,6 +35,20 @@ class TextStep(Step):
                 encoded = list(map(str.encode, batch.column(self.field)))
             if encoded:
                 yield batch, arrays.from_bytes(encoded, text=True).cast(pa.large_string())
+
+    def with_texts(self, batch: Batch, texts: pa.Array) -> Batch:
+        """The batch with other texts in the field, and all else as it was."""
+        if isinstance(table := batch.data, list) or self.field not in table.column_names:
+            records = zip(batch.records(), texts.to_pylist(), strict=True)
+            return batch.with_data([nesting.replaced(record, self.field, text) for record, text in records])
+        field = table.field(self.field)
+        return batch.with_data(table.set_column(table.column_names.index(self.field), field, texts.cast(field.type)))
+
+
+def joined_lines(lines: pa.Array, counts: npt.ArrayLike) -> pa.Array:
+    """Texts made of so many of the lines each."""
+    line_feed = arrays.from_bytes([b"\n"], text=True).cast(lines.type)[0]
+    return pc.binary_join(arrays.list_array(lines, counts), line_feed)
 
 
 def _fault(value: object) -> str | None:

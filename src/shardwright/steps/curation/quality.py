@@ -1,0 +1,80 @@
+"""`quality`: drop texts by the published rules of Gopher, C4 and FineWeb."""
+
+from importlib.metadata import version
+from itertools import pairwise
+from typing import Annotated, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BeforeValidator, Field, model_validator
+
+from shardwright.core.options import one_or_more
+from shardwright.core.records import arrays
+from shardwright.steps.base import Operation
+from shardwright.steps.curation.dropping import PASSED, DroppingStep, Verdicts
+from shardwright.steps.curation.rules.base import RuleSet, Texts
+from shardwright.steps.curation.rules.c4 import C4
+from shardwright.steps.curation.rules.fineweb import FineWeb
+from shardwright.steps.curation.rules.gopher import Gopher
+from shardwright.steps.curation.rules.repetition import GopherRepetition
+from shardwright.steps.curation.rules.tokens import Numbers
+
+RuleSetName = Literal["gopher", "gopher_repetition", "c4", "fineweb"]
+_ALL: tuple[RuleSetName, ...] = ("gopher", "gopher_repetition", "c4", "fineweb")
+
+_BYTES_AT_ONCE = 1 << 18
+"""So that the arrays for each character and token stay in the processor's cache. It changes no verdict."""
+
+
+class Quality(DroppingStep):
+    """Drop a text at the first rule that it breaks. `c4` also removes lines from the texts that stay."""
+
+    name = "quality"
+
+    rules: Annotated[tuple[RuleSetName, ...], BeforeValidator(one_or_more)] = Field(
+        _ALL, min_length=1, description="The rule sets, in the order in which they apply."
+    )
+    gopher: Gopher = Field(Gopher.model_construct(), description="Gopher's thresholds. null turns a rule off.")
+    gopher_repetition: GopherRepetition = Field(GopherRepetition.model_construct(), description="Those on repetition.")
+    c4: C4 = Field(C4.model_construct(), description="C4's thresholds and switches.")
+    fineweb: FineWeb = Field(FineWeb.model_construct(), description="FineWeb's thresholds.")
+
+    @model_validator(mode="after")
+    def _options_apply(self) -> Self:
+        for name in _ALL:
+            if name not in self.rules and getattr(self, name).model_dump(exclude_defaults=True):
+                raise ValueError(f"`{name}` has options, but is not among `rules`")
+        return self
+
+    def prepare(self, folder: str) -> Operation:
+        # Both bring their own tables of Unicode.
+        environment = {"pyarrow": pa.__version__, "regex": version("regex")}
+        return self.operation(self._judge, edits="c4" in self.rules, environment=environment)
+
+    def _judge(self, texts: pa.Array) -> Verdicts:
+        reasons: dict[str, int] = {}
+        offsets = arrays.offsets_of(arrays.to_numpy(pc.binary_length(texts)))
+        edges = arrays.under_ceiling(offsets, _BYTES_AT_ONCE, 0, len(texts))
+        failed, passed = zip(*(self._sift(texts[start:stop], reasons) for start, stop in pairwise(edges)), strict=True)
+        return Verdicts(
+            list(reasons), np.concatenate(failed), edited=pa.concat_arrays(passed) if "c4" in self.rules else None
+        )
+
+    def _sift(self, given: pa.Array, reasons: dict[str, int]) -> tuple[Numbers, pa.Array]:
+        """`Verdicts.failed` and the texts that passed. `reasons` gains the rules that were checked."""
+        failed, left = np.full(len(given), PASSED), np.arange(len(given))
+        texts = Texts(pc.replace_substring_regex(given, "\r\n?", "\n"))
+        for name in self.rules:
+            rule_set: RuleSet = getattr(self, name)
+            texts, measures = rule_set.measure(texts)
+            passes = np.ones(len(left), np.bool_)
+            for rule, measured in measures:
+                broken = passes & rule_set.breaks(rule, measured)
+                failed[left[broken]] = reasons.setdefault(f"{name}.{rule}", len(reasons))
+                passes &= ~broken
+            if not passes.all():
+                texts, left = Texts(texts.strings.filter(arrays.from_numpy(passes))), left[passes]
+            if not len(left):
+                break
+        return failed, texts.strings
