@@ -10,7 +10,7 @@ from support.steps import prepare, run_step
 
 SAMPLES = {
     "en": "The children walked home from school together, and talked about what they would do in the holidays.",
-    "de": "Die Kinder gingen zusammen von der Schule nach Hause und sprachen darüber, was sie in den Ferien tun wollten.",
+    "de": "Die Kinder gingen von der Schule nach Hause und sprachen darüber, was sie in den Ferien tun wollten.",
     "ru": "Дети вместе шли домой из школы и говорили о том, что они будут делать во время летних каникул.",
     "he": "הילדים הלכו יחד הביתה מבית הספר ודיברו על מה שהם יעשו בחופשה הגדולה של הקיץ.",
     "ja": "子どもたちは学校から一緒に歩いて帰りながら、休みに何をするかを話していました。",

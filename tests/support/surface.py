@@ -30,6 +30,8 @@ def keys(name, model):
     for key, field in model.model_fields.items():
         default = "required" if field.is_required() else "optional" if field.default_factory else repr(field.default)
         yield f"{name}.{field.alias or key}: {default}"
+        if inspect.isclass(field.default_factory) and issubclass(field.default_factory, BaseModel):
+            yield from keys(f"{name}.{field.alias or key}", field.default_factory)
 
 
 def members(name, value):

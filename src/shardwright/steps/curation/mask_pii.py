@@ -51,7 +51,7 @@ class MaskPii(TextStep):
     def prepare(self, folder: str) -> Operation:
         # Python's own list says which addresses are public.
         environment = {"regex": version("regex"), "ipaddress": platform.python_version()}
-        return Operation(apply=self._apply, one_to_one=True, environment=environment)
+        return Operation(apply=self._apply, one_to_one=True, shareable=True, environment=environment)
 
     def _apply(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         for batch, texts in self.texts(batches):

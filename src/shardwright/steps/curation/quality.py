@@ -35,10 +35,10 @@ class Quality(DroppingStep):
     rules: Annotated[tuple[RuleSetName, ...], BeforeValidator(one_or_more)] = Field(
         _ALL, min_length=1, description="The rule sets, in the order in which they apply."
     )
-    gopher: Gopher = Field(Gopher.model_construct(), description="Gopher's thresholds. null turns a rule off.")
-    gopher_repetition: GopherRepetition = Field(GopherRepetition.model_construct(), description="Those on repetition.")
-    c4: C4 = Field(C4.model_construct(), description="C4's thresholds and switches.")
-    fineweb: FineWeb = Field(FineWeb.model_construct(), description="FineWeb's thresholds.")
+    gopher: Gopher = Field(default_factory=Gopher, description="Gopher's thresholds. null turns a rule off.")
+    gopher_repetition: GopherRepetition = Field(default_factory=GopherRepetition, description="Those on repetition.")
+    c4: C4 = Field(default_factory=C4, description="C4's thresholds and switches.")
+    fineweb: FineWeb = Field(default_factory=FineWeb, description="FineWeb's thresholds.")
 
     @model_validator(mode="after")
     def _options_apply(self) -> Self:

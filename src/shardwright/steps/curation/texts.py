@@ -20,7 +20,8 @@ class TextStep(Step):
         """Each batch with its texts, as `large_string` without nulls. A record that has no text is a bad record."""
         for batch in having(batches, [self.field], self.name):
             if not isinstance(batch.data, list):
-                column = nesting.lifted(batch.data, [self.field])[self.field]
+                table: pa.Table = nesting.lifted(batch.data, [self.field])
+                column = table[self.field]
                 if column.type in (pa.string(), pa.large_string()) and not column.null_count:
                     yield batch, arrays.single(column.cast(pa.large_string()))
                     continue

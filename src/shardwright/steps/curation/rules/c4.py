@@ -1,4 +1,4 @@
-"""The rules of Raffel et al. 2020, "Exploring the Limits of Transfer Learning", section 2.2, less its list of bad words."""
+"""The rules of Raffel et al. 2020, "Exploring the Limits of Transfer Learning", section 2.2, without the bad words."""
 
 from dataclasses import replace
 

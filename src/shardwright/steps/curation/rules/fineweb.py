@@ -1,4 +1,4 @@
-"""The rules of Penedo et al. 2024, "The FineWeb Datasets", section 3.6, and the rule on lists of its released pipeline."""
+"""The rules of Penedo et al. 2024, "The FineWeb Datasets", section 3.6, and its pipeline's rule on line breaks."""
 
 import numpy as np
 import pyarrow.compute as pc

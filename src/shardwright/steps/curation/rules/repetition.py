@@ -63,7 +63,7 @@ def _recurring(tokens: Tokens, owners: Numbers, longest: int) -> Iterator[tuple[
 
 
 def _top_characters(tokens: Tokens, owners: Numbers, n: int, starts: Numbers, ids: Numbers) -> Numbers:
-    """The characters in all copies of each text's commonest n-gram, with a space between tokens. The first wins a tie."""
+    """The characters in all copies of each text's commonest n-gram, a space between tokens. The first wins a tie."""
     counts = np.bincount(ids)[ids]
     starts, counts = starts[counts > 1], counts[counts > 1]
     most, characters = np.zeros((2, len(tokens.edges) - 1), np.int64)
