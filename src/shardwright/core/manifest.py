@@ -204,15 +204,18 @@ def sidecar_name(chunk_file: str, suffix: str) -> str:
     return posixpath.splitext(chunk_file)[0] + suffix
 
 
-def read(folder: Location) -> Manifest | None:
-    """The manifest in this very folder; None if there is none, or it is some other tool's."""
+def read(folder: Location, with_inputs: bool = True) -> Manifest | None:
+    """The manifest in this very folder; None if there is none, or it is some other tool's.
+
+    A million `inputs` take a gigabyte to parse, so a caller that does not need them can have them left out.
+    """
     place = folder / NAME
     try:
         data = place.read()
     except (FileNotFoundError, NotADirectoryError):
         return None
     try:
-        keys = json.loads(data)
+        keys = json.loads(data if with_inputs else _without_inputs(data))
     except ValueError as error:
         if data.startswith(OPENING):
             raise DataError(f"{place} is damaged: {error}") from None
@@ -229,6 +232,14 @@ def read(folder: Location) -> Manifest | None:
     except ValidationError as error:
         problem = error.errors()[0]
         raise DataError(f"{place} is damaged: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
+
+
+def _without_inputs(data: bytes) -> bytes:
+    """As `to_bytes` indents, only the top level's keys and brackets follow a single space."""
+    opening = b'\n "inputs": [\n'
+    if (start := data.find(opening)) < 0 or (end := data.find(b"\n ]", start)) < 0:
+        return data
+    return data[: start + len(opening)] + data[end:]
 
 
 def resolve(path: Location) -> Location:

@@ -13,7 +13,9 @@ from shardwright.engine.cache import running
 from shardwright.engine.chunks import chunks
 from shardwright.engine.inputs import append, raw_inputs, results
 from shardwright.engine.inputs.dividing import divide
+from shardwright.engine.inputs.listings import Listings
 from shardwright.engine.inputs.snapshot import Snapshot
+from shardwright.engine.inputs.unchanged import Unchanged
 from shardwright.engine.pieces import pieces
 from shardwright.engine.plan import chunk_plan
 from shardwright.engine.prepared import PreparedRecipe
@@ -88,7 +90,13 @@ def with_workers(recipe: Recipe, workers: int | None) -> Recipe:
 def run_stages(opened: Build) -> BuildResult:
     piece_progress, chunk_progress = StageProgress(), StageProgress()
     with ExitStack() as turn:
-        snapshot, published = _snapshot_in_turn(opened, turn)
+        if opened.prepared.recipe.output.mode == "append":  # each append builds on the one before it
+            turn.enter_context(opened.turn(""))
+        listings = Listings(opened)
+        if found := (unchanged := Unchanged(opened, listings)).confirmed():
+            folder, (figures, held) = found
+            return _told(opened, BuildResult(**figures | {"path": str(folder)}), held)
+        snapshot, published = _snapshot_in_turn(opened, listings, turn)
         mended_pieces, mended_chunks = replay_appends(opened, snapshot) if opened.repair else (0, 0)
         if published:
             piece_progress.reuse(range(len(snapshot.pieces)))
@@ -110,17 +118,17 @@ def run_stages(opened: Build) -> BuildResult:
     )
     if snapshot.base and not snapshot.new_files:
         opened.progress.note("nothing new to append")
-    opened.progress.note(*_totals(result, manifest))
-    return result
+    again = replace(
+        result, pieces_built=0, pieces_reused=len(snapshot.pieces), chunks_built=0, chunks_reused=len(manifest.chunks)
+    )
+    unchanged.remember(snapshot, published, [again, held := _held(manifest)])
+    return _told(opened, result, held)
 
 
-def _snapshot_in_turn(opened: Build, turn: ExitStack) -> tuple[Snapshot, results.Published | None]:
+def _snapshot_in_turn(opened: Build, listings: Listings, turn: ExitStack) -> tuple[Snapshot, results.Published | None]:
     """Also the snapshot's dataset, if it is finished."""
-    if opened.prepared.recipe.output.mode == "append":  # each append builds on the one before it
-        turn.enter_context(opened.turn(""))
-        snapshot = raw_inputs(opened)
-    else:
-        snapshot = raw_inputs(opened)
+    snapshot = raw_inputs(opened, listings=listings)
+    if opened.prepared.recipe.output.mode != "append":
         if published := results.confirmed(opened, snapshot):  # with nothing to do, no turn is needed
             return snapshot, published
         turn.enter_context(opened.turn(snapshot.id))
@@ -151,14 +159,19 @@ def replay_appends(opened: Build, snapshot: Snapshot) -> tuple[int, int]:
     return pieces_built, chunks_built
 
 
-def _totals(result: BuildResult, manifest: Manifest) -> tuple[str, str]:
+def _held(manifest: Manifest) -> str:
     tokens = sum(chunk.tokens or 0 for chunk in manifest.chunks)
     size = in_bytes(sum(entry.file_bytes for entry in manifest.entries))
-    held = [counted(result.rows, "row"), *([counted(tokens, "token")] if tokens else []), size]
+    held = [counted(manifest.rows, "row"), *([counted(tokens, "token")] if tokens else []), size]
     read = counted(manifest.counts[0].rows_in, "record")
-    rejected = f"; {counted(result.rejected, 'record')} rejected, see rejected.jsonl" if result.rejected else ""
-    return (
-        f"{counted(len(manifest.chunks), 'chunk')} ({', '.join(held)}) from {read}{rejected}",
+    rejected = f"; {counted(manifest.rejected, 'record')} rejected, see rejected.jsonl" if manifest.rejected else ""
+    return f"{counted(len(manifest.chunks), 'chunk')} ({', '.join(held)}) from {read}{rejected}"
+
+
+def _told(opened: Build, result: BuildResult, held: str) -> BuildResult:
+    opened.progress.note(
+        held,
         f"pieces: {result.pieces_built:,} built, {result.pieces_reused:,} reused; "
         f"chunks: {result.chunks_built:,} built, {result.chunks_reused:,} reused",
     )
+    return result

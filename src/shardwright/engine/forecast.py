@@ -8,6 +8,7 @@ from shardwright.core.storage import locate
 from shardwright.engine.cache import DamagedCache
 from shardwright.engine.changes import changed_files, changed_keys
 from shardwright.engine.inputs import look, reruns, results, store
+from shardwright.engine.inputs.listings import Listings
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.plan import compute_plan
 from shardwright.engine.stage import Build
@@ -40,7 +41,7 @@ class Forecast:
 def forecast(build: Build) -> Forecast:
     cache = build.prepared.cache
     earlier = store.nearest(cache)
-    snapshot = look(build, earlier)
+    snapshot = look(build, earlier, Listings(build, read_only=True))
     reasons = _reasons(build, earlier, snapshot) if earlier.id else ["nothing is cached: this is a first build"]
     if earlier.id and earlier.output != build.prepared.destination.path.url:
         reasons.insert(0, f"compared with {locate(earlier.output)}, which was built last with this cache")

@@ -181,6 +181,7 @@ def _unneeded(cache: Cache, live: list[_Pointer], own: Destination | None, old: 
         **{cache.root / name: set() for name in cache.root.children() if _SCANS.fullmatch(name)},
         cache.pins: {each.place.name for each in live},
         cache.snapshots: {stored.name for stored in (*snapshots.values(), *(each.snapshot for each in live))},
+        cache.summaries: {each.snapshot.name for each in live},
         cache.pieces: {
             f"{key}.{kind}" for each in snapshots.values() for key in each.pieces for kind in ("blocks", "ledger")
         },

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from shardwright.core.records import nesting
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan, Source
-from shardwright.sources.discovery import Discovery, discover
+from shardwright.sources.discovery import discover, list_files
+from shardwright.sources.discovery.listing import Discovery, Listing
 from shardwright.sources.discovery.splitting import own_splits
 from shardwright.sources.doubting import doubts
 from shardwright.sources.registry import SOURCES
@@ -18,11 +19,13 @@ __all__ = [
     "Block",
     "Discovery",
     "InputFile",
+    "Listing",
     "Part",
     "Scan",
     "Source",
     "discover",
     "doubts",
+    "list_files",
     "own_splits",
     "read",
     "scan",

@@ -49,6 +49,11 @@ class Cache:
         return self.root / "snapshots"
 
     @property
+    def summaries(self) -> Location:
+        """What finished builds of very many files listed and gave, under their snapshots' names."""
+        return self.root / "summaries"
+
+    @property
     def pieces(self) -> Location:
         """`<key>.blocks` and `<key>.ledger` for each piece."""
         return self.root / "pieces"

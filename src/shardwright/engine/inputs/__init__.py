@@ -7,16 +7,15 @@ from shardwright.core.progress import counted, listed
 from shardwright.engine.inputs import append, gc_pause, leaks, numbering, reruns, results, store
 from shardwright.engine.inputs.dividing import divide
 from shardwright.engine.inputs.known import KnownScans
+from shardwright.engine.inputs.listings import Listings
 from shardwright.engine.inputs.scanning import scan_inputs
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.stage import Build
 
 
-def raw_inputs(build: Build, pin: str | None = None) -> Snapshot:
+def raw_inputs(build: Build, pin: str | None = None, listings: Listings | None = None) -> Snapshot:
     """List, hash and divide the inputs. `snapshots.store.resume` finds the result again by `pin`."""
-    prepared = build.prepared
-    # Before listing, so that a build that saw older files always has the lower sequence number.
-    sequence_number = prepared.destination.next_sequence_number(prepared.cache.root)
+    prepared, listings = build.prepared, listings or Listings(build)
     with gc_pause.paused():
         earlier = store.nearest(build.cache_as_seen)
         # Hashing may take hours. Whether a step that is not new has work to do is known only after it.
@@ -24,37 +23,36 @@ def raw_inputs(build: Build, pin: str | None = None) -> Snapshot:
         build.check_gpus(lambda step: step.own_key not in earlier_steps)
         known = KnownScans(build, earlier.files)
         with known.keeping():
-            snapshot = look(build, earlier, sequence_number, known)
+            snapshot = look(build, earlier, listings, known)
             store.save(prepared, snapshot, earlier, build.cache_as_seen.newest, pin)
     if earlier.id not in ("", snapshot.id) and snapshot.new_files and not results.finished(build, snapshot):
         for line in reruns.as_lines(reruns.reruns(prepared, snapshot, earlier.chains, set(earlier.checkpoints))):
             build.progress.note(line)
     if snapshot.passed_over:
-        build.progress.warn(f"{counted(len(snapshot.passed_over), 'file')} not read: {listed(snapshot.passed_over)}")
+        listings.warn(f"{counted(len(snapshot.passed_over), 'file')} not read: {listed(snapshot.passed_over)}")
     return snapshot
 
 
-def look(
-    build: Build, earlier: store.StoredSnapshot, sequence_number: int = 0, known: KnownScans | None = None
-) -> Snapshot:
+def look(build: Build, earlier: store.StoredSnapshot, listings: Listings, known: KnownScans | None = None) -> Snapshot:
     """The snapshot, with nothing written. Files that `earlier` knows unchanged are not read."""
     prepared = build.prepared
     base = manifest.read(prepared.destination.seen) if prepared.recipe.output.mode == "append" else None
     if base:
         append.check_recipe(prepared, base)
-    files, passed_over = scan_inputs(build, known or KnownScans(build, earlier.files))
+    files, passed_over = scan_inputs(build, listings, known or KnownScans(build, earlier.files))
     if base:
         append.check_inputs(prepared, base, files)
-    snapshot = replace(divide(prepared, sequence_number, files, base), passed_over=passed_over)
+    snapshot = replace(divide(prepared, listings.sequence_number, files, base), passed_over=passed_over)
     own_chains = earlier.chains if earlier.output == prepared.destination.path.url else []
     published = (
         prepared.destination.published(as_seen=True) if prepared.recipe.splits and snapshot.id != earlier.id else None
     )
+    for warning in leaks.in_recipe(prepared, snapshot):
+        listings.warn(warning)
     for warning in (
         *(append.about_imports(prepared) if base and snapshot.new_files else ()),
         *(append.about_namesakes(base, snapshot.new_files, earlier.files) if base else ()),
         *numbering.about_replacing(prepared),
-        *leaks.in_recipe(prepared, snapshot),
         *(leaks.since(prepared, snapshot, published[1], own_chains) if published else ()),
     ):
         build.progress.warn(warning)

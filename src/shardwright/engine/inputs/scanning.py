@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from shardwright import sources
-from shardwright.core.storage import locate, pinning_to
+from shardwright.core.storage import locate
 from shardwright.engine.inputs.known import KnownScans
+from shardwright.engine.inputs.listings import Listings
 from shardwright.engine.inputs.snapshot import ScannedFile
 from shardwright.engine.inputs.stamps import unchanged
 from shardwright.engine.prepared import PreparedRecipe
@@ -17,7 +18,7 @@ from shardwright.sources.base import InputFile, Scan, row_count
 _MOST_WARNINGS = 20
 
 
-def scan_inputs(build: Build, known: KnownScans) -> tuple[list[ScannedFile], list[str]]:
+def scan_inputs(build: Build, listings: Listings, known: KnownScans) -> tuple[list[ScannedFile], list[str]]:
     """Every input's files in order, and the names of those passed over."""
     prepared = build.prepared
     files: list[ScannedFile] = []
@@ -26,21 +27,20 @@ def scan_inputs(build: Build, known: KnownScans) -> tuple[list[ScannedFile], lis
         if given.in_memory:
             files.append(_scan_memory(prepared, number))
             continue
-        folder, work = prepared.recipe.folder, prepared.cache.root
-        own = prepared.destination.own_places
-        with pinning_to(prepared.commits):
-            found = sources.discover(given, folder, [*own, work], None if work in own else work)
+        found = listings.discover(number)
         passed_over += found.passed_over
         scanned = list(_scan_files(build, number, found.files, known))
         files += scanned
-        doubts = sources.doubts(given, folder, [(each.file, each.scan) for each in scanned if each.file])
+        doubts = sources.doubts(
+            given, prepared.recipe.folder, [(each.file, each.scan) for each in scanned if each.file]
+        )
         for warning in (*found.warnings, *(doubt.message for doubt in doubts)):
-            build.progress.warn(warning)
+            listings.warn(warning)
     warnings = [f"{each.shown}: {warning}" for each in files for warning in each.scan.warnings]
     for warning in warnings[:_MOST_WARNINGS]:
-        build.progress.warn(warning)
+        listings.warn(warning)
     if len(warnings) > _MOST_WARNINGS:
-        build.progress.warn(f"and {len(warnings) - _MOST_WARNINGS:,} more such warnings about the input files")
+        listings.warn(f"and {len(warnings) - _MOST_WARNINGS:,} more such warnings about the input files")
     return files, passed_over
 
 

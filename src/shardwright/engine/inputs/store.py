@@ -56,15 +56,9 @@ def save(
     if same and snapshot.base and not snapshot.new_files and not pin:
         return  # an append that adds nothing has nothing to hand over
     name = earlier.name if same and snapshot.id == earlier.id else _write(prepared, snapshot)
-    pointer = orjson.dumps({"ticket": snapshot.sequence_number, "snapshot": name})
     if pin:
-        _pin(prepared.cache, pin).write(pointer, durable=False)
-
-    def is_later(number: int) -> bool:
-        # A number above the output's last one is no later build's: the output was deleted, and counts from 1 again.
-        return number > snapshot.sequence_number and number <= prepared.destination.last_sequence_number()
-
-    newest.update(lambda current: None if is_later(_pointer(current).get("ticket", 0)) else pointer)
+        _pin(prepared.cache, pin).write(_pointer_to(name, snapshot.sequence_number), durable=False)
+    make_newest(prepared, newest, name, snapshot.sequence_number)
     # Each append's snapshot lists all the files and chunks before it, so keeping them all would take quadratic space.
     if (
         prepared.recipe.output.mode == "append"
@@ -74,6 +68,23 @@ def save(
         pins = (prepared.cache.pins / each for each in prepared.cache.pins.walk())
         if not any(_target_of(each).get("snapshot") == earlier.name for each in pins):
             (prepared.cache.snapshots / earlier.name).remove()
+
+
+def make_newest(prepared: PreparedRecipe, newest: Location, name: str, sequence_number: int) -> None:
+    """Unless a later one is."""
+
+    def is_later(number: int) -> bool:
+        # A number above the output's last one is no later build's: the output was deleted, and counts from 1 again.
+        return number > sequence_number and number <= prepared.destination.last_sequence_number()
+
+    pointer = _pointer_to(name, sequence_number)
+    newest.update(lambda current: None if is_later(_pointer(current).get("ticket", 0)) else pointer)
+
+
+def newest_name(cache: Cache) -> tuple[str, int]:
+    """With its sequence number. It is empty if there is none."""
+    target = _target_of(cache.newest)
+    return target.get("snapshot", ""), target.get("ticket", 0)
 
 
 def _write(prepared: PreparedRecipe, snapshot: Snapshot) -> str:
@@ -164,6 +175,10 @@ def _pin(cache: Cache, pin: str) -> Location:
 
 def _target_of(pointer: Location) -> dict[str, Any]:
     return _pointer(pointer.read_if_any())
+
+
+def _pointer_to(name: str, sequence_number: int) -> bytes:
+    return orjson.dumps({"ticket": sequence_number, "snapshot": name})
 
 
 def _pointer(data: bytes | None) -> dict[str, Any]:

@@ -53,7 +53,7 @@ class InPlace(Destination):
             raise RecipeError(f"output.path: {self.path} is a version, and versions never change: choose another path")
         self._check_control()
         names = [name for name in self.seen.children() if not _is_no_data(name)]
-        if (current := self._current(self.seen)) and current.history and not self.append:
+        if (current := self._current(self.seen, with_inputs=self.append)) and current.history and not self.append:
             warn(
                 f"mode `replace` overwrites the {counted(current.rows, 'row')} that "
                 f"{counted(len(current.history), 'append')} put in {self.path}: to add to them, use mode `append`"
@@ -260,9 +260,9 @@ class InPlace(Destination):
     def _journal(self) -> set[str]:
         return set(checksummed.read_value(self.control / "journal") or [])
 
-    def _current(self, folder: Location) -> Manifest | None:
+    def _current(self, folder: Location, with_inputs: bool = True) -> Manifest | None:
         try:
-            return manifest.read(folder)
+            return manifest.read(folder, with_inputs)
         except DataError as error:
             if isinstance(error, manifest.NewerFormat):
                 raise

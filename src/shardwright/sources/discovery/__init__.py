@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import PurePath
 from urllib.parse import unquote, urlsplit
 
@@ -14,6 +14,7 @@ from shardwright.core.storage import LocalPath, Location, Stat, globs, locate, n
 from shardwright.formats.shared.naming import in_natural_order
 from shardwright.sources.base import InputFile
 from shardwright.sources.discovery import choosing, repeats, walking
+from shardwright.sources.discovery.listing import Discovery, Listing
 from shardwright.sources.discovery.walking import Walk
 from shardwright.sources.options import ReadOptions
 from shardwright.sources.registry import SOURCES
@@ -22,22 +23,17 @@ from shardwright.sources.shared import attachments
 _SHARD_SUFFIXES = (".npy", ".bin", ".idx", ".mds")
 
 
-@dataclass(frozen=True)
-class Discovery:
-    files: list[InputFile]
-    """In the order in which they are read."""
-    passed_over: list[str]
-    """The names of files that are there and are not read, hidden files and leftovers aside."""
-    warnings: Sequence[str] = ()
-    """What else the user should know of this choice of files."""
+def discover(input: ReadOptions, folder: str, exclude: Sequence[Location] = ()) -> Discovery:
+    """The files of an input given by path. Nothing under `exclude` is ever among them."""
+    return list_files(input, folder, exclude).discover()
 
 
-def discover(
+def list_files(
     input: ReadOptions, folder: str, exclude: Sequence[Location] = (), work: Location | None = None
-) -> Discovery:
-    """The files of an input given by path. Nothing under `exclude` is ever among them.
+) -> Listing:
+    """The first half of `discover`.
 
-    `work` is the one of those that `run.work` names, which may be a folder with files of the user's in it.
+    `work` is the one of `exclude` that `run.work` names, which may be a folder with files of the user's in it.
     """
     type_names.parse_schema(input.types or {})  # mistakes in these are told before any work
     attachments.templates(input.attach or {})
@@ -52,14 +48,15 @@ def discover(
     if not (location.is_local or input.format or names.suffix(location.name)):
         location.children()  # only a folder can be meant, and this listing answers most of the questions below
     if stat := location.stat():
-        return _in_file(location, stat, input)
+        return Listing.of(_in_file(location, stat, input))
     if split := globs.split(input.path, lambda path: bool(locate(path, folder).children())):
         location, glob = locate(split[0], folder).remembering(), split[1]
         found = _in_glob(location, glob, input, exclude)
     else:
         glob, found = globs.Glob(["**"]), _in_folder(location, input, exclude)
-    if work:
-        walking.refuse_hidden(location, work, glob, found.files, input.format)
+    if work and location.real().contains(work.real()):
+        found = Listing.of(found.discover())
+        walking.refuse_hidden(location, work, glob, found.discover().files, input.format)
     return found
 
 
@@ -73,21 +70,25 @@ def _in_file(location: Location, stat: Stat, input: ReadOptions) -> Discovery:
     return Discovery([InputFile(name, location, stat, source)], [])
 
 
-def _in_folder(root: Location, input: ReadOptions, exclude: Sequence[Location]) -> Discovery:
+def _in_folder(root: Location, input: ReadOptions, exclude: Sequence[Location]) -> Listing:
     if (shards := _dataset(root, input, exclude)) is not None:
-        return _found(root, shards, [])
+        return Listing.of(_found(root, shards, []))
     walk = walking.walk(root, names.is_clutter, exclude)
     if not walk.files:
         raise RecipeError(_nothing_at(root))
-    return _checked(walk, *choosing.for_listing(root, walk.files, input, picked=False))
+
+    def choose() -> Discovery:
+        return _checked(walk, *choosing.for_listing(root, walk.files, input, picked=False))
+
+    return Listing.of_walk(walk, walk.files, input.format, choose)
 
 
-def _in_glob(root: Location, glob: globs.Glob, input: ReadOptions, exclude: Sequence[Location]) -> Discovery:
-    matches: dict[str, dict[str, Stat]] = {}
+def _in_glob(root: Location, glob: globs.Glob, input: ReadOptions, exclude: Sequence[Location]) -> Listing:
+    matches: dict[str, list[str]] = {}
     walk = walking.walk(root, glob.skips, exclude)
-    for name, stat in walk.files.items():
+    for name in walk.files:
         if match := glob.match(name):
-            matches.setdefault(match, {})[name] = stat
+            matches.setdefault(match, []).append(name)
     if not matches:
         raise RecipeError(f"no file matches {root / glob.text}")
     if missing := glob.missing(matches):
@@ -95,20 +96,24 @@ def _in_glob(root: Location, glob: globs.Glob, input: ReadOptions, exclude: Sequ
     groups: dict[str, list[InputFile]] = {}
     listing: dict[str, Stat] = {}
     for match, held in matches.items():
-        is_file = match in held
+        is_file = match == held[0]
         shards = _dataset(root / match, input, exclude) if not is_file or _may_be_shard(match, input) else None
         if shards is None:
-            listing |= held
+            listing.update((name, walk.files[name]) for name in held)
             continue
         prefix = match[: match.rfind("/") + 1] if is_file else f"{match}/"
         groups[match] = [replace(shard, name=prefix + shard.name) for shard in shards]
     listing |= _sidecars(root, listing)
-    files, passed_over = choosing.for_listing(root, listing, input, picked=True) if listing else ([], [])
-    if groups:
-        groups |= {file.name: [file] for file in files}
-        # Both halves of a .bin and .idx pair may match.
-        files = list({file.name: file for name in in_natural_order(groups) for file in groups[name]}.values())
-    return _checked(walk, files, passed_over, glob.text)
+
+    def choose() -> Discovery:
+        files, passed_over = choosing.for_listing(root, listing, input, picked=True) if listing else ([], [])
+        if groups:
+            every = groups | {file.name: [file] for file in files}
+            # Both halves of a .bin and .idx pair may match.
+            files = list({file.name: file for name in in_natural_order(every) for file in every[name]}.values())
+        return _checked(walk, files, passed_over, glob.text)
+
+    return Listing.of(choose()) if groups else Listing.of_walk(walk, listing, input.format, choose)
 
 
 def _sidecars(root: Location, listing: dict[str, Stat]) -> dict[str, Stat]:

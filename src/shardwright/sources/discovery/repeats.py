@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from shardwright.core import manifest
 from shardwright.core.progress import listed
@@ -16,7 +16,7 @@ _TABLE_LOG = re.compile(r"(.*/)?(_delta_log|\.hoodie|metadata/[^/]*\.metadata\.j
 
 def without_copies(walk: Walk, files: list[InputFile], pattern: str) -> tuple[list[InputFile], list[str]]:
     """The files less the second copies that an earlier output holds, and warnings of what may still come twice."""
-    outputs = _outputs(walk, files)
+    outputs = _outputs(walk, (file.name for file in files))
     asks_for_versions = "versions" in (walk.root.name, *pattern.split("/"))
     kept = files if asks_for_versions else _in_newest_version(files)
     lists = {(walk.root / folder / name).url for folder in outputs for name in (manifest.REJECTED, manifest.DROPPED)}
@@ -31,10 +31,17 @@ def without_copies(walk: Walk, files: list[InputFile], pattern: str) -> tuple[li
     return kept, warnings
 
 
-def _outputs(walk: Walk, files: list[InputFile]) -> list[str]:
+def meets_outputs(walk: Walk, names: Collection[str]) -> bool:
+    """Whether any of these files may be in one of our own datasets."""
+    folders = {name.rpartition("/")[0] for name in names}
+    in_version = any(_IN_VERSION.match(f"{(walk.root / folder).real().url}/") for folder in folders)
+    return in_version or bool(_outputs(walk, names))
+
+
+def _outputs(walk: Walk, names: Iterable[str]) -> list[str]:
     """The folders of our own datasets that some of these files are in."""
     holders = {name.rpartition("/")[0] for name in walk.seen if name.rpartition("/")[2] == manifest.NAME}
-    folders = {file.name.rpartition("/")[0] for file in files} if holders else set()
+    folders = {name.rpartition("/")[0] for name in names} if holders else set()
     folders |= {folder.rpartition("/")[0] for folder in folders}  # chunks lie at most one folder down
     return [folder for folder in sorted(holders & folders) if manifest.read(walk.root / folder)]
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from shardwright.core.errors import DataError, RecipeError
@@ -24,7 +24,7 @@ _CACHED = re.compile(r"(.*/)?[0-9a-f]{32}[^/]*|newest(-[0-9a-f]+)?|head|leases|r
 class Walk:
     root: Location
     files: dict[str, Stat]
-    seen: set[str]
+    seen: Collection[str]
     """The names of all the files and folders that the walk met, even those that it skipped."""
     warnings: list[str]
 
@@ -52,7 +52,8 @@ def walk(root: Location, skip: Callable[[str], bool], exclude: Sequence[Location
     broken, warnings = _dead_ends(root, in_natural_order(links))
     if linked := set(filter(is_excluded, folders)):
         files = {name: stat for name, stat in files.items() if name.rpartition("/")[0] not in linked}
-    return Walk(root, files | dict.fromkeys(broken, BROKEN), set(skipped), warnings)
+    files |= dict.fromkeys(broken, BROKEN)
+    return Walk(root, files, skipped.keys(), warnings)
 
 
 def _is_link(place: Location) -> bool:
@@ -89,9 +90,7 @@ def refuse_broken(files: list[InputFile]) -> None:
 def refuse_hidden(
     root: Location, work: Location, glob: globs.Glob, read: Sequence[InputFile], format: str | None
 ) -> None:
-    """The cache is never read, so it must not be a folder that holds some of the input."""
-    if not root.real().contains(work.real()):
-        return
+    """The cache is never read, so inside `root` it must not be a folder that holds some of the input."""
     prefix = work.real().url[len(root.real().url) :].lstrip("/")
     suffixes = {names.suffix(file.name) for file in read}
     for name in in_natural_order(work.walk(lambda name: names.is_clutter(name) or bool(_CACHED.fullmatch(name)))):

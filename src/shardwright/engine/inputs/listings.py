@@ -1,0 +1,37 @@
+"""The inputs' listings, which are all that a build with nothing to do needs of them."""
+
+from functools import cached_property
+
+from shardwright import sources
+from shardwright.core.storage import pinning_to
+from shardwright.engine.stage import Build
+
+
+class Listings:
+    def __init__(self, build: Build, read_only: bool = False) -> None:
+        self._progress, self._prepared = build.progress, build.prepared
+        # Before listing, so that a build that saw older files always has the lower sequence number.
+        destination, cache = build.prepared.destination, build.prepared.cache
+        self.sequence_number = 0 if read_only else destination.next_sequence_number(cache.root)
+        self.warnings: list[str] = []
+
+    @cached_property
+    def by_input(self) -> dict[int, sources.Listing]:
+        """Of the inputs that have a path, by number."""
+        prepared = self._prepared
+        recipe, work, own = prepared.recipe, prepared.cache.root, prepared.destination.own_places
+        with pinning_to(prepared.commits):
+            return {
+                number: sources.list_files(given, recipe.folder, [*own, work], None if work in own else work)
+                for number, given in enumerate(recipe.inputs)
+                if not given.in_memory
+            }
+
+    def discover(self, input: int) -> sources.Discovery:
+        """Once for each input, whose listing is then let go."""
+        return self.by_input.pop(input).discover()
+
+    def warn(self, message: str) -> None:
+        """Give a warning that holds for every build of these inputs and this recipe."""
+        self.warnings.append(message)
+        self._progress.warn(message)
