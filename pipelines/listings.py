@@ -54,6 +54,9 @@ class Listing:
             if not (given.in_memory or self.files_of_input):
                 self.empty_input = str(locate(given.path, recipe.folder))
             self.input, self.place, self.files_of_input = self.input + 1, 0, 0
+        the_list = recipe.exclude and locate(recipe.exclude.values, recipe.folder)
+        if the_list and (found := the_list.stat()):
+            self._add(the_list, "exclude", found, Role.READ)
         return True
 
     def _add(self, root: Location, name: str, stat: Stat, role: Role) -> None:

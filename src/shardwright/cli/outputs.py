@@ -72,19 +72,44 @@ def diff(a: str, b: str) -> None:
     type=click.IntRange(min=1),
     default=1,
     metavar="N",
-    help="Versions to keep: the latest, then the most recent. Default: 1.",
+    help="Versions to keep: the latest, then the most recent. Tagged ones stay too. Default: 1.",
 )
 @click.option("--dry-run", is_flag=True, help="List what would be removed, and remove nothing.")
-def gc(out: str, keep: int, dry_run: bool) -> None:
+@click.option("--reader-cache", is_flag=True, help="Also empty the loaders' cache of shards on this machine.")
+def gc(out: str, keep: int, dry_run: bool, reader_cache: bool) -> None:
     """Remove OUT's old versions, and cached work that neither the next build nor a kept version can use.
 
     OUT may also be a cache that outputs share (run.work), to clear what deleted outputs left in it.
     """
+    from shardwright.cli.copies import clear_reader_caches, out_of_reach
     from shardwright.core.progress import Progress
     from shardwright.core.storage import locate
     from shardwright.engine.gc import collect
 
-    click.echo(escaped_lines(collect(locate(out), keep, dry_run, Progress().note)))
+    lines = collect(locate(out), keep, dry_run, Progress().note)
+    lines += clear_reader_caches(dry_run) if reader_cache else []
+    click.echo(escaped_lines([*lines, *out_of_reach(locate(out))]))
 
 
-COMMANDS = [path, inspect, verify, diff, gc]
+@click.command(short_help="Name a version, so that gc spares it.")
+@out_argument
+@click.argument("name", required=False)
+@click.option("--remove", is_flag=True, help="Remove the tag. The version stays until the next gc.")
+def tag(out: str, name: str | None, remove: bool) -> None:
+    """Tag OUT's newest version, or the version OUT, so that gc spares it. Without NAME, list the tags."""
+    from shardwright.core.progress import Progress
+    from shardwright.core.storage import locate
+    from shardwright.engine.output import tags
+
+    if name is None and remove:
+        raise click.UsageError("--remove needs the tag's NAME")
+    if name is None:
+        for each, version in tags.tags_of(tags.output_of(locate(out))).items():
+            click.echo(escaped_lines([f"{each} {version}"]))
+    elif remove:
+        tags.remove(locate(out), name)
+    else:
+        echo_path(tags.add(locate(out), name, Progress().note))
+
+
+COMMANDS = [path, inspect, verify, diff, gc, tag]

@@ -16,6 +16,7 @@ NAME = "manifest.json"
 FORMAT_VERSION = 1
 REJECTED = "rejected.jsonl"
 DROPPED = "dropped.jsonl"
+TAG_PREFIX = "tag-"
 OPENING = b'{\n "format_version"'
 """How each of our manifests starts."""
 
@@ -242,14 +243,20 @@ def _without_inputs(data: bytes) -> bytes:
     return data[: start + len(opening)] + data[end:]
 
 
+def is_pointer(path: Location) -> bool:
+    """Whether it is named as `latest` or a tag is. Each is a symbolic link on a disk, and a small file elsewhere."""
+    return path.name == "latest" or (path.name.startswith(TAG_PREFIX) and path.parent.name == "versions")
+
+
 def resolve(path: Location) -> Location:
-    """The real folder behind an output path, its `latest`, or one version. `latest` is read once."""
-    pointer = path if path.name == "latest" else path / "latest"
+    """The real folder behind an output path, its `latest`, a tag or one version. `latest` is read once."""
+    pointer = path if is_pointer(path) else path / "latest"
     if path.is_local:
         return (pointer if (pointer / NAME).is_file() else path).real()
     if (data := pointer.read_if_any()) is not None:
         try:
-            return pointer.parent / "versions" / _inside(json.loads(data)["version"])
+            versions = pointer.parent / "versions" if pointer.name == "latest" else pointer.parent
+            return versions / _inside(json.loads(data)["version"])
         except (ValueError, KeyError, TypeError):
             raise DataError(f"{pointer} is damaged: build again to restore it") from None
     return path

@@ -40,6 +40,8 @@ class KeyedPart:
     """The rows of the file to read, where a `limit` or a `sample` leaves out others."""
     joins_at: float = math.inf
     """It shares a group with the part before it where batches of more records than this span files. Below 1, always."""
+    excluded: Sequence[int] = ()
+    """The rows of the file in this part that `exclude` lists, in order."""
 
     @property
     def expected_rows(self) -> int:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from shardwright.core import manifest
 from shardwright.core.errors import DataError
-from shardwright.core.manifest import Manifest
 from shardwright.core.progress import counted, in_bytes
 from shardwright.core.storage import LocalPath, Location, locate
 from shardwright.core.storage.local import SCRATCH_PREFIX
@@ -21,7 +20,9 @@ from shardwright.engine.inputs import store
 from shardwright.engine.inputs.store import StoredSnapshot
 from shardwright.engine.output import Destination, destination_of
 from shardwright.engine.output.base import is_version, name_of
+from shardwright.engine.output.tags import tags_of
 from shardwright.engine.plan.model import Plan
+from shardwright.engine.purging import Kept, KeptDataset, purged
 
 _OURS = re.compile(rf"[0-9a-f]{{32,64}}(\.blocks|\.ledger)?|{re.escape(SCRATCH_PREFIX)}[0-9a-f]+")
 """`run.work` may be a folder that holds other things too."""
@@ -58,6 +59,7 @@ def collect(path: Location, keep: int, dry_run: bool, note: running.Note = lambd
         live = [each for each in pointers if each.snapshot.output not in deleted]
         old = _old_versions(destination, cache, live, keep) if destination else []
         lines = [f"{verb} {folder} ({in_bytes(_size(folder))})" for folder in old]
+        kept = _what_stays(cache, live, destination, old)
         cached = destination.leftovers() if destination else []
         if running.is_building(cache.root, note):
             lines.append(f"a build of another output is running in {cache.root}: the cache was left as it is")
@@ -66,16 +68,19 @@ def collect(path: Location, keep: int, dry_run: bool, note: running.Note = lambd
                 f"{verb} the cached work of {locate(output)}, which has been deleted" for output in sorted(deleted)
             ]
             cached += [each.place for each in pointers if each.snapshot.output in deleted]
-            cached += _unneeded(cache, live, destination, old)
+            cached += _unneeded(cache, live, destination, kept)
         size = sum(map(_size, dict.fromkeys(cached)))
         for place in [] if dry_run else [*old, *cached]:
             _remove(place)
+    lines += [
+        f"{folder} was built without this list of `exclude`, and may hold its records" for folder in kept.suspects
+    ]
     return [*lines, f"{verb} {counted(len(old), 'version')} and {in_bytes(size)} of cached work"]
 
 
 def _destination(path: Location) -> Destination | None:
     """None for a cache."""
-    if path.name == "latest" or is_version(path):
+    if manifest.is_pointer(path) or is_version(path):
         path = path.parent if path.name == "latest" else path.parent.parent
     for mode in ("replace",) if manifest.read(path) else ("versions", "replace"):
         destination = destination_of(path, mode)
@@ -130,40 +135,49 @@ def _old_versions(destination: Destination, cache: Cache, live: list[_Pointer], 
     ranked = [folder for folder in folders if (folder / manifest.NAME).is_file()]
     own = [each.snapshot for each in live if each.snapshot.output == destination.path.url]
     awaited = {checksummed.read_value(cache.results / stored.id) for stored in own}
-    staying = ranked[:keep] + [folder for folder in ranked[keep:] if folder.name in awaited]
+    spared = awaited | set(tags_of(destination.path).values())
+    staying = ranked[:keep] + [folder for folder in ranked[keep:] if folder.name in spared]
     return [folder for folder in folders if folder not in staying]
 
 
-def _kept_datasets(destinations: set[Destination], old: list[Location]) -> dict[str, Manifest]:
-    """By the id of each one's version."""
-    kept = {}
+def _what_stays(cache: Cache, live: list[_Pointer], own: Destination | None, old: list[Location]) -> Kept:
+    datasets = list(_kept_datasets({each.destination for each in live} | ({own} if own else set()), old))
+    of_versions = dict(_snapshots_of(cache, {each.name for each in datasets}))
+    snapshots = {stored.id: stored for stored in (*of_versions.values(), *(each.snapshot for each in live))}
+    kept = Kept(datasets, snapshots)
+    if own is None:
+        return kept
+    mine = [each.snapshot for each in live if each.snapshot.output == own.path.url]
+    return purged(kept, of_versions, own, max(mine, key=lambda each: each.sequence_number, default=None))
+
+
+def _kept_datasets(destinations: set[Destination], old: list[Location]) -> Iterator[KeptDataset]:
     for destination in destinations:
         for folder in set(destination.versions() or [destination.path]).difference(old):
             with suppress(OSError, DataError):  # unreachable or damaged, which only costs it some reuse
                 if found := manifest.read(folder):
-                    kept[name_of((folder / manifest.NAME).read())] = found
-    return kept
+                    yield KeptDataset(name_of((folder / manifest.NAME).read()), folder, found)
 
 
-def _snapshots_of(cache: Cache, versions: Collection[str]) -> Iterator[StoredSnapshot]:
+def _snapshots_of(cache: Cache, versions: Collection[str]) -> Iterator[tuple[str, StoredSnapshot]]:
     """For each version, the snapshot that gave it last."""
     results = sorted(cache.results.walk().items(), key=lambda each: each[1].modified)
     last = {checksummed.read_value(cache.results / snapshot_id): snapshot_id for snapshot_id, _ in results}
     names = {store.id_in(name): name for name in cache.snapshots.children()}
     for version in versions:
         if (name := names.get(last.get(version, ""))) and (stored := store.read_named(cache, name)):
-            yield stored
+            yield version, stored
 
 
-def _unneeded(cache: Cache, live: list[_Pointer], own: Destination | None, old: list[Location]) -> Iterator[Location]:
+def _unneeded(cache: Cache, live: list[_Pointer], own: Destination | None, kept: Kept) -> Iterator[Location]:
     """All but what the outputs' newest recipes and their kept versions' recipes would reuse."""
-    kept = _kept_datasets({each.destination for each in live} | ({own} if own else set()), old)
-    snapshots = {stored.id: stored for stored in (*_snapshots_of(cache, kept), *(each.snapshot for each in live))}
-    planned = {name: {chunk.key for chunk in plan.chunks} for name in snapshots if (plan := Plan.load(cache, name))}
-    published = {entry.sha256 for each in kept.values() for entry in each.entries}
-    unfinished = [name for name in planned if checksummed.read_value(cache.results / name) not in kept]
+    snapshots, whole = kept.snapshots, kept.snapshots.keys() - kept.cut_down
+    planned = {name: {chunk.key for chunk in plan.chunks} for name in whole if (plan := Plan.load(cache, name))}
+    published = {entry.sha256 for each in kept.datasets for entry in each.manifest.entries}
+    versions = {each.name for each in kept.datasets}
+    unfinished = [name for name in planned if checksummed.read_value(cache.results / name) not in versions]
     in_plans, awaited = set().union(*planned.values()), set().union(*map(planned.__getitem__, unfinished))
-    receipts, chunks, spare = set(), set(published), set()
+    receipts, chunks, spare = set(), kept.harmless_files(), set()
     if own and not (cache.root.is_local and own.path.is_local) and (newest := own.published()):
         # Not hard links but second copies, and a build can take them back from the newest version.
         spare = {entry.sha256 for entry in newest[1].entries}
@@ -172,10 +186,11 @@ def _unneeded(cache: Cache, live: list[_Pointer], own: Destination | None, old: 
         files = {file.sha256 for file in receipt.files.values()} if receipt else set()
         if key in in_plans or (files and files <= published):
             receipts.add(key)
+        if key in in_plans:
             chunks |= files
         if key in awaited:
             spare -= files
-    unplanned = snapshots.keys() - planned.keys()
+    unplanned = whole - planned.keys()
     needed = {
         cache.root / "running": set(),
         **{cache.root / name: set() for name in cache.root.children() if _SCANS.fullmatch(name)},
@@ -187,7 +202,8 @@ def _unneeded(cache: Cache, live: list[_Pointer], own: Destination | None, old: 
         },
         cache.checkpoints: {key for each in snapshots.values() for key in each.checkpoints},
         cache.shares: {key for name in unplanned for key in snapshots[name].checkpoints},
-        cache.plans: {*snapshots, *(f"{name}.blocks" for name in snapshots)},
+        cache.field_hashes: {key for each in snapshots.values() for key in each.field_hashes},
+        cache.plans: {*whole, *(f"{name}.blocks" for name in whole)},
         cache.scattered: {name for name in cache.scattered.children() if name.startswith((*unfinished, *unplanned))},
         cache.results: set(snapshots),
         cache.receipts: receipts,

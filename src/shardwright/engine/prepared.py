@@ -15,6 +15,7 @@ from shardwright.core.storage import Location, locate, pinning_to
 from shardwright.engine import cache
 from shardwright.engine.cache import Cache
 from shardwright.engine.chain import BoundStep, Chain
+from shardwright.engine.exclusions import ExclusionList
 from shardwright.engine.imports import with_imports
 from shardwright.engine.output import Destination, destination_of
 from shardwright.formats import FORMATS, Format
@@ -33,6 +34,7 @@ class PreparedRecipe:
     cache: Cache
     commits: dict[str, str]
     """Those of the Hub's branches, so that the steps' files and the inputs are of the same one."""
+    exclusions: ExclusionList | None = None
 
     @classmethod
     def prepare(cls, recipe: Recipe) -> Self:
@@ -40,6 +42,7 @@ class PreparedRecipe:
         commits: dict[str, str] = {}
         with pinning_to(commits):
             chains = _chains(recipe)
+            exclusions = ExclusionList.load(recipe.exclude, recipe.folder) if recipe.exclude else None
         largest = [step.operation.largest_token for chain in chains for step in chain.steps]
         known = [token for token in largest if token is not None]
         if known and recipe.pack and recipe.pack.pad_id:
@@ -50,7 +53,7 @@ class PreparedRecipe:
         work = _writable("run.work", recipe.run.work, recipe) if recipe.run.work else destination.control
         destination.check_cache(work)
         owner = "" if work == destination.control else f"-{digests.of_json(destination.path.url)}"
-        return cls(recipe, chains, writer, destination, Cache(work, owner), commits)
+        return cls(recipe, chains, writer, destination, Cache(work, owner), commits, exclusions)
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -59,6 +62,7 @@ class PreparedRecipe:
         keys = {
             "seed": recipe.seed,
             "inputs": [_describe_input(each) for each in recipe.inputs],
+            "exclude": self.exclusions and self.exclusions.describe(),
             "steps": _describe_steps(recipe.steps),
             "dedup": _describe(recipe.dedup),
             "splits": {name: _describe(split) or "rest" for name, split in (recipe.splits or {}).items()} or None,

@@ -49,7 +49,7 @@ def find_dataset(path: Location, format: str | None = None, skip: Sequence[Locat
     `format` rules out the others. Sub-folders in `skip`, such as the build's own output, are passed over.
     """
     search = _Search(format, tuple(skip))
-    if path.name != "latest" and path.is_file():
+    if not manifests.is_pointer(path) and path.is_file():
         return search.one_file(path)
     folder = manifests.resolve(path)
     if ours := search.ours(folder):

@@ -86,6 +86,17 @@ class ShardCache:
     def has(self, key: str) -> bool:
         return _is_whole(self.folder / f"shard-{key}")
 
+    def entries(self) -> dict[Path, int]:
+        """Each with its size."""
+        return {each: _claimed(each).size for each in self.folder.glob("shard-*") if _ENTRY.fullmatch(each.name)}
+
+    def clear(self) -> None:
+        """Evict every entry that is not in use."""
+        if self.entries():
+            with locked(f"{self.folder}/lock"):
+                for entry in self.entries():
+                    _evict(entry)
+
     def _claim(self, entry: Path, size: int, spare: Container[str] | None) -> Descriptor:
         self.folder.mkdir(parents=True, exist_ok=True)
         with locked(f"{self.folder}/lock"):

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
 from shardwright.core.errors import RecipeError, suggest
 from shardwright.core.options import Options, explained
 from shardwright.recipe.inputs import Input, Steps, listed_inputs, with_dataset_splits
-from shardwright.recipe.sections import Chunk, Dedup, Mix, Output, Pack, Run, Split
+from shardwright.recipe.sections import Chunk, Dedup, Exclude, Mix, Output, Pack, Run, Split
 from shardwright.steps import STEPS
 
 _SPLIT_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
@@ -25,6 +25,7 @@ class Recipe(Options):
     name: str = Field("dataset", min_length=1, description="Default: the file's stem.")
     seed: int = Field(0, ge=0, lt=2**63, description="All randomness comes from it.")
     inputs: Annotated[tuple[Input, ...], BeforeValidator(listed_inputs)] = Field(description="What to read.")
+    exclude: Exclude | None = Field(None, description="Drop listed records before any step sees them.")
     steps: Steps = Field((), description="What to do to each record.")
     dedup: Dedup | None = Field(None, description="Drop repeated records.")
     splits: dict[str, Split] | None = Field(None, description="Default: everything is `train`.")

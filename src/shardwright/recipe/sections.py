@@ -16,6 +16,11 @@ class Dedup(Options):
     field: str = Field(description="Records with the same value here are duplicates; the first is kept.")
 
 
+class Exclude(Options):
+    field: str = Field(description="The field to look up in the list, as the record is read.")
+    values: PathText = Field(description="A text file with one value on each line.")
+
+
 class Mix(Options):
     by: Literal["rows", "tokens"] = Field("rows", description="What the inputs' weights are shares of.")
     total: Quantity | None = Field(None, description="How many rows or tokens to take.")

@@ -153,10 +153,7 @@ class Batch:
 
     def column(self, name: str) -> list[Any]:
         """One field as Python values, by its name or a dotted one; None where a record lacks it."""
-        data = nesting.lifted(self.data, [name])
-        if isinstance(data, list):
-            return [each.get(name) if type(each) is dict or isinstance(each, Mapping) else None for each in data]
-        return values.to_values(data[name]) if data.schema.get_field_index(name) >= 0 else [None] * len(self)
+        return column_of(self.data, name) or [None] * len(self)  # a table without columns has no rows
 
     def field_names(self) -> list[str]:
         if self.drawn_from is not None:
@@ -233,6 +230,13 @@ class Batch:
             return Batch(records, origins, first.scope, varying.one_schema(found))
         schema = schemas.unify((table.schema, batch.place(0)) for table, batch in zip(tables, batches, strict=True))
         return replace(first, data=arrays.stacked([schemas.conform(each, schema) for each in tables]), origins=origins)
+
+
+def column_of(data: pa.Table | list[Any], name: str) -> list[Any]:
+    data = nesting.lifted(data, [name])
+    if isinstance(data, list):
+        return [each.get(name) if type(each) is dict or isinstance(each, Mapping) else None for each in data]
+    return values.to_values(data[name]) if data.schema.get_field_index(name) >= 0 else [None] * len(data)
 
 
 def taken(data: pa.Table | list[Any], positions: npt.NDArray[np.int64] | slice) -> pa.Table | list[Any]:

@@ -68,6 +68,11 @@ class Cache:
         return self.root / "shares"
 
     @property
+    def field_hashes(self) -> Location:
+        """For each part, a hash of every record's value in the field that `exclude` names."""
+        return self.root / "field_hashes"
+
+    @property
     def imports(self) -> Location:
         """The files that steps imported while they ran. These small records are never removed."""
         return self.root / "imports"

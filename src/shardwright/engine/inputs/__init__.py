@@ -8,6 +8,7 @@ from shardwright.engine.inputs import append, gc_pause, leaks, numbering, reruns
 from shardwright.engine.inputs.dividing import divide
 from shardwright.engine.inputs.known import KnownScans
 from shardwright.engine.inputs.listings import Listings
+from shardwright.engine.inputs.matching import with_matches
 from shardwright.engine.inputs.scanning import scan_inputs
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.stage import Build
@@ -42,6 +43,7 @@ def look(build: Build, earlier: store.StoredSnapshot, listings: Listings, known:
     files, passed_over = scan_inputs(build, listings, known or KnownScans(build, earlier.files))
     if base:
         append.check_inputs(prepared, base, files)
+    files = with_matches(build, listings.warn, files, earlier.files, keeps_hashes=known is not None)
     snapshot = replace(divide(prepared, listings.sequence_number, files, base), passed_over=passed_over)
     own_chains = earlier.chains if earlier.output == prepared.destination.path.url else []
     published = (

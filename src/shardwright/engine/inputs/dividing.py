@@ -1,5 +1,6 @@
 """From scanned files to keyed parts, and from parts to pieces."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -37,13 +38,17 @@ def keyed_parts(
         if each.file and id(each.file.source) not in source_keys:
             source_keys[id(each.file.source)] = source_key(each.file.source)
         source = source_keys[id(each.file.source)] if each.file else None
-        first_row = 0
+        first_row, listed = 0, each.excluded
+        whole = digests.of_json(each.scan.digest, listed) if listed else each.scan.digest
         for place, part in enumerate(each.scan.parts):
             rows = min(part.rows or 0, limit - total) if limit else part.rows
             chosen = None if rows == part.rows else np.arange(first_row, first_row + (rows or 0))
             if rows != 0:
                 cut = None if chosen is None else rows
                 key = digests.of_json(reading_key, each.name, source, part.digest, part.where, first_row, cut)
-                yield KeyedPart(key, each.input, number, place, first_row, rows, part.size, each.scan.digest, chosen)
+                stop = None if rows is None else bisect_left(listed, first_row + rows)
+                if own := listed[bisect_left(listed, first_row) : stop]:
+                    key = digests.of_json(key, own)
+                yield KeyedPart(key, each.input, number, place, first_row, rows, part.size, whole, chosen, excluded=own)
             first_row += part.rows or 0
             total += rows or 0

@@ -20,9 +20,10 @@ class Listings:
         """Of the inputs that have a path, by number."""
         prepared = self._prepared
         recipe, work, own = prepared.recipe, prepared.cache.root, prepared.destination.own_places
+        skipped = [*own, work, *([prepared.exclusions.place] if prepared.exclusions else [])]
         with pinning_to(prepared.commits):
             return {
-                number: sources.list_files(given, recipe.folder, [*own, work], None if work in own else work)
+                number: sources.list_files(given, recipe.folder, skipped, None if work in own else work)
                 for number, given in enumerate(recipe.inputs)
                 if not given.in_memory
             }

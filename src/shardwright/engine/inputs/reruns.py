@@ -61,7 +61,8 @@ def reruns(prepared: PreparedRecipe, snapshot: Snapshot, chains: list[Summary], 
     for (number, depth), amount in sorted(records.items()):
         chain = prepared.chains[number]
         earlier = next((each for each in chains if each["identity"] == chain.identity), None)
-        reason = "its results were not kept" if (number, depth) in met_before else _reason(chain, depth, earlier)
+        reason = _reason(chain, depth, earlier, prepared.exclusions is not None)
+        reason = "its results were not kept" if (number, depth) in met_before else reason
         found.append(Rerun(chain.steps[depth - 1].name, number, amount, reason))
     return found
 
@@ -90,7 +91,7 @@ def _to_run(
             yield from _to_run(chain, parts[group], depth - 1, stored)
 
 
-def _reason(chain: Chain, depth: int, earlier: Summary | None) -> str:
+def _reason(chain: Chain, depth: int, earlier: Summary | None, excludes: bool) -> str:
     if earlier is None:
         return "the input is new"
     now = summary_of(chain)
@@ -109,7 +110,7 @@ def _reason(chain: Chain, depth: int, earlier: Summary | None) -> str:
         return "a new `batch_size` divides the input differently"
     if picking := list(changed_keys("input", earlier["picking"], now["picking"])):
         return "; ".join(line.removeprefix("input.") for line in picking)
-    return "they are new or have changed"
+    return "they are new or have changed" + ", or `exclude` lists others of them" * excludes
 
 
 def _differences(old: Summary, new: Summary) -> list[str]:

@@ -16,6 +16,26 @@ def source_key(source: Source) -> str:
     return digests.of_json(type(source).__qualname__, source.model_dump(mode="json"))
 
 
+@dataclass(frozen=True)
+class Matches:
+    """What the list of `exclude` finds in a file, or in one of its parts."""
+
+    list_digest: str
+    keys: list[str]
+    """Those under which the parts' hashes are cached."""
+    rows: list[int] = field(default_factory=list)
+    values: list[int] = field(default_factory=list)
+    """The places in the list of the values that these rows have."""
+    usable: int = 0
+    lacking: int = 0
+    """How many records have a value that a line could spell, and how many have none."""
+
+    def with_parts(self, parts: list["Matches"]) -> "Matches":
+        rows, values = sorted(n for each in parts for n in each.rows), {n for each in parts for n in each.values}
+        usable, lacking = sum(each.usable for each in parts), sum(each.lacking for each in parts)
+        return Matches(self.list_digest, self.keys, rows, sorted(values), usable, lacking)
+
+
 @dataclass(frozen=True, slots=True)
 class ScannedFile:
     input: int
@@ -23,6 +43,11 @@ class ScannedFile:
     file: InputFile | None
     """None for data in memory."""
     scan: Scan
+    matches: Matches | None = None
+
+    @property
+    def excluded(self) -> list[int]:
+        return self.matches.rows if self.matches else []
 
     @property
     def shown(self) -> str:

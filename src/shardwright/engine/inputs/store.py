@@ -16,7 +16,7 @@ from shardwright.engine import cache as cache_module
 from shardwright.engine.cache import Cache, checksummed
 from shardwright.engine.inputs.dividing import divide
 from shardwright.engine.inputs.reruns import summary_of
-from shardwright.engine.inputs.snapshot import ScannedFile, Snapshot
+from shardwright.engine.inputs.snapshot import Matches, Piece, ScannedFile, Snapshot
 from shardwright.engine.prepared import PreparedRecipe
 from shardwright.sources.base import InputFile, Part, Scan, Source
 
@@ -38,10 +38,16 @@ class StoredSnapshot:
     pieces: list[str] = field(default_factory=list)
     checkpoints: list[str] = field(default_factory=list)
     """The keys under which its steps' results may be kept."""
+    extents: list[list[Any]] = field(default_factory=list)
+    """For each piece, as `_extent` gives it, and the number of its keys in `checkpoints`."""
     base: dict[str, Any] | None = None
     passed_over: list[str] = field(default_factory=list)
     sequence_number: int = 0
     name: str = ""
+
+    @property
+    def field_hashes(self) -> list[str]:
+        return [key for each in self.files if each.matches for key in each.matches.keys]
 
 
 def save(
@@ -89,6 +95,7 @@ def newest_name(cache: Cache) -> tuple[str, int]:
 
 def _write(prepared: PreparedRecipe, snapshot: Snapshot) -> str:
     sampled = [key for drawn in snapshot.samples.values() for key in drawn.keys]
+    checkpoints = [list(prepared.chains[each.input].checkpoint_keys(each.parts)) for each in snapshot.pieces]
     value = {
         "id": snapshot.id,
         "fingerprint": snapshot.fingerprint,
@@ -100,8 +107,9 @@ def _write(prepared: PreparedRecipe, snapshot: Snapshot) -> str:
         "chains": list(map(summary_of, prepared.chains)),
         **_encode_files(snapshot.files),
         "pieces": [piece.key for piece in snapshot.pieces] + sampled,
-        "checkpoints": [
-            key for each in snapshot.pieces for key in prepared.chains[each.input].checkpoint_keys(each.parts)
+        "checkpoints": [key for keys in checkpoints for key in keys],
+        "extents": [
+            [*_extent(prepared, each), len(keys)] for each, keys in zip(snapshot.pieces, checkpoints, strict=True)
         ],
         "base": snapshot.base and snapshot.base.model_dump(mode="json"),
         "passed_over": snapshot.passed_over,
@@ -110,6 +118,14 @@ def _write(prepared: PreparedRecipe, snapshot: Snapshot) -> str:
     name = snapshot.id + digests.of_bytes(encoded)
     checksummed.write(prepared.cache.snapshots / name, orjson.Fragment(encoded))
     return name
+
+
+def _extent(prepared: PreparedRecipe, piece: Piece) -> tuple[int, list[int], int, int | None]:
+    """The records that a piece may hold: its input, its files (none in a sample), and a range of their rows."""
+    first, files = piece.parts[0], [part.file for part in piece.parts if part.file is not None]
+    if len(files) > 1 or prepared.chains[piece.input].reads_whole_file():
+        return piece.input, files, 0, None
+    return piece.input, files, first.first_row, None if first.rows is None else first.first_row + first.rows
 
 
 def read(cache: Cache, pointer: Location) -> StoredSnapshot | None:
@@ -227,14 +243,15 @@ def _encode_file(each: ScannedFile, sources: dict[int, tuple[int, Source]]) -> l
         stored = [file.location.url, tuple(file.stat), source, companions]
     parts = [(part.digest, part.size, part.rows, part.where) for part in each.scan.parts]
     rest = [dict(each.scan.depends_on), each.scan.warnings, each.scan.shapes]
-    return [each.input, each.name, stored, each.scan.digest, parts, *rest]
+    return [each.input, each.name, stored, each.scan.digest, parts, each.matches, *rest]
 
 
 def _decode_file(row: list[Any], sources: list[Source]) -> ScannedFile:
-    number, name, stored, digest, parts, *rest = row
+    number, name, stored, digest, parts, matches, *rest = row
     file = None
     if stored:
         url, stat, source, companions = stored
         companions = {place: Stat(*each) for place, each in companions.items()}
         file = InputFile(name, locate(url), Stat(*stat), sources[source], companions)
-    return ScannedFile(number, name, file, Scan(digest, [Part(*part) for part in parts], *rest))
+    scan = Scan(digest, [Part(*part) for part in parts], *rest)
+    return ScannedFile(number, name, file, scan, matches and Matches(**matches))

@@ -4,16 +4,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
+import pyarrow as pa
 
 from shardwright import sources
 from shardwright.core import ids
 from shardwright.core.errors import DataError
 from shardwright.core.records.batch import Batch, Origins, Scope, taken
 from shardwright.engine.chain import Chain, KeyedPart
+from shardwright.engine.exclusions import EXCLUDED
 from shardwright.engine.inputs.dividing import keyed_parts
 from shardwright.engine.inputs.snapshot import ScannedFile, Snapshot
 from shardwright.engine.inputs.stamps import unchanged
@@ -50,10 +53,34 @@ class FileReader(PartReader):
         for rows, block in self.blocks():
             if isinstance(block, BadRecord):
                 scope.reject(self.part.file, int(rows[0]), block.reason)
-            else:
-                yield Batch(
-                    block, Origins(ids.child(self.file_id, rows), np.full(len(rows), self.part.file), rows), scope
-                )
+                continue
+            origins = Origins(ids.child(self.file_id, rows), np.full(len(rows), self.part.file), rows)
+            yield without_excluded(Batch(block, origins, scope), self._listed(rows))
+
+    def blanked_blocks(self) -> NumberedBlocks:
+        """For a copy that has a place for every row: an `Excluded` stands in for each listed record."""
+        for rows, block in self.blocks():
+            if isinstance(block, BadRecord):
+                yield rows, block
+                continue
+            for gap, stop in pairwise([-1, *self._listed(rows), len(rows)]):
+                if gap >= 0:
+                    yield rows[gap : gap + 1], Excluded(EXCLUDED)
+                if gap + 1 < stop:
+                    yield rows[gap + 1 : stop], _detached(block[gap + 1 : stop])
+
+    def _listed(self, rows: npt.NDArray[np.int64]) -> list[int]:
+        return np.flatnonzero(np.isin(rows, self.part.excluded)).tolist() if self.part.excluded else []
+
+
+class Excluded(BadRecord):
+    """Takes up the row of a listed record, and holds nothing of it."""
+
+
+def without_excluded(batch: Batch, positions: list[int]) -> Batch:
+    if positions:
+        batch.scope.dropped_all(batch.origins.take(positions), EXCLUDED)
+    return batch.without(positions)
 
 
 class FileReaders:
@@ -121,6 +148,13 @@ def _numbered(blocks: Iterable[Block], first_row: int, chosen: npt.NDArray[np.in
         start, stop = stop, stop + row_count(block)
         rows = np.arange(start, stop) if chosen is None else chosen[slice(*np.searchsorted(chosen, [start, stop]))]
         if len(rows):
-            yield rows, block if len(rows) == stop - start else taken(block, rows - start)
+            yield rows, _detached(block) if len(rows) == stop - start else taken(block, rows - start)
         if chosen is not None and stop > chosen[-1]:
             return
+
+
+def _detached(block: Block) -> Block:
+    """Arrow pads a slice that it stores with the bytes that follow it. Those may be of a record that is excluded."""
+    if isinstance(block, pa.Table) and block.get_total_buffer_size() > block.nbytes:
+        return pa.Table.from_arrays([pa.concat_arrays(each.chunks) for each in block.columns], schema=block.schema)
+    return block

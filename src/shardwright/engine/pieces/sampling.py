@@ -27,7 +27,7 @@ from shardwright.engine.inputs.drawing import with_chosen_rows
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.partitions import Workspace
 from shardwright.engine.partitions.rows import Numbers
-from shardwright.engine.pieces.readers import FileReader, FileReaders, PartReader
+from shardwright.engine.pieces.readers import Excluded, FileReader, FileReaders, PartReader, without_excluded
 from shardwright.engine.pieces.sample_order import Copied, SampleOrder
 from shardwright.engine.scattering import is_worth_scattering, locate
 from shardwright.engine.stage import Build
@@ -75,10 +75,15 @@ class SampleReader(PartReader):
         batch = Batch(
             data, self.origins, scope, schema.with_metadata(INFERRED) if schema and inferred else schema, schema
         )
-        bad = [n for n, each in enumerate(data) if isinstance(each, BadRecord)] if isinstance(data, list) else []
+        batch = without_excluded(batch, _places_of(Excluded, batch))
+        bad = _places_of(BadRecord, batch)
         for position in bad:
-            batch.reject(position, data[position].reason)
+            batch.reject(position, batch.data[position].reason)
         yield batch.without(bad)
+
+
+def _places_of(kind: type, batch: Batch) -> list[int]:
+    return [n for n, each in enumerate(batch.data) if isinstance(each, kind)] if isinstance(batch.data, list) else []
 
 
 def sample_readers(build: Build, snapshot: Snapshot, number: int) -> Callable[[KeyedPart], PartReader]:
@@ -153,7 +158,8 @@ def _copy(shared: tuple[Cache, bool], task: tuple[int, str, Sequence[FileReader]
 
         def tables() -> Iterator[pa.Table]:
             nonlocal as_tables
-            for file_id, own, block in ((reader.file_id, *each) for reader in readers for each in reader.blocks()):
+            blanked = ((reader.file_id, *each) for reader in readers for each in reader.blanked_blocks())
+            for file_id, own, block in blanked:
                 record_ids.append(ids.child(file_id, own))
                 rows.append(own)
                 if as_tables is not None and not isinstance(block, BadRecord):

@@ -98,6 +98,7 @@ def _stage(runner: Runner, task: PieceTask) -> Ledger:
     columns = {name: np.concatenate(parts) for name, parts in stager.columns.items()}
     for name in columns.keys() & {"file", "row", "span"}:
         columns[name] = arrays.narrowed(columns[name])
+    counts[0].rows_in = counts[0].rows_out + len(counts[0].rejected) + sum(map(len, counts[0].drops))
     totals = [each.totals(lambda file: task.labels[file].name) for each in counts]
     uneven = sorted(stager.uneven)
     return Ledger(

@@ -71,8 +71,7 @@ class Lengths:
 def step_counts(by_input: Sequence[StepTotals], chains: Sequence[Chain]) -> list[Count]:
     """Reading, each input's own steps, the shared steps, and what `splits` and `dedup` reject."""
     present = [each.counts for each in by_input if each.counts]
-    read = _total(READ, READ, None, [counts[0] for counts in present])
-    totals = [read.model_copy(update={"rows_in": read.rows_out + read.rejected})]
+    totals = [_total(READ, READ, None, [counts[0] for counts in present])]
     for chain, own in zip(chains, by_input, strict=True):
         steps = [step for step in chain.steps if not step.shared]
         totals += [_total(step.kind, step.name, chain, own.counts[n : n + 1]) for n, step in enumerate(steps, 1)]
