@@ -1,6 +1,8 @@
 """What the steps that clean text have in common, and how they work together in a build."""
 
 import importlib
+import json
+from pathlib import Path
 
 import pyarrow as pa
 import pycld2
@@ -64,7 +66,8 @@ def test_a_build_counts_each_reason_and_a_new_threshold_does_not_detect_language
 
     result = build()
     assert [record["text"] for record in sw.open(result.path)] == [CLEAN, PROSE]
-    assert {count.step: count.figures for count in result.manifest.counts if count.figures} == {
+    counts = json.loads(Path(result.path, "manifest.json").read_text())["counts"]
+    assert {count["step"]: count["figures"] for count in counts if count.get("figures")} == {
         "language": {"de": 1},
         "quality": {"gopher.min_words": 1, "texts edited": 1},
         "mask_pii": {"e-mail addresses": 1},

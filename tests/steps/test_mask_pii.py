@@ -63,7 +63,7 @@ def test_addresses_planted_in_any_script_are_all_that_changes():
 
 
 def test_long_runs_that_nearly_match_are_left():
-    texts = [f"{run * 50_000} @a@b." for run in ("a", "a.", "1.", "2000:", "a@", "a'")] + ["a@" + "b1." * 50_000]
+    texts = [f"{run * 50_000} @a@b." for run in ("a", "a.", "1.", "2000:12345:", "a@", "a'")] + ["a@" + "b1." * 50_000]
     assert masked(texts) == texts
 
 

@@ -16,17 +16,17 @@ _SENTENCE_BREAK = r"""[.!?]["'”’)\]]*[\s\p{Z}]"""
 
 
 class C4(RuleSet):
-    citations: bool = Field(True, description="Remove marks such as [1], [edit] and [citation needed].")
+    citations: bool = Field(default=True, description="Remove marks such as [1], [edit] and [citation needed].")
     terminal_punctuation: bool = Field(
-        True, description="Remove lines that end in none of . ! ? \" ', or in three dots."
+        default=True, description="Remove lines that end in none of . ! ? \" ', or in three dots."
     )
-    min_line_words: Count = Field(3, description="Remove lines with fewer words between spaces.")
-    max_word_length: Count = Field(1000, description="Remove lines that have a longer word.")
-    javascript: bool = Field(True, description="Remove lines that mention JavaScript.")
-    policy: bool = Field(True, description="Remove lines about terms of use, privacy policies and cookies.")
-    lorem_ipsum: bool = Field(True, description="Drop a text if a line that stays says lorem ipsum.")
-    curly_bracket: bool = Field(True, description="Drop a text if a line that stays has a {.")
-    min_sentences: Count = Field(5, description="The fewest sentences that must stay.")
+    min_line_words: Count = Field(default=3, description="Remove lines with fewer words between spaces.")
+    max_word_length: Count = Field(default=1000, description="Remove lines that have a longer word.")
+    javascript: bool = Field(default=True, description="Remove lines that mention JavaScript.")
+    policy: bool = Field(default=True, description="Remove lines about terms of use, privacy policies and cookies.")
+    lorem_ipsum: bool = Field(default=True, description="Drop a text if a line that stays says lorem ipsum.")
+    curly_bracket: bool = Field(default=True, description="Drop a text if a line that stays has a {.")
+    min_sentences: Count = Field(default=5, description="The fewest sentences that must stay.")
 
     def measure(self, texts: Texts) -> tuple[Texts, Measures]:
         lines = self._staying(texts.lines)

@@ -12,11 +12,17 @@ _TERMINAL = regex.compile(r"\p{Sentence_Terminal}")
 
 
 class FineWeb(RuleSet):
-    min_punctuated_lines: Share = Field(0.12, description="The share of lines that must end as a sentence does.")
-    max_short_lines: Share = Field(0.67, description="The share of lines that may be short.")
-    short_line_length: int = Field(30, ge=0, strict=True, description="The most characters that a short line has.")
-    max_repeated_line_chars: Share = Field(0.01, description="The share of characters that repeated lines may take.")
-    max_line_breaks: Amount = Field(0.3, description="The most line breaks for each token.")
+    min_punctuated_lines: Share = Field(
+        default=0.12, description="The share of lines that must end as a sentence does."
+    )
+    max_short_lines: Share = Field(default=0.67, description="The share of lines that may be short.")
+    short_line_length: int = Field(
+        default=30, ge=0, strict=True, description="The most characters that a short line has."
+    )
+    max_repeated_line_chars: Share = Field(
+        default=0.01, description="The share of characters that repeated lines may take."
+    )
+    max_line_breaks: Amount = Field(default=0.3, description="The most line breaks for each token.")
 
     def measure(self, texts: Texts) -> tuple[Texts, Measures]:
         return texts, self._measures(texts)

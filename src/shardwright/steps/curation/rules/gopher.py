@@ -10,18 +10,18 @@ from shardwright.steps.curation.rules.base import Amount, Count, Measures, RuleS
 
 
 class Gopher(RuleSet):
-    min_words: Count = Field(50, description="The fewest words.")
-    max_words: Count = Field(100_000, description="The most words.")
-    min_word_length: Amount = Field(3, description="The lowest mean length of a word, in characters.")
-    max_word_length: Amount = Field(10, description="The highest mean length of a word.")
-    max_hashes: Amount = Field(0.1, description="The most # for each token.")
-    max_ellipses: Amount = Field(0.1, description="The most ... and … for each token.")
-    max_bullet_lines: Share = Field(0.9, description="The share of lines that may start with a bullet.")
-    max_ellipsis_lines: Share = Field(0.3, description="The share of lines that may end in an ellipsis.")
-    min_alphabetic: Share = Field(0.8, description="The share of tokens that must hold a letter.")
-    min_stop_words: Count = Field(2, description="How many different `stop_words` must occur.")
+    min_words: Count = Field(default=50, description="The fewest words.")
+    max_words: Count = Field(default=100_000, description="The most words.")
+    min_word_length: Amount = Field(default=3, description="The lowest mean length of a word, in characters.")
+    max_word_length: Amount = Field(default=10, description="The highest mean length of a word.")
+    max_hashes: Amount = Field(default=0.1, description="The most # for each token.")
+    max_ellipses: Amount = Field(default=0.1, description="The most ... and … for each token.")
+    max_bullet_lines: Share = Field(default=0.9, description="The share of lines that may start with a bullet.")
+    max_ellipsis_lines: Share = Field(default=0.3, description="The share of lines that may end in an ellipsis.")
+    min_alphabetic: Share = Field(default=0.8, description="The share of tokens that must hold a letter.")
+    min_stop_words: Count = Field(default=2, description="How many different `stop_words` must occur.")
     stop_words: Names = Field(
-        ("the", "be", "to", "of", "and", "that", "have", "with"), description="Common words. Case counts."
+        default=("the", "be", "to", "of", "and", "that", "have", "with"), description="Common words. Case counts."
     )
 
     def measure(self, texts: Texts) -> tuple[Texts, Measures]:

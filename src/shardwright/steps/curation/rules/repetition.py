@@ -15,19 +15,23 @@ _REPEATED = "The share of characters that repeats of earlier runs of {} tokens m
 
 
 class GopherRepetition(RuleSet):
-    max_repeated_paragraphs: Share = Field(0.3, description="The share of paragraphs that may repeat an earlier one.")
-    max_repeated_paragraph_chars: Share = Field(0.2, description="The share of characters that those may take.")
-    max_repeated_lines: Share = Field(0.3, description="The share of lines that may repeat an earlier one.")
-    max_repeated_line_chars: Share = Field(0.2, description="The share of characters that those lines may take.")
-    max_top_2grams: Share = Field(0.2, description=_TOP.format(2))
-    max_top_3grams: Share = Field(0.18, description=_TOP.format(3))
-    max_top_4grams: Share = Field(0.16, description=_TOP.format(4))
-    max_repeated_5grams: Share = Field(0.15, description=_REPEATED.format(5))
-    max_repeated_6grams: Share = Field(0.14, description=_REPEATED.format(6))
-    max_repeated_7grams: Share = Field(0.13, description=_REPEATED.format(7))
-    max_repeated_8grams: Share = Field(0.12, description=_REPEATED.format(8))
-    max_repeated_9grams: Share = Field(0.11, description=_REPEATED.format(9))
-    max_repeated_10grams: Share = Field(0.1, description=_REPEATED.format(10))
+    max_repeated_paragraphs: Share = Field(
+        default=0.3, description="The share of paragraphs that may repeat an earlier one."
+    )
+    max_repeated_paragraph_chars: Share = Field(default=0.2, description="The share of characters that those may take.")
+    max_repeated_lines: Share = Field(default=0.3, description="The share of lines that may repeat an earlier one.")
+    max_repeated_line_chars: Share = Field(
+        default=0.2, description="The share of characters that those lines may take."
+    )
+    max_top_2grams: Share = Field(default=0.2, description=_TOP.format(2))
+    max_top_3grams: Share = Field(default=0.18, description=_TOP.format(3))
+    max_top_4grams: Share = Field(default=0.16, description=_TOP.format(4))
+    max_repeated_5grams: Share = Field(default=0.15, description=_REPEATED.format(5))
+    max_repeated_6grams: Share = Field(default=0.14, description=_REPEATED.format(6))
+    max_repeated_7grams: Share = Field(default=0.13, description=_REPEATED.format(7))
+    max_repeated_8grams: Share = Field(default=0.12, description=_REPEATED.format(8))
+    max_repeated_9grams: Share = Field(default=0.11, description=_REPEATED.format(9))
+    max_repeated_10grams: Share = Field(default=0.1, description=_REPEATED.format(10))
 
     def measure(self, texts: Texts) -> tuple[Texts, Measures]:
         return texts, _measures(texts)
