@@ -12,6 +12,7 @@ import numpy.typing as npt
 
 from shardwright.core import digests, ids
 from shardwright.core.errors import RecipeError
+from shardwright.core.text import minhash
 from shardwright.steps import Operation
 
 READ = "read"
@@ -94,8 +95,10 @@ class Chain:
     seed: int
     skips: bool
     """Whether a bad record is left out, rather than the end of the build."""
-    key_fields: Mapping[str, str]
-    """The field that each of `KEY_USERS` names, if any. The plan needs its hashes."""
+    key_fields: Mapping[str, Sequence[str]]
+    """The fields that each of `KEY_USERS` names, if any. The plan needs their hashes."""
+    signed_fields: Sequence[str]
+    """Those of which it also needs MinHash signatures."""
     picking: Mapping[str, Any]
     """The input's `limit` and `sample`, and the seed of the sample."""
 
@@ -145,7 +148,8 @@ class Chain:
     @cached_property
     def key(self) -> str:
         """A digest of all but the input's content that decides its pieces."""
-        return digests.of_json(self._keys[-1], self.skips, self.key_fields)
+        signed = dict.fromkeys(self.signed_fields, minhash.VERSION)
+        return digests.of_json(self._keys[-1], self.skips, self.key_fields, signed)
 
     def results_key(self, parts: Sequence[KeyedPart], depth: int) -> str:
         """The key of one group's records at this depth, under which a checkpoint is kept."""

@@ -12,6 +12,7 @@ from shardwright.core.errors import RecipeError
 from shardwright.core.manifest import TokenizerEntry
 from shardwright.core.options import Options
 from shardwright.core.storage import Location, locate, pinning_to
+from shardwright.core.text import minhash
 from shardwright.engine import cache
 from shardwright.engine.cache import Cache
 from shardwright.engine.chain import BoundStep, Chain
@@ -64,7 +65,7 @@ class PreparedRecipe:
             "inputs": [_describe_input(each) for each in recipe.inputs],
             "exclude": self.exclusions and self.exclusions.describe(),
             "steps": _describe_steps(recipe.steps),
-            "dedup": _describe(recipe.dedup),
+            "dedup": list(map(_describe, recipe.dedup)) if isinstance(recipe.dedup, tuple) else _describe(recipe.dedup),
             "splits": {name: _describe(split) or "rest" for name, split in (recipe.splits or {}).items()} or None,
             "mix": _describe(recipe.mix),
             "shuffle": recipe.shuffle,
@@ -139,6 +140,8 @@ def _writable(key: str, path: str, recipe: Recipe) -> Location:
 
 
 def _chains(recipe: Recipe) -> list[Chain]:
+    signed = sorted({rule.field for rule in recipe.dedup_rules if rule.near})
+
     def bound(steps: tuple[Step, ...], where: str, shared: bool) -> Iterator[BoundStep]:
         for number, step in enumerate(steps):
             try:
@@ -146,13 +149,15 @@ def _chains(recipe: Recipe) -> list[Chain]:
                 operation = step.prepare(recipe.folder)
             except RecipeError as error:
                 raise RecipeError(*error.at(f"{where}[{number}]")) from None
+            if operation.replaces in signed:  # its results carry the signatures, which those of other recipes lack
+                operation = replace(operation, environment={**operation.environment, "near-dedup": minhash.VERSION})
             options = step.describe() | ({"recipe's seed": recipe.seed} if operation.uses_seed else {})
             name = step.given_name or operation.label or step.name
             yield BoundStep(step.name, name, operation, shared, options, checkpoint, gpus)
 
     by = next((split.by for split in (recipe.splits or {}).values() if split.by), None)
-    named = {"splits": by, "dedup": recipe.dedup.field if recipe.dedup else None}
-    key_fields = {user: name for user, name in named.items() if name}
+    named = {"splits": [by] if by else [], "dedup": list(dict.fromkeys(rule.field for rule in recipe.dedup_rules))}
+    key_fields = {user: names for user, names in named.items() if names}
     shared = list(bound(recipe.steps, "steps", True))
     chains = []
     for number, given in enumerate(recipe.inputs):
@@ -165,7 +170,9 @@ def _chains(recipe: Recipe) -> list[Chain]:
         skips = recipe.on_bad_record == "skip"
         picking = {"limit": given.limit, "sample": given.sample, "seed": recipe.seed if given.sample else None}
         chains.append(
-            Chain(number, identity, given.in_memory, reading_key, steps, recipe.seed, skips, key_fields, picking)
+            Chain(
+                number, identity, given.in_memory, reading_key, steps, recipe.seed, skips, key_fields, signed, picking
+            )
         )
         for depth, step in enumerate(steps, 1):
             if step.operation.reads_whole_file:

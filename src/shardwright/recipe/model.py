@@ -4,7 +4,7 @@ import os
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PrivateAttr, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, TypeAdapter, field_validator, model_validator
 
 from shardwright.core.errors import RecipeError, suggest
 from shardwright.core.options import Options, explained
@@ -27,7 +27,7 @@ class Recipe(Options):
     inputs: Annotated[tuple[Input, ...], BeforeValidator(listed_inputs)] = Field(description="What to read.")
     exclude: Exclude | None = Field(None, description="Drop listed records before any step sees them.")
     steps: Steps = Field((), description="What to do to each record.")
-    dedup: Dedup | None = Field(None, description="Drop repeated records.")
+    dedup: Dedup | tuple[Dedup, ...] | None = Field(None, description="Drop repeated records, by one rule or several.")
     splits: dict[str, Split] | None = Field(None, description="Default: everything is `train`.")
     mix: Mix | None = Field(None, description="Take from the inputs by their weights.")
     shuffle: bool = Field(False, description="Shuffle globally. Default: input order.")
@@ -64,6 +64,19 @@ class Recipe(Options):
     def folder(self) -> str:
         """The folder that relative paths resolve against."""
         return self._folder
+
+    @property
+    def dedup_rules(self) -> tuple[Dedup, ...]:
+        return (self.dedup,) if isinstance(self.dedup, Dedup) else self.dedup or ()
+
+    @field_validator("dedup", mode="wrap")
+    @classmethod
+    def _one_rule_or_several(cls, given: Any, validate: Any) -> Any:
+        """Apart from the union, whose messages would tell of all its members. A list of one rule is that rule."""
+        if not isinstance(given, list | tuple):
+            return None if given is None else Dedup.model_validate(given)
+        rules = TypeAdapter(tuple[Dedup, ...]).validate_python(given)
+        return rules[0] if len(rules) == 1 else rules or None
 
     def _splits_of_inputs(self) -> list[str | None]:
         """For each input, the split that takes all its records, if one does."""

@@ -3,7 +3,7 @@
 import concurrent.futures
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from shardwright.core.options import Names, Options, PathText, Quantity
 
@@ -14,6 +14,16 @@ def _given(options: Options, *names: str) -> list[str]:
 
 class Dedup(Options):
     field: str = Field(description="Records with the same value here are duplicates; the first is kept.")
+    near: bool | float = Field(
+        False, description="Similar texts are duplicates too: `true` for FineWeb's MinHash, or a Jaccard threshold."
+    )
+
+    @field_validator("near", mode="plain", json_schema_input_type=bool | float)
+    @classmethod
+    def _threshold(cls, given: Any) -> bool | float:
+        if not isinstance(given, bool) and not (isinstance(given, int | float) and 0.3 <= given <= 1):
+            raise ValueError("expected `true`, or a Jaccard threshold from 0.3 to 1")
+        return given if isinstance(given, bool) else float(given)
 
 
 class Exclude(Options):

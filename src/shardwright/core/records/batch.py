@@ -89,6 +89,8 @@ class Origins:
     span: npt.NDArray[np.int64] | None = None
     """After a batch function that is not `aligned`: over how many rows from `row` the record's batch lay. It is 0
     if the batch was no stretch of one file, as in a sample."""
+    signatures: Mapping[str, npt.NDArray[np.uint16]] = field(default_factory=dict)
+    """As `keys`, for near-duplicates."""
 
     def __len__(self) -> int:
         return len(self.id)
@@ -96,7 +98,8 @@ class Origins:
     def take(self, positions: Any) -> "Origins":
         keys = {name: hashes[positions] for name, hashes in self.keys.items()}
         span = None if self.span is None else self.span[positions]
-        return Origins(self.id[positions], self.file[positions], self.row[positions], keys, span)
+        signatures = {name: each[positions] for name, each in self.signatures.items()}
+        return Origins(self.id[positions], self.file[positions], self.row[positions], keys, span, signatures)
 
     def spans(self) -> npt.NDArray[np.int64]:
         return np.ones(len(self), np.int64) if self.span is None else self.span
@@ -115,6 +118,10 @@ class Origins:
         # both, so the second changes, and siblings are not taken for duplicates.
         for hashes in taken.keys.values():
             hashes[:, 1] = np.where(hashes.any(axis=1), ids.child(hashes[:, 1], ordinals), 0)
+        # Each ordinal permutes a signature's values in its own way, so only results at the same ordinal stay alike.
+        for each in taken.signatures.values():
+            salts = ids.child(np.uint64(0), np.add.outer(np.multiply(ordinals, each.shape[1]), range(each.shape[1])))
+            each[:] = np.where(each.any(axis=1, keepdims=True), each * (salts | 1) + (salts >> 32), 0)
         return replace(taken, id=ids.child(taken.id, ordinals))
 
     @staticmethod
@@ -125,6 +132,7 @@ class Origins:
             np.concatenate([part.row for part in parts]),
             {name: np.concatenate([part.keys[name] for part in parts]) for name in parts[0].keys},
             None if all(part.span is None for part in parts) else np.concatenate([part.spans() for part in parts]),
+            {name: np.concatenate([part.signatures[name] for part in parts]) for name in parts[0].signatures},
         )
 
 

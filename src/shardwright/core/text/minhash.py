@@ -11,10 +11,12 @@ import numpy.typing as npt
 
 from shardwright.core import ids
 from shardwright.core.records import arrays, measures
+from shardwright.core.text.folding import UNICODE
 from shardwright.core.text.words import Words, slabs
 
 Signatures = npt.NDArray[np.uint16]
 
+VERSION = f"MinHash 1, Unicode {UNICODE}"
 HASHES = 112
 SHINGLE_WORDS = 5
 

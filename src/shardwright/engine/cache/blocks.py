@@ -33,7 +33,7 @@ class BlockWriter:
         self._stream, self._file = stream, file
         self._hasher = digests.Hasher()
 
-    def add(self, table: pa.Table) -> None:
+    def add(self, table: pa.Table) -> StoredBlock:
         offset = self._stream.tell()
         self._hasher.reset()
         with pa.ipc.new_stream(self, table.schema) as writer:
@@ -41,6 +41,7 @@ class BlockWriter:
         size = self._stream.tell() - offset
         self.blocks.append(StoredBlock(self._file, offset, size, table.num_rows, self._hasher.hexdigest()))
         self._stream.write(bytes(-size % _ALIGNMENT))
+        return self.blocks[-1]
 
     def add_bytes(self, data: memoryview, rows: int) -> StoredBlock:
         """A block that is no Arrow table."""

@@ -85,19 +85,23 @@ class Ledger:
     """These hold `drops.as_table`, in which `step` is a place in `counts`, and `file` is among the piece's."""
     sampled_files: list[int] | None = None
     """Which of a sample's files are the piece's."""
+    signatures: list[StoredBlock] = field(default_factory=list)
+    """These have a column for each of `Chain.signed_fields`, with the values of one record after another.
+    None spans two of `blocks`."""
 
     def files_among(self, possible: npt.NDArray[np.int32]) -> npt.NDArray[np.int32]:
         """The piece's files as places in a snapshot, given its `Snapshot.files_of`."""
         return possible if self.sampled_files is None else possible[self.sampled_files]
 
     def save(self, cache: Cache, key: str) -> None:
-        header = [self.counts, self.blocks, self.rejected, self.dropped, self.drops, self.schemas, self.uneven]
+        lists = [self.blocks, self.rejected, self.dropped, self.drops, self.signatures]
+        header = [self.counts, *lists, self.schemas, self.uneven]
         checksummed.write(cache.pieces / f"{key}.ledger", [*header, self.sampled_files], self.columns)
 
     @classmethod
     def load(cls, cache: Cache, key: str) -> Self | None:
         if (found := checksummed.read(cache.pieces / f"{key}.ledger")) is None:
             return None
-        counts, blocks, rejected, dropped, drops, schemas, uneven, sampled_files = found.value
-        stored = [[StoredBlock(*block) for block in each] for each in (blocks, rejected, dropped, drops)]
-        return cls(counts, stored[0], stored[1], stored[2], schemas, uneven, found.arrays, stored[3], sampled_files)
+        counts, *lists, schemas, uneven, sampled_files = found.value
+        blocks, rejected, dropped, drops, signatures = ([StoredBlock(*block) for block in each] for each in lists)
+        return cls(counts, blocks, rejected, dropped, schemas, uneven, found.arrays, drops, sampled_files, signatures)

@@ -72,7 +72,9 @@ def since(prepared: PreparedRecipe, snapshot: Snapshot, published: Manifest, cha
             f"published files as they are and give each input a `name`, or {_BY_A_FIELD}"
         )
     elif "dedup" in new and list(now)[: len(before)] != list(before):
-        yield f"{start}: `dedup` may keep another copy of a record. To avoid it, split `by: {new['dedup']['field']}`"
+        first, *others = prepared.recipe.dedup_rules
+        remedy = "" if first.near or others else f". To avoid it, split `by: {first.field}`"
+        yield f"{start}: `dedup` may keep another copy of a record{remedy}"
     if _renumbering(old) != _renumbering(new) or any(
         step.kind == "flat_map" or step.operation.renumbers for step in edited
     ):

@@ -108,4 +108,6 @@ def _check_piece(shared: tuple[Cache, bool], task: tuple[int, str]) -> tuple[int
     ledger, reader = Ledger.load(cache, key), BlockReader(cache.root, 0)
     if ledger is None or (retry and any(each["rejected"] for each in ledger.counts[1 : -len(KEY_USERS)])):
         return number, False
-    return number, all(map(reader.is_whole, [*ledger.blocks, *ledger.rejected, *ledger.dropped, *ledger.drops]))
+    return number, all(
+        map(reader.is_whole, [*ledger.blocks, *ledger.rejected, *ledger.dropped, *ledger.drops, *ledger.signatures])
+    )

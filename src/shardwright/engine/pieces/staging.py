@@ -1,9 +1,9 @@
 """Building one piece: its parts' records go through the steps into blocks, beside a ledger."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,20 +11,22 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from shardwright.core.errors import suggest
 from shardwright.core.records import arrays, canonical, measures, schemas
-from shardwright.core.records.batch import Batch, lifted
+from shardwright.core.records.batch import Batch
 from shardwright.core.storage.memory import Memory
 from shardwright.engine.cache import blocks, drops
 from shardwright.engine.cache.checkpoints import DamagedCheckpoint
 from shardwright.engine.cache.ledger import Ledger, StepCounts
 from shardwright.engine.chain import KEY_USERS, READ, Chain
+from shardwright.engine.pieces import keys
 from shardwright.engine.pieces.embedding import embedded
 from shardwright.engine.pieces.readers import PartReader
 from shardwright.engine.pieces.running import ChainRun
 from shardwright.engine.pieces.scope import FileLabel
 from shardwright.engine.pieces.sharing import Sharing
 from shardwright.engine.pieces.step_run import Runner
+
+_SIGNATURE_ROWS = 1 << 13
 
 
 @dataclass(frozen=True)
@@ -82,14 +84,16 @@ def _stage(runner: Runner, task: PieceTask) -> Ledger:
         counts.append(StepCounts())
         scope = run.scope(len(chain.steps) + 1, counts[-1])
         batches = scope.entering(batches)
-        if name := chain.key_fields.get(user):
-            batches = scope.leaving(map(partial(_with_key, name), batches))
-    stager = _Stager(list(task.labels), sorted(set(chain.key_fields.values())))
+        if names := chain.key_fields.get(user):
+            signed = chain.signed_fields if user == "dedup" else ()
+            batches = scope.leaving(map(partial(keys.with_keys, names, signed), batches))
+    stager = _Stager(list(task.labels), chain)
+    records, signatures = [], []
     with blocks.writing(cache.root, f"{cache.pieces.name}/{task.key}.blocks") as writer:
         for table in blocks.joined(map(stager.add, batches)):
             stager.measure(table)
-            writer.add(table)
-        records = writer.blocks[:]
+            records.append(writer.add(table))
+            signatures += map(writer.add, stager.signatures(len(table)))
         rejected = _write_lines(writer, chain, task, [each.rejected for each in counts])
         dropped = _write_lines(writer, chain, task, [each.dropped for each in counts])
         files, before = list(task.labels), len(writer.blocks)
@@ -100,29 +104,10 @@ def _stage(runner: Runner, task: PieceTask) -> Ledger:
         columns[name] = arrays.narrowed(columns[name])
     counts[0].rows_in = counts[0].rows_out + len(counts[0].rejected) + sum(map(len, counts[0].drops))
     totals = [each.totals(lambda file: task.labels[file].name) for each in counts]
-    uneven = sorted(stager.uneven)
+    uneven, left_out = sorted(stager.uneven), writer.blocks[before:]
     return Ledger(
-        totals, records, rejected, dropped, stager.schemas, uneven, columns, writer.blocks[before:], task.sampled_files
+        totals, records, rejected, dropped, stager.schemas, uneven, columns, left_out, task.sampled_files, signatures
     )
-
-
-def _with_key(name: str, batch: Batch) -> Batch:
-    """The records that have a value in this field, each with its hash. A step that removed the field left that."""
-    present = lifted(batch, [name]).field_names()
-    hashes = batch.origins.keys.get(name)
-    if hashes is None or name in present:
-        hashes = measures.key_hashes(batch.column(name))
-    batch = replace(batch, origins=replace(batch.origins, keys={**batch.origins.keys, name: hashes}))
-    lacking = np.flatnonzero(~hashes.any(axis=1)).tolist()
-    hint = ""
-    if lacking and name not in present:
-        after_tokens = arrays.TOKENS in present
-        hint = (
-            ": a batch function after `tokenize` needs `keep: true`" if after_tokens else f": {suggest(name, present)}"
-        )
-    for position in lacking:
-        batch.reject(position, f"`dedup` or a split needs the field {name!r}, which is missing{hint}")
-    return batch.without(lacking)
 
 
 def _write_lines(
@@ -150,11 +135,15 @@ def _write_lines(
 class _Stager:
     """Turns batches into tables, and gathers the ledger's columns."""
 
-    def __init__(self, files: list[int], key_fields: list[str]) -> None:
+    def __init__(self, files: list[int], chain: Chain) -> None:
         self.schemas: dict[str, int] = {}
         self.uneven: set[str] = set()
         self.columns: dict[str, list[Any]] = defaultdict(list)
-        self._files, self._key_fields = np.array(files), key_fields
+        self._files, self._key_fields = (
+            np.array(files),
+            sorted({name for names in chain.key_fields.values() for name in names}),
+        )
+        self._signatures: dict[str, list[Any]] = {name: [] for name in chain.signed_fields}
         self._measured = 0
 
     def add(self, batch: Batch) -> pa.Table:
@@ -166,7 +155,17 @@ class _Stager:
             self.columns["span"].append(batch.origins.span)
         for name in self._key_fields:
             self.columns[f"key:{name}"].append(batch.origins.keys[name])
+        for name, waiting in self._signatures.items():
+            waiting.append(batch.origins.signatures[name])
         return canonical.plain(batch.exact_table())
+
+    def signatures(self, records: int) -> Iterator[pa.Table]:
+        """Those of the next block of records. They are too wide for the ledger, which is held whole and read often."""
+        waiting = {name: np.concatenate(each) for name, each in self._signatures.items()}
+        self._signatures = {name: [each[records:]] for name, each in waiting.items()}
+        for start in range(0, records if waiting else 0, _SIGNATURE_ROWS):
+            own = (each[start : min(start + _SIGNATURE_ROWS, records)] for each in waiting.values())
+            yield pa.Table.from_arrays([arrays.from_numpy(each.ravel()) for each in own], list(waiting))
 
     def measure(self, table: pa.Table) -> None:
         """The next block of records that were added."""

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from shardwright.core.errors import DataError
-from shardwright.core.records import measures
 from shardwright.core.records.batch import Batch, Origins
 from shardwright.core.usercode import ImportedFile, ImportWatch
 from shardwright.engine.cache import Cache
@@ -18,7 +17,7 @@ from shardwright.engine.cache.checkpoints import CheckpointWriter
 from shardwright.engine.cache.ledger import StepCounts
 from shardwright.engine.chain import BoundStep, Chain
 from shardwright.engine.imports import record_imports
-from shardwright.engine.pieces import keeping
+from shardwright.engine.pieces import keeping, keys
 from shardwright.engine.pieces.scope import StepScope
 
 _WORTH_A_WARNING_SECONDS = 0.2
@@ -61,12 +60,13 @@ class StepRun:
         self._made: list[Origins] = []
         # A later recipe may ask a checkpoint for the hashes of a field that is gone by then.
         replaced, later = step.operation.replaces, runner.chain.steps[depth - 1 :]
-        needed = replaced in runner.chain.key_fields.values() or any(each.checkpoint is not False for each in later)
+        needed = any(replaced in names for names in runner.chain.key_fields.values())
+        needed = needed or any(each.checkpoint is not False for each in later)
         self._hashed = replaced if needed else None
 
     def run(self, given: Iterable[Batch], parts: int) -> Iterator[Batch]:
         if name := self._hashed:
-            given = (_with_hashes(batch, name) for batch in given)
+            given = (keys.hashed(batch, name, name in self._runner.chain.signed_fields) for batch in given)
         given = _noting_origins(self._scope.entering(given), self._given)
         streams = streams_for(self._step, _between(given, self._pause, self._resume), parts)
         made: Iterable[Batch] = chained.from_iterable(map(self._apply, streams))
@@ -167,7 +167,7 @@ def _by_file(batch: Batch) -> Iterable[Batch]:
 
 def _noting_origins(batches: Iterable[Batch], noted: list[Origins]) -> Iterator[Batch]:
     for batch in batches:
-        noted.append(replace(batch.origins, keys={}))
+        noted.append(replace(batch.origins, keys={}, signatures={}))
         yield batch
 
 
@@ -176,8 +176,3 @@ def _with_spans(batch: Batch) -> Batch:
     if batch.origins.span is not None:
         return batch
     return replace(batch, origins=replace(batch.origins, span=np.zeros(len(batch), np.int64)))
-
-
-def _with_hashes(batch: Batch, name: str) -> Batch:
-    keys = {**batch.origins.keys, name: measures.key_hashes(batch.column(name))}
-    return replace(batch, origins=replace(batch.origins, keys=keys))

@@ -1,0 +1,55 @@
+"""The hashes and signatures of the fields that `dedup` and splits name."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from shardwright.core.errors import suggest
+from shardwright.core.records import arrays, measures
+from shardwright.core.records.batch import Batch, lifted
+from shardwright.core.text import minhash
+
+
+def hashed(batch: Batch, name: str, sign: bool) -> Batch:
+    """With the field's hashes in its origins. A null has zeros for a hash, and all but text for a signature."""
+    values, origins = batch.column(name), batch.origins
+    origins = replace(origins, keys={**origins.keys, name: measures.key_hashes(values)})
+    if sign:
+        texts = [position for position, value in enumerate(values) if isinstance(value, str)]
+        signatures = np.zeros((len(values), minhash.HASHES), np.uint16)
+        signatures[texts] = minhash.sign([values[position] for position in texts])
+        origins = replace(origins, signatures={**origins.signatures, name: signatures})
+    return replace(batch, origins=origins)
+
+
+def with_keys(names: Sequence[str], signed: Sequence[str], batch: Batch) -> Batch:
+    """The records that have a value in these fields, with its hash. A step that removed a field left that."""
+    for name in names:
+        present = lifted(batch, [name]).field_names()
+        if name in present or name not in batch.origins.keys:
+            batch = hashed(batch, name, name in signed)
+        if not (hashes := batch.origins.keys[name]).any(axis=1).all():
+            reason = f"`dedup` or a split needs the field {name!r}, which is missing{_hint(name, present)}"
+            batch = _unless_zero(batch, hashes, reason)
+        if name in signed:
+            reason = f"`dedup` with `near` needs text in the field {name!r}"
+            batch = _unless_zero(batch, batch.origins.signatures[name], reason)
+    return batch
+
+
+def _unless_zero(batch: Batch, hashes: npt.NDArray[Any], reason: str) -> Batch:
+    lacking = np.flatnonzero(~hashes.any(axis=1)).tolist()
+    for position in lacking:
+        batch.reject(position, reason)
+    return batch.without(lacking)
+
+
+def _hint(name: str, present: list[str]) -> str:
+    if name in present:
+        return ""
+    if arrays.TOKENS in present:
+        return ": a batch function after `tokenize` needs `keep: true`"
+    return f": {suggest(name, present)}"
