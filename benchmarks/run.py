@@ -18,6 +18,7 @@ from pathlib import Path
 
 import comparisons
 import curation
+import duplicates
 import scale
 from chart import chart
 from inputs import Inputs
@@ -25,8 +26,8 @@ from measuring import QUIET, Measure
 
 PEERS = ["tiktoken", "tokenizers", "gigatoken", "litdata", "datasets", "webdataset", "torch", "pyarrow", "dagster"]
 DATATROVE = ["datatrove==0.10.1", "humanize", "loguru"]
-COMPARISONS = [*comparisons.JOBS, *curation.COMPARISONS]
-FIGURES = [*scale.JOBS, *curation.FIGURES]
+COMPARISONS = [*comparisons.JOBS, *curation.COMPARISONS, *duplicates.COMPARISONS]
+FIGURES = [*scale.JOBS, *curation.FIGURES, *duplicates.FIGURES]
 
 
 def install_datatrove():
