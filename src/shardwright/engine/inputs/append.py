@@ -18,7 +18,7 @@ from shardwright.sources.base import row_count
 _WAY_OUT = "or build into a new output path"
 _READ_BYTES = 16 << 20
 _TINY_BYTES = 128
-_DEDUP_KEYS = re.compile(r"dedup-\d+\.keys")
+_DEDUP = re.compile(r"dedup-(\d+)(-\d+)?\.(keys|minhash)")
 
 
 def check_recipe(prepared: PreparedRecipe, base: Manifest) -> None:
@@ -111,7 +111,7 @@ def _with_records(inputs: list[InputEntry]) -> list[InputEntry]:
 def as_it_stood(published: Manifest, appends: int) -> Manifest:
     """The dataset after its first appends, as far as the next one's chunks and indexes depend on it."""
     past = published.appends()[:appends]
-    later = {dedup_keys_name(number) for number in range(appends, len(published.history or []))}
+    later = {each.file for each in published.files if (found := _DEDUP.fullmatch(each.file)) and int(found[1]) >= appends}
     return published.model_copy(
         update={
             "inputs": [entry for each in past for entry in each.inputs],
@@ -130,17 +130,19 @@ def has_no_records(each: ScannedFile) -> bool:
     return not parts
 
 
-def dedup_keys_name(append: int) -> str:
-    return f"dedup-{append:05d}.keys"
+def dedup_name(append: int, ending: str) -> str:
+    return f"dedup-{append:05d}{ending}"
 
 
-def dedup_keys_entries(base: Manifest | None) -> list[FileEntry]:
-    return [entry for entry in (base.files if base else []) if _DEDUP_KEYS.fullmatch(entry.file)]
+def dedup_entries(base: Manifest | None) -> list[FileEntry]:
+    """The files that hold what later appends must not repeat. Each rule of `dedup` has an ending of its own."""
+    return [entry for entry in (base.files if base else []) if _DEDUP.fullmatch(entry.file)]
 
 
-def dedup_key_files(prepared: PreparedRecipe, base: Manifest | None) -> list[tuple[Location, int]]:
-    """With their sizes. They hold the hash of every record that earlier appends kept, as two little-endian halves."""
-    return [(_whole_copy(prepared, entry), entry.file_bytes) for entry in dedup_keys_entries(base)]
+def dedup_files(prepared: PreparedRecipe, base: Manifest | None, ending: str) -> list[tuple[Location, int]]:
+    """Those of one rule, with their sizes."""
+    own = (entry for entry in dedup_entries(base) if entry.file.endswith(ending))
+    return [(_whole_copy(prepared, entry), entry.file_bytes) for entry in own]
 
 
 def earlier_lines(prepared: PreparedRecipe, base: Manifest | None, name: str) -> Iterator[bytes]:

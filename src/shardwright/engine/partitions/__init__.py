@@ -5,7 +5,8 @@ stored under the pass's number and its own, so a build that was killed goes on w
 fewer rows than one partition holds runs in this process, and stores nothing.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -34,6 +35,16 @@ class Workspace:
         self.partition_rows = partition_rows(build)
         self.has_files = False
         self._passes = 0
+
+    @contextmanager
+    def rows_of_size(self, row_bytes: int) -> Iterator[None]:
+        """For passes over rows that are wider than `ROW_BYTES`, of which a partition holds fewer."""
+        usual = self.partition_rows
+        self.partition_rows = max(usual * ROW_BYTES // max(row_bytes, ROW_BYTES), 1)
+        try:
+            yield
+        finally:
+            self.partition_rows = usual
 
     def map(
         self,

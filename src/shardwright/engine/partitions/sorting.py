@@ -1,7 +1,7 @@
 """Sorting more rows than one process can hold: spread them over ranges of the key, and sort each range alone."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from shardwright.engine.partitions import Workspace
+from shardwright.engine.partitions import Result, Workspace
 from shardwright.engine.partitions.rows import (
     Joined,
     Loadable,
     Numbers,
     Partition,
+    Rows,
     TaskStore,
     columns_of,
     rows_of,
@@ -72,11 +73,31 @@ def route(
 ) -> list[list[Partition]]:
     """For each of the ascending `starts`, the rows whose `key` lies from there to the next, in the order of `key`."""
     routed: list[list[Partition]] = [[] for _ in starts]
-    ranges = _in_order(space, label, sources, key, (0, stop))
+    ranges = _in_order(space, label, sources, key, (int(starts.min(initial=0)), stop))
     for found in space.each(label, partial(_route, key, starts), ranges):
         for number, partition in found:
             routed[number].append(partition)
     return routed
+
+
+def look_up(
+    space: Workspace,
+    label: str,
+    sources: Sequence[Loadable],
+    key: str,
+    tables: Sequence[Loadable],
+    starts: Numbers,
+    stop: int,
+    answer: Callable[[TaskStore, Rows, Rows], Result],
+) -> list[Result]:
+    """Give `answer` some of the rows at a time, with the table of their `key`. Each table has one of the `starts`."""
+    routed = route(space, label, sources, key, starts, stop)
+    tasks = [(asking, table) for own, table in zip(routed, tables, strict=True) for asking in space.joined(own)]
+    return space.map(label, partial(_answer, answer), tasks, [asking.rows for asking, _ in tasks])
+
+
+def _answer(answer: Callable[[TaskStore, Rows, Rows], Result], store: TaskStore, task: Sequence[Loadable]) -> Result:
+    return answer(store, *(each.load(store.cache) for each in task))
 
 
 def stable_order(keys: npt.NDArray[Any]) -> Numbers:

@@ -88,6 +88,7 @@ class _Summary:
     totals: StepTotals = field(default_factory=StepTotals)
     lengths: Lengths = field(default_factory=Lengths)
     blocks: list[StoredBlock] = field(default_factory=list)
+    signatures: list[StoredBlock] = field(default_factory=list)
     rejected: list[StoredBlock] = field(default_factory=list)
     dropped: list[StoredBlock] = field(default_factory=list)
     block_counts: list[int] = field(default_factory=list)
@@ -108,6 +109,7 @@ class Ledgers:
         """For each input."""
         self.lengths = Lengths()
         self.blocks: list[StoredBlock] = []
+        self.signatures: list[StoredBlock] = []
         self.rejected: list[tuple[int, StoredBlock]] = []
         self.dropped: list[tuple[int, StoredBlock]] = []
         self.uneven: set[str] = set()
@@ -119,6 +121,7 @@ class Ledgers:
             self.totals[reading.input].add(summary.totals)
             self.lengths.add(summary.lengths)
             self.blocks += summary.blocks
+            self.signatures += summary.signatures
             self.rejected += [(reading.input, block) for block in summary.rejected]
             self.dropped += [(reading.input, block) for block in summary.dropped]
             self.uneven |= summary.uneven
@@ -241,6 +244,7 @@ def _summarize(shared: tuple[Cache, int], reading: _Reading) -> tuple[_Reading, 
         summary.rejected += ledger.rejected
         summary.dropped += ledger.dropped
         summary.blocks += ledger.blocks
+        summary.signatures += ledger.signatures
         summary.block_counts.append(len(ledger.blocks))
         summary.uneven.update(ledger.uneven)
         for text, record in ledger.schemas.items():

@@ -127,8 +127,8 @@ class Plan:
     warnings: list[str]
     lengths: dict[str, Any]
     """A histogram of the records' lengths: `unit`, `edges` and `counts`."""
-    dedup_keys: list[Partition]
-    """In mode `append`, the hashes that later appends must not repeat."""
+    dedup_files: dict[str, list[Partition]]
+    """See `Deduplicated.files`."""
 
     def save(self, cache: Cache, name: str) -> None:
         checksummed.write_object(cache.plans / name, self)

@@ -12,13 +12,13 @@ from shardwright.core.progress import counted, listed
 from shardwright.core.records import schemas
 from shardwright.core.storage.urls import without_credentials
 from shardwright.engine.partitions import Workspace
-from shardwright.engine.partitions.rows import Loadable, Partition, total_rows
+from shardwright.engine.partitions.rows import Loadable, total_rows
 from shardwright.engine.pieces import name_piece
 from shardwright.engine.plan import choosing, counting, dedup, mixing, packing, windows
 from shardwright.engine.plan.choosing import ByInput
 from shardwright.engine.plan.cutting import Cut, Cutter
 from shardwright.engine.plan.identifying import content_digests, identify
-from shardwright.engine.plan.ledgers import Ledgers, Stretch
+from shardwright.engine.plan.ledgers import Ledgers
 from shardwright.engine.plan.model import Plan, rejected_lines
 from shardwright.engine.plan.order import FinalOrder
 from shardwright.engine.plan.shapes import LABELS, SEQ_LENGTHS, check_alignment
@@ -40,7 +40,8 @@ def make_plan(space: Workspace, ledgers: Ledgers, key: str, into: str) -> Plan:
     planner = _Planner(space, ledgers)
     fields = StagedFields.of(prepared, ledgers, base)
     planner.warnings += fields.warnings if fields else []
-    stretches, kept_keys = planner.dedup(into)
+    deduplicated = planner.dedup(into)
+    stretches = [each for each in deduplicated.stretches if each.rows]
     fractions = choosing.into_splits(space, stretches, planner.splits, planner.carried(fields))
     groups, rows = planner.pack(planner.mix_and_shuffle(fractions), fields)
     order = FinalOrder(space, [each for group in groups.values() for each in group], ledgers.has_tokens)
@@ -68,7 +69,7 @@ def make_plan(space: Workspace, ledgers: Ledgers, key: str, into: str) -> Plan:
         dropped=ledgers.dropped if prepared.publishes_dropped else [],
         warnings=planner.warnings,
         lengths=ledgers.lengths.histogram(ledgers.has_tokens),
-        dedup_keys=kept_keys,
+        dedup_files=deduplicated.files,
     )
 
 
@@ -116,16 +117,14 @@ class _Planner:
         where = "See dropped.jsonl" if self.prepared.publishes_dropped else "The step's `report: true` lists them all"
         return [f"step {first[0]['step']} dropped {counted(total, 'record')}: {'; '.join(named)}{more}. {where}"]
 
-    def dedup(self, into: str) -> tuple[list[Stretch], list[Partition]]:
-        """The records to keep, and in mode `append` their keys."""
-        stretches, rule = self.ledgers.stretches(), self.recipe.dedup
-        if rule is None:
-            return stretches, []
-        stretches = dedup.without_duplicates(self.space, self.ledgers, stretches, self.ledgers.snapshot.base)
-        self.counts[-1] = self.counts[-1].model_copy(update={"rows_out": sum(each.rows for each in stretches)})
-        stretches = [each for each in stretches if each.rows]
-        appends = self.recipe.output.mode == "append"
-        return stretches, dedup.exact.kept_keys(self.space, rule.field, stretches, into) if appends else []
+    def dedup(self, into: str) -> dedup.Deduplicated:
+        found = dedup.without_duplicates(self.space, self.ledgers, into)
+        if rules := self.recipe.dedup_rules:
+            # Datasets whose counts have no figures for one exact rule must keep their manifests.
+            figures = dict(found.figures) if len(rules) > 1 or rules[0].near else None
+            rows_out = sum(each.rows for each in found.stretches)
+            self.counts[-1] = self.counts[-1].model_copy(update={"rows_out": rows_out, "figures": figures})
+        return found
 
     def carried(self, fields: StagedFields | None) -> choosing.Fields:
         pack = self.recipe.pack

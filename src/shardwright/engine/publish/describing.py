@@ -9,10 +9,12 @@ from shardwright.core import manifest
 from shardwright.core.errors import RecipeError
 from shardwright.core.manifest import Append, ChunkEntry, Count, FileEntry, InputEntry, Manifest
 from shardwright.core.records import schemas
+from shardwright.engine.cache import Cache
 from shardwright.engine.cache.receipts import Receipt, StoredFile
 from shardwright.engine.chunks.writing import store
 from shardwright.engine.inputs import append
 from shardwright.engine.inputs.snapshot import ScannedFile, Snapshot
+from shardwright.engine.partitions.rows import Partition
 from shardwright.engine.plan.counting import add_counts
 from shardwright.engine.plan.model import Plan, PlannedChunk, rejected_lines
 from shardwright.engine.plan.shapes import ChunkSchemas, published_schema
@@ -49,12 +51,10 @@ def make_manifest(
         if blocks or name in earlier:
             small[name] = chain(append.earlier_lines(prepared, base, name), rejected_lines(prepared.cache, blocks))
     history = _history(prepared, snapshot, len(plan.chunks))
-    if history and plan.dedup_keys:
-        small[append.dedup_keys_name(len(history) - 1)] = (
-            keys.load(prepared.cache).tobytes() for keys in plan.dedup_keys
-        )
+    for ending, rows in plan.dedup_files.items():
+        small[append.dedup_name(len(history or ()) - 1, ending)] = _bytes_of(rows, prepared.cache)
     files += [
-        *append.dedup_keys_entries(base),
+        *append.dedup_entries(base),
         *(_entry(name, store(prepared.cache, data)) for name, data in small.items()),
     ]
     files.sort(key=lambda entry: entry.file)
@@ -77,6 +77,10 @@ def make_manifest(
         history=history,
         other_shards=other_shards,
     )
+
+
+def _bytes_of(rows: list[Partition], cache: Cache) -> Iterable[bytes]:
+    return (each.load(cache).tobytes() for each in rows)
 
 
 def _input_entry(prepared: PreparedRecipe, file: ScannedFile) -> InputEntry:

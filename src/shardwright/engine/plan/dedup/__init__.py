@@ -1,24 +1,46 @@
-"""Corpus-wide decisions about which records are duplicates.
+"""Corpus-wide decisions about which records are duplicates. `base.py` has the contract of a rule."""
 
-A rule takes the stretches of records that are left, and gives one partition for each: the `address` of every
-record that it removes, in ascending order, and the address of the record that is `kept` in its place.
-"""
+from collections import Counter
+from dataclasses import dataclass, replace
 
-from collections.abc import Sequence
-from dataclasses import replace
-
-from shardwright.core.manifest import Manifest
 from shardwright.engine.inputs import append
 from shardwright.engine.partitions import Workspace
-from shardwright.engine.plan.dedup import exact
+from shardwright.engine.partitions.rows import Partition, total_rows
+from shardwright.engine.plan.dedup.base import Published
+from shardwright.engine.plan.dedup.exact import Exact
+from shardwright.engine.plan.dedup.near import Near
 from shardwright.engine.plan.ledgers import Ledgers, Stretch
+from shardwright.recipe.sections import Dedup
 
 
-def without_duplicates(
-    space: Workspace, ledgers: Ledgers, stretches: Sequence[Stretch], base: Manifest | None
-) -> list[Stretch]:
-    prepared = space.build.prepared
-    assert prepared.recipe.dedup is not None
-    published = append.dedup_key_files(prepared, base)
-    removed = exact.duplicates(space, prepared.recipe.dedup.field, stretches, ledgers.end, published)
-    return [replace(each, removed=(*each.removed, own)) for each, own in zip(stretches, removed, strict=True)]
+@dataclass(frozen=True)
+class Deduplicated:
+    stretches: list[Stretch]
+    """All of the ledgers', each with what every rule has `removed`."""
+    figures: dict[str, int]
+    """How many records each rule removed."""
+    files: dict[str, list[Partition]]
+    """In mode `append`, the rows of the files that later appends need, by the ends of their names."""
+
+
+def without_duplicates(space: Workspace, ledgers: Ledgers, into: str) -> Deduplicated:
+    """Each rule decides among the records that those before it have left."""
+    recipe, stretches, figures, files = space.build.prepared.recipe, ledgers.stretches(), Counter[str](), {}
+    rules = [(Near if each.near else Exact)(space, ledgers, each) for each in recipe.dedup_rules]
+    endings = [rule.suffix if len(rules) == 1 else f"-{n}{rule.suffix}" for n, rule in enumerate(rules, 1)]
+    first_address = 0
+    for rule, ending in zip(rules, endings, strict=True):
+        published: list[Published] = []
+        for file, size in reversed(append.dedup_files(space.build.prepared, ledgers.snapshot.base, ending)):
+            first_address -= (rows := size // rule.stored.itemsize)
+            published.insert(0, Published(file, rule.stored, 0, rows, first_address))
+        before, removed = stretches, rule.duplicates(stretches, published)
+        stretches = [replace(each, removed=(*each.removed, own)) for each, own in zip(before, removed, strict=True)]
+        figures[reason_of(rule.options)] += total_rows(removed)
+        if recipe.output.mode == "append":
+            files[ending] = rule.to_store(before if rule.remembers_removed else stretches, into)
+    return Deduplicated(stretches, figures, {ending: rows for ending, rows in files.items() if total_rows(rows)})
+
+
+def reason_of(rule: Dedup) -> str:
+    return f"{'similar' if rule.near else 'same'} {rule.field}"

@@ -7,27 +7,31 @@ from functools import partial
 import numpy as np
 
 from shardwright.core import ids
-from shardwright.core.storage import Location
 from shardwright.engine.cache import Cache
-from shardwright.engine.partitions import Workspace, sorting
+from shardwright.engine.partitions import sorting
 from shardwright.engine.partitions.rows import Joined, Loadable, Numbers, Partition, Rows, TaskStore, rows_of
+from shardwright.engine.plan.dedup.base import Published, Rule
 from shardwright.engine.plan.ledgers import Stretch, first_addresses
 
-PUBLISHED = -1
-"""Stands for the address of a record that an earlier append kept."""
-_KEY_BYTES = 16
 
+class Exact(Rule):
+    suffix = ".keys"
+    stored = np.dtype([("high", "<u8"), ("low", "<u8")])
+    remembers_removed = False
 
-@dataclass(frozen=True)
-class _PublishedKeys:
-    file: Location
-    start: int
-    rows: int
+    def duplicates(self, stretches: Sequence[Stretch], published: Sequence[Published]) -> list[Partition]:
+        space, column = self.space, f"key:{self.options.field}"
+        sources: list[Loadable] = [part for each in published for part in each.divided(space.partition_rows)]
+        sources += [_Candidates(each, column) for each in stretches]
+        ranges = sorting.spread(space, "dedup", sources, "high", sorting.ANY_HASH)
+        beaten = space.each("dedup", _beaten, ranges)
+        routed = sorting.route(space, "dedup", beaten, "address", first_addresses(stretches), self.ledgers.end)
+        tasks = list(zip(stretches, routed, strict=True))
+        return space.map("dedup", partial(_removed, column), tasks, [each.rows for each in stretches])
 
-    def load(self, cache: Cache) -> Rows:
-        data = self.file.read(self.start * _KEY_BYTES, (self.start + self.rows) * _KEY_BYTES)
-        keys = np.frombuffer(data, "<u8").reshape(self.rows, 2)
-        return rows_of(high=keys[:, 0], low=keys[:, 1], address=np.full(self.rows, PUBLISHED, np.int64))
+    def to_store(self, stretches: Sequence[Stretch], into: str) -> list[Partition]:
+        keys = partial(_keys, f"key:{self.options.field}")
+        return self.space.map("dedup", keys, stretches, [each.rows for each in stretches], into)
 
 
 @dataclass(frozen=True)
@@ -43,31 +47,8 @@ class _Candidates:
 
     def load(self, cache: Cache) -> Rows:
         address, keys = self.stretch.columns(cache, self.column).values()
-        rows = rows_of(high=keys[:, 0], low=keys[:, 1], address=address)
+        rows = rows_of(address=address, high=keys[:, 0], low=keys[:, 1])
         return rows.compress(first_equals(keys[:, 0], keys[:, 1]) == np.arange(len(rows)))
-
-
-def duplicates(
-    space: Workspace, field: str, stretches: Sequence[Stretch], end: int, published: Sequence[tuple[Location, int]]
-) -> list[Partition]:
-    """`published` are the files of earlier appends' keys, each with its size."""
-    column, most = f"key:{field}", space.partition_rows
-    sources: list[Loadable] = [
-        _PublishedKeys(file, start, min(most, size // _KEY_BYTES - start))
-        for file, size in published
-        for start in range(0, size // _KEY_BYTES, most)
-    ]
-    sources += [_Candidates(each, column) for each in stretches]
-    ranges = sorting.spread(space, "dedup", sources, "high", sorting.ANY_HASH)
-    beaten = space.each("dedup", _beaten, ranges)
-    routed = sorting.route(space, "dedup", beaten, "address", first_addresses(stretches), end)
-    tasks = list(zip(stretches, routed, strict=True))
-    return space.map("dedup", partial(_removed, column), tasks, [each.rows for each in stretches])
-
-
-def kept_keys(space: Workspace, field: str, stretches: Sequence[Stretch], into: str) -> list[Partition]:
-    """The keys that later appends must not repeat, in input order."""
-    return space.map("dedup", partial(_keys, f"key:{field}"), stretches, [each.rows for each in stretches], into)
 
 
 def first_equals(high: ids.Ids, low: ids.Ids) -> Numbers:
@@ -91,7 +72,7 @@ def _beaten(store: TaskStore, candidates: Loadable) -> Partition:
     """The candidates of one range of keys that have an equal in an earlier stretch or append."""
     rows = candidates.load(store.cache)
     address, first = rows["address"], first_equals(rows["high"], rows["low"])
-    later = np.flatnonzero((first != np.arange(len(rows))) & (address != PUBLISHED))
+    later = np.flatnonzero((first != np.arange(len(rows))) & (address >= 0))
     return store.save(rows_of(address=address[later], kept=address[first[later]]))
 
 

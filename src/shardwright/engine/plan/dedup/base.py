@@ -1,0 +1,72 @@
+"""The contract of a rule: a decision about which records are duplicates, which needs the whole corpus."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from shardwright.core.storage import Location
+from shardwright.engine.cache import Cache
+from shardwright.engine.partitions import Workspace, sorting
+from shardwright.engine.partitions.rows import Joined, Loadable, Partition, Rows, TaskStore, columns_of, rows_of
+from shardwright.engine.plan.ledgers import Ledgers, Stretch, first_addresses
+from shardwright.recipe.sections import Dedup
+
+_LINK = np.dtype([("address", np.int64), ("kept", np.int64)])
+_NO_LINKS = Partition(_LINK, np.empty(0, _LINK))
+
+
+@dataclass(frozen=True)
+class Published:
+    """Rows of a file that an earlier append left. Their addresses are negative, so they come before all records."""
+
+    file: Location
+    dtype: np.dtype[Any]
+    start: int
+    rows: int
+    first_address: int
+
+    def divided(self, most: int) -> list[Self]:
+        return [
+            replace(self, start=self.start + n, rows=min(most, self.rows - n), first_address=self.first_address + n)
+            for n in range(0, self.rows, most)
+        ]
+
+    def load(self, cache: Cache) -> Rows:
+        data = self.file.read(self.start * self.dtype.itemsize, (self.start + self.rows) * self.dtype.itemsize)
+        return rows_of(address=self.first_address + np.arange(self.rows), **columns_of(np.frombuffer(data, self.dtype)))
+
+
+@dataclass(frozen=True)
+class Rule(ABC):
+    space: Workspace
+    ledgers: Ledgers
+    options: Dedup
+
+    suffix: ClassVar[str]
+    stored: ClassVar[np.dtype[Any]]
+    """These two describe the file in which an append leaves what later ones must not repeat. They never change."""
+    remembers_removed: ClassVar[bool]
+    """Whether that file also has a row for each record that the rule removed."""
+
+    @abstractmethod
+    def duplicates(self, stretches: Sequence[Stretch], published: Sequence[Published]) -> list[Partition]:
+        """For each stretch, the `address` of every record to remove, ascending, and that of the earlier one `kept`."""
+
+    @abstractmethod
+    def to_store(self, stretches: Sequence[Stretch], into: str) -> list[Partition]:
+        """A `stored` row for each of these records, in order, saved in the folder `into`."""
+
+
+def in_stretches(
+    space: Workspace, links: Sequence[Loadable], stretches: Sequence[Stretch], end: int
+) -> list[Partition]:
+    """Links in any order, as `Rule.duplicates` gives them."""
+    routed = sorting.route(space, "dedup", links, "address", first_addresses(stretches), end)
+    return space.each("dedup", _save, [Joined([*own, _NO_LINKS]) for own in routed])
+
+
+def _save(store: TaskStore, source: Loadable) -> Partition:
+    return store.save(source.load(store.cache))

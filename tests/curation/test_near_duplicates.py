@@ -1,0 +1,212 @@
+import random
+from collections import defaultdict
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+import shardwright as sw
+from shardwright.core.storage import locate
+from shardwright.core.text import minhash
+from support.building import TOKENIZER, manifest_of, quick_build, shardwright, tree, write_jsonl, write_recipe
+from support.wording import chinese, prose
+
+NEAR = {"field": "text", "near": True}
+SMALL_PARTITIONS = {"memory": 1000}
+
+
+def write(folder, name, texts, start=0, **fields):
+    records = [
+        {"n": n, "text": text} | {k: v[n - start] for k, v in fields.items()} for n, text in enumerate(texts, start)
+    ]
+    write_jsonl(folder / "raw" / f"{name}.jsonl", records)
+
+
+def survivors(folder, dedup=NEAR, **keys):
+    return [record["n"] for record in sw.open(quick_build(folder, dedup=dedup, **keys).path)]
+
+
+def changed(chance, text, share):
+    return " ".join(f"x{chance.getrandbits(40)}" if chance.random() < share else word for word in text.split())
+
+
+def families(seed, count):
+    """Texts that each come from an earlier one, so that clusters are chains and trees, in random order."""
+    chance, texts = random.Random(seed), [prose(seed, 60)]
+    for n in range(count - 1):
+        texts.append(changed(chance, chance.choice(texts[-9:]), 0.015) if chance.random() < 0.9 else prose(f"{n}", 60))
+    chance.shuffle(texts)
+    return texts
+
+
+def plain_firsts(texts, near=True):
+    """For each text, the first of its cluster, by the manual's rule."""
+    width, differences = {True: (8, 112), 0.8: (7, 21)}[near]
+    signatures, buckets, firsts = minhash.sign(texts), defaultdict(list), list(range(len(texts)))
+
+    def first(n):
+        while firsts[n] != n:
+            n = firsts[n]
+        return n
+
+    for n, signature in enumerate(signatures.tolist()):
+        for start in range(0, 112, width):
+            bucket = buckets[start, *signature[start : start + width]]
+            for other in {*bucket[:1], *bucket[-16:]}:
+                one, two = sorted((first(n), first(other)))
+                if one != two and (signatures[n] >> 12 != signatures[other] >> 12).sum() <= differences:
+                    firsts[two] = one
+            bucket.append(n)
+    return list(map(first, range(len(texts))))
+
+
+@pytest.mark.parametrize("near", [True, 0.8])
+def test_the_first_of_each_cluster_stays_in_partitions_of_any_size(tmp_path, near):
+    texts = families(1, 1200)
+    for start in range(0, len(texts), 100):
+        write(tmp_path, f"{start:04d}", texts[start : start + 100], start)
+    expected = sorted(set(plain_firsts(texts, near)))
+    assert 100 < len(expected) < 700
+    assert survivors(tmp_path, NEAR | {"near": near}) == expected
+    assert survivors(tmp_path, NEAR | {"near": near}, run=SMALL_PARTITIONS, output={"path": "small"}) == expected
+    assert manifest_of(tmp_path / "small" / "latest")["counts"][-1]["figures"] == {"similar text": 1200 - len(expected)}
+
+
+@pytest.mark.parametrize("near", [True, 0.8])
+def test_a_cluster_that_is_larger_than_a_partition(tmp_path, near):
+    chance, page = random.Random(0), prose(0, 60)
+    texts = [changed(chance, page, 0.03 * (n % 5 == 0)) for n in range(1200)]
+    for start in range(0, len(texts), 100):
+        write(tmp_path, f"{start:04d}", texts[start : start + 100], start)
+    assert survivors(tmp_path, NEAR | {"near": near}, run=SMALL_PARTITIONS) == sorted(set(plain_firsts(texts, near)))
+
+
+@pytest.mark.slow
+def test_any_workers_give_the_same_bytes(tmp_path):
+    texts = families(2, 300)
+    for start in range(0, len(texts), 100):
+        write(tmp_path, f"{start:04d}", texts[start : start + 100], start)
+    one = quick_build(tmp_path, dedup=NEAR, output={"path": "one"})
+    shardwright("build", write_recipe(tmp_path, dedup=NEAR, run=SMALL_PARTITIONS | {"workers": 3}))
+    assert tree(tmp_path / "out" / "latest") == tree(one.path)
+
+
+def test_recall_follows_theory_and_a_threshold_spares_what_is_less_similar(tmp_path):
+    chance, texts, similarity = random.Random(0), [], []
+    for n in range(2000):
+        pair = (text := prose(n, 80)), changed(chance, text, chance.random() * 0.1)
+        one, other = ({tuple(words[n : n + 5]) for n in range(76)} for words in map(str.split, pair))
+        similarity.append(len(one & other) / len(one | other))
+        texts += pair
+    write(tmp_path, "a", texts)
+    similarity = np.array(similarity)
+
+    removed = ~np.isin(range(4000), survivors(tmp_path))
+    assert not removed[::2].any()
+    for low, high in pairwise([0, 0.5, 0.6, 0.7, 0.8, 0.9, 1]):
+        chosen = (low < similarity) & (similarity <= high)
+        theory = 1 - (1 - similarity[chosen] ** 8) ** 14
+        assert abs(removed[1::2][chosen].sum() - theory.sum()) <= 3 * np.sqrt((theory * (1 - theory)).sum()) + 1
+
+    for threshold in (0.5, 0.8, 0.95):
+        removed = ~np.isin(range(4000), survivors(tmp_path, NEAR | {"near": threshold}))
+        assert not removed[::2].any()
+        assert not removed[1::2][similarity < threshold - 0.17].any()
+        assert removed[1::2][similarity > min(threshold + 0.15, 0.99)].all()
+
+
+def test_text_without_spaces_and_changes_of_form(tmp_path):
+    page, english = chinese(1, 400), prose(1, 50)
+    texts = [page, chinese(2, 400), f"{page[:200]}，变{page[201:]}", english, english.upper().replace(" ", ",\n")]
+    write(tmp_path, "a", texts)
+    assert survivors(tmp_path) == [0, 1, 3]
+
+
+def test_short_texts_are_removed_only_if_they_are_the_same(tmp_path):
+    distinct = [
+        "",
+        "C",
+        "C++",
+        "C#",
+        ":-)",
+        ":-(",
+        "😀",
+        "你好",
+        "您好",
+        "a b",
+        "b a",
+        "ab",
+        "1 + 2 is 3 now ok",
+        "4 + 5 is 9 now ok",
+    ]
+    write(tmp_path, "a", [*distinct, " ", "c++", "你好", "A\nb"])
+    assert survivors(tmp_path) == list(range(len(distinct)))
+
+
+def test_rules_apply_in_order(tmp_path):
+    a, b = prose(1, 50), prose(2, 50)
+    write(tmp_path, "a", [a, b, f"{b} more", f"{a} more"], url=["1", "1", "2", "3"])
+    assert survivors(tmp_path, [{"field": "url"}, NEAR]) == [0, 2]
+    count = manifest_of(tmp_path / "out" / "latest")["counts"][-1]
+    assert (count["rows_in"], count["rows_out"], count["figures"]) == (4, 2, {"same url": 1, "similar text": 1})
+    assert survivors(tmp_path, [NEAR, {"field": "url"}]) == [0]
+
+
+def test_a_list_of_one_rule_is_that_rule(tmp_path):
+    write(tmp_path, "a", ["a", "a"])
+    assert manifest_of(quick_build(tmp_path, dedup=[{"field": "text"}]).path)["recipe"]["dedup"] == {"field": "text"}
+
+
+def halves(record):
+    return [record, record]
+
+
+def test_the_text_is_signed_before_tokenize_removes_it_even_if_its_results_were_kept(tmp_path):
+    write(tmp_path, "a", [prose(1, 50), prose(2, 50), f"{prose(1, 50)} more"])
+    steps = [{"tokenize": {"tokenizer": str(TOKENIZER), "checkpoint": True}}]
+    assert survivors(tmp_path, {"field": "text"}, steps=steps) == [0, 1, 2]
+    assert survivors(tmp_path, steps=steps) == [0, 1]
+    assert survivors(tmp_path, steps=[*steps, {"flat_map": {"function": halves}}]) == [0, 0, 1, 1]
+
+
+def test_only_a_new_file_is_signed_and_a_new_threshold_signs_none(tmp_path, monkeypatch):
+    signed, sign = [], minhash.sign
+    monkeypatch.setattr(minhash, "sign", lambda texts: signed.extend(texts) or sign(texts))
+    write(tmp_path, "b", [prose(1, 50), prose(2, 50)])
+    assert survivors(tmp_path) == [0, 1]
+    signed.clear()
+    write(tmp_path, "a", [new := f"{prose(2, 50)} more"], 2)
+    assert survivors(tmp_path) == survivors(tmp_path, NEAR | {"near": 0.8}) == [2, 0]
+    assert signed == [new]
+
+
+@pytest.mark.parametrize("run", [{}, SMALL_PARTITIONS])
+def test_an_append_removes_what_one_build_of_all_the_inputs_would(tmp_path, run):
+    texts, urls, expected = families(3, 450), [str(n % 400) for n in range(450)], []
+    for start in range(0, 450, 150):
+        write(tmp_path, f"{start:03d}", texts[start : start + 150], start, url=urls[start : start + 150])
+        expected += sorted(n for n in set(plain_firsts(texts[: min(start + 150, 400)])) if n >= start)
+        assert survivors(tmp_path, [{"field": "url"}, NEAR], run=run, output={"mode": "append"}) == expected
+        locate(tmp_path / "out.work").remove()
+
+
+def test_a_record_without_text_is_a_bad_record(tmp_path):
+    write(tmp_path, "a", ["a", 5, None])
+    with pytest.raises(sw.DataError, match=r"a.jsonl, row 3: .*needs the field 'text'"):
+        survivors(tmp_path)
+    assert survivors(tmp_path, on_bad_record="skip") == [0]
+    assert "needs text in the field 'text'" in (tmp_path / "out" / "latest" / "rejected.jsonl").read_text()
+
+
+@pytest.mark.parametrize(
+    ("dedup", "message"),
+    [
+        (NEAR | {"near": 80}, "dedup.near: expected `true`, or a Jaccard threshold from 0.3 to 1"),
+        (NEAR | {"near": 0}, "dedup.near: expected"),
+        ([NEAR, {"feild": "url"}], r"dedup\[1\]: unknown key 'feild'"),
+        ("text", r"dedup: expected a mapping, such as \{field: ...\}"),
+    ],
+)
+def test_a_mistake_in_a_rule_is_named(dedup, message):
+    with pytest.raises(sw.RecipeError, match=message):
+        sw.Recipe(inputs="raw", output={"path": "out"}, dedup=dedup)
