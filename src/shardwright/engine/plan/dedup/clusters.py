@@ -18,12 +18,18 @@ def firsts_of_clusters(space: Workspace, links: Sequence[Loadable], bounds: tupl
     """The last round's links, in no order. Every address lies within `bounds`."""
     while ranges := sorting.spread(space, _LABEL, links, "address", bounds):
         own, others, starts = zip(*space.each(_LABEL, _contract, ranges), strict=True)
-        edges = np.array([bounds[0], *starts[1:]])
-        found = sorting.look_up(space, _LABEL, [*own, *others], "kept", own, edges, bounds[1], _jump)
+        found = jumped(space, [*own, *others], own, [bounds[0], *starts[1:]], bounds[1])
         links = [partition for partition, _ in found]
         if not any(each.rows for each in others) and not any(moved for _, moved in found):
             break
     return links
+
+
+def jumped(
+    space: Workspace, links: Sequence[Loadable], onward: Sequence[Loadable], starts: Sequence[int], end: int
+) -> list[tuple[Partition, bool]]:
+    """Each link led on by that of its `kept`, and whether any was. `onward` has those in order, from `starts`."""
+    return sorting.look_up(space, _LABEL, links, "kept", onward, np.array(starts), end, _jump)
 
 
 def unite(firsts: Numbers, ones: Numbers, others: Numbers) -> None:
