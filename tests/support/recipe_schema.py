@@ -18,6 +18,10 @@ def reference(name):
     return {"$ref": f"#/$defs/{name}"}
 
 
+def one_or_more(schema):
+    return {"anyOf": [schema, {"type": "array", "items": schema}]}
+
+
 def value_schema(field):
     """What YAML may hold for a field, which is wider than its type: `100M`, `${VAR}`, one name for a list."""
     from pydantic import TypeAdapter
@@ -25,6 +29,8 @@ def value_schema(field):
     annotation = str(field.annotation)
     if "Callable" in annotation:
         return TEXT
+    if "ReadOptions" in annotation:
+        return one_or_more(reference("input"))
     for name, section in inspect.getmembers(sections, inspect.isclass):
         if f"sections.{name}" in annotation:
             return model_schema(section)
@@ -53,7 +59,8 @@ def recipe_schema():
     output = model_schema(sections.Output, format={"anyOf": [{"enum": list(FORMATS.builtin)}, TEXT]})
     recipe = model_schema(
         Recipe,
-        inputs={"anyOf": [reference("input"), {"type": "array", "items": reference("input")}]},
+        inputs=one_or_more(reference("input")),
+        dedup=one_or_more(model_schema(sections.Dedup)),
         steps=steps,
         splits={"type": "object", "additionalProperties": {"anyOf": [{"const": "rest"}, model_schema(sections.Split)]}},
         output=output,

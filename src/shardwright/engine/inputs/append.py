@@ -111,7 +111,9 @@ def _with_records(inputs: list[InputEntry]) -> list[InputEntry]:
 def as_it_stood(published: Manifest, appends: int) -> Manifest:
     """The dataset after its first appends, as far as the next one's chunks and indexes depend on it."""
     past = published.appends()[:appends]
-    later = {each.file for each in published.files if (found := _DEDUP.fullmatch(each.file)) and int(found[1]) >= appends}
+    later = {
+        each.file for each in published.files if (found := _DEDUP.fullmatch(each.file)) and int(found[1]) >= appends
+    }
     return published.model_copy(
         update={
             "inputs": [entry for each in past for entry in each.inputs],

@@ -1,6 +1,7 @@
 """Sorting more rows than one process can hold: spread them over ranges of the key, and sort each range alone."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -36,12 +37,15 @@ class _Range:
     low: Any
     high: Any
     """Its least and its greatest key."""
+    typical: Any = None
+    """The key of one of its rows. If a single key crowds the range, it is likely to be that one."""
 
 
 class _Spreading(NamedTuple):
     source: Loadable
     low: Any
     high: Any
+    typical: Any
     ranges: int
 
 
@@ -133,7 +137,7 @@ def _ranges(
         if partitions <= _CROWDED or each.low == each.high:
             return []
         _, count = fan_out(math.ceil(partitions))
-        return [_Spreading(source, each.low, each.high, count) for source in space.joined(each.sources)]
+        return [_Spreading(source, each.low, each.high, each.typical, count) for source in space.joined(each.sources)]
 
     ranges = [_Range(present, *bounds)] if (present := [each for each in sources if each.rows]) else []
     while any(wanted := list(map(spreadings, ranges))):
@@ -147,28 +151,37 @@ def _ranges(
     return ranges
 
 
-def _spread(key: str, store: TaskStore, task: _Spreading) -> list[tuple[int, Partition, Any, Any]]:
-    """For each range that gets rows: its number, the rows, and their least and greatest key."""
+def _spread(key: str, store: TaskStore, task: _Spreading) -> list[tuple[int, _Range]]:
+    """The ranges that get rows, with their numbers."""
     rows = task.source.load(store.cache)
     if len(rows) == 0:
         return []
     share = (rows[key] - rows.dtype[key].type(task.low)) / float(task.high - task.low)
     numbers = np.minimum(share * task.ranges, task.ranges - 1).astype(np.uint16)
+    if task.typical is not None:  # a range of its own saves the many passes that would narrow down to it
+        numbers = numbers + (rows[key] >= task.typical) + (rows[key] > task.typical)
     order = np.argsort(numbers, kind="stable")
     rows, numbers = rows.take(order), numbers[order]
     edges = run_edges(numbers)
     lows, highs = (each.reduceat(rows[key], edges[:-1]).tolist() for each in (np.minimum, np.maximum))
-    saved = [store.save(rows[start:stop]) for start, stop in pairwise(edges.tolist())]
-    return list(zip(numbers[edges[:-1]].tolist(), saved, lows, highs, strict=True))
+    typical = rows[key][(edges[:-1] + edges[1:]) // 2].tolist()
+    saved: list[list[Loadable]] = [[store.save(rows[start:stop])] for start, stop in pairwise(edges.tolist())]
+    return list(zip(numbers[edges[:-1]].tolist(), map(_Range, saved, lows, highs, typical), strict=True))
 
 
-def _merged(by_task: list[list[tuple[int, Partition, Any, Any]]]) -> list[_Range]:
-    ranges: dict[int, _Range] = {}
-    for number, partition, low, high in (each for found in by_task for each in found):
-        own = ranges.setdefault(number, _Range([], low, high))
-        own.sources.append(partition)
-        own.low, own.high = min(own.low, low), max(own.high, high)
-    return [ranges[number] for number in sorted(ranges)]
+def _merged(by_task: list[list[tuple[int, _Range]]]) -> list[_Range]:
+    ranges: dict[int, list[_Range]] = defaultdict(list)
+    for number, part in (each for found in by_task for each in found):
+        ranges[number].append(part)
+    return [
+        _Range(
+            [source for each in parts for source in each.sources],
+            min(each.low for each in parts),
+            max(each.high for each in parts),
+            max(parts, key=lambda each: total_rows(each.sources)).typical,
+        )
+        for _, parts in sorted(ranges.items())
+    ]
 
 
 def _sort(key: str, store: TaskStore, source: Loadable) -> Partition:

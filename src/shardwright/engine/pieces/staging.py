@@ -88,7 +88,8 @@ def _stage(runner: Runner, task: PieceTask) -> Ledger:
             signed = chain.signed_fields if user == "dedup" else ()
             batches = scope.leaving(map(partial(keys.with_keys, names, signed), batches))
     stager = _Stager(list(task.labels), chain)
-    records, signatures = [], []
+    records: list[blocks.StoredBlock] = []
+    signatures: list[blocks.StoredBlock] = []
     with blocks.writing(cache.root, f"{cache.pieces.name}/{task.key}.blocks") as writer:
         for table in blocks.joined(map(stager.add, batches)):
             stager.measure(table)

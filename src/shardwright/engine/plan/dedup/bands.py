@@ -80,7 +80,8 @@ class Banding:
     def _checked(self, sketches: ids.Ids, heads: Numbers, places: Numbers) -> Numbers:
         firsts = places.copy()
         for distance in range(_NEIGHBOURS + 1):
-            places = places[places - distance > heads[places]]
+            if not len(places := places[places - distance > heads[places]]):
+                break
             others = places - distance if distance else heads[places]
             apart = firsts[places] != firsts[others]
             ones, others = places[apart], others[apart]
@@ -89,6 +90,8 @@ class Banding:
             differences = np.bitwise_count((bits | bits >> np.uint64(2)) & np.uint64(0x1111111111111111)).sum(axis=1)
             similar = differences <= self.most_differences
             unite(firsts, ones[similar], others[similar])
+            if distance == 0:  # most buckets are one cluster by now
+                places = places[np.isin(heads[places], heads[firsts != heads])]
         return firsts
 
 

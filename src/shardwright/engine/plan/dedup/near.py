@@ -30,7 +30,8 @@ class Near(Rule):
         space, banding = self.space, bands.Banding.of(self.options.near)
         with space.rows_of_size(banding.row_bytes):
             most = max(space.partition_rows // banding.bands, 1)
-            signed = [*(part for each in published for part in each.divided(most)), *self._signed(stretches, most)]
+            signed: list[Loadable] = [part for each in published for part in each.divided(most)]
+            signed += self._signed(stretches, most)
             banded = [bands.Banded(each, banding) for each in signed]
             ranges = sorting.spread(space, _LABEL, banded, "bucket", sorting.ANY_HASH)
             parts = [part for each in ranges for part in bands.divided(each, space.partition_rows)]
