@@ -105,9 +105,10 @@ def test_batches_equal_a_plain_reference_from_an_index_and_from_a_token(shapes, 
 
 
 @pytest.mark.parametrize("format", ["megatron", "npy", "llmc"])
-def test_our_own_shards_give_the_same_batch_also_as_tensors_and_after_pickling(tmp_path, format):
+def test_our_own_shards_give_the_same_batch_also_as_tensors_and_after_pickling(tmp_path, monkeypatch, format):
     import torch
 
+    monkeypatch.setattr(megatron, "_BLOCK_DOCUMENTS", 1)
     path = built(tmp_path, DOCUMENTS, format, chunk={"tokens": 8})
     token = {} if format == "megatron" else {"eos": MARK}
     loader = sw.TokenLoader(path, 2, 4, boundaries=True, tensors="torch", **token)

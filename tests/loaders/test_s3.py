@@ -1,5 +1,6 @@
 import threading
 
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -53,6 +54,32 @@ def test_batches_and_states_are_those_of_a_local_copy(tmp_path, bucket, format, 
     local = World(tmp_path / "out", 2, 7, 2, **options)
     assert remote.take(50) == local.take(50)
     assert remote.state() == local.state()
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+def test_a_mix_with_boundaries_is_that_of_a_local_copy(tmp_path, bucket, seed):
+    remote = {
+        format: token_shards(tmp_path / format, f"{bucket}/{format}", 3, format) for format in ("megatron", "npy")
+    }
+    options = {"seed": seed, "boundaries": True, "eos": 150, "check_tokenizers": False}
+    loaders = [
+        sw.MixedLoader(sources, {"megatron": 2, "npy": 1}, 3, 7, **options)
+        for sources in (remote, {format: tmp_path / format / "out" for format in remote})
+    ]
+    for _ in range(40):
+        np.testing.assert_equal(*map(next, loaders))
+    settle()
+
+
+def test_each_source_of_a_mix_is_fetched_ahead(tmp_path, bucket, downloads):
+    firsts = {"a": 0, "b": 1000}
+    sources = {name: upload(plain_npy(tmp_path / name, [100] * 5, firsts[name]), f"{bucket}/{name}") for name in firsts}
+    loader = sw.MixedLoader(sources, {"a": 1, "b": 1}, 2, 23, check_tokenizers=False)
+    for _ in range(20):
+        next(loader)
+        settle()
+    assert [number for number, by_reader in downloads if by_reader] == [0, 0]
+    assert sorted(number for number, _ in downloads) == sorted([*range(5)] * 2)
 
 
 def test_another_writers_shards(tmp_path, bucket):

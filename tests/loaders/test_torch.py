@@ -1,5 +1,6 @@
 import json
 import pickle
+import traceback
 import warnings
 from itertools import islice
 
@@ -80,8 +81,9 @@ def test_workers_states_take_a_later_change_of_weights_and_refuse_one_at_once(ma
     first = batches(SCHEDULE[0], {})
     read = take(first, 3)
     assert read + take(batches(SCHEDULE, first.state_dict()), 9) == take(make(), 12)
-    with pytest.raises(sw.RecipeError, match="cannot resume under other weights"):
+    with pytest.raises(sw.RecipeError, match="cannot resume under other weights") as refusal:
         take(batches(SCHEDULE[6], first.state_dict()), 1)
+    traceback.clear_frames(refusal.tb)  # left to the garbage collector, each worker takes five seconds to end
 
 
 @only_mixed

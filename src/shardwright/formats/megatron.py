@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -18,6 +18,7 @@ from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.manifest import sidecar_name
 from shardwright.core.records import arrays
 from shardwright.core.storage import Location
+from shardwright.core.storage.locks import Descriptor
 from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import ChunkSpec, Encoded, Shard, Stretch
 from shardwright.formats.shared import naming
@@ -34,8 +35,6 @@ _CODES = {"uint8": 1, "int8": 2, "int16": 3, "int32": 4, "int64": 5, "uint16": 8
 _TABLE_BYTES = 4 << 20
 _BLOCK_DOCUMENTS = 256
 _REMEMBERED_BLOCKS = 1024
-
-_Column = Callable[[int, int], memoryview]
 
 
 class Megatron(TokenFormat):
@@ -85,8 +84,8 @@ class Megatron(TokenFormat):
         return TokenSpan(0, int(last[-1]), index.dtype)
 
     @classmethod
-    def document_index(cls, shard: Shard, descriptor: int) -> "_Documents":
-        return _Documents(_Index.open(shard.location), descriptor)
+    def document_index(cls, shard: Shard, descriptor: Descriptor) -> "_Documents":
+        return _Documents(_Index.open(shard.location), descriptor, ours=bool(shard.files))
 
     @classmethod
     def divide(cls, shard: Shard, size: int) -> list[Stretch]:
@@ -160,44 +159,49 @@ class _Index:
 
 
 class _Documents:
-    """Finds documents by a binary search of the file. Another writer's may each have several sequences."""
+    """Finds documents by a binary search of the file: first for a block of them, then within that block."""
 
-    def __init__(self, index: _Index, descriptor: int) -> None:
+    def __init__(self, index: _Index, descriptor: Descriptor, ours: bool) -> None:
         self._location, self._width = index.location, index.dtype.itemsize
-        # The last boundary is the end of the last document.
-        self._count = max(index.boundaries - 1, 0)
-        self._pointers = partial(_read_numbers, descriptor, _HEADER.size + 4 * index.rows, index.rows)
-        self._first_sequences = partial(_read_numbers, descriptor, _HEADER.size + 12 * index.rows, self._count)
-        self._blocks = range(0, self._count, _BLOCK_DOCUMENTS)
-        self._byte_of = lru_cache(_REMEMBERED_BLOCKS)(partial(_first_byte, self._pointers, self._first_sequences))
+        # Each of our documents is one sequence. Another writer's may have several, or none.
+        self._read = partial(_sequence_bytes if ours else _document_bytes, index, descriptor)
+        self._blocks = range(0, index.boundaries - 1, _BLOCK_DOCUMENTS)  # the last boundary begins no document
+        self._byte_of = lru_cache(_REMEMBERED_BLOCKS)(partial(_first_byte, self._read))
 
     def starts(self, start: int, stop: int) -> list[int]:
+        width, blocks = self._width, self._blocks
+        found: list[int] = []
+        low, high = start * width, stop * width
         try:
-            return self._between(start * self._width, stop * self._width)
-        except (IndexError, TypeError, ValueError, OverflowError):
+            block = blocks[(bisect_left(blocks, low, key=self._byte_of) or 1) - 1]
+            while block < blocks.stop:
+                places = self._read(block, _BLOCK_DOCUMENTS)
+                for byte in places[bisect_left(places, low) :]:
+                    if byte >= high:
+                        return found
+                    found.append(byte // width)
+                block += _BLOCK_DOCUMENTS
+        except (IndexError, TypeError, ValueError):
             raise DataError(f"{self._location} is damaged: its documents and sequences disagree") from None
-
-    def _between(self, low: int, high: int) -> list[int]:
-        found = []
-        for block in self._blocks[max(bisect_left(self._blocks, low, key=self._byte_of) - 1, 0) :]:
-            if self._byte_of(block) >= high:
-                break
-            firsts = self._first_sequences(block, block + _BLOCK_DOCUMENTS)
-            base = firsts[0]
-            pointers = self._pointers(base, firsts[-1] + 1)
-            begin, end = (bisect_left(firsts, base + bisect_left(pointers, byte)) for byte in (low, high))
-            found += [pointers[sequence - base] // self._width for sequence in firsts[begin:end]]
         return found
 
 
-def _read_numbers(descriptor: int, place: int, count: int, start: int, stop: int) -> memoryview:
-    """Those of a column's `count` 64-bit numbers that lie from `start` to `stop`."""
-    if start < 0:
-        raise IndexError(start)
-    return memoryview(os.pread(descriptor, 8 * max(min(stop, count) - start, 0), place + 8 * start)).cast("q")
+def _sequence_bytes(index: _Index, file: Descriptor, first: int, count: int) -> Sequence[int]:
+    """Where so many sequences begin in the `.bin`, or as many as there are."""
+    if not 0 <= first <= index.rows:
+        raise IndexError(first)
+    size = 8 * min(count, index.rows - first)
+    return memoryview(os.pread(file.number, size, _HEADER.size + 4 * index.rows + 8 * first)).cast("q")
 
 
-def _first_byte(pointers: _Column, first_sequences: _Column, document: int) -> int:
-    (sequence,) = first_sequences(document, document + 1)
-    # Empty documents at the end have no sequence to begin with.
-    return next(iter(pointers(sequence, sequence + 1)), sys.maxsize)
+def _document_bytes(index: _Index, file: Descriptor, first: int, count: int) -> Sequence[int]:
+    """The same for documents. Empty ones at the end have no sequence to begin with, and are left out."""
+    size = 8 * min(count, index.boundaries - 1 - first)
+    sequences = np.frombuffer(os.pread(file.number, size, _HEADER.size + 12 * index.rows + 8 * first), "<i8")
+    base, last = int(sequences[0]), int(sequences[-1])
+    pointers = np.asarray(_sequence_bytes(index, file, base, max(last + 1 - base, 0)))
+    return cast(Sequence[int], pointers[sequences[: sequences.searchsorted(index.rows)] - base].data)
+
+
+def _first_byte(read: Callable[[int, int], Sequence[int]], document: int) -> int:
+    return next(iter(read(document, 1)), sys.maxsize)

@@ -2,23 +2,22 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 from shardwright.core.errors import RecipeError
-from shardwright.formats.shared.tokens import TokenFormat
 from shardwright.loaders.arguments import whole
-from shardwright.loaders.stream import BatchReader, JoinedStreams, TokenReader, widened
+from shardwright.loaders.batch_reader import BatchReader
+from shardwright.loaders.stream import ShardStream
 
 IGNORED = -100
 """The label that torch's cross entropy leaves out."""
 
 # A source that shows no boundary token in so many tokens very likely has another.
 _SUSPICIOUS_TOKENS = 1 << 20
-
-Tokens = npt.NDArray[np.int64]
 
 
 class BoundaryToken(NamedTuple):
@@ -39,21 +38,27 @@ def boundary_token(boundaries: bool, bos: int | None, eos: int | None) -> Bounda
     return BoundaryToken(whole("bos", bos, 0), False) if eos is None else BoundaryToken(whole("eos", eos, 0), True)
 
 
-def document_fields(begins: npt.NDArray[np.bool_], labels: Tokens) -> dict[str, Any]:
+def document_fields(begins: npt.NDArray[np.bool_], labels: npt.NDArray[np.int64]) -> dict[str, Any]:
     """What attention needs to keep the runs of a batch apart. It also blanks each run's first label.
 
     `begins` marks the first token of each run, and so of each row.
     """
-    starts = np.flatnonzero(begins)
-    edges = np.append(starts, begins.size).astype(np.int32)
-    lengths = edges[1:] - edges[:-1]
-    # Each position is one more than the last, except where a run's length is taken back.
-    positions = widened(np.broadcast_to(1, begins.shape))
-    flat = positions.reshape(-1)
-    flat[0], flat[starts[1:]] = 0, 1 - lengths[:-1]
-    np.cumsum(flat, out=flat)
+    edges = np.append(np.flatnonzero(begins), begins.size)
+    starts, lengths = edges[:-1], edges[1:] - edges[:-1]
+    positions = np.repeat(starts, lengths)
+    np.subtract(_counting(begins.size), positions, out=positions)
     labels.reshape(-1)[starts] = IGNORED
-    return {"labels": labels, "position_ids": positions, "cu_seqlens": edges, "max_seqlen": int(lengths.max())}
+    return {
+        "labels": labels,
+        "position_ids": positions.reshape(begins.shape),
+        "cu_seqlens": edges.astype(np.int32),
+        "max_seqlen": int(lengths.max()),
+    }
+
+
+@lru_cache(1)
+def _counting(size: int) -> npt.NDArray[np.int64]:
+    return np.arange(size)
 
 
 def as_tensors(batch: dict[str, Any], from_numpy: Callable[[Any], Any] | None) -> dict[str, Any]:
@@ -66,16 +71,17 @@ class DocumentReader:
     """Reads a batch, and finds where documents begin in it: by the shards' indexes, by the edges of packed rows,
     and by the boundary token."""
 
-    def __init__(self, streams: JoinedStreams, shape: tuple[int, int], token: BoundaryToken | None) -> None:
-        for stream in streams.parts:
+    def __init__(self, streams: Sequence[ShardStream], shape: tuple[int, int], token: BoundaryToken | None) -> None:
+        for stream in streams:
             _check_boundaries_are_known(stream, token)
-        self._streams, self._token = streams, token
+        self._token = token
         self._reader = BatchReader(streams, shape, shape[0])
-        self._without_token = {stream: 0 for stream in streams.parts if _needs_token(stream)}
+        self._without_token = {stream: 0 for stream in streams if _needs_token(stream)}
         """The tokens read of each stream that has not shown the boundary token yet."""
 
     def read(self, firsts: Sequence[int], from_numpy: Callable[[Any], Any] | None) -> dict[str, Any]:
-        x, y = self._reader.read(firsts, None)
+        stored: list[int] = []
+        x, y = self._reader.read(firsts, None, stored)
         tokens = self._reader.tokens
         begins, width = np.zeros(tokens.shape, np.bool_), tokens.shape[1]
         if self._token is not None:
@@ -83,17 +89,14 @@ class DocumentReader:
             begins[:, 1:] = found[:, :-1] if self._token.ends else found[:, 1:]
             if self._without_token:
                 self._watch(firsts, found.any(axis=1).tolist(), width)
-        stored: list[int] = []
-        for row, (stream, first) in enumerate(map(self._streams.locate, firsts)):
-            stored += [row * width + start - first for start in stream.document_starts(first + 1, first + width)]
         begins.reshape(-1)[stored] = True
         y[begins[:, 1:]] = IGNORED
         begins[:, 0] = True
-        fields = document_fields(begins[:, :-1], widened(tokens[:, :-1]))
+        fields = document_fields(begins[:, :-1], self._reader.widened(tokens[:, :-1]))
         return as_tensors({"input_ids": x, "shift_labels": y, **fields}, from_numpy)
 
     def _watch(self, firsts: Sequence[int], found: list[bool], width: int) -> None:
-        for (stream, _), has_token in zip(map(self._streams.locate, firsts), found, strict=True):
+        for stream, has_token in zip(map(self._reader.stream_at, firsts), found, strict=True):
             if (read := self._without_token.pop(stream, None)) is None or has_token:
                 continue
             if read < _SUSPICIOUS_TOKENS:
@@ -106,12 +109,12 @@ class DocumentReader:
                 )
 
 
-def _needs_token(stream: TokenReader) -> bool:
+def _needs_token(stream: ShardStream) -> bool:
     # The index of packed rows lists the rows, and not the documents in them.
-    return cast(type[TokenFormat], stream.split.format).token_stream or stream.split.pack is not None
+    return stream.split.format.token_stream or stream.split.pack is not None
 
 
-def _check_boundaries_are_known(stream: TokenReader, token: BoundaryToken | None) -> None:
+def _check_boundaries_are_known(stream: ShardStream, token: BoundaryToken | None) -> None:
     split = stream.split
     if token is None:
         if _needs_token(stream):

@@ -2,18 +2,19 @@
 
 import os
 from collections.abc import Mapping
+from itertools import accumulate
 from typing import Any, Literal
 
 import numpy as np
 
 from shardwright.core.errors import DataError, RecipeError
 from shardwright.loaders.arguments import named_sources, whole
+from shardwright.loaders.batch_reader import BatchReader
 from shardwright.loaders.cursor import Cursor
 from shardwright.loaders.documents import DocumentReader, boundary_token
 from shardwright.loaders.mix_cursor import MixCursor
 from shardwright.loaders.order import Order, Places
 from shardwright.loaders.same_tokenizer import check_same_tokenizer
-from shardwright.loaders.stream import BatchReader, JoinedStreams
 from shardwright.loaders.token_batches import TokenBatches, TokenRange
 from shardwright.loaders.token_source import TokenSource, warn_if_cache_is_small
 from shardwright.loaders.weights import Schedule, Weights
@@ -65,8 +66,10 @@ class MixedLoader(TokenBatches[MixCursor]):
         self._first = self._known = MixCursor(schedule, cursors, self._stride, self._batches_per_step)
         self._start = self._first.skip(skipped)
 
-        streams = JoinedStreams([source.stream for source in self._sources.values()])
-        self._offsets = dict(zip(sources, streams.starts, strict=False))
+        streams = [source.stream for source in self._sources.values()]
+        self._offsets = dict(
+            zip(sources, accumulate((stream.starts[-1] for stream in streams), initial=0), strict=False)
+        )
         shape = (self.batch_size, self.seq_len)
         self._reader = DocumentReader(streams, shape, token) if boundaries else BatchReader(streams, shape, shape[0])
         self.reset()

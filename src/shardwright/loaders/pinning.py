@@ -1,7 +1,9 @@
 """Files as they were when a reader opened them. Other bytes under the same name are never read."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from shardwright.core import digests
 from shardwright.core.errors import DataError
@@ -12,9 +14,8 @@ from shardwright.core.storage.locks import Descriptor
 Stamp = str | tuple[int, int, int]
 
 
-def local_stamp(status: os.stat_result) -> Stamp:
-    # Not the change time, which moves whenever a new version links to the file.
-    return status.st_size, status.st_mtime_ns, status.st_ino
+# Not the change time, which moves whenever a new version links to the file.
+local_stamp: Callable[[os.stat_result], Stamp] = attrgetter("st_size", "st_mtime_ns", "st_ino")
 
 
 @dataclass

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from shardwright.core.errors import RecipeError, require
 from shardwright.loaders.arguments import rank_in_world, tensor_maker, whole
+from shardwright.loaders.batch_reader import BatchReader
 from shardwright.loaders.cursor import Cursor
 from shardwright.loaders.documents import DocumentReader
 from shardwright.loaders.mix_cursor import MixCursor
 from shardwright.loaders.order import Places, own_places
 from shardwright.loaders.split import PinnedSplit
-from shardwright.loaders.stream import BatchReader
 from shardwright.loaders.token_source import Downloads
 
 if TYPE_CHECKING:
@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 Position = TypeVar("Position", Cursor, MixCursor)
 
 _PLANNED_SEQUENCES = 4096
+
+# Each batch looks at this, and asking the system would add 2% to the time of the quickest.
+_process = os.getpid()
+os.register_at_fork(after_in_child=lambda: globals().update(_process=os.getpid()))
 
 
 class TokenRange(NamedTuple):
@@ -60,7 +64,7 @@ class TokenBatches(ABC, Generic[Position]):
         self._batches_per_step = _batches_per_step(tokens_per_step, self._stride * self.seq_len)
         self._from_numpy = tensor_maker(tensors)
         self._downloads = Downloads()
-        self._made_in, self._read_in = os.getpid(), 0
+        self._made_in, self._read_in = _process, 0
         """The processes that made this loader, and that last read from it."""
         self._has_dataset = False
         self._dealt = False
@@ -71,8 +75,8 @@ class TokenBatches(ABC, Generic[Position]):
 
         If it raises, the position stays.
         """
-        if self._read_in != os.getpid():
-            self._read_in = os.getpid()
+        if self._read_in != _process:
+            self._read_in = _process
             self._warn_of_copies()
         if self._taken == len(self._planned):
             cursor = self._cursor

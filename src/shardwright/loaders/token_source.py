@@ -15,7 +15,7 @@ from shardwright.loaders.order import Order, epoch_order
 from shardwright.loaders.prefetch import Prefetcher
 from shardwright.loaders.sequences import CarriedTails, DroppedTails
 from shardwright.loaders.split import open_split
-from shardwright.loaders.stream import TokenReader
+from shardwright.loaders.stream import ShardStream
 from shardwright.loaders.token_shards import find_token_shards
 
 # Part of the seeded order, so it never changes.
@@ -28,7 +28,7 @@ class TokenSource:
         self.seq_len, self.seed = seq_len, seed
         self.split = open_split(path, split, find_token_shards)
         self.remote = self.split.chunks[0].remote
-        self.stream = TokenReader(self.split, scattered=seed is not None, among=among)
+        self.stream = ShardStream(self.split, scattered=seed is not None, among=among)
         self.sequences: CarriedTails | DroppedTails = CarriedTails(self.stream.counts, seq_len)
 
     def sizes(self) -> dict[str, int]:

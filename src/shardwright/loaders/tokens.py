@@ -8,11 +8,11 @@ import numpy as np
 
 from shardwright.core.errors import DataError
 from shardwright.loaders.arguments import one_of, whole
+from shardwright.loaders.batch_reader import BatchReader
 from shardwright.loaders.cursor import Cursor
 from shardwright.loaders.documents import DocumentReader, boundary_token
 from shardwright.loaders.order import Places
 from shardwright.loaders.sequences import DroppedTails
-from shardwright.loaders.stream import BatchReader, JoinedStreams
 from shardwright.loaders.token_batches import TokenBatches, TokenRange
 from shardwright.loaders.token_source import TokenSource, warn_if_cache_is_small
 
@@ -68,9 +68,9 @@ class TokenLoader(TokenBatches[Cursor]):
         self._runs = 1 if seed is None and not boundaries else self.batch_size
         shape = (self.batch_size, self.seq_len)
         if boundaries:
-            self._reader = DocumentReader(JoinedStreams([source.stream]), shape, token)
+            self._reader = DocumentReader([source.stream], shape, token)
         else:
-            self._reader = BatchReader(source.stream, shape, self._runs)
+            self._reader = BatchReader([source.stream], shape, self._runs)
         self.reset()
         warn_if_cache_is_small([(source, self._start)])
 

@@ -12,6 +12,7 @@ from shardwright.core.errors import BuildError, DataError, RecipeError
 from shardwright.core.records import arrays, schemas
 from shardwright.core.records.arrays import TOKENS
 from shardwright.core.storage import Location
+from shardwright.core.storage.locks import Descriptor
 from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard
 from shardwright.formats.shared import naming
@@ -31,7 +32,7 @@ class TokenSpan(NamedTuple):
 
 
 class DocumentIndex(Protocol):
-    def starts(self, start: int, stop: int) -> list[int]:
+    def starts(self, start: int, stop: int) -> Sequence[int]:
         """Where documents begin in this range of a shard's tokens, at a cost that hardly grows with the shard."""
 
 
@@ -97,7 +98,7 @@ class TokenFormat(Format):
         return span
 
     @classmethod
-    def document_index(cls, shard: Shard, descriptor: int) -> DocumentIndex:
+    def document_index(cls, shard: Shard, descriptor: Descriptor) -> DocumentIndex:
         """For a format that is no `token_stream`. The shard is local, and `descriptor` is its open sidecar."""
         raise RecipeError(f"the format {cls.name} has no index of its documents")
 
