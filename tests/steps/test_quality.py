@@ -47,7 +47,7 @@ def plainly(text, step):
 )
 def test_what_a_token_is(text, tokens):
     found = Texts(pa.array([text], pa.large_string())).tokens
-    assert [each.decode("utf-32-le") for each in found.vocabulary.take(found.ids).to_pylist()] == tokens.split()
+    assert [each.decode("utf-32-le") for each in found.strings.to_pylist()] == tokens.split()
     assert tokens_of(text) == tokens.split()
 
 

@@ -41,6 +41,8 @@ class Pieces:
         return pieces.where(arrays.to_numpy(pc.binary_length(pieces.strings)) > 0)
 
     def where(self, chosen: Mask) -> Self:
+        if chosen.all():
+            return self
         return type(self)(self.strings.filter(arrays.from_numpy(chosen)), self.owners[chosen], self.texts)
 
     @cached_property
@@ -78,7 +80,8 @@ class Texts:
         return Pieces.of(pc.split_pattern(self.strings, "\n"))
 
     def count(self, substring: str) -> Numbers:
-        return arrays.to_numpy(pc.count_substring(self.strings, substring))
+        # Arrow's plain search is several times slower than its regular expressions.
+        return arrays.to_numpy(pc.count_substring_regex(self.strings, rf"\Q{substring}\E"))
 
 
 class RuleSet(Options, ABC):

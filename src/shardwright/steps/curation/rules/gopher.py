@@ -41,6 +41,4 @@ class Gopher(RuleSet):
         ends = [arrays.to_numpy(pc.ends_with(lines.strings, ellipsis)) for ellipsis in ("...", "…")]
         yield "max_ellipsis_lines", lines.share(np.logical_or(*ends))
         yield "min_alphabetic", ratio(tokens.total(tokens.has_letter), count)
-        found = np.flatnonzero(tokens.among(self.stop_words))
-        distinct = np.unique(tokens.ids[found] * len(count) + tokens.owners()[found])
-        yield "min_stop_words", np.bincount(distinct % len(count), minlength=len(count))
+        yield "min_stop_words", tokens.distinct_among(self.stop_words)

@@ -57,7 +57,7 @@ def _recurring(tokens: Tokens, owners: Numbers, longest: int) -> Iterator[tuple[
 
     An n-gram is two shorter ones that overlap, and can only recur if both do. So few are left after the first rounds.
     """
-    starts, ids = np.arange(len(owners)), numbered(owners * len(tokens.vocabulary) + tokens.ids)
+    starts, ids = np.arange(len(owners)), numbered(owners * len(owners) + numbered(tokens.strings))
     for n in range(2, longest + 1):
         recurs = np.bincount(ids)[ids] > 1
         is_pair = recurs[:-1] & recurs[1:] & (np.diff(starts) == 1) & (np.diff(owners[starts]) == 0)

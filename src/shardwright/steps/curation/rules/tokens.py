@@ -42,10 +42,8 @@ class Tokens:
     """The same for each token's characters, with the spaces left out."""
     is_word: Mask
     has_letter: Mask
-    ids: Numbers
-    """Each token's place in `vocabulary`."""
-    vocabulary: pa.Array
-    """The distinct tokens, in UTF-32."""
+    strings: pa.Array
+    """In UTF-32."""
 
     def owners(self) -> Numbers:
         """Each token's text."""
@@ -55,32 +53,29 @@ class Tokens:
         """Each text's sum of a number for each token."""
         return np.diff(arrays.offsets_of(amounts)[self.edges])
 
-    def among(self, words: tuple[str, ...]) -> Mask:
+    def distinct_among(self, words: tuple[str, ...]) -> Numbers:
+        """How many of these words each text has."""
         wanted = arrays.from_bytes([word.encode("utf-32-le") for word in words], text=False)
-        return arrays.to_numpy(pc.is_in(self.vocabulary, value_set=wanted.cast(pa.large_binary())))[self.ids]
+        places, texts = pc.index_in(self.strings, value_set=wanted.cast(pa.large_binary())), len(self.edges) - 1
+        found = arrays.to_numpy(places.drop_null()).astype(np.int64) * texts + self.owners()[~arrays.nulls_of(places)]
+        return np.bincount(np.unique(found) % texts, minlength=texts)
 
 
 def tokenized(texts: pa.Array) -> Tokens:
     # With a space around each text, no token spans two, and every other character has two neighbours.
     codes = np.frombuffer(" ".join(["", *texts.to_pylist(), ""]).encode("utf-32-le"), "<u4")
     kinds = _kinds(codes)
-    visible = kinds != _SPACE
-    starts = (visible & ~_continues(codes, kinds))[visible]
-    offsets = np.append(np.flatnonzero(starts), len(starts))
-    characters, kinds = codes[visible], kinds[visible]
-
-    lengths = arrays.to_numpy(pc.utf8_length(texts))
-    visible_lengths = np.add.reduceat(visible[:-1], arrays.offsets_of(lengths + 1)[:-1], dtype=np.int64)
-    highest = np.maximum.reduceat(kinds, offsets[:-1])
-    buffers = [None, pa.py_buffer(offsets * characters.itemsize), pa.py_buffer(characters)]
-    numbered = pa.Array.from_buffers(pa.large_binary(), len(highest), buffers).dictionary_encode()
+    visible = np.flatnonzero(kinds != _SPACE)
+    offsets = np.append(np.flatnonzero(~_continues(codes, kinds).take(visible)), len(visible))
+    text_offsets = arrays.offsets_of(arrays.to_numpy(pc.utf8_length(texts)) + 1)
+    highest = np.maximum.reduceat(kinds.take(visible), offsets[:-1])
+    buffers = [None, pa.py_buffer(offsets * codes.itemsize), pa.py_buffer(codes.take(visible))]
     return Tokens(
-        edges=np.searchsorted(offsets, arrays.offsets_of(visible_lengths)),
+        edges=np.searchsorted(offsets, np.searchsorted(visible, text_offsets)),
         offsets=offsets,
         is_word=highest >= _DIGIT,
         has_letter=highest >= _LETTER,
-        ids=arrays.to_numpy(numbered.indices).astype(np.int64),
-        vocabulary=numbered.dictionary,
+        strings=pa.Array.from_buffers(pa.large_binary(), len(highest), buffers),
     )
 
 
