@@ -25,7 +25,7 @@ class Inputs:
     corpus: Path
     work: Path
 
-    def _once(self, name, make):
+    def once(self, name, make):
         path = self.work / "inputs" / name
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -47,7 +47,7 @@ class Inputs:
                 for path in self.corpus.glob("*.jsonl"):
                     shutil.copyfile(path, folder / f"{copy:03d}-{path.name}")
 
-        return self._once(f"corpus-{times}", make)
+        return self.once(f"corpus-{times}", make)
 
     def varied(self, times, first=0):
         """`times` copies that share little text. Those from `first` on are more input for `varied(first)`."""
@@ -56,7 +56,7 @@ class Inputs:
             folder.mkdir()
             varying.write_copies(self.corpus, folder, range(first, first + times))
 
-        return self._once(f"varied-{first}-{times}", make)
+        return self.once(f"varied-{first}-{times}", make)
 
     def numbered(self, times):
         """The corpus repeated, in two folders, with each copy's texts made distinct except in the last."""
@@ -69,7 +69,7 @@ class Inputs:
                 path.write_text("".join(json.dumps({"text": f"{mark} {text}"}) + "\n" for text in self.texts()))
             (folder / "b").mkdir(exist_ok=True)
 
-        return self._once(f"numbered-{times}", make)
+        return self.once(f"numbered-{times}", make)
 
     def tiktoken_encoding(self):
         def make(path):
@@ -87,7 +87,7 @@ class Inputs:
                 )
             )
 
-        return self._once("gpt2.pickle", make)
+        return self.once("gpt2.pickle", make)
 
     def saved_dataset(self, times):
         import datasets
@@ -97,7 +97,7 @@ class Inputs:
                 [datasets.Dataset.from_dict({"text": list(self.texts())})] * times
             ).save_to_disk(folder)
 
-        return self._once(f"saved-{times}", make)
+        return self.once(f"saved-{times}", make)
 
     def log_mels(self):
         """500 made-up spectrograms shaped like Whisper's: 80 x 3000, noisy for 5 to 30 seconds, then padded."""
@@ -117,7 +117,7 @@ class Inputs:
                 columns = {"input_features": mels, "labels": labels}
                 datasets.Dataset.from_dict(columns, features).save_to_disk(folder / f"part-{part}")
 
-        return self._once("log-mels", make)
+        return self.once("log-mels", make)
 
     def questions(self):
         """100,000 distinct passages of 30 words with the next word to predict, and each one's five shots."""
@@ -139,7 +139,7 @@ class Inputs:
             record_ids = ids.child(ids.of_file(0, "questions.jsonl"), np.arange(len(rows)))
             np.save(folder / "shots.npy", np.array(Pool(rows).draw(rows, record_ids, 5, 0)).astype(np.int64))
 
-        return self._once("questions", make)
+        return self.once("questions", make)
 
     def small_files(self):
         def make(folder):
@@ -148,4 +148,4 @@ class Inputs:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_text("".join(json.dumps({"n": number, "text": f"line {n}"}) + "\n" for n in range(3)))
 
-        return self._once("small-files", make)
+        return self.once("small-files", make)

@@ -98,11 +98,6 @@ def dagster_overhead(inputs, runs):
     side.clear()
 
 
-def large_plan(inputs, runs):
-    found = json.loads(subprocess.check_output(program("large_plan", str(10**8))))
-    yield "Planning 100 million shuffled records", f"{found['seconds']:.1f} s, {found['megabytes']:,.0f} MB"
-
-
 def loader(inputs, runs):
     found = json.loads(subprocess.check_output([sys.executable, Path(__file__).with_name("loader.py"), inputs.work]))
     mine, theirs = found["ours"], found["peer"]
@@ -124,6 +119,5 @@ JOBS = [
     dedup_mix_pack,
     many_files,
     dagster_overhead,
-    large_plan,
     loader,
 ]

@@ -247,7 +247,7 @@ def test_a_large_plan_that_is_damaged_is_made_again(tmp_path):
     keys = EVERYTHING | {"shuffle": False, "run": TINY}
     first = quick_build(tmp_path, **keys)
     before, work = tree(first.path), tmp_path / "out" / ".work"
-    for path in work.glob("plans/*.blocks/*/*"):
+    for path in work.glob("plans/*.blocks/*/*/*"):
         path.write_bytes(bytes(path.stat().st_size))
     for path in [*work.glob("receipts/*"), *work.glob("results/*")]:
         path.unlink()

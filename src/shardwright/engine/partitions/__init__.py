@@ -81,6 +81,14 @@ class Workspace:
         done = dict(self.build.run(label, _perform, shared, tasks, sum(rows), "records"))
         return [done[number] for number in range(len(items))]
 
+    @contextmanager
+    def keeping_last(self) -> Iterator[None]:
+        """For passes of which only the last one's rows are needed afterwards. The others' room is freed."""
+        first = self._passes + 1
+        yield
+        for which in range(first, self._passes):
+            (self.build.prepared.cache.root / f"{self.folder}/{which}").remove()
+
     def joined(self, sources: Sequence[Loadable]) -> list[Loadable]:
         """The same rows, with small neighbours joined into partitions that are worth a task."""
         present = [each for each in sources if each.rows]
@@ -102,7 +110,7 @@ def _perform(
     (cache, function, folder, into, which), (number, item) = shared, task
     place = cache.root / f"{folder}/{which}-{number}"
     if (done := checksummed.read_object(place)) is None:
-        with TaskStore(cache, f"{into}/{which}-{number}.blocks") as store:
+        with TaskStore(cache, f"{into}/{which}/{number}.blocks") as store:
             done = number, function(store, item)
         checksummed.write_object(place, done)
     return done

@@ -69,7 +69,8 @@ def sort(
     space: Workspace, label: str, sources: Sequence[Loadable], key: str, bounds: tuple[Any, Any]
 ) -> list[Partition]:
     """The rows in the order of `key`, without that field. Equal keys keep their order."""
-    return space.each(label, partial(_sort, key), _in_order(space, label, sources, key, bounds))
+    with space.keeping_last():
+        return space.each(label, partial(_sort, key), _in_order(space, label, sources, key, bounds))
 
 
 def route(
