@@ -9,7 +9,7 @@ from pathlib import Path
 
 from comparisons import require_equal, stream_digest, token_keys
 from inputs import GPT2, SMOLLM2
-from measuring import PROGRAMS, Side, median, ours, program
+from measuring import PROGRAMS, Side, median, ours
 
 
 def rebuilds(inputs, runs):

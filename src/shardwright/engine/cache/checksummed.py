@@ -1,5 +1,6 @@
 """Small cache files: JSON and numpy arrays under one checksum."""
 
+import math
 import pickle
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -44,7 +45,7 @@ def read(place: Location) -> Contents | None:
     value, layout = orjson.loads(memoryview(data)[:offset])
     arrays = {}
     for name, dtype, shape in layout:
-        arrays[name] = np.frombuffer(data, dtype, int(np.prod(shape)), offset).reshape(shape)
+        arrays[name] = np.frombuffer(data, dtype, math.prod(shape), offset).reshape(shape)
         offset += arrays[name].nbytes + -arrays[name].nbytes % 8
     return Contents(value, arrays)
 

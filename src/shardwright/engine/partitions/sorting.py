@@ -106,11 +106,21 @@ def _answer(answer: Callable[[TaskStore, Rows, Rows], Result], store: TaskStore,
 
 
 def stable_order(keys: npt.NDArray[Any]) -> Numbers:
-    keys = np.ascontiguousarray(keys)
-    order = np.argsort(keys)
-    ranked = keys[order]
-    # The stable sort is several times slower, and differs only when two keys are equal.
-    return np.argsort(keys, kind="stable") if (ranked[1:] == ranked[:-1]).any() else order
+    """A stable `np.argsort` of 64-bit numbers that are not negative, several times faster.
+
+    Sorting values is much faster than sorting places, so each key's place is put in the stead of its last bits.
+    The few keys that differ only in those bits are put right by a sort that is quick on what is nearly in order.
+    """
+    if len(keys) == 0:
+        return np.empty(0, np.int64)
+    bits = np.ascontiguousarray(keys).view(np.uint64)  # floats are in the order of their bits too
+    packed, place_mask = bits - bits.min(), np.uint64((1 << len(keys).bit_length()) - 1)
+    packed <<= np.uint64(64 - max(int(packed.max()).bit_length(), 1))
+    packed &= ~place_mask
+    packed |= np.arange(len(keys), dtype=np.uint64)
+    packed.sort()
+    order = (packed & place_mask).view(np.int64)
+    return order[np.argsort(bits[order], kind="stable")]
 
 
 def run_edges(ascending: npt.NDArray[Any]) -> Numbers:

@@ -53,8 +53,7 @@ class _Candidates:
 
 def first_equals(high: ids.Ids, low: ids.Ids) -> Numbers:
     """For each key, given as its halves, the place of the first that is equal to it."""
-    high = np.ascontiguousarray(high)
-    order = np.argsort(high)
+    order = sorting.stable_order(high)
     starts = np.ones(len(high), np.bool_)
     starts[1:] = np.diff(high[order]) != 0
     repeats = np.flatnonzero(~starts)
@@ -64,7 +63,7 @@ def first_equals(high: ids.Ids, low: ids.Ids) -> Numbers:
         starts[1:] |= np.diff(low[order]) != 0
     edges = np.flatnonzero(starts)
     first = np.empty(len(high), np.int64)
-    first[order] = np.repeat(np.minimum.reduceat(order, edges), np.diff(edges, append=len(high)))
+    first[order] = np.repeat(order[edges], np.diff(edges, append=len(high)))
     return first
 
 
