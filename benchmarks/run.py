@@ -19,6 +19,7 @@ from pathlib import Path
 import comparisons
 import curation
 import duplicates
+import planning
 import scale
 from chart import chart
 from inputs import Inputs
@@ -27,7 +28,7 @@ from measuring import QUIET, Measure
 PEERS = ["tiktoken", "tokenizers", "gigatoken", "litdata", "datasets", "webdataset", "torch", "pyarrow", "dagster"]
 DATATROVE = ["datatrove==0.10.1", "humanize", "loguru"]
 COMPARISONS = [*comparisons.JOBS, *curation.COMPARISONS, *duplicates.COMPARISONS]
-FIGURES = [*scale.JOBS, *curation.FIGURES, *duplicates.FIGURES]
+FIGURES = [*scale.JOBS, *planning.JOBS, *curation.FIGURES, *duplicates.FIGURES]
 
 
 def install_datatrove():

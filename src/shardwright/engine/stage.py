@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -72,9 +73,12 @@ class Build:
 
         return self.prepared.destination.turn(snapshot_id, on_wait)
 
-    @property
+    @cached_property
     def window_bytes(self) -> int:
-        """How much a worker gathers at once. It holds up to three copies, beside what it needs anyway."""
+        """How much a worker gathers at once. It holds up to three copies, beside what it needs anyway.
+
+        It decides the plan's partitions too, so it must not change when a cluster grows.
+        """
         memory = self.prepared.recipe.run.memory
         return min(max(memory // self.executor.workers // 10, 1 << 14), 256 << 20) if memory else 32 << 20
 

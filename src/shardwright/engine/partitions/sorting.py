@@ -78,10 +78,11 @@ def route(
 ) -> list[list[Partition]]:
     """For each of the ascending `starts`, the rows whose `key` lies from there to the next, in the order of `key`."""
     routed: list[list[Partition]] = [[] for _ in starts]
-    ranges = _in_order(space, label, sources, key, (int(starts.min(initial=0)), stop))
-    for found in space.each(label, partial(_route, key, starts), ranges):
-        for number, partition in found:
-            routed[number].append(partition)
+    with space.keeping_last():
+        ranges = _in_order(space, label, sources, key, (int(starts.min(initial=0)), stop))
+        found = space.each(label, partial(_route, key, starts), ranges)
+    for number, partition in (each for own in found for each in own):
+        routed[number].append(partition)
     return routed
 
 
@@ -106,21 +107,22 @@ def _answer(answer: Callable[[TaskStore, Rows, Rows], Result], store: TaskStore,
 
 
 def stable_order(keys: npt.NDArray[Any]) -> Numbers:
-    """A stable `np.argsort` of 64-bit numbers that are not negative, several times faster.
+    """A stable `np.argsort` of 64-bit numbers, several times faster.
 
-    Sorting values is much faster than sorting places, so each key's place is put in the stead of its last bits.
+    Sorting values is much faster than sorting places, so each key's place replaces its last bits.
     The few keys that differ only in those bits are put right by a sort that is quick on what is nearly in order.
     """
     if len(keys) == 0:
         return np.empty(0, np.int64)
-    bits = np.ascontiguousarray(keys).view(np.uint64)  # floats are in the order of their bits too
-    packed, place_mask = bits - bits.min(), np.uint64((1 << len(keys).bit_length()) - 1)
+    keys = np.ascontiguousarray(keys)
+    bits = keys.view(np.int64) if keys.dtype.kind == "f" else keys  # positive floats are in the order of their bits
+    packed, place_mask = (bits - bits.min()).view(np.uint64), np.uint64((1 << len(keys).bit_length()) - 1)
     packed <<= np.uint64(64 - max(int(packed.max()).bit_length(), 1))
     packed &= ~place_mask
     packed |= np.arange(len(keys), dtype=np.uint64)
     packed.sort()
     order = (packed & place_mask).view(np.int64)
-    return order[np.argsort(bits[order], kind="stable")]
+    return order[np.argsort(keys[order], kind="stable")]
 
 
 def run_edges(ascending: npt.NDArray[Any]) -> Numbers:

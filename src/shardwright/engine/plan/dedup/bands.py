@@ -22,7 +22,7 @@ from shardwright.engine.partitions.rows import (
     rows_of,
     stacked,
 )
-from shardwright.engine.partitions.sorting import run_edges
+from shardwright.engine.partitions.sorting import run_edges, stable_order
 from shardwright.engine.plan.dedup.clusters import unite
 
 _FINEWEB_WIDTH = 8
@@ -109,13 +109,10 @@ class Banded:
 
 
 def _in_shared_buckets(rows: Rows) -> Rows:
-    """In the order of their buckets. Most rows are alone in theirs, and the slow, stable sort need not see them."""
-    buckets = np.ascontiguousarray(rows["bucket"])
-    order = np.argsort(buckets)
-    repeats = np.flatnonzero(np.diff(buckets[order]) == 0)
-    shared = np.zeros(len(rows), np.bool_)
-    shared[order[repeats]] = shared[order[repeats + 1]] = True
-    return rows.compress(shared).take(np.argsort(buckets[shared], kind="stable"))
+    """In the order of their buckets. Most rows are alone in theirs, and need not be copied."""
+    order = stable_order(rows["bucket"])
+    is_repeat = np.diff(rows["bucket"][order]) == 0
+    return rows.take(order[(np.append(is_repeat, False) | np.append(False, is_repeat))[: len(rows)]])
 
 
 def divided(buckets: Joined, most: int) -> Iterator[Loadable]:

@@ -23,8 +23,8 @@ class Exact(Rule):
         space, column = self.space, f"key:{self.options.field}"
         sources: list[Loadable] = [part for each in published for part in each.divided(space.partition_rows)]
         sources += [_Candidates(each, column) for each in stretches]
-        ranges = sorting.spread(space, "dedup", sources, "high", sorting.ANY_HASH)
-        beaten = space.each("dedup", _beaten, ranges)
+        with space.keeping_last():
+            beaten = space.each("dedup", _beaten, sorting.spread(space, "dedup", sources, "high", sorting.ANY_HASH))
         routed = sorting.route(space, "dedup", beaten, "address", first_addresses(stretches), self.ledgers.end)
         tasks = list(zip(stretches, routed, strict=True))
         return space.map("dedup", partial(_removed, column), tasks, [each.rows for each in stretches])

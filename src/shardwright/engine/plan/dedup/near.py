@@ -28,7 +28,7 @@ class Near(Rule):
 
     def duplicates(self, stretches: Sequence[Stretch], published: Sequence[Published]) -> list[Partition]:
         space, banding = self.space, bands.Banding.of(self.options.near)
-        with space.rows_of_size(banding.row_bytes):
+        with space.rows_of_size(banding.row_bytes), space.keeping_last():
             most = max(space.partition_rows // banding.bands, 1)
             signed: list[Loadable] = [part for each in published for part in each.divided(most)]
             signed += self._signed(stretches, most)
