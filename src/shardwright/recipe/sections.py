@@ -129,7 +129,9 @@ class Run(Options):
     workers: int | None = Field(None, gt=0, description="Worker processes. Default: one for each core.")
     executor: Any = Field("local", description="local, dask or ray; in Python also any Executor.")
     address: str | None = Field(None, description="The Dask scheduler or the Ray cluster.")
-    memory: Quantity | None = Field(None, description="The budget that the plan and a shuffle keep to, over all workers.")
+    memory: Quantity | None = Field(
+        None, description="The budget that the plan and a shuffle keep to, over all workers."
+    )
     retries: int = Field(2, ge=0, description="How often a task is tried again after its worker died.")
     timeout: float | None = Field(None, gt=0, description="Seconds after which a task counts as hung.")
     work: PathText | None = Field(None, description="The cache's folder or URL.")
