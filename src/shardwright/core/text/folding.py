@@ -51,6 +51,11 @@ class Folded:
         """Where in `codes` these characters of the text start."""
         return characters + self._shifts[np.searchsorted(self._uneven, characters)]
 
+    def characters_at(self, positions: Positions) -> Positions:
+        """Which characters of the text gave the codes at these positions."""
+        passed = np.searchsorted(self._uneven + self._shifts[1:], positions)
+        return np.minimum(positions - self._shifts[passed], np.append(self._uneven, sys.maxsize)[passed])
+
 
 def _learn(characters: list[int]) -> None:
     for character in characters:

@@ -40,8 +40,8 @@ class Words:
         self._places = np.flatnonzero(codes > GAP)
         starts = ((before == GAP) | (before >= ALONE) | (codes >= ALONE)).take(self._places)
         self.edges = np.append(np.flatnonzero(starts), len(starts))
-        self._offsets = offsets_of(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
-        first_letters = np.searchsorted(self._places, self._folded.positions_of(self._offsets))
+        offsets = offsets_of(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
+        first_letters = np.searchsorted(self._places, self._folded.positions_of(offsets))
         self.firsts = np.searchsorted(self.edges, first_letters)
 
         # Sums of letter i times _BASE ** i. A run's hash is the difference of two, divided by the power at its start.
@@ -62,10 +62,7 @@ class Words:
 
     def as_written(self, starts: Positions, stops: Positions) -> list[str]:
         """These stretches of letters as the texts have them."""
-        positions = self._folded.positions_of(np.arange(len(self._text)))
-        firsts, lasts = (
-            np.searchsorted(positions, self._places[each] + 1, "right") - 1 for each in (starts, stops - 1)
-        )
+        firsts, lasts = (self._folded.characters_at(self._places[each] + 1) for each in (starts, stops - 1))
         return [self._text[first : last + 1] for first, last in zip(firsts.tolist(), lasts.tolist(), strict=True)]
 
 
