@@ -77,5 +77,9 @@ class _Table:
     def find(self, wanted: ids.Ids) -> tuple[Positions, Positions]:
         """Every pair of a place in `wanted` and a place of the same hash in the table."""
         likely = np.flatnonzero(self._flags.take((wanted >> self._shift).view(np.int64)))
+        if len(likely) == 0:
+            return likely, likely
+        likely = likely[np.argsort(wanted[likely])]  # searches in order find the table in the processor's cache
+        likely = likely[self._sorted.take(np.searchsorted(self._sorted, wanted[likely]), mode="clip") == wanted[likely]]
         low, high = (np.searchsorted(self._sorted, wanted[likely], side) for side in ("left", "right"))
         return np.repeat(likely, high - low), self._order[ranges(low, high - low)]
