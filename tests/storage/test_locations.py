@@ -56,6 +56,8 @@ def test_a_stream_seeks_and_reads_like_a_file(root):
             assert stream.seek(*move) == model.seek(*move)
             assert stream.read(count) == model.read(count)
             assert stream.readline() == model.readline()
+        with pytest.raises(OSError):
+            stream.seek(-len(content) - 1, os.SEEK_END)
 
 
 def test_listings_and_stamps_follow_every_write(root):

@@ -76,7 +76,7 @@ class Location(ABC):
         return self
 
     def contains(self, other: "Location") -> bool:
-        return other.url == self.url or other.url.startswith(self.url.rstrip("/") + "/")
+        return f"{other}/".startswith(str(self).rstrip("/") + "/")
 
     def is_file(self) -> bool:
         return self.stat() is not None

@@ -9,7 +9,7 @@ import fsspec
 from shardwright.core import digests
 from shardwright.core.errors import RecipeError, suggest
 from shardwright.core.storage.base import BLOCK_BYTES, Stat
-from shardwright.core.storage.ranged import Span
+from shardwright.core.storage.memory import Span
 from shardwright.core.storage.remote import RemotePath
 from shardwright.core.storage.retries import Failure
 

@@ -19,7 +19,8 @@ from huggingface_hub.utils import build_hf_headers, http_backoff, tqdm
 from shardwright.core.errors import RecipeError, StorageError
 from shardwright.core.storage.base import Stat
 from shardwright.core.storage.local import LocalPath
-from shardwright.core.storage.ranged import Span, range_header
+from shardwright.core.storage.memory import Span
+from shardwright.core.storage.ranged import range_header
 from shardwright.core.storage.remote import RemotePath
 from shardwright.core.storage.urls import without_credentials
 
@@ -169,7 +170,8 @@ def _get(address: str, headers: dict[str, str]) -> Any:
 
 
 def _download(file: hf.HfUri, **options: Any) -> LocalPath:
-    options |= _repository(file) | {"endpoint": _endpoint(), "tqdm_class": _Silent}
+    # No progress bars from the background, in the middle of a build's or a training's log.
+    options |= _repository(file) | {"endpoint": _endpoint(), "tqdm_class": partial(tqdm, disable=True)}
     return LocalPath(hf.hf_hub_download(filename=file.path_in_repo, **options))
 
 
@@ -203,13 +205,6 @@ def _repository(place: hf.HfUri) -> dict[str, Any]:
 def _endpoint() -> str:
     """The client reads this variable only when it is imported."""
     return os.environ.get("HF_ENDPOINT", constants.ENDPOINT).rstrip("/")
-
-
-class _Silent(tqdm):
-    """No progress bars from the background, in the middle of a build's or a training's log."""
-
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options | {"disable": True})
 
 
 @contextmanager

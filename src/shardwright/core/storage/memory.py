@@ -1,12 +1,24 @@
 """What a store has already told about some files, so that one job asks each question once."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from shardwright.core.storage.base import Stat
-from shardwright.core.storage.ranged import FIRST_WINDOW, Span
 
 Listing = dict[str, Stat | None]
+FIRST_WINDOW = 256 << 10
 _MOST_BYTES = 16 << 20
+
+
+class Span(NamedTuple):
+    """A range of a file."""
+
+    data: bytes
+    size: int | None = None
+    """Of the whole file, if the server told it."""
+    version: str | None = None
+    stat: Stat | None = None
+    """If the very reply that brought the data gave it."""
 
 
 class Memory:

@@ -7,15 +7,15 @@ import os
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any, BinaryIO, Self, TypeVar
 
 from shardwright.core.errors import AccessDenied, RecipeError, StorageError
 from shardwright.core.storage.base import Location, Stat
-from shardwright.core.storage.memory import Memory
-from shardwright.core.storage.ranged import RangedFile, Span
+from shardwright.core.storage.memory import Memory, Span
+from shardwright.core.storage.ranged import RangedFile
 from shardwright.core.storage.retries import Denied, Failure
 from shardwright.core.storage.urls import Url, without_credentials
 
@@ -67,9 +67,6 @@ class RemotePath(Location):
     def _at(self, path: str) -> Self:
         return type(self)(self._parts._replace(path=path).whole, self.memory)
 
-    def contains(self, other: Location) -> bool:
-        return f"{other}/".startswith(str(self).rstrip("/") + "/")
-
     def remembering(self, memory: Memory | None = None) -> Self:
         return replace(self, memory=memory or Memory())
 
@@ -114,26 +111,10 @@ class RemotePath(Location):
         with self._explained():
             return self.memory.span(str(self), start, stop, self._fetch)
 
-    def _read_only(self) -> RecipeError:
-        return RecipeError(f"cannot write {self}: {self._parts.scheme}:// is read-only here")
+    def _refuse(self, *_: Any, **__: Any) -> Any:
+        raise RecipeError(f"cannot write {self}: {self._parts.scheme}:// is read-only here")
 
-    def write(self, data: bytes, *, durable: bool = True) -> None:
-        raise self._read_only()
-
-    def scratch(self) -> AbstractContextManager[str]:
-        raise self._read_only()
-
-    def put(self, scratch: str, *, durable: bool = True) -> str:
-        raise self._read_only()
-
-    def copy_from(self, source: Location, size: int | None = None) -> None:
-        raise self._read_only()
-
-    def update(self, change: Callable[[bytes | None], bytes | None]) -> bytes | None:
-        raise self._read_only()
-
-    def remove(self) -> None:
-        raise self._read_only()
+    write = scratch = put = copy_from = update = remove = _refuse
 
 
 def per_process(connect: Callable[[], T]) -> Callable[[], T]:

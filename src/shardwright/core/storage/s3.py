@@ -11,7 +11,8 @@ from typing import Any
 
 from shardwright.core.errors import RecipeError, StorageError
 from shardwright.core.storage.base import Location, Stat
-from shardwright.core.storage.ranged import Span, range_header
+from shardwright.core.storage.memory import Span
+from shardwright.core.storage.ranged import range_header
 from shardwright.core.storage.remote import RemotePath
 from shardwright.core.storage.retries import Denied, Failure
 from shardwright.core.storage.s3_client import Refusal, client, is_directory_bucket

@@ -1,11 +1,13 @@
 """Files on web servers, read-only."""
 
 import base64
+import io
 import re
 import ssl
 import tempfile
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
+from contextlib import ExitStack
 from email.utils import parsedate_to_datetime
 from typing import Any, BinaryIO, Self
 from urllib.parse import quote, unquote_to_bytes
@@ -18,13 +20,13 @@ from fsspec.implementations.http import HTTPFileSystem
 from shardwright.core import digests
 from shardwright.core.storage import retries
 from shardwright.core.storage.base import BLOCK_BYTES, Stat
-from shardwright.core.storage.ranged import Span, range_header
+from shardwright.core.storage.memory import Span
+from shardwright.core.storage.ranged import range_header
 from shardwright.core.storage.remote import RemotePath, per_process
-from shardwright.core.storage.retries import Failure, Reply, Retries, Transient, Unreachable
+from shardwright.core.storage.retries import Failure, Retries, Transient, Unreachable
 
 Response = aiohttp.ClientResponse
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
-_FIRST_BYTE = {"Range": "bytes=0-0"}
 
 
 async def _new_session(**_: Any) -> aiohttp.ClientSession:
@@ -72,29 +74,38 @@ def _span_of(response: Response) -> tuple[int, int | None]:
     raise Failure("the server sent a part of the file without saying which")
 
 
-async def _whole(response: Response) -> Response:
-    if response.status == 206:
-        await response.read()  # so that the connection can be used again
-    return response
+async def _copy(response: Response, body: BinaryIO, start: int, stop: int | None) -> None:
+    if (position := _span_of(response)[0]) > start:
+        raise Failure("the server sent another range than was asked for")
+    body.seek(0)  # an earlier try may have been cut
+    body.truncate()
+    async for block in response.content.iter_chunked(BLOCK_BYTES):
+        body.write(block[max(start - position, 0) : None if stop is None else max(stop - position, 0)])
+        position += len(block)
+        if stop is not None and position > stop:  # a server without ranges sends it all
+            break
 
 
 class WebPath(RemotePath):
     def __truediv__(self, name: str) -> Self:
         return super().__truediv__(name.replace("?", "%3F").replace("#", "%23"))
 
-    def _get(self, headers: dict[str, str], take: Callable[[Response], Awaitable[Reply]]) -> Reply:
-        url, (files, tries) = self._parts, _connection()
+    def _get(self, body: BinaryIO, start: int = 0, stop: int | None = None) -> Response:
+        """Writes the range to `body`."""
+        url, headers, (files, tries) = self._parts, range_header(start, stop), _connection()
         address = quote(url.public + url.query.partition("#")[0], safe="%/:?@[]!$&'()*+,;=")
         if url.user_info:
             login = base64.b64encode(unquote_to_bytes(url.user_info[:-1] + ("" if ":" in url.user_info else ":")))
-            headers = headers | {"Authorization": f"Basic {login.decode()}"}
+            headers["Authorization"] = f"Basic {login.decode()}"
 
-        async def request() -> Reply:
+        async def request() -> Response:
             try:
                 target = yarl.URL(re.sub(r"%(?![0-9a-fA-F]{2})", "%25", address), encoded=True)
                 async with (await files.set_session()).get(target, headers=headers) as response:
+                    if response.status in (200, 206):
+                        await _copy(response, body, start, stop)
                     if response.status in (200, 206, 416):
-                        return await take(response)
+                        return response
                     if response.status in (404, 410):
                         raise FileNotFoundError
                     kind = Transient if response.status in retries.PASSING_STATUSES else Failure
@@ -117,17 +128,18 @@ class WebPath(RemotePath):
     def _stat(self) -> Stat | None:
         # Not HEAD: a signed URL is good for one method.
         try:
-            response = self._get(_FIRST_BYTE, _whole)
+            response = self._get(io.BytesIO(), 0, 1)
             if response.url.path.endswith("/") and response.content_type == "text/html":
                 return None  # a folder's index page
             headers = response.headers
             if "Last-Modified" in headers and not (_strong_etag(headers) or _settled_date(headers)):
                 time.sleep(1)
-                response = self._get(_FIRST_BYTE, _whole)
+                response = self._get(io.BytesIO(), 0, 1)
             size = _span_of(response)[1]
             version = _strong_etag(response.headers) or _settled_date(response.headers)
             if size is None or version is None:  # then only the content can tell that nothing changed
-                size, version = self._get({}, _measure)
+                with self.open() as stream:
+                    version, size = digests.of_stream(iter(lambda: stream.read(BLOCK_BYTES), b"")), stream.tell()
         except FileNotFoundError:
             return None
         return Stat(size, f"{size}-{version}", _seconds(response.headers.get("Last-Modified")) or 0.0)
@@ -136,22 +148,10 @@ class WebPath(RemotePath):
         return {}
 
     def _fetch(self, start: int, stop: int | None) -> Span:
-        async def take(response: Response) -> Span:
-            if response.status == 416:
-                return Span(b"")
-            position, size = _span_of(response)
-            if position > start:
-                raise Failure("the server sent another range than was asked for")
-            blocks = []
-            async for block in response.content.iter_chunked(BLOCK_BYTES):
-                blocks.append(block[max(start - position, 0) : None if stop is None else max(stop - position, 0)])
-                position += len(block)
-                if stop is not None and position > stop:  # a server without ranges sends it all
-                    break
-            version = _strong_etag(response.headers) or response.headers.get("Last-Modified")
-            return Span(b"".join(blocks), size, version)
-
-        span = self._get(range_header(start, stop), take)
+        if (response := self._get(body := io.BytesIO(), start, stop)).status == 416:
+            return Span(b"")
+        version = _strong_etag(response.headers) or response.headers.get("Last-Modified")
+        span = Span(body.getvalue(), _span_of(response)[1], version)
         reached = start + len(span.data)
         if span.data and span.size and reached < min(span.size, stop or span.size):  # ranges may be capped
             rest = self._fetch(reached, stop)
@@ -162,28 +162,10 @@ class WebPath(RemotePath):
 
     def open(self) -> BinaryIO:
         """A server without ranges would send the whole file for each seek, so its file is copied."""
-
-        async def take(response: Response) -> BinaryIO | None:
-            if response.status != 200:
-                await _whole(response)
-                return None
-            copy = tempfile.TemporaryFile()  # noqa: SIM115
-            try:
-                async for block in response.content.iter_chunked(BLOCK_BYTES):
-                    copy.write(block)
-                copy.seek(0)
-            except BaseException:
-                copy.close()
-                raise
+        with self._explained(), ExitStack() as on_failure:
+            if self._get(io.BytesIO(), 0, 1).status != 200:
+                return super().open()
+            self._get(copy := on_failure.enter_context(tempfile.TemporaryFile()))
+            copy.seek(0)
+            on_failure.pop_all()
             return copy
-
-        with self._explained():
-            return self._get(_FIRST_BYTE, take) or super().open()
-
-
-async def _measure(response: Response) -> tuple[int, str]:
-    size, hasher = 0, digests.Hasher()
-    async for block in response.content.iter_chunked(BLOCK_BYTES):
-        size += len(block)
-        hasher.update(block)
-    return size, hasher.hexdigest()
