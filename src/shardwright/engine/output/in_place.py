@@ -115,10 +115,8 @@ class InPlace(Destination):
 
     def next_sequence_number(self, cache: Location) -> int:
         number = super().next_sequence_number(cache)
-        if self.append and number > 1:  # an earlier build may have appended since this one first looked
-            self.memory.forget(str(self._pending.record))
-            self._forget_output()
-        self._finish_pending()  # before this build looks at what it has to add
+        # Before this build looks at what it has to add. An earlier one may have appended since its first look.
+        self._finish_pending(afresh=number > 1)
         return number
 
     def turn(self, snapshot_id: str, on_wait: Callable[[], None] | None = None) -> AbstractContextManager[None]:
@@ -151,9 +149,7 @@ class InPlace(Destination):
         # A store has no lock to keep the folder as it is seen, so older builds are stopped before the look.
         claimed_early = not self.path.is_local and self._claim(sequence_number)
         self._forget_output()
-        if self.seen.children():  # they may be half of a rival's append
-            self.memory.forget(str(self._pending.record))
-        self._finish_pending()
+        self._finish_pending(afresh=bool(self.seen.children()))  # any files may be half of a rival's append
         base = version_in(self.seen)
         self.check_ours()
         current, present = self._current(self.seen), base == release.name
@@ -227,9 +223,13 @@ class InPlace(Destination):
         finally:
             copies.remove()
 
-    def _finish_pending(self) -> None:
-        if self.append and not self.path.is_local and self._pending.finish():
-            self.memory.forget()
+    def _finish_pending(self, afresh: bool) -> None:
+        """Unless `afresh`, only an append that has been seen already. A commit fails on any other, and so sees it."""
+        if self.append and not self.path.is_local:
+            if afresh:
+                self.memory.forget(str(self._pending.record))
+            if self._pending.finish() or afresh:
+                self._forget_output()
 
     def _forget_output(self) -> None:
         self.memory.forget(f"{self.path}/")
