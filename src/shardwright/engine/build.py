@@ -13,6 +13,7 @@ from shardwright.engine.cache import running
 from shardwright.engine.chunks import chunks
 from shardwright.engine.inputs import append, raw_inputs, results
 from shardwright.engine.inputs.dividing import divide
+from shardwright.engine.inputs.downloads import Downloads
 from shardwright.engine.inputs.listings import Listings
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.inputs.unchanged import Unchanged
@@ -102,6 +103,8 @@ def run_stages(opened: Build) -> BuildResult:
             piece_progress.reuse(range(len(snapshot.pieces)))
         else:
             pieces(opened, snapshot, None, piece_progress)
+        Downloads.of(opened.prepared.cache).remove()  # the later stages need the room
+        if not published:
             chunk_plan(opened, snapshot, piece_progress)
             chunks(opened, snapshot, None, chunk_progress, piece_progress)
             published = index(opened, snapshot)

@@ -17,6 +17,7 @@ from shardwright.core.storage.local import SCRATCH_PREFIX
 from shardwright.engine.cache import Cache, checksummed, running
 from shardwright.engine.cache.receipts import Receipt
 from shardwright.engine.inputs import store
+from shardwright.engine.inputs.downloads import Downloads
 from shardwright.engine.inputs.store import StoredSnapshot
 from shardwright.engine.output import Destination, destination_of
 from shardwright.engine.output.base import is_version, name_of
@@ -26,7 +27,7 @@ from shardwright.engine.purging import Kept, KeptDataset, purged
 
 _OURS = re.compile(rf"[0-9a-f]{{32,64}}(\.blocks|\.ledger)?|{re.escape(SCRATCH_PREFIX)}[0-9a-f]+")
 """`run.work` may be a folder that holds other things too."""
-_SCANS = re.compile(r"scans(-[0-9a-f]{32})?")
+_OF_UNFINISHED_BUILDS = re.compile(r"(scans|downloads)(-[0-9a-f]{32})?")
 _PIN_SECONDS = 7 * 24 * 3600
 """A Dagster run or backfill that has not reached `index` by then is taken to be abandoned."""
 
@@ -68,7 +69,7 @@ def collect(path: Location, keep: int, dry_run: bool, note: running.Note = lambd
                 f"{verb} the cached work of {locate(output)}, which has been deleted" for output in sorted(deleted)
             ]
             cached += [each.place for each in pointers if each.snapshot.output in deleted]
-            cached += _unneeded(cache, live, destination, kept)
+            cached += [*_unneeded(cache, live, destination, kept), *_downloads_elsewhere(cache)]
         size = sum(map(_size, dict.fromkeys(cached)))
         for place in [] if dry_run else [*old, *cached]:
             _remove(place)
@@ -193,7 +194,7 @@ def _unneeded(cache: Cache, live: list[_Pointer], own: Destination | None, kept:
     unplanned = whole - planned.keys()
     needed = {
         cache.root / "running": set(),
-        **{cache.root / name: set() for name in cache.root.children() if _SCANS.fullmatch(name)},
+        **{cache.root / name: set() for name in cache.root.children() if _OF_UNFINISHED_BUILDS.fullmatch(name)},
         cache.pins: {each.place.name for each in live},
         cache.snapshots: {stored.name for stored in (*snapshots.values(), *(each.snapshot for each in live))},
         cache.summaries: {each.snapshot.name for each in live},
@@ -211,6 +212,16 @@ def _unneeded(cache: Cache, live: list[_Pointer], own: Destination | None, kept:
     }
     for folder, names in needed.items():
         yield from (folder / name for name in folder.children() if name not in names and _OURS.fullmatch(name))
+
+
+def _downloads_elsewhere(cache: Cache) -> list[Location]:
+    """Those of a cache on an object store are among this machine's temporary files."""
+    owners = (
+        []
+        if cache.root.is_local
+        else {"", *(each.name.removeprefix("newest") for each in store.newest_pointers(cache))}
+    )
+    return [own.folder for owner in owners if (own := Downloads.of(replace(cache, owner=owner))).is_ours()]
 
 
 def _size(place: Location) -> int:

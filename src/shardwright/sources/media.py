@@ -78,7 +78,7 @@ class Media(lines.TextSource):
         """The files of one record by field, in the fields' alphabetical order."""
         folder = file.name[: file.name.rfind("/") + 1]
         members = [file] + [
-            replace(file, name=folder + locate(url).name, location=locate(url), stat=stat)
+            replace(file, name=folder + (name := locate(url).name), location=file.location.with_name(name), stat=stat)
             for url, stat in file.companions.items()
         ]
         return dict(sorted((self._field(member.name), member) for member in members))

@@ -45,6 +45,11 @@ class Cache:
         return self.root / f"scans{self.owner}"
 
     @property
+    def downloads(self) -> Location:
+        """This output's copies of remote inputs, until its pieces are built. Only a cache on a disk holds them."""
+        return self.root / f"downloads{self.owner}"
+
+    @property
     def snapshots(self) -> Location:
         return self.root / "snapshots"
 

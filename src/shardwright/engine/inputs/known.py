@@ -17,6 +17,8 @@ from shardwright.sources.base import InputFile, Scan
 _SAVE_EVERY_SECONDS = 1.0
 # There each save is a request, and so is removing it.
 _SAVE_TO_A_STORE_EVERY_SECONDS = 10.0
+_SAVE_EVERY_BYTES = 256_000_000
+"""Large files are saved at once, since the next to be hashed may take very long."""
 
 
 class KnownScans:
@@ -25,6 +27,7 @@ class KnownScans:
         self._earlier = _by_place(earlier)
         self._stored: list[Location] = []
         self._unsaved: list[ScannedFile] = []
+        self._unsaved_bytes = 0
         self._saved_at: float | None = None
         """None while nothing is to be written."""
 
@@ -37,10 +40,11 @@ class KnownScans:
 
     def add(self, scanned: Iterable[ScannedFile]) -> None:
         if self._saved_at is not None:
-            self._unsaved += scanned
+            self._unsaved += (new := list(scanned))
+            self._unsaved_bytes += sum(each.file.stat.size for each in new if each.file)
             is_local = self._build.prepared.cache.root.is_local
             pause = _SAVE_EVERY_SECONDS if is_local else _SAVE_TO_A_STORE_EVERY_SECONDS
-            if time.monotonic() - self._saved_at >= pause:
+            if time.monotonic() - self._saved_at >= pause or self._unsaved_bytes >= _SAVE_EVERY_BYTES:
                 self._save()
 
     @contextmanager
@@ -61,7 +65,7 @@ class KnownScans:
             place = self._build.prepared.cache.scans / f"{time.time_ns():016x}{os.urandom(8).hex()}"
             store.write_scans(place, self._unsaved)
             self._stored.append(place)
-        self._unsaved, self._saved_at = [], time.monotonic()
+        self._unsaved, self._unsaved_bytes, self._saved_at = [], 0, time.monotonic()
 
     @cached_property
     def _unfinished(self) -> dict[tuple[int, str], ScannedFile]:

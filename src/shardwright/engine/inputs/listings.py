@@ -13,6 +13,7 @@ class Listings:
         # Before listing, so that a build that saw older files always has the lower sequence number.
         destination, cache = build.prepared.destination, build.prepared.cache
         self.sequence_number = 0 if read_only else destination.next_sequence_number(cache.root)
+        self.read_only = read_only
         self.warnings: list[str] = []
 
     @cached_property

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from shardwright import sources
 from shardwright.core.storage import locate
+from shardwright.engine.inputs.downloads import Downloads, may_copy
 from shardwright.engine.inputs.known import KnownScans
 from shardwright.engine.inputs.listings import Listings
 from shardwright.engine.inputs.snapshot import ScannedFile
@@ -29,7 +30,7 @@ def scan_inputs(build: Build, listings: Listings, known: KnownScans) -> tuple[li
             continue
         found = listings.discover(number)
         passed_over += found.passed_over
-        scanned = list(_scan_files(build, number, found.files, known))
+        scanned = list(_scan_files(build, number, found.files, known, listings.read_only))
         files += scanned
         doubts = sources.doubts(
             given, prepared.recipe.folder, [(each.file, each.scan) for each in scanned if each.file]
@@ -52,7 +53,9 @@ def _scan_memory(prepared: PreparedRecipe, number: int) -> ScannedFile:
     return ScannedFile(number, scan.digest if prepared.recipe.output.mode == "append" else "", None, scan)
 
 
-def _scan_files(build: Build, number: int, files: list[InputFile], known: KnownScans) -> Iterator[ScannedFile]:
+def _scan_files(
+    build: Build, number: int, files: list[InputFile], known: KnownScans, read_only: bool
+) -> Iterator[ScannedFile]:
     given = build.prepared.recipe.inputs[number]
     count_rows = bool(given.limit or given.sample)
     # Under a limit, files are taken in growing waves, so that those far past it are never read.
@@ -64,7 +67,10 @@ def _scan_files(build: Build, number: int, files: list[InputFile], known: KnownS
         groups = build.in_groups(stale, [file.stat.size for _, file in stale])
         tasks = (Task(f"hashing {group[0][1].location}", group, len(group)) for group in groups)
         total = sum(stat.size for _, file in stale for stat in (file.stat, *file.companions.values()))
-        for results in build.run("raw_inputs", _scan, (count_rows, total), tasks, len(stale), "files"):
+        downloads = Downloads.of(build.prepared.cache)
+        if stale and may_copy(stale[0][1]) and not read_only:
+            downloads = downloads.opened()
+        for results in build.run("raw_inputs", _scan, (count_rows, total, downloads), tasks, len(stale), "files"):
             for place, fresh in results:
                 scans[place] = fresh
             known.add(ScannedFile(number, batch[place].name, batch[place], fresh) for place, fresh in results)
@@ -77,12 +83,12 @@ def _scan_files(build: Build, number: int, files: list[InputFile], known: KnownS
         start, wave = start + wave, wave * 2
 
 
-def _scan(shared: tuple[bool, int], files: list[tuple[int, InputFile]]) -> list[tuple[int, Scan]]:
-    count_rows, total = shared
+def _scan(shared: tuple[bool, int, Downloads], files: list[tuple[int, InputFile]]) -> list[tuple[int, Scan]]:
+    count_rows, total, downloads = shared
     scans = []
     for place, listed in files:
         _get_ready(listed, total)
-        with unchanged(listed, None, {}) as file:
+        with unchanged(downloads.through(listed), None, {}) as file:
             scan = sources.scan(file)
             if count_rows and scan.parts and (last := scan.parts[-1]).rows is None:
                 rows = sum(map(row_count, sources.read(file, last)))

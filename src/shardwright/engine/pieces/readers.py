@@ -18,6 +18,7 @@ from shardwright.core.records.batch import Batch, Origins, Scope, taken
 from shardwright.engine.chain import Chain, KeyedPart
 from shardwright.engine.exclusions import EXCLUDED
 from shardwright.engine.inputs.dividing import keyed_parts
+from shardwright.engine.inputs.downloads import Downloads
 from shardwright.engine.inputs.snapshot import ScannedFile, Snapshot
 from shardwright.engine.inputs.stamps import unchanged
 from shardwright.engine.prepared import PreparedRecipe
@@ -88,13 +89,14 @@ class FileReaders:
 
     def __init__(self, prepared: PreparedRecipe, snapshot: Snapshot) -> None:
         self._prepared, self._files = prepared, snapshot.files
+        self._downloads = Downloads.of(prepared.cache)
         self._selected: dict[int, Any] = {}
 
     def of_part(self, part: KeyedPart) -> FileReader:
         assert part.file is not None
         each, chain = self._files[part.file], self._prepared.chains[part.input]
         if each.file:
-            return file_reader(chain, each, part)
+            return file_reader(chain, each, part, self._downloads)
         from shardwright.sources import memory
 
         given = self._prepared.recipe.inputs[each.input]
@@ -112,14 +114,14 @@ class FileReaders:
         return list(map(self.of_part, keyed_parts(self._prepared.chains[each.input].reading_key, [(number, each)])))
 
 
-def file_reader(chain: Chain, scanned: ScannedFile, part: KeyedPart) -> FileReader:
+def file_reader(chain: Chain, scanned: ScannedFile, part: KeyedPart, downloads: Downloads) -> FileReader:
     assert scanned.file is not None
     # A task would otherwise carry the list of all its file's parts.
     scan = replace(scanned.scan, parts=[scanned.scan.parts[part.number]])
-    return FileReader(part, chain.file_id(scanned.name), partial(_from_file, scanned.file, scan, part))
+    return FileReader(part, chain.file_id(scanned.name), partial(_from_file, scanned.file, scan, part, downloads))
 
 
-def _from_file(file: InputFile, scan: Scan, part: KeyedPart) -> NumberedBlocks:
+def _from_file(file: InputFile, scan: Scan, part: KeyedPart, downloads: Downloads) -> NumberedBlocks:
     (stored,) = scan.parts
 
     def counted(file: InputFile) -> Iterator[Block]:
@@ -130,7 +132,7 @@ def _from_file(file: InputFile, scan: Scan, part: KeyedPart) -> NumberedBlocks:
         if stored.rows not in (None, rows):
             raise DataError(f"{file.location} gave {rows:,} records where {stored.rows:,} were counted")
 
-    with unchanged(file, scan.digest, scan.depends_on) as watched:
+    with unchanged(downloads.through(file), scan.digest, scan.depends_on) as watched:
         yield from _numbered(counted(watched), part.first_row, part.chosen)
 
 

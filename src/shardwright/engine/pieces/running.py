@@ -12,6 +12,7 @@ from shardwright.core.storage import Location
 from shardwright.engine.cache.checkpoints import Checkpoint, CheckpointWriter, DamagedCheckpoint
 from shardwright.engine.cache.ledger import StepCounts
 from shardwright.engine.inputs.dividing import keyed_parts
+from shardwright.engine.inputs.downloads import Downloads
 from shardwright.engine.inputs.snapshot import ScannedFile
 from shardwright.engine.pieces import keeping
 from shardwright.engine.pieces.readers import PartReader, file_reader
@@ -180,7 +181,7 @@ class ChainRun:
             if (key := (depth, file.location.url)) not in runner.named_pools:
                 scanned = ScannedFile(runner.chain.input, file.name, file, sources.scan(file))
                 parts = keyed_parts(runner.chain.reading_key, [(-1, scanned)])
-                readers = [file_reader(runner.chain, scanned, part) for part in parts]
+                readers = [file_reader(runner.chain, scanned, part, Downloads.of(runner.cache)) for part in parts]
                 runner.named_pools[key] = read(FileLabel(file.name, scanned.shown), -1, readers)
             return runner.named_pools[key]
         # A worker meets an input's files one after another, so only the pools of this piece's files need to stay.

@@ -9,6 +9,7 @@ from shardwright.core.storage.base import check_size
 from shardwright.engine.cache.receipts import Receipt
 from shardwright.engine.chunks import check_chunks, name_chunk
 from shardwright.engine.inputs import results
+from shardwright.engine.inputs.downloads import Downloads
 from shardwright.engine.inputs.results import Published
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.output.base import Release
@@ -22,6 +23,7 @@ from shardwright.engine.stage import Build, name_missing
 def index(build: Build, snapshot: Snapshot) -> Published:
     """Refuses, naming them, while any chunks are missing."""
     prepared = build.prepared
+    Downloads.of(prepared.cache).remove()
     if done := results.confirmed(build, snapshot):
         return done
     manifest = healing(build, snapshot, None, lambda _: assemble(build, snapshot))
