@@ -1,10 +1,12 @@
 """The benchmarks' inputs, each made once from the corpus or from a seed."""
 
+import gzip
 import json
 import os
 import pickle
 import shutil
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -141,11 +143,27 @@ class Inputs:
 
         return self.once("questions", make)
 
-    def small_files(self):
+    def compressed(self):
+        """The whole corpus as one file."""
+
+        def make(path):
+            with gzip.open(path, "wb", compresslevel=1) as stream:
+                stream.writelines(each.read_bytes() for each in sorted(self.corpus.glob("*.jsonl")))
+
+        return self.once("corpus.jsonl.gz", make)
+
+    def sentences(self, count):
+        def make(path):
+            found = (each for text in self.texts() for each in text.split(". ") if 30 < len(each) < 160)
+            path.write_text("".join(json.dumps({"text": each}) + "\n" for each in islice(found, count)))
+
+        return self.once(f"sentences-{count}.jsonl", make)
+
+    def small_files(self, count):
         def make(folder):
-            for number in range(100_000):
+            for number in range(count):
                 path = folder / f"{number // 1000:03d}" / f"{number}.jsonl"
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_text("".join(json.dumps({"n": number, "text": f"line {n}"}) + "\n" for n in range(3)))
 
-        return self.once("small-files", make)
+        return self.once(f"small-files-{count}", make)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from comparisons import require_equal, stream_digest, token_keys
 from inputs import GPT2, SMOLLM2
-from measuring import PROGRAMS, Side, median, ours
+from measuring import PROGRAMS, Side, alternate, median, ours
 
 
 def rebuilds(inputs, runs):
@@ -75,13 +75,37 @@ def dedup_mix_pack(inputs, runs):
         yield f"{label} deduplicated, mixed, shuffled and packed", _once(ours(inputs.work / "ours", **keys))
 
 
-def many_files(inputs, runs):
-    side = ours(inputs.work / "ours", inputs=str(inputs.small_files()), shuffle=True, chunk={"rows": 30})
+def many_files(inputs, runs, count=100_000, chunks=10_000):
+    side = ours(inputs.work / "ours", inputs=str(inputs.small_files(count)), shuffle=True, chunk={"count": chunks})
     cold = side.cold()
     unchanged = median([side.run() for _ in range(runs)])
     side.clear()
-    yield "100,000 files to 10,000 chunks, shuffled", str(cold)
+    yield f"{count:,} files to {chunks:,} chunks, shuffled", str(cold)
     yield "The same with nothing changed", f"{unchanged}: {unchanged.seconds / cold.seconds:.1%} of cold"
+
+
+def million_files(inputs, runs):
+    yield from many_files(inputs, runs, 1_000_000)
+
+
+def one_file(inputs, runs, sentences=50_000):
+    """Slow steps on an input that is one piece."""
+    shutil.copy(PROGRAMS / "scoring.py", inputs.work)
+    embed = {"function": "scoring:embed", "batch": "dict", "batch_size": 64, "aligned": True}
+    for what, path, step in [
+        ("100 MB in one `.gz` through a step of 2 ms a record", inputs.compressed(), {"function": "scoring:classify"}),
+        (
+            f"{sentences:,} sentences in one file through a batch step of 0.5 ms each",
+            inputs.sentences(sentences),
+            embed,
+        ),
+    ]:
+        sides = {n: ours(inputs.work / f"ours-{n}", n, inputs=str(path), steps=[{"map": step}]) for n in (1, 2)}
+        one, two = alternate(sides, runs).values()
+        require_equal(what, [(side.out / "latest" / "manifest.json").read_bytes() for side in sides.values()])
+        for side in sides.values():
+            side.clear()
+        yield what, f"One worker: {one}; two: {two}: {one.seconds / two.seconds:.2f}×"
 
 
 def dagster_overhead(inputs, runs):
@@ -118,6 +142,8 @@ JOBS = [
     budgeted_shuffle,
     dedup_mix_pack,
     many_files,
+    million_files,
+    one_file,
     dagster_overhead,
     loader,
 ]

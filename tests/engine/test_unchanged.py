@@ -28,6 +28,7 @@ def snapshots_read(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("inputs", "mode"), [("raw", "versions"), (["raw/a/*", "raw/b/3.jsonl"], "replace")])
 def test_it_says_and_returns_what_the_long_way_does(tmp_path, snapshots_read, capsys, monkeypatch, inputs, mode):
     keys = {"inputs": inputs, "splits": {"val": {"fraction": 0.5}, "train": "rest"}, "output": {"mode": mode}}
+    keys["exclude"] = {"field": "name", "values": save(tmp_path / "gone.txt", "a/2\nmisspelled\n").name}
     quick_build(tmp_path, **keys)
     collect(locate(tmp_path / "out"), 1, False)
     capsys.readouterr()
@@ -36,7 +37,7 @@ def test_it_says_and_returns_what_the_long_way_does(tmp_path, snapshots_read, ca
 
     monkeypatch.setattr(unchanged, "MANY_FILES", 1000)
     assert (quick_build(tmp_path, **keys), capsys.readouterr().err) == (short, said)
-    assert len(snapshots_read) == 2 and "warning" in said
+    assert len(snapshots_read) == 2 and "warning" in said and "lines that match none: 2" in said
 
 
 def rewrite_in_place(raw, _):

@@ -59,11 +59,13 @@ def test_each_byte_is_downloaded_once(tmp_path, bucket, proxy, cache_on_s3):
     for name in ("media/1.jpg", "files/1.bin"):
         save(raw / name, chance.randbytes(300_000))
     save(raw / "media/1.txt", "a caption")
+    save(tmp_path / "gone.txt", records[0]["text"])
     upload(raw, f"{bucket}/raw")
 
     def build(root, out):
         table = {"path": f"{root}/table.jsonl", "attach": {"content": "files/{name}"}}
-        return quick_build(tmp_path, inputs=[f"{root}/text", f"{root}/media", table], output={"path": out})
+        inputs, exclude = [f"{root}/text", f"{root}/media", table], {"field": "text", "values": "gone.txt"}
+        return quick_build(tmp_path, inputs=inputs, exclude=exclude, output={"path": out})
 
     remote = build(f"{bucket}/raw", f"{bucket}/out" if cache_on_s3 else "out")
     assert downloaded(proxy) == sizes(raw)

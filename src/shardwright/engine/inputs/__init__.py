@@ -15,7 +15,7 @@ from shardwright.engine.stage import Build
 
 
 def raw_inputs(build: Build, pin: str | None = None, listings: Listings | None = None) -> Snapshot:
-    """List, hash and divide the inputs. `snapshots.store.resume` finds the result again by `pin`."""
+    """List, hash and divide the inputs. `store.resume` finds the result again by `pin`."""
     prepared, listings = build.prepared, listings or Listings(build)
     with gc_pause.paused():
         earlier = store.nearest(build.cache_as_seen)
@@ -43,7 +43,7 @@ def look(build: Build, earlier: store.StoredSnapshot, listings: Listings, known:
     files, passed_over = scan_inputs(build, listings, known or KnownScans(build, earlier.files))
     if base:
         append.check_inputs(prepared, base, files)
-    files = with_matches(build, listings.warn, files, earlier.files, keeps_hashes=known is not None)
+    files = with_matches(build, listings, files, earlier.files, keeps_hashes=known is not None)
     snapshot = replace(divide(prepared, listings.sequence_number, files, base), passed_over=passed_over)
     own_chains = earlier.chains if earlier.output == prepared.destination.path.url else []
     published = (

@@ -14,7 +14,8 @@ class Listings:
         destination, cache = build.prepared.destination, build.prepared.cache
         self.sequence_number = 0 if read_only else destination.next_sequence_number(cache.root)
         self.read_only = read_only
-        self.warnings: list[str] = []
+        self.said: list[tuple[bool, str]] = []
+        """What every build of these inputs and this recipe says, each message after whether it is a warning."""
 
     @cached_property
     def by_input(self) -> dict[int, sources.Listing]:
@@ -34,6 +35,9 @@ class Listings:
         return self.by_input.pop(input).discover()
 
     def warn(self, message: str) -> None:
-        """Give a warning that holds for every build of these inputs and this recipe."""
-        self.warnings.append(message)
+        self.said.append((True, message))
         self._progress.warn(message)
+
+    def note(self, message: str) -> None:
+        self.said.append((False, message))
+        self._progress.note(message)

@@ -20,6 +20,8 @@ from shardwright.engine.cache import Cache, checksummed
 from shardwright.engine.chain import KeyedPart
 from shardwright.engine.exclusions import ExclusionList, Hashes, hashes_of
 from shardwright.engine.inputs.dividing import keyed_parts
+from shardwright.engine.inputs.downloads import Downloads
+from shardwright.engine.inputs.listings import Listings
 from shardwright.engine.inputs.snapshot import Matches, ScannedFile
 from shardwright.engine.inputs.stamps import unchanged
 from shardwright.engine.stage import Build
@@ -37,7 +39,7 @@ class _Part(NamedTuple):
 
 def with_matches(
     build: Build,
-    warn: Callable[[str], None],
+    listings: Listings,
     files: list[ScannedFile],
     earlier: Sequence[ScannedFile],
     keeps_hashes: bool,
@@ -70,13 +72,14 @@ def with_matches(
     for number, owns in by_file.items():
         found[number] = found[number].with_parts(owns)
     files = [replace(each, matches=found[number]) for number, each in enumerate(files)]
-    _report(build, warn, listing, files)
+    _report(build, listings, listing, files)
     return files
 
 
 class _Readers:
     def __init__(self, build: Build, files: list[ScannedFile]) -> None:
         self._inputs, self._files = build.prepared.recipe.inputs, files
+        self._downloads = Downloads.of(build.prepared.cache)
         self._selected: dict[int, Any] = {}
 
     def __call__(self, key: str, part: KeyedPart) -> _Part:
@@ -84,7 +87,7 @@ class _Readers:
         each, given = self._files[part.file], self._inputs[part.input]
         stored = each.scan.parts[part.number]
         if each.file:
-            read = partial(_from_file, each.file, replace(each.scan, parts=[stored]))
+            read = partial(_from_file, each.file, replace(each.scan, parts=[stored]), self._downloads)
         else:
             from shardwright.sources import memory
 
@@ -95,8 +98,8 @@ class _Readers:
         return _Part(part.file, key, part.first_row, read)
 
 
-def _from_file(file: InputFile, scan: Scan) -> Iterator[Block]:
-    with unchanged(file, scan.digest, scan.depends_on) as watched:
+def _from_file(file: InputFile, scan: Scan, downloads: Downloads) -> Iterator[Block]:
+    with unchanged(downloads.through(file), scan.digest, scan.depends_on) as watched:
         yield from sources.read(watched, scan.parts[0])
 
 
@@ -132,7 +135,7 @@ def _hashed(part: _Part, field: str) -> checksummed.Contents:
     return checksummed.Contents(good, {"hashes": np.concatenate(hashes).view(np.uint8)})
 
 
-def _report(build: Build, warn: Callable[[str], None], listing: ExclusionList, files: list[ScannedFile]) -> None:
+def _report(build: Build, listings: Listings, listing: ExclusionList, files: list[ScannedFile]) -> None:
     """A misspelled field or value would otherwise leave its record in the dataset in silence."""
     matches = [(each.input, each.matches) for each in files if each.matches]
     lacking: Counter[int] = Counter()
@@ -145,7 +148,7 @@ def _report(build: Build, warn: Callable[[str], None], listing: ExclusionList, f
         )
     for number, amount in (+lacking).items():
         label = build.prepared.chains[number].label
-        warn(f"`exclude` cannot match {counted(amount, 'record')} of {label}, for lack of {what}")
+        listings.warn(f"`exclude` cannot match {counted(amount, 'record')} of {label}, for lack of {what}")
     unused = np.sort(np.delete(listing.lines, [place for _, own in matches for place in own.values]))
     line = f"exclude: {listing.place} lists {counted(sum(len(own.rows) for _, own in matches), 'record')}"
-    build.progress.note(line + (f"; lines that match none: {listed(unused.astype(str).tolist())}" * bool(len(unused))))
+    listings.note(line + (f"; lines that match none: {listed(unused.astype(str).tolist())}" * bool(len(unused))))

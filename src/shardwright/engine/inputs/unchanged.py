@@ -30,7 +30,7 @@ class _Summary:
     """The stamps of the files that only a scan finds, such as attachments."""
     version: str
     sizes: dict[str, int]
-    warnings: list[str]
+    said: list[tuple[bool, str]]
     report: Any
 
 
@@ -58,8 +58,8 @@ class Unchanged:
         store.make_newest(build.prepared, cache.newest, name, sequence_number)
         if not destination.confirm(summary.version, sequence_number):
             return None
-        for warning in summary.warnings:
-            build.progress.warn(warning)
+        for is_warning, message in summary.said:
+            (build.progress.warn if is_warning else build.progress.note)(message)
         return folder, summary.report
 
     def remember(self, snapshot: Snapshot, published: Published, report: Any) -> None:
@@ -70,7 +70,7 @@ class Unchanged:
         if sequence_number == self._listings.sequence_number:  # or else the name is that of another build's snapshot
             depends_on = {url: stamp for each in snapshot.files for url, stamp in each.scan.depends_on.items()}
             sizes = {entry.file: entry.file_bytes for entry in published.manifest.entries}
-            summary = _Summary(self._digest, depends_on, published.name, sizes, self._listings.warnings, report)
+            summary = _Summary(self._digest, depends_on, published.name, sizes, self._listings.said, report)
             checksummed.write(self._build.prepared.cache.summaries / name, summary)
 
 
@@ -84,4 +84,6 @@ def _digest(build: Build, listings: Listings) -> str | None:
         return None
     own = [(inputs[number].path, each.digest()) for number, each in listings.by_input.items()]
     places = [prepared.destination.path.url, prepared.cache.root.url]
+    if excluded := prepared.exclusions:  # messages name its file and its lines, which the fingerprint leaves out
+        places += [excluded.place.url, digests.of_bytes(excluded.lines.tobytes())]
     return digests.of_json(__version__, prepared.fingerprint, places, own)
