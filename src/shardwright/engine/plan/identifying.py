@@ -13,7 +13,7 @@ from shardwright.engine import cache
 from shardwright.engine.cache.gathering import block_and_row
 from shardwright.engine.inputs.numbering import Numbering
 from shardwright.engine.partitions import Workspace, runs_of
-from shardwright.engine.partitions.rows import Rows, TaskStore, rows_of
+from shardwright.engine.partitions.rows import Rows, TaskStore, rows_of, total_rows
 from shardwright.engine.plan.cutting import Cut
 from shardwright.engine.plan.model import PlannedChunk, PlannedRows, Window
 from shardwright.engine.plan.shapes import ChunkSchemas
@@ -32,7 +32,8 @@ def content_digests(
 ) -> dict[Cut, str]:
     """A digest of each cut's records, which is the same wherever the edges of its windows lie."""
     cuts = list(owned.items())
-    rows = [cut.stop - cut.start for cut in owned]
+    segments_in_row = total_rows(each.segments for each in windows) / max(sum(w.stop - w.start for w in windows), 1)
+    rows = [int((cut.stop - cut.start) * segments_in_row) for cut in owned]
     runs = runs_of(rows, space.partition_rows)
     tasks = [_Hashing(cuts[run], {n: windows[n] for _, own in cuts[run] for n in own}) for run in runs]
     found = space.map("plan", partial(_digests, checksums), tasks, [sum(rows[run]) for run in runs])

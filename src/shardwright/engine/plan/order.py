@@ -67,10 +67,9 @@ class FinalOrder:
     def __len__(self) -> int:
         return self.starts[-1]
 
-    def holding(self, start: int, stop: int) -> tuple[Sequence[Loadable], int]:
-        """The partitions that hold these rows, and the first row of the first."""
-        first = bisect_right(self.starts, start) - 1
-        return self.partitions[first : bisect_left(self.starts, stop)], self.starts[first]
+    def holding(self, rows: range) -> range:
+        """The numbers of the partitions that hold these rows."""
+        return range(bisect_right(self.starts, rows.start) - 1, bisect_left(self.starts, rows.stop))
 
 
 def _totals(store: TaskStore, source: Loadable) -> list[int]:

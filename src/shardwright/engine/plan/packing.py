@@ -23,6 +23,7 @@ from shardwright.engine.partitions.rows import (
     rows_of,
     stacked,
 )
+from shardwright.engine.partitions.sorting import run_edges
 from shardwright.engine.plan.model import per_row
 from shardwright.recipe.sections import Pack
 
@@ -135,14 +136,10 @@ def _measure(packer: Packer, store: TaskStore, source: Loadable) -> _Measured:
 
 def _pack(packer: Packer, store: TaskStore, stretch: _Stretch) -> tuple[Partition, int, int, bool]:
     """The segments, how many rows they make, how many of those are short, and whether the last one is."""
-    rule, loaded = packer.rule, (source.load(store.cache) for source in stretch.documents)
-    documents = stacked([each.compress(packer.kept(each) > 0) for each in loaded])
+    rule, (documents, first) = packer.rule, _reaching_into(packer, store, stretch)
     kept = packer.kept(documents)
-    offsets = offsets_of(packer.units(kept))
-    own = slice(np.searchsorted(offsets, stretch.start, side="right") - 1, np.searchsorted(offsets, stretch.stop))
-    skipped, ends = (
-        np.clip((edge - offsets[own]) * packer.unit, 0, kept[own]) for edge in (stretch.start, stretch.stop)
-    )
+    starts = first + offsets_of(packer.units(kept))[:-1]
+    skipped, ends = (np.clip((edge - starts) * packer.unit, 0, kept) for edge in (stretch.start, stretch.stop))
     strategy = _concat if rule.strategy == "concat" else _best_fit
     document, start, length, row_edges = strategy(ends - skipped, rule.length)
 
@@ -152,7 +149,7 @@ def _pack(packer: Packer, store: TaskStore, stretch: _Stretch) -> tuple[Partitio
         tokens[opens] += rule.length - per_row(length, row_edges)
     count_type = documents.dtype["tokens"]
     segments = rows_of(
-        **columns_of(documents[own].take(document), "id", "size", "tokens"),
+        **columns_of(documents.take(document), "id", "size", "tokens"),
         size=(tokens * packer.token_bytes + packer.segment_bytes).astype(count_type),
         tokens=tokens.astype(count_type),
         start=(start + skipped[document]).astype(count_type),
@@ -163,10 +160,23 @@ def _pack(packer: Packer, store: TaskStore, stretch: _Stretch) -> tuple[Partitio
     return store.save(segments), len(short), int(short.sum()), bool(short[-1])
 
 
+def _reaching_into(packer: Packer, store: TaskStore, stretch: _Stretch) -> tuple[Rows, int]:
+    """The documents that have a unit in the stretch, and the unit at which the first of them starts."""
+    found, before, first = [], 0, stretch.start
+    for source in stretch.documents:
+        documents = source.load(store.cache)
+        offsets = before + offsets_of(packer.units(packer.kept(documents)))
+        own = (offsets[1:] > np.maximum(offsets[:-1], stretch.start)) & (offsets[:-1] < stretch.stop)
+        found.append(documents.compress(own))
+        before, first = int(offsets[-1]), int(offsets[:-1].min(where=own, initial=first))
+    return stacked(found), first
+
+
 def _concat(lengths: Numbers, size: int) -> tuple[Numbers, Numbers, Numbers, Numbers]:
     offsets = offsets_of(lengths)
     row_starts = np.append(np.arange(0, offsets[-1], size), offsets[-1])
-    cuts = np.union1d(offsets, row_starts)
+    cuts = np.sort(np.concatenate([offsets, row_starts]), kind="stable")  # which merges two sorted runs
+    cuts = cuts[run_edges(cuts)[:-1]]
     document = np.searchsorted(offsets, cuts[:-1], side="right") - 1
     return document, cuts[:-1] - offsets[document], np.diff(cuts), np.searchsorted(cuts, row_starts)
 

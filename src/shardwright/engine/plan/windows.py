@@ -1,16 +1,26 @@
 """Storing the final order in windows, so that a chunk's task reads only its own rows."""
 
-from collections.abc import Iterable, Sequence
-from functools import partial
-from itertools import pairwise
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache, partial
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from shardwright.core.records.arrays import under_ceiling
 from shardwright.engine.cache.gathering import block_and_row
-from shardwright.engine.partitions import Workspace, runs_of
-from shardwright.engine.partitions.rows import Joined, Loadable, Mapped, Rows, TaskStore, columns_of, rows_of
+from shardwright.engine.partitions import Workspace
+from shardwright.engine.partitions.rows import (
+    Loadable,
+    Mapped,
+    Numbers,
+    Rows,
+    TaskStore,
+    columns_of,
+    rows_of,
+    stacked,
+    total_rows,
+)
 from shardwright.engine.partitions.sorting import run_edges
 from shardwright.engine.plan.cutting import Cut
 from shardwright.engine.plan.model import Window, row_edges
@@ -18,9 +28,14 @@ from shardwright.engine.plan.order import FinalOrder
 
 
 class _Storing(NamedTuple):
-    partitions: Sequence[Loadable]
-    first_row: int
-    windows: Sequence[range]
+    windows: Sequence[tuple[range, range]]
+    """Each one's rows, and the numbers of the partitions that hold them."""
+    partitions: Mapping[int, tuple[int, Loadable]]
+    """Each with its first row."""
+
+    @property
+    def rows(self) -> int:
+        return total_rows(partition for _, partition in self.partitions.values())
 
 
 def divide(order: FinalOrder, cuts: Iterable[Cut], most_bytes: int) -> tuple[list[range], dict[Cut, range]]:
@@ -49,12 +64,13 @@ def divide(order: FinalOrder, cuts: Iterable[Cut], most_bytes: int) -> tuple[lis
 
 
 def store(space: Workspace, order: FinalOrder, windows: Sequence[range], with_blocks: bool, into: str) -> list[Window]:
+    """A task stores the windows that start in one partition."""
     tasks = []
-    for run in runs_of(list(map(len, windows)), space.partition_rows):
-        own = windows[run]
-        tasks.append(_Storing(*order.holding(min(each.start for each in own), max(each.stop for each in own)), own))
-    sizes = [Joined(task.partitions).rows for task in tasks]
-    return [each for own in space.map("plan", partial(_store, with_blocks), tasks, sizes, into) for each in own]
+    for _, group in groupby(((rows, order.holding(rows)) for rows in windows), lambda each: each[1].start):
+        own = list(group)
+        tasks.append(_Storing(own, {n: (order.starts[n], order.partitions[n]) for _, numbers in own for n in numbers}))
+    stored = space.map("plan", partial(_store, with_blocks), tasks, [task.rows for task in tasks], into)
+    return [window for own in stored for window in own]
 
 
 def wanted(windows: Sequence[Window]) -> list[Loadable]:
@@ -70,11 +86,20 @@ def _wanted(bucket: int, segments: Rows) -> Rows:
 
 
 def _store(with_blocks: bool, store: TaskStore, task: _Storing) -> list[Window]:
-    segments = rows_of(**columns_of(Joined(task.partitions).load(store.cache), "id"))
-    edges, stored = row_edges(segments), []
-    for rows in task.windows:
-        start, stop = rows.start - task.first_row, rows.stop - task.first_row
-        own = segments[start:stop] if edges is None else segments[edges[start] : edges[stop]]
+    @lru_cache(1)
+    def loaded(number: int) -> tuple[Rows, Numbers | None]:
+        segments = task.partitions[number][1].load(store.cache)
+        return segments, row_edges(segments)
+
+    def share(rows: range, number: int) -> Rows:
+        (segments, edges), first = loaded(number), task.partitions[number][0]
+        start, stop = max(rows.start - first, 0), rows.stop - first
+        own = segments[start:stop] if edges is None else segments[edges[start] : edges[min(stop, len(edges) - 1)]]
+        return rows_of(**columns_of(own, "id"))
+
+    stored = []
+    for rows, numbers in task.windows:
+        own = stacked([share(rows, number) for number in numbers])
         blocks = np.flatnonzero(np.bincount(block_and_row(own["address"])[0])) if with_blocks else None
         stored.append(Window(rows.start, rows.stop, store.save(own), blocks))
     return stored
