@@ -94,11 +94,16 @@ def measure(who, folder, first_step, steps):
     opened = LOADERS[who](folder)
     imported = own_megabytes()
     began = time.perf_counter()
+    if who.startswith("ours"):
+        from shardwright.core.manifest import Manifest
+
+        Manifest.model_rebuild()  # which opening would do: pydantic's first use looks through all installed packages
+    started = time.perf_counter()
     batches = opened(first_step)
     next(batches)
     first = time.perf_counter()
     if first_step:
-        return {"first_batch_at_step_1M_ms": (first - began) * 1e3}
+        return {"first_batch_at_step_1M_ms": (first - began) * 1e3, "of_which_pydantic_ms": (started - began) * 1e3}
 
     heads, memory = np.empty((steps, BATCH_SIZE, 2), np.int64), 0.0
     for step in range(steps):
@@ -182,8 +187,10 @@ def main():
             # LitData's mix has no step past the end of its first source.
             results.append(run(who, 0) | ({} if who == "LitData" else run(who, LATE_STEP)))
     figures = {name: getattr(arguments, name) for name in ("source_tokens", "steps", "runs")}
-    for who, results in runs.items():
-        figures[who] = {name: round(statistics.median(each[name] for each in results), 1) for name in results[0]}
+    figures["loaders"] = {
+        who: {name: round(statistics.median(each[name] for each in results), 1) for name in results[0]}
+        for who, results in runs.items()
+    }
     print(json.dumps(figures, indent=1))
 
 

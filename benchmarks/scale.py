@@ -135,6 +135,12 @@ def loader(inputs, runs):
         yield f"`TokenLoader`, {what}", figures
 
 
+def mixing(inputs, runs):
+    command = [sys.executable, Path(__file__).with_name("mixing.py"), inputs.work, "--runs", str(runs)]
+    for who, found in json.loads(subprocess.check_output(command))["loaders"].items():
+        yield f"Mixing ten sources: {who}", "; ".join(f"{name.replace('_', ' ')}: {found[name]}" for name in found)
+
+
 JOBS = [
     rebuilds,
     changed_steps,
@@ -146,4 +152,5 @@ JOBS = [
     one_file,
     dagster_overhead,
     loader,
+    mixing,
 ]

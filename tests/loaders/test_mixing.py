@@ -133,6 +133,13 @@ def test_a_far_step_is_reached_at_once_with_the_shares_kept(paths):
     assert (loader.step, loader.progress()) == (10**10 + 3, ahead)
 
 
+def test_one_rank_of_a_huge_world_gets_the_rows_of_its_places():
+    sizes, weights, world_size = {"a": 10**15, "b": 10**15}, {"a": 0.7, "b": 0.31}, 10**9
+    sampler = sw.RowSampler(sizes, 1, 12345, world_size, weights=weights)
+    for step, batch in enumerate(islice(sampler, 20)):
+        assert batch == next(iter(sw.RowSampler(sizes, 1, weights=weights, start_step=step * world_size + 12345)))
+
+
 def test_the_order_is_that_of_the_release_however_the_weights_are_written(paths):
     pinned = [12, 10060, 138, 30180, 54, 10027, 90, 30051, 30, 10012, 96, 10006]
     for weights in ({"a": 5, "b": 3, "d": 2}, {"d": 0.2, "c": 0, "b": np.float64(0.3), "a": 0.5}):

@@ -43,8 +43,10 @@ def test_a_killed_run_resumes_with_the_unbroken_runs_losses_and_on_one_rank_its_
     start = alone[0]["step"]
     resumed, unbroken = train(tmp_path, "killed", 2, start + 15), train(tmp_path, "unbroken", 2, start + 15)
 
-    assert start >= 5 and resumed[-1]["epoch"] > resumed[0]["epoch"]
+    assert start >= 5 and resumed[-1]["read"]["sums"]["epochs"] > resumed[0]["read"]["sums"]["epochs"] + 1
     assert (killed, resumed) == (unbroken[:7], unbroken[start:])
     assert [step["batches"] for step in alone] == [step["batches"] for step in resumed]
     assert [step["loss"] for step in alone] == pytest.approx([step["loss"] for step in resumed], rel=1e-3)
     assert unbroken[-1]["loss"] < unbroken[0]["loss"] / 2
+    # A step is 16 sequences of 32 tokens. The sums get a quarter of them, and from step 10 on a half.
+    assert [step["read"]["sums"]["tokens"] // 32 for step in unbroken[8:12]] == [36, 40, 48, 56]

@@ -19,6 +19,7 @@ from shardwright.loaders.order import Places
 
 ONE = 1 << 40
 """Shares and debts are whole multiples of 1 / ONE."""
+_HALF = 1 << 20
 
 
 class _Node(NamedTuple):
@@ -28,12 +29,16 @@ class _Node(NamedTuple):
     owed: int
     sides: tuple["_Node", ...] = ()
 
-    def to_left(self, places: Any) -> Any:
-        """How many of this fork's first `places` go to its left side, before that is held between none and all."""
+    def to_left(self, places: int, more: Any = 0) -> Any:
+        """How many of this fork's first `places + more` go left, before that is held between none and all."""
         left = self.sides[0]
         # What the left is owed beyond its share of the fork's debt, and a half to round with.
         lead = (left.owed * self.share - self.owed * left.share + self.share * ONE // 2) // ONE
-        return (places * left.share + lead) // self.share
+        count, rest = divmod(places * left.share + lead, self.share)
+        # `more` may be an array, whose product with a share could pass 64 bits. So it takes half the bits at a time.
+        high, low = divmod(left.share, _HALF)
+        upper, carry = divmod(more * high, self.share)
+        return count + upper * _HALF + (carry * _HALF + more * low + rest) // self.share
 
     def counts(self, places: int) -> dict[str, int]:
         if not self.sides:
@@ -48,8 +53,7 @@ class _Node(NamedTuple):
             yield self.name, where, places
             return
         edges = np.stack([places, places + 1])
-        # The products pass 64 bits, so they are made of Python's integers.
-        before, after = self.to_left(edges.astype(object)).astype(np.int64).clip(0, edges)
+        before, after = self.to_left(int(places[0]), edges - places[0]).clip(0, edges)
         left = after > before
         yield from self.sides[0].deal(before[left], where[left])
         yield from self.sides[1].deal((places - before)[~left], where[~left])

@@ -1,5 +1,6 @@
 """A split's token shards as one stream: where each lies in it, and those that are open."""
 
+import os
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,8 +18,6 @@ from shardwright.loaders.pinning import PinnedFile
 from shardwright.loaders.split import PinnedSplit
 
 MOST_OPEN = 128
-# Of all the sources of a mix. A shard takes up to three descriptors, and a process may often have only 1,024.
-_MOST_OPEN_IN_MIX = 256
 
 
 @dataclass
@@ -77,7 +76,9 @@ class ShardStream:
         return bisect_right(self.starts, token) - 1
 
     def _start_opening(self) -> None:
-        capacity = max(min(MOST_OPEN, _MOST_OPEN_IN_MIX // self._among), 1) if self._scattered else 1
+        # A shard takes up to three of the process's open files, and the training needs some too.
+        allowed = os.sysconf("SC_OPEN_MAX") // (4 * self._among)
+        capacity = max(min(MOST_OPEN, allowed), 1) if self._scattered else 1
         if self.split.chunks[0].remote:  # what is open cannot be evicted
             largest = max(chunk.size for chunk in self.split.chunks)
             capacity = max(min(capacity, self.split.cache.limit // (2 * largest * self._among)), 1)
