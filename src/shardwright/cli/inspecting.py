@@ -5,8 +5,11 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
+import pyarrow as pa
+
+from shardwright.cli import accounts
 from shardwright.core.errors import escaped_lines
-from shardwright.core.manifest import Count, Manifest
+from shardwright.core.manifest import Manifest
 from shardwright.core.progress import counted, in_bytes
 from shardwright.core.records import arrays, values
 from shardwright.core.storage import Location
@@ -17,8 +20,11 @@ Decode = Callable[[list[int]], str | None]
 _CHARACTERS, _ITEMS, _TOKENS = 200, 12, 64
 
 
-def report(folder: Location, manifest: Manifest, samples: int, tokenizer: str | None) -> str:
-    decode = STEPS.get("tokenize").model_validate({"tokenizer": tokenizer}).prepare(".").decode if tokenizer else None
+def decoder_of(tokenizer: str | None) -> Decode | None:
+    return STEPS.get("tokenize").model_validate({"tokenizer": tokenizer}).prepare(".").decode if tokenizer else None
+
+
+def report(folder: Location, manifest: Manifest, samples: int, decode: Decode | None) -> str:
     lines = [f"path    {folder}", f"format  {manifest.format}", f"digest  {manifest.digest}", "", "splits"]
     for split in manifest.splits:
         chunks = [chunk for chunk in manifest.chunks if chunk.split == split]
@@ -30,9 +36,9 @@ def report(folder: Location, manifest: Manifest, samples: int, tokenizer: str | 
     lines += ["", "schema", *(f"  {name}: {kind}" for name, kind in manifest.fields.items())]
     if manifest.left_out:
         lines.append(f"  left out: {', '.join(manifest.left_out)}")
-    lines += ["", f"records, from {counted(len(manifest.inputs), 'input')}", *map(_count_line, manifest.counts)]
+    lines += accounts.as_lines(manifest)
     if records := list(sample_records(folder, samples, decode)):
-        lines += ["", "samples", *(f"  {split}: {json.dumps(record, ensure_ascii=False)}" for split, record in records)]
+        lines += ["", "samples", *(f"  {split}: {as_line(record)}" for split, record in records)]
     return escaped_lines(lines)
 
 
@@ -44,26 +50,36 @@ def sample_records(folder: Location, count: int, decode: Decode | None = None) -
         # A row of a token stream is a whole chunk, so it stays in Arrow until it has been cut short.
         tables = (table for shard in shards for table in dataset.format.read(shard, 0, min(count, shard.rows or count)))
         for row in islice((table.slice(place, 1) for table in tables for place in range(len(table))), count):
-            shown = {name: _shortened(_head(arrays.single(row[name]))) for name in row.column_names}
-            tokens = _head(arrays.single(row[arrays.TOKENS])) if decode and arrays.TOKENS in shown else None
-            if decode and isinstance(tokens, list) and (text := decode(tokens)) is not None:
-                shown["(decoded)"] = _shortened(text)
-            yield split, shown.get(arrays.BARE, shown)
+            yield split, shown_row(row, decode)
 
 
-def _head(column: Any) -> Any:
+def shown_row(row: pa.Table, decode: Decode | None, first_token: int = 0) -> Any:
+    heads = {
+        name: _head(arrays.single(row[name]), first_token if name == arrays.TOKENS else 0) for name in row.column_names
+    }
+    shown, tokens = shortened(heads), heads.get(arrays.TOKENS)
+    if decode and isinstance(tokens, list) and (text := decode(tokens)) is not None:
+        shown["(decoded)"] = shortened(text)
+    return shown.get(arrays.BARE, shown)
+
+
+def as_line(shown: Any) -> str:
+    return json.dumps(shown, ensure_ascii=False)
+
+
+def _head(column: Any, start: int) -> Any:
     if arrays.is_list(column.type) and not column.null_count:
-        return values.to_values(column.flatten().slice(0, _TOKENS))
+        return values.to_values(column.flatten().slice(start, _TOKENS))
     if kind := arrays.array_kind(column.type):  # no need for torch, just to show a tensor's shape
         return f"<{kind} array of shape {column.flatten()[1][0].as_py()}>"
     return values.to_values(column)[0]
 
 
-def _shortened(value: Any) -> Any:
+def shortened(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {name: _shortened(each) for name, each in value.items()}
+        return {str(name): shortened(each) for name, each in value.items()}
     if isinstance(value, list | tuple):
-        return [*map(_shortened, value[:_ITEMS]), *["…"] * (len(value) > _ITEMS)]
+        return [*map(shortened, value[:_ITEMS]), *["…"] * (len(value) > _ITEMS)]
     if isinstance(value, bytes):
         return f"<{counted(len(value), 'byte')}>"
     if kind := arrays.kind_of_value(value):
@@ -71,9 +87,3 @@ def _shortened(value: Any) -> Any:
     if value is None or isinstance(value, int | float):
         return value
     return str(value)[:_CHARACTERS] + "…" * (len(str(value)) > _CHARACTERS)
-
-
-def _count_line(count: Count) -> str:
-    notes = [f"{count.rejected:,} rejected"] if count.rejected else []
-    notes += [f"{label}: {json.dumps(figure)}" for label, figure in (count.figures or {}).items()]
-    return f"  {count.label}: {count.rows_in:,} -> {count.rows_out:,}" + (f" ({', '.join(notes)})" if notes else "")

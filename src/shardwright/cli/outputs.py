@@ -1,11 +1,17 @@
 """The commands that look after a built dataset. OUT is an output path or one version."""
 
+import json
 import os
+from typing import Any
 
 import click
 
 from shardwright.cli.building import echo_path, json_option, workers_option
-from shardwright.core.errors import escaped_lines
+from shardwright.core.errors import escaped, escaped_lines
+
+_tokenizer_option = click.option(
+    "--tokenizer", metavar="NAME", help="A Hub name or tokenizer.json, to show tokens as text."
+)
 
 
 def _no_recipe(context: click.Context, parameter: click.Parameter, out: str) -> str:
@@ -30,16 +36,58 @@ def path(out: str) -> None:
 @click.command()
 @out_argument
 @click.option("--samples", type=click.IntRange(min=0), default=3, metavar="N", help="Rows to show. Default: 3.")
-@click.option("--tokenizer", metavar="NAME", help="A Hub name or tokenizer.json, to show tokens as text.")
+@click.option("--dropped", metavar="STEP", help="Show instead what this step dropped: N records for each reason.")
+@_tokenizer_option
 @json_option
-def inspect(out: str, samples: int, tokenizer: str | None, as_json: bool) -> None:
+def inspect(out: str, samples: int, dropped: str | None, tokenizer: str | None, as_json: bool) -> None:
     """Show what OUT holds: splits, schema, counts and some rows. With --json, its manifest."""
-    from shardwright.cli.inspecting import report
+    from shardwright.cli.dropped import dropped_by, examples_as_lines
+    from shardwright.cli.inspecting import decoder_of, report
     from shardwright.core import manifest
     from shardwright.core.storage import locate
 
     folder, found = manifest.find(locate(out))
-    click.echo(found.to_bytes().decode().rstrip() if as_json else report(folder, found, samples, tokenizer))
+    if dropped is not None:
+        totals, examples = dropped_by(folder, found, dropped, samples)
+        click.echo(json.dumps(examples) if as_json else escaped_lines(examples_as_lines(totals, examples)))
+    elif as_json:
+        click.echo(found.to_bytes().decode().rstrip())
+    else:
+        click.echo(report(folder, found, samples, decoder_of(tokenizer)))
+
+
+@click.command(short_help="Follow a row or a token to its source, or a record to its fate.")
+@out_argument
+@click.option("--row", type=click.IntRange(min=0), metavar="N", help="A row of the split, from 0.")
+@click.option("--token", type=click.IntRange(min=0), metavar="N", help="A place in the split's tokens, from 0.")
+@click.option("--split", metavar="NAME", help="Default: train, or with --file all.")
+@click.option("--file", metavar="NAME", help="The other way: an input file, whose records to follow.")
+@click.option("--record", type=click.IntRange(min=1), metavar="N", help="One row of that file, from 1.")
+@click.option("--input", metavar="NAME", help="The file's input, by name or number, if several have such a file.")
+@_tokenizer_option
+@click.option("--json", "as_json", is_flag=True, help="Print the result as one JSON list.")
+def trace(out: str, as_json: bool, tokenizer: str | None, **asked: Any) -> None:
+    """Name the records that a row or a token of OUT came from, or tell what became of a file's records.
+
+    OUT must have been built with `origins: true` in the recipe's output.
+    """
+    from shardwright.cli import tracing
+    from shardwright.core import manifest
+    from shardwright.core.storage import locate
+    from shardwright.loaders.origins import DatasetOrigins
+
+    row, token, split, file, record, input = map(asked.get, ("row", "token", "split", "file", "record", "input"))
+    if sum(each is not None for each in (row, token, file)) != 1:
+        raise click.UsageError("give one of --row, --token and --file")
+    if file is None and (record or input):
+        raise click.UsageError("--record and --input go with --file")
+    dataset = DatasetOrigins(*manifest.find(locate(out)))
+    if file is None:
+        lines = tracing.backward(dataset, split or "train", row, token, tokenizer, as_json)
+    else:
+        lines = tracing.forward(dataset, file, input, record, split, as_json)
+    for line in lines:
+        click.echo(escaped(line))
 
 
 @click.command()
@@ -112,4 +160,4 @@ def tag(out: str, name: str | None, remove: bool) -> None:
         echo_path(tags.add(locate(out), name, Progress().note))
 
 
-COMMANDS = [path, inspect, verify, diff, gc, tag]
+COMMANDS = [path, inspect, trace, verify, diff, gc, tag]

@@ -80,6 +80,7 @@ def _recipe(splits: dict[str | None, Findings], name: str, recipe_file: str) -> 
         "output:",
         f"  path: {_flow(output)}",
         _line("  format: parquet", "or jsonl, hf, litdata, webdataset, mds; for tokens npy, llmc, megatron"),
+        _line("  origins: true", "for `shardwright trace`: where each row came from, in a few bytes"),
     ]
     if any(arrays.holds(field.type, arrays.array_kind) for field in found.schema):
         lines.append(_line("  arrays: lists", "for parquet only: plain lists, as pandas and datasets expect them"))

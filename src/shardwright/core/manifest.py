@@ -3,6 +3,7 @@
 import hashlib
 import json
 import posixpath
+from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 from typing import Annotated, Any, NamedTuple
@@ -92,11 +93,34 @@ class Count(_Stored):
     rows_out: int
     rejected: int = 0
     figures: dict[str, Any] | None = None
+    tokens_in: int | None = None
+    tokens_out: int | None = None
+    dropped: dict[str, int] | None = None
+    """How many records it left out on purpose, by reason. These three are set only in `InputCounts`."""
 
     @property
     def label(self) -> str:
         owner = "" if self.input is None else f" ({self.input_name or f'inputs[{self.input}]'})"
         return (self.name or self.step) + owner
+
+
+class InputCounts(_Stored):
+    """What became of one input's records."""
+
+    input: int
+    name: str | None = None
+    counts: list[Count]
+    """Up to the mix, after which rows no longer belong to one input. Each `name` is one of `step_names`."""
+    lengths: dict[str, Any]
+    """A histogram of its records after the steps: `unit`, `edges` and `counts`."""
+
+
+def step_names(counts: Sequence[Count]) -> list[str]:
+    """Each one's name. Where one input's records go through several steps of a name, all of that name get numbers."""
+    names = [count.name or count.step for count in counts]
+    uses = Counter(zip(names, (count.input for count in counts), strict=True))
+    repeated = {name for (name, input), own in uses.items() if own > 1 or (input is not None and uses[name, None])}
+    return [f"{name}#{names[: n + 1].count(name)}" if name in repeated else name for n, name in enumerate(names)]
 
 
 class Append(_Stored):
@@ -133,6 +157,8 @@ class Manifest(_Stored):
     """Each one that a step uses, once. Absent if there is none, and in manifests of the first release."""
     inputs: list[InputEntry]
     counts: list[Count]
+    by_input: list[InputCounts] | None = None
+    """Absent from what the first release built, and from later appends to that."""
     chunks: list[ChunkEntry]
     files: list[FileEntry]
     history: list[Append] | None = None

@@ -21,9 +21,21 @@ from shardwright.core.records import arrays
 from shardwright.core.storage import Location
 
 Numbers = npt.NDArray[np.int64]
+Origin = dict[str, Any]
+"""`input`, `file` and `row`, and what else applies of the keys in docs/tracing.md."""
 
 FOLDER = "origins/"
 _DROPS = re.compile(rf"{FOLDER}(\d+)-(\d+)-\d+\.drops")
+
+
+def named(input: int, input_name: str | None, file: str, row: int, span: int) -> Origin:
+    """A record's place as users count it, given as `Origins` has it."""
+    origin: Origin = {"input": input, "file": file, "row": row + 1}
+    if input_name:
+        origin["input_name"] = input_name
+    if span != 1:
+        origin |= {"batch": True, "last_row": row + span if span else None}
+    return origin
 
 
 def rows_name(chunk: int) -> str:

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import accumulate
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,13 +12,10 @@ from shardwright.core import manifest as manifests
 from shardwright.core import origins
 from shardwright.core.errors import DataError, RecipeError, suggest
 from shardwright.core.manifest import Manifest
-from shardwright.core.origins import ChunkOrigins, Numbers
+from shardwright.core.origins import ChunkOrigins, Numbers, Origin
 from shardwright.core.progress import counted
 from shardwright.core.storage import Location
 from shardwright.loaders.split import PinnedSplit
-
-Origin = dict[str, Any]
-"""`input`, `file` and `row`, and what else applies of the keys in docs/tracing.md."""
 
 _KEPT_CHUNKS = 4
 _HOW_TO_ADD = "add `origins: true` to the recipe's `output` and build again, which rewrites no chunk"
@@ -43,14 +40,9 @@ class DatasetOrigins:
         return ChunkOrigins.read(self.folder, entry)
 
     def named(self, file: int, row: int, span: int = 1) -> Origin:
-        """A record's place as users count it."""
         entry = self.manifest.inputs[file]
-        origin: Origin = {"input": entry.input, "file": entry.file, "row": row + 1}
-        if self._is_named[file] and (name := self.manifest.recipe["inputs"][entry.input].get("name")):
-            origin["input_name"] = name
-        if span != 1:
-            origin |= {"batch": True, "last_row": row + span if span else None}
-        return origin
+        name = self.manifest.recipe["inputs"][entry.input].get("name") if self._is_named[file] else None
+        return origins.named(entry.input, name, entry.file, row, span)
 
 
 class Place(NamedTuple):
@@ -92,7 +84,7 @@ class SplitOrigins:
         place = self.place_of_row(row)
         chunk = self.of_chunk(place.chunk)
         segments = np.arange(*np.searchsorted(chunk.chunk_row, [place.row, place.row + 1]))
-        return list(self._described(place.chunk, segments, place.token_in_chunk))
+        return list(self.described(place.chunk, segments, place.token_in_chunk))
 
     def of_tokens(self, start: int, stop: int) -> list[Origin]:
         """Padding comes from no record, and so has no origin."""
@@ -105,7 +97,7 @@ class SplitOrigins:
             else:  # a row that began in the chunk before came whole from there
                 earliest = np.searchsorted(chunk.chunk_row, chunk.rows_before)
             segments = np.arange(earliest, np.searchsorted(chunk.starts, stop - before))
-            for origin in self._described(number, segments, start - before):
+            for origin in self.described(number, segments, start - before):
                 cut = max(-origin["offset"], 0)
                 origin["first_token"] += cut
                 origin["offset"] += cut
@@ -135,7 +127,7 @@ class SplitOrigins:
             raise RecipeError(f"there is no token {token}: {self._name} has {counted(total, 'token')}, from 0")
         return bisect_right(self.tokens_before, token) - 1
 
-    def _described(self, number: int, segments: Numbers, start: int) -> Iterator[Origin]:
+    def described(self, number: int, segments: Numbers, start: int) -> Iterator[Origin]:
         """Offsets count from the chunk's token `start`."""
         chunk = self.of_chunk(number)
         columns = chunk.file, chunk.row, chunk.span, chunk.first_token, chunk.tokens, chunk.starts - start

@@ -106,6 +106,11 @@ class Cache:
         return self.root / "receipts"
 
     @property
+    def examples(self) -> Location:
+        """For each finished snapshot, some of the records that each step dropped. They may quote those records."""
+        return self.root / "examples"
+
+    @property
     def results(self) -> Location:
         """Which manifest each finished snapshot gave."""
         return self.root / "results"
