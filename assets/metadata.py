@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby, islice
 from operator import itemgetter
 from typing import Any
@@ -10,9 +10,12 @@ from typing import Any
 import dagster as dg
 
 from shardwright.assets import pictures
+from shardwright.cli import accounts
+from shardwright.cli.dropped import first_of_each_reason, name_origin, with_texts
 from shardwright.cli.inspecting import sample_records
 from shardwright.core.errors import escaped_lines
-from shardwright.core.manifest import Count, Manifest
+from shardwright.core.manifest import Count, InputCounts, Manifest
+from shardwright.core.origins import Origin
 from shardwright.core.progress import counted, in_bytes, listed
 from shardwright.core.storage import Location
 from shardwright.core.storage.urls import without_credentials
@@ -24,6 +27,7 @@ from shardwright.engine.prepared import PreparedRecipe
 Facts = dict[str, Any]
 
 _SAMPLES, _REJECTED, _CHARACTERS = 3, 20, 2000
+_EXAMPLES, _MOST_EXAMPLES = 2, 40
 _SHOWN_MARKDOWN = 999
 _FIRM_SPACE = "\N{NO-BREAK SPACE}"
 
@@ -37,10 +41,12 @@ def of_snapshot(snapshot: Snapshot) -> Facts:
     return facts | ({"not read": listed(snapshot.passed_over, 20)} if snapshot.passed_over else {})
 
 
-def of_plan(plan: Plan, cache: Cache) -> Facts:
-    facts: Facts = {"chunks": len(plan.chunks), "counts": _counts(Count.model_validate(each) for each in plan.counts)}
+def of_plan(plan: Plan, snapshot: Snapshot, cache: Cache) -> Facts:
+    facts: Facts = {"chunks": len(plan.chunks), **_accounts([Count(**each) for each in plan.counts], plan.by_input)}
     if plan.lengths.get("counts"):
         facts["record lengths"] = dg.MetadataValue.md(pictures.record_lengths(**plan.lengths))
+    if examples := list(islice(first_of_each_reason(plan.examples, _EXAMPLES), _MOST_EXAMPLES)):
+        facts["dropped records"] = table(list(map(_example, with_texts(snapshot.files, examples))))
     facts["rejected"] = sum(block.rows for _, block in plan.rejected)
     if lines := list(map(json.loads, islice(rejected_lines(cache, plan.rejected), _REJECTED))):
         facts["rejected records"] = table([line | {"reason": without_credentials(line["reason"])} for line in lines])
@@ -59,7 +65,7 @@ def of_dataset(prepared: PreparedRecipe, folder: Location, manifest: Manifest) -
         "size": in_bytes(sum(entry.file_bytes for entry in manifest.entries)),
         "rejected": manifest.rejected,
         "splits": table([_split(name, manifest) for name in manifest.splits]),
-        "counts": _counts(manifest.counts),
+        **_accounts(manifest.counts, manifest.by_input),
         "chunk sizes": dg.MetadataValue.md(pictures.chunk_sizes([chunk.file_bytes for chunk in manifest.chunks])),
         **_samples(prepared, folder),
         "dagster/column_schema": dg.TableSchema(columns),
@@ -134,25 +140,55 @@ def _as_lines(record: Any) -> str:
     return "\n".join(f"{name}: {_cell(value)}" for name, value in record.items())
 
 
-def _counts(counts: Iterable[Count]) -> dg.TableMetadataValue:
-    return table(
-        [
-            {
-                "step": count.label,
-                "in": f"{count.rows_in:,}",
-                "out": f"{count.rows_out:,}",
-                "dropped": _dropped(count),
-                "rejected": f"{count.rejected:,}",
-                **({"figures": count.figures} if count.figures else {}),
-            }
-            for count in counts
-        ]
-    )
+def _accounts(counts: Sequence[Count], by_input: Sequence[InputCounts] | None) -> Facts:
+    """Only the tables that have something to show."""
+    totals = accounts.totals(counts, by_input)
+    inputs = [(accounts.name_input(each.input, each.name), each) for each in by_input or ()]
+    own = [(name, count) for name, each in inputs for count in each.counts]
+    tables = {
+        "counts": [
+            {"step": count.label, **_records(count)} | ({"figures": "; ".join(more)} if more else {})
+            for count, more in zip(totals, map(accounts.figures, totals), strict=True)
+        ],
+        "counts by input": [
+            {"input": name, "step": count.name, **_records(count), **_tokens(count)} for name, count in own
+        ],
+        "reasons for drops": [
+            {"step": count.name, "input": name, "reason": reason, "records": f"{amount:,}"}
+            for name, count in own
+            for reason, amount in accounts.reasons(count)
+        ],
+        "mix": accounts.mix_rows(counts),
+    }
+    lengths = {
+        f"record lengths of {name}": dg.MetadataValue.md(pictures.record_lengths(**each.lengths))
+        for name, each in inputs
+        if len(inputs) > 1 and each.lengths["counts"]
+    }
+    return {title: table(rows) for title, rows in tables.items() if rows} | lengths
+
+
+def _records(count: Count) -> dict[str, str]:
+    rows = {"in": f"{count.rows_in:,}", "out": f"{count.rows_out:,}"}
+    return rows | {"dropped": _dropped(count), "rejected": f"{count.rejected:,}"}
+
+
+def _tokens(count: Count) -> dict[str, str]:
+    amounts = {"tokens in": count.tokens_in, "tokens out": count.tokens_out}
+    return {label: f"{amount or 0:,}" for label, amount in amounts.items() if any(amounts.values())}
+
+
+def _example(example: Origin) -> dict[str, str]:
+    evidence = f"{name_origin(example['kept'])} stayed" if example.get("kept") else example.get("detail", "")
+    cause = {"step": example["step"], "reason": example["reason"]}
+    return cause | {"record": name_origin(example), "evidence": evidence, "text": example.get("text", "")}
 
 
 def _dropped(count: Count) -> str:
     if count.step == "pack":  # it joins records into rows, and counts what it drops in tokens
         return counted((count.figures or {})["dropped_tokens"], "token")
+    if count.dropped:
+        return f"{sum(count.dropped.values()):,}"
     reports = (count.figures or {}).values() if count.step == "mix" else ()
     repeats = sum(each["repeated_rows"] for report in reports for each in report)
     return f"{max(count.rows_in - count.rejected - (count.rows_out - repeats), 0):,}"

@@ -63,7 +63,7 @@ def chunk_plan(work: Work) -> Outcome:
     snapshot = work.resume()
     with work.build.turn(snapshot.id):
         made = plan.chunk_plan(work.build, snapshot)
-    facts = metadata.of_plan(made, work.build.prepared.cache)
+    facts = metadata.of_plan(made, snapshot, work.build.prepared.cache)
     return Outcome(snapshot.id, facts, counted(len(made.chunks), "chunk"))
 
 
