@@ -145,7 +145,7 @@ def _accounts(counts: Sequence[Count], by_input: Sequence[InputCounts] | None) -
     totals = accounts.totals(counts, by_input)
     inputs = [(accounts.name_input(each.input, each.name), each) for each in by_input or ()]
     own = [(name, count) for name, each in inputs for count in each.counts]
-    tables = {
+    tables: dict[str, list[dict[str, Any]]] = {
         "counts": [
             {"step": count.label, **_records(count)} | ({"figures": "; ".join(more)} if more else {})
             for count, more in zip(totals, map(accounts.figures, totals), strict=True)

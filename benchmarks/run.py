@@ -21,6 +21,7 @@ import curation
 import duplicates
 import planning
 import scale
+import tracing
 from chart import chart
 from inputs import Inputs
 from measuring import QUIET, Measure
@@ -28,7 +29,7 @@ from measuring import QUIET, Measure
 PEERS = ["tiktoken", "tokenizers", "gigatoken", "litdata", "datasets", "webdataset", "torch", "pyarrow", "dagster"]
 DATATROVE = ["datatrove==0.10.1", "humanize", "loguru"]
 COMPARISONS = [*comparisons.JOBS, *curation.COMPARISONS, *duplicates.COMPARISONS]
-FIGURES = [*scale.JOBS, *planning.JOBS, *curation.FIGURES, *duplicates.FIGURES]
+FIGURES = [*scale.JOBS, *planning.JOBS, *curation.FIGURES, *duplicates.FIGURES, *tracing.FIGURES]
 
 
 def install_datatrove():

@@ -55,11 +55,13 @@ def key_of(origin):
 
 @functools.cache
 def _tokenizer():
-    return Tokenizer.from_file(str(TOKENIZER))
+    loaded = Tokenizer.from_file(str(TOKENIZER))
+    return loaded.compile() if hasattr(loaded, "compile") else loaded  # the 0.x line has no such step
 
 
+@functools.cache
 def tokens_of(text):
-    return list(_tokenizer().encode(text, add_special_tokens=False).ids)
+    return list(_tokenizer().encode_batch([text], add_special_tokens=False)[0].ids)
 
 
 def assert_made_of(folder, tokens, origins, split=False, padding=None):

@@ -92,12 +92,14 @@ def test_examples_come_from_the_inputs_and_nothing_published_holds_their_text(tm
     secret = "\x1b[2Jzebra"
     write_corpus(tmp_path)
     write_jsonl(tmp_path / "raw" / "a.jsonl", [{"text": "long enough to stay, " * 3}, {"text": secret}])
-    assert "a.jsonl (inputs[0]), row 2" in said("inspect", quick_build(tmp_path, steps=[IS_LONG]).path, "--dropped", "filter")
+    assert "a.jsonl (inputs[0]), row 2" in said(
+        "inspect", quick_build(tmp_path, steps=[IS_LONG]).path, "--dropped", "filter"
+    )
     built = quick_build(tmp_path, steps=[IS_LONG], output={"format": "jsonl", "origins": True})
     shown = said("inspect", tmp_path / "out", "--dropped", "is_long")
     assert "is_long: filtered out" in shown and r"\u001b[2Jzebra" in shown and "\x1b" not in shown
     for file in filter(Path.is_file, Path(built.path).rglob("*")):
-        content = pa.ipc.open_file(file).read_all().to_pylist() if "origins" in file.parts else file.read_bytes()
+        content = pa.ipc.open_file(file).read_all().to_pylist() if file.parent.name == "origins" else file.read_bytes()
         assert "zebra" not in repr(content)
 
     copy = shutil.copytree(built.path, tmp_path / "copy")
@@ -125,7 +127,11 @@ def test_a_step_gives_a_reason_to_count_and_evidence_to_show(tmp_path):
     write_jsonl(tmp_path / "raw" / "a.jsonl", [{"x": 1.0}, {"x": float("nan")}])
     out = quick_build(tmp_path, steps=[{"drop_nonfinite": {}}]).path
     (example,) = json.loads(said("inspect", out, "--dropped", "drop_nonfinite", "--json"))
-    assert (example["row"], example["reason"], example["detail"]) == (2, "NaN or an infinity", "NaN or an infinity in x")
+    assert (example["row"], example["reason"], example["detail"]) == (
+        2,
+        "NaN or an infinity",
+        "NaN or an infinity in x",
+    )
 
 
 def test_appends_add_up_and_name_duplicates_of_earlier_ones(tmp_path):
@@ -138,4 +144,7 @@ def test_appends_add_up_and_name_duplicates_of_earlier_ones(tmp_path):
     for appended, whole in zip(*(manifest_of(each)["by_input"] for each in (grown, at_once)), strict=True):
         assert appended == whole
     fates = traced(grown.path, "--file", "1.jsonl", "--input", "books")
-    assert [(each["row"], each["step"], "kept" in each) for each in fates] == [(1, "is_long", False), (2, "dedup", False)]
+    assert [(each["row"], each["step"], "kept" in each) for each in fates] == [
+        (1, "is_long", False),
+        (2, "dedup", False),
+    ]

@@ -15,6 +15,7 @@ from shardwright.core.manifest import Count, Manifest, step_names
 from shardwright.core.origins import Origin
 from shardwright.core.records import arrays
 from shardwright.core.storage import Location
+from shardwright.engine.chain import READ
 from shardwright.engine.inputs.snapshot import ScannedFile
 from shardwright.engine.looking_back import LastBuild, raw_records
 from shardwright.loaders.origins import DatasetOrigins
@@ -59,6 +60,8 @@ def first_of_each_reason(examples: Iterable[Origin], most: int) -> Iterator[Orig
 
 def dropped_by(folder: Location, manifest: Manifest, step: str, most: int) -> tuple[list[Count], list[Origin]]:
     """The counts of the steps with this name or kind, and up to `most` examples for each reason and input."""
+    if step == "exclude" and step in manifest.recipe:  # it works while the records are read
+        step = READ
     pairs = list(zip(step_names(manifest.counts), manifest.counts, strict=True))
     if not (names := {name for name, count in pairs if step in (name, count.name, count.step)}):
         raise RecipeError(f"there is no step {step!r}: {suggest(step, {name for name, _ in pairs})}")
@@ -66,8 +69,7 @@ def dropped_by(folder: Location, manifest: Manifest, step: str, most: int) -> tu
     last = LastBuild(folder, manifest)
     found: Iterable[Origin] = [each for each in last.examples if each["step"] in names]
     if not found and any(origins.drops_entries(manifest)):
-        reasons = {(each.name, reason) for each in totals for reason in each.dropped or ()}
-        found = _published(DatasetOrigins(folder, manifest), names, reasons, most)
+        found = _published(DatasetOrigins(folder, manifest), totals, most)
     return totals, with_texts(last.files, list(first_of_each_reason(found, most)))
 
 
@@ -91,9 +93,10 @@ def _cause(example: Origin) -> tuple[str, str]:
     return example["step"], example["reason"]
 
 
-def _published(dataset: DatasetOrigins, steps: set[str], reasons: set[tuple[str | None, str]], most: int) -> Iterator[Origin]:
-    """The first records of each cause in each file of drops, until every one of `reasons` has had some."""
-    unseen = set(reasons)
+def _published(dataset: DatasetOrigins, counts: Sequence[Count], most: int) -> Iterator[Origin]:
+    """The first records of each cause in each file of drops, until every known reason has had some."""
+    steps = {count.name for count in counts}
+    unseen, has_found = {(count.name, reason) for count in counts for reason in count.dropped or ()}, False
     for _, entry in origins.drops_entries(dataset.manifest):
         table = origins.read_table(dataset.folder, entry)
         step, reason = (arrays.to_numpy(arrays.single(table[name]).indices) for name in ("step", "reason"))
@@ -102,6 +105,7 @@ def _published(dataset: DatasetOrigins, steps: set[str], reasons: set[tuple[str 
             for each in described_drops(dataset, table.take(np.flatnonzero(causes == cause)[:most])):
                 if each["step"] in steps:
                     unseen.discard(_cause(each))
+                    has_found = True
                     yield each
-        if reasons and not unseen:
+        if has_found and not unseen:
             return

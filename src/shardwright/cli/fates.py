@@ -72,7 +72,7 @@ def _among(files: Numbers, rows: Numbers, spans: Numbers, file: int, row: int | 
 
 def _rejected(dataset: DatasetOrigins, file: int, row: int | None) -> Iterator[Origin]:
     entry = dataset.manifest.inputs[file]
-    if not dataset.manifest.rejected:
+    if not dataset.manifest.rejected or REJECTED in (dataset.manifest.withheld or ()):
         return
     with (dataset.folder / REJECTED).open() as lines:
         for each in map(orjson.loads, lines):

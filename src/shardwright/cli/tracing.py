@@ -52,6 +52,8 @@ def _why_unknown(dataset: DatasetOrigins, split: str | None) -> str:
         causes.append("`limit` or `sample` left it unread")
     if any("sample" in each for each in dataset.manifest.recipe["inputs"]):
         causes.append("it is somewhere in a sample's batch that is not `aligned`")
+    if dataset.manifest.withheld:
+        causes.append("it was rejected, and this copy lacks rejected.jsonl")
     if split:
         causes.append("it is in another split")
     return f"not found: {', or '.join(causes)}"

@@ -110,7 +110,7 @@ class InputCounts(_Stored):
     input: int
     name: str | None = None
     counts: list[Count]
-    """Up to the mix, after which rows no longer belong to one input. Each `name` is one of `step_names`."""
+    """Those before the mix and `pack`. Each `name` is one of `step_names`."""
     lengths: dict[str, Any]
     """A histogram of its records after the steps: `unit`, `edges` and `counts`."""
 

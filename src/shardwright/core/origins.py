@@ -24,8 +24,8 @@ Numbers = npt.NDArray[np.int64]
 Origin = dict[str, Any]
 """`input`, `file` and `row`, and what else applies of the keys in docs/tracing.md."""
 
-FOLDER = "origins/"
-_DROPS = re.compile(rf"{FOLDER}(\d+)-(\d+)-\d+\.drops")
+_ROWS = re.compile(r"origins/\d+\.rows")
+_DROPS = re.compile(r"origins/(\d+)-(\d+)-\d+\.drops")
 
 
 def named(input: int, input_name: str | None, file: str, row: int, span: int) -> Origin:
@@ -38,14 +38,19 @@ def named(input: int, input_name: str | None, file: str, row: int, span: int) ->
     return origin
 
 
+def is_ours(name: str) -> bool:
+    """A split may be called `origins` too."""
+    return bool(_ROWS.fullmatch(name) or _DROPS.fullmatch(name))
+
+
 def rows_name(chunk: int) -> str:
     """`chunk` is a place in the manifest's `chunks`."""
-    return f"{FOLDER}{chunk:06d}.rows"
+    return f"origins/{chunk:06d}.rows"
 
 
 def drops_name(first_file: int, last_file: int, number: int) -> str:
     """For records of these files, as places in the manifest's `inputs`. A large file's drops take several."""
-    return f"{FOLDER}{first_file:06d}-{last_file:06d}-{number}.drops"
+    return f"origins/{first_file:06d}-{last_file:06d}-{number}.drops"
 
 
 def drops_entries(manifest: Manifest) -> Iterator[tuple[range, FileEntry]]:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
+from shardwright.core import origins
 from shardwright.core.errors import storage_errors
-from shardwright.core.manifest import Manifest
+from shardwright.core.manifest import Manifest, digest_of
 from shardwright.core.options import explained
 from shardwright.core.progress import Progress, counted, for_standard_error, in_bytes
 from shardwright.engine.cache import running
@@ -17,6 +18,7 @@ from shardwright.engine.inputs.downloads import Downloads
 from shardwright.engine.inputs.listings import Listings
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.inputs.unchanged import Unchanged
+from shardwright.engine.output.base import Release
 from shardwright.engine.pieces import pieces
 from shardwright.engine.plan import chunk_plan
 from shardwright.engine.prepared import PreparedRecipe
@@ -131,6 +133,8 @@ def run_stages(opened: Build) -> BuildResult:
 def _snapshot_in_turn(opened: Build, listings: Listings, turn: ExitStack) -> tuple[Snapshot, results.Published | None]:
     """Also the snapshot's dataset, if it is finished."""
     snapshot = raw_inputs(opened, listings=listings)
+    if add_origins(opened, snapshot):
+        snapshot = raw_inputs(opened)
     if opened.prepared.recipe.output.mode != "append":
         if published := results.confirmed(opened, snapshot):  # with nothing to do, no turn is needed
             return snapshot, published
@@ -143,9 +147,42 @@ def replay_appends(opened: Build, snapshot: Snapshot) -> tuple[int, int]:
 
     Returns how many pieces and chunks that took.
     """
+    done = [(len(own_pieces.built), len(own_chunks.built)) for _, own_pieces, own_chunks in _replayed(opened, snapshot)]
+    return sum(each[0] for each in done), sum(each[1] for each in done)
+
+
+def add_origins(opened: Build, snapshot: Snapshot) -> bool:
+    """Give the published appends their origins, if the recipe now asks for them. Returns whether that published."""
+    base, prepared = snapshot.base, opened.prepared
+    if base is None or not prepared.recipe.output.origins:
+        return False
+    files = {entry.file: entry for entry in base.files}
+    is_lacking = any(origins.rows_name(number) not in files for number in range(len(base.chunks)))
+    if base.recipe["output"].get("origins") and not (opened.repair and is_lacking):
+        return False
+    for replayed, _, _ in _replayed(opened, snapshot):
+        if replayed.chunks != base.chunks[: len(replayed.chunks)]:
+            opened.progress.warn("some appends get no origins, since their inputs no longer give the same chunks")
+            break
+        files = {entry.file: entry for entry in replayed.files if origins.is_ours(entry.file)} | files
+    entries = sorted(files.values(), key=lambda entry: entry.file)
+    changes = {
+        "files": entries,
+        "digest": digest_of(base.chunks, entries),
+        "recipe": base.recipe | {"output": base.recipe["output"] | {"origins": True}},
+        "encoders": prepared.encoders | base.encoders,
+    }
+    release = Release(base.model_copy(update=changes), prepared.cache.chunks)
+    prepared.destination.publish(release, snapshot.sequence_number)
+    prepared.destination.memory.forget()
+    return True
+
+
+def _replayed(opened: Build, snapshot: Snapshot) -> Iterator[tuple[Manifest, StageProgress, StageProgress]]:
+    """For each append whose inputs are there: the dataset as it then stood, and the pieces and chunks that it took."""
     if (published := snapshot.base) is None:
-        return 0, 0
-    base, pieces_built, chunks_built = None, 0, 0
+        return
+    base = None
     for count, added in enumerate(published.appends(), 1):
         wanted = {entry.identity for entry in added.inputs if not entry.is_empty}
         files = [each for each in snapshot.files if each.identity in wanted]
@@ -154,12 +191,12 @@ def replay_appends(opened: Build, snapshot: Snapshot) -> tuple[int, int]:
             continue
         then = replace(opened, prepared=opened.prepared.starting_at(added.start_index))
         earlier = divide(then.prepared, snapshot.sequence_number, files, base)
+        earlier = replace(earlier, published_inputs=published.inputs)
         piece_progress, chunk_progress = pieces(then, earlier), StageProgress()
         chunk_plan(then, earlier, piece_progress)
         chunks(then, earlier, None, chunk_progress, piece_progress)
         base = assemble(then, earlier)
-        pieces_built, chunks_built = pieces_built + len(piece_progress.built), chunks_built + len(chunk_progress.built)
-    return pieces_built, chunks_built
+        yield base, piece_progress, chunk_progress
 
 
 def _held(manifest: Manifest) -> str:

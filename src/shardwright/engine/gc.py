@@ -206,7 +206,7 @@ def _unneeded(cache: Cache, live: list[_Pointer], own: Destination | None, kept:
         cache.field_hashes: {key for each in snapshots.values() for key in each.field_hashes},
         cache.plans: {*whole, *(f"{name}.blocks" for name in whole)},
         cache.scattered: {name for name in cache.scattered.children() if name.startswith((*unfinished, *unplanned))},
-        cache.examples: set(snapshots),
+        cache.examples: whole,
         cache.results: set(snapshots),
         cache.receipts: receipts,
         cache.chunks: chunks - spare,

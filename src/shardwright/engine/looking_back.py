@@ -47,9 +47,9 @@ class LastBuild:
 def raw_records(files: Sequence[ScannedFile], origins: Iterable[Mapping[str, Any]]) -> dict[tuple[int, str, int], Any]:
     """By `input`, `file` and `row`, the records of these origins that can still be read as they were."""
     rows = defaultdict(set)
-    for each in origins:
-        rows[each["input"], each["file"]].add(each["row"] - 1)
-    found = {}
+    for origin in origins:
+        rows[origin["input"], origin["file"]].add(origin["row"] - 1)
+    found: dict[tuple[int, str, int], Any] = {}
     for each in files:
         if own := rows.get((each.input, each.name)):
             with suppress(ShardwrightError, OSError):  # the file has changed or gone
@@ -66,8 +66,9 @@ def _read(scanned: ScannedFile, rows: set[int]) -> Iterator[tuple[int, Any]]:
             wanted = {row for row in rows if start <= row < start + (part.rows or _MOST_PASSED_OVER)}
             for block in sources.read(file, scanned.scan.parts[part.number]) if wanted else ():
                 stop = start + row_count(block)
-                for row in () if isinstance(block, BadRecord) else wanted.intersection(range(start, stop)):
-                    one = block[row - start : row - start + 1]
-                    yield row, (one if isinstance(one, list) else values.to_records(one))[0]
+                for row in wanted:
+                    if start <= row < stop and not isinstance(block, BadRecord):
+                        one = block[row - start : row - start + 1]
+                        yield row, (one if isinstance(one, list) else values.to_records(one))[0]
                 if (start := stop) > max(wanted):
                     break

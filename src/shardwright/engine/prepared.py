@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+import pyarrow as pa
+
 from shardwright.core import digests
 from shardwright.core.errors import RecipeError
 from shardwright.core.manifest import TokenizerEntry
@@ -100,7 +102,12 @@ class PreparedRecipe:
         """A digest of all but the inputs' content that decides the output, its manifest included."""
         chains = [(chain.key, [step.name for step in chain.steps]) for chain in self.chains]
         tokenizers = [each.model_dump() for each in self.tokenizers]
-        return digests.of_json(self.description, chains, self.format.encoders(), tokenizers, self.recipe.max_rejected)
+        return digests.of_json(self.description, chains, self.encoders, tokenizers, self.recipe.max_rejected)
+
+    @property
+    def encoders(self) -> dict[str, str]:
+        """The versions of the libraries that decide published bytes. Arrow compresses the origins."""
+        return self.format.encoders() | ({"pyarrow": pa.__version__} if self.recipe.output.origins else {})
 
     @property
     def tokenizers(self) -> list[TokenizerEntry]:

@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple, Self
 
@@ -17,7 +16,6 @@ from shardwright.core.progress import counted
 from shardwright.core.storage import Location
 from shardwright.loaders.split import PinnedSplit
 
-_KEPT_CHUNKS = 4
 _HOW_TO_ADD = "add `origins: true` to the recipe's `output` and build again, which rewrites no chunk"
 
 
@@ -26,7 +24,7 @@ class DatasetOrigins:
 
     def __init__(self, folder: Location, manifest: Manifest) -> None:
         self.folder, self.manifest = folder, manifest
-        self._entries = {entry.file: entry for entry in manifest.files if entry.file.startswith(origins.FOLDER)}
+        self._entries = {entry.file: entry for entry in manifest.files if origins.is_ours(entry.file)}
         if not self._entries:
             raise DataError(f"{folder} was built without origins: {_HOW_TO_ADD}")
         # The recipe is the last append's, so it does not name the inputs of another series.
@@ -63,12 +61,12 @@ class SplitOrigins:
         if split not in manifest.splits:
             raise RecipeError(f"{dataset.folder} has no split {split!r}: {suggest(split, manifest.splits)}")
         self._dataset, self._name = dataset, f"split {split!r} of {dataset.folder}"
-        numbers = [number for number, chunk in enumerate(manifest.chunks) if chunk.split == split]
-        self.chunks = [manifest.chunks[number] for number in numbers]
+        self._numbers = [number for number, chunk in enumerate(manifest.chunks) if chunk.split == split]
+        self.chunks = [manifest.chunks[number] for number in self._numbers]
         self.rows_before = [0, *accumulate(chunk.rows for chunk in self.chunks)]
         self.tokens_before = [0, *accumulate(chunk.tokens or 0 for chunk in self.chunks)]
         self._has_tokens = all(chunk.tokens is not None for chunk in self.chunks)
-        self.of_chunk = lru_cache(_KEPT_CHUNKS)(lambda place: dataset.of_chunk(numbers[place]))
+        self._last: tuple[int, ChunkOrigins] | None = None
 
     @classmethod
     def of(cls, split: PinnedSplit) -> Self:
@@ -80,6 +78,12 @@ class SplitOrigins:
             raise DataError(f"{split} was replaced after it was opened: open it again")
         return found
 
+    def of_chunk(self, number: int) -> ChunkOrigins:
+        """The last one is kept, since the next question is often about it too."""
+        if (last := self._last) is None or last[0] != number:
+            last = self._last = number, self._dataset.of_chunk(self._numbers[number])
+        return last[1]
+
     def of_row(self, row: int) -> list[Origin]:
         place = self.place_of_row(row)
         chunk = self.of_chunk(place.chunk)
@@ -88,6 +92,8 @@ class SplitOrigins:
 
     def of_tokens(self, start: int, stop: int) -> list[Origin]:
         """Padding comes from no record, and so has no origin."""
+        if start == stop:
+            return []
         found: list[Origin] = []
         first, last = self._chunk_of_token(start), self._chunk_of_token(stop - 1)
         for number in range(first, last + 1):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
+from shardwright.core.origins import Origin
 from shardwright.core.records import arrays, schemas
 from shardwright.core.records.values import to_records, to_table
 from shardwright.core.storage import Location
@@ -19,6 +20,7 @@ from shardwright.formats.base import Shard
 from shardwright.formats.finding import Dataset, find_dataset
 from shardwright.loaders.arguments import whole
 from shardwright.loaders.chunks import CHUNKS_AHEAD, PinnedChunk, fetch_ahead
+from shardwright.loaders.origins import SplitOrigins
 from shardwright.loaders.prefetch import Prefetcher
 from shardwright.loaders.random_access import RandomAccess, read_tables
 from shardwright.loaders.split import PinnedSplit, open_split
@@ -67,11 +69,18 @@ class Rows(Sequence[Any]):
             return self.__getitems__(range(len(self))[index])
         if isinstance(index, str):
             raise TypeError(f"rows are picked by number or slice; for a field, use [row[{index!r}] for row in rows]")
-        row = operator.index(index)
-        if not -len(self) <= row < len(self):
-            raise IndexError(f"row {row} is out of range: {self._split} has {len(self)} rows")
-        row %= len(self)
+        row = self._row(index)
         return self._run(row, row + 1)[0]
+
+    def origin(self, index: SupportsIndex) -> list[Origin]:
+        """The records that `rows[index]` was made of, each with its `input`, `file` and `row`.
+
+        The dataset must have been built with `output.origins`.
+        """
+        row, found = self._row(index), self._origins
+        if self._split.format.token_stream:
+            return found.of_tokens(found.tokens_before[row], found.tokens_before[row + 1])
+        return found.of_row(row)
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         """The records of a batch, which torch's `DataLoader` asks for at once."""
@@ -98,6 +107,16 @@ class Rows(Sequence[Any]):
         if self._split.format.token_stream:
             tables = [to_table(self._records(each)) for each in tables if len(each)]
         return to_frame(schemas.concat(tables, str(self._split)))
+
+    def _row(self, index: SupportsIndex) -> int:
+        row = operator.index(index)
+        if not -len(self) <= row < len(self):
+            raise IndexError(f"row {row} is out of range: {self._split} has {len(self)} rows")
+        return row % len(self)
+
+    @cached_property
+    def _origins(self) -> SplitOrigins:
+        return SplitOrigins.of(self._split)
 
     def _tables(self) -> Iterator[pa.Table]:
         split, prefetcher = self._split, Prefetcher()

@@ -8,12 +8,14 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from shardwright.core.errors import RecipeError, require
+from shardwright.core.origins import Origin
 from shardwright.loaders.arguments import rank_in_world, tensor_maker, whole
 from shardwright.loaders.batch_reader import BatchReader
 from shardwright.loaders.cursor import Cursor
 from shardwright.loaders.documents import DocumentReader
 from shardwright.loaders.mix_cursor import MixCursor
 from shardwright.loaders.order import Places, own_places
+from shardwright.loaders.origins import SplitOrigins
 from shardwright.loaders.split import PinnedSplit
 from shardwright.loaders.token_source import Downloads
 
@@ -64,6 +66,7 @@ class TokenBatches(ABC, Generic[Position]):
         self._batches_per_step = _batches_per_step(tokens_per_step, self._stride * self.seq_len)
         self._from_numpy = tensor_maker(tensors)
         self._downloads = Downloads()
+        self._origins: dict[str | None, SplitOrigins] = {}
         self._made_in, self._read_in = _process, 0
         """The processes that made this loader, and that last read from it."""
         self._has_dataset = False
@@ -109,6 +112,20 @@ class TokenBatches(ABC, Generic[Position]):
     def reset(self) -> None:
         """Go back to `start_step`."""
         self._move_to(self._start)
+
+    def origins(self, step: int) -> list[Origin]:
+        """The records in the `x` of all ranks at this step, each with its `input`, `file`, `row` and `sequence`.
+
+        The data must have been built with `output.origins`. No tokens are read, and the position stays.
+        """
+        ranges, found = self._ranges_of(step), {}
+        # In the order of the tokens, so that each chunk's origins are read once.
+        for number, each in sorted(enumerate(ranges), key=lambda pair: pair[1].start):
+            if each.source not in self._origins:
+                self._origins[each.source] = SplitOrigins.of(each.split)
+            place = {"sequence": number} | ({} if each.source is None else {"source": each.source})
+            found[number] = [origin | place for origin in self._origins[each.source].of_tokens(each.start, each.stop)]
+        return [origin for number in range(len(ranges)) for origin in found[number]]
 
     def as_dataset(self) -> "LoaderDataset":
         """These batches for torch's `DataLoader(dataset, batch_size=None)`, the same on any number of workers."""

@@ -100,7 +100,7 @@ class FunctionStep(Step):
             environment=code.environment | libraries | usercode.namesakes(self.depends_on, folder),
             details=code.details | {f"file {_shown(pattern)}": digests.of_json(own) for pattern, own in named},
             watch_imports=self.cache_key is None,
-            label=None if name == "<lambda>" else name.rpartition(":")[2],
+            label=None if name.endswith("<lambda>") else name.rpartition(":")[2],
             one_to_one=self.aligned if self.batch and self.verb != "filter" else self.verb == "map",
             batch_size=size,
             shareable=True,

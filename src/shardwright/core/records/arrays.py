@@ -209,7 +209,7 @@ def from_bytes(pieces: Sequence[bytes], *, text: bool) -> pa.Array:
     return pa.Array.from_buffers(arrow_type, len(pieces), [None, ends, pa.py_buffer(b"".join(pieces))])
 
 
-def spread(values: pa.Array, rows: Sequence[int], length: int) -> pa.Array:
+def spread(values: pa.Array, rows: Sequence[int] | npt.NDArray[Any], length: int) -> pa.Array:
     """A column that holds `values` in these rows, and null in the others."""
     places = np.full(length, -1, np.int64)
     places[rows] = np.arange(len(rows))

@@ -89,6 +89,11 @@ class Ledger:
     """These have a column for each of `Chain.signed_fields`, with the values of one record after another.
     None spans two of `blocks`."""
 
+    def column(self, name: str) -> npt.NDArray[Any]:
+        if name == "span" and name not in self.columns:
+            return np.ones(len(self.columns["row"]), np.uint8)
+        return self.columns[name]
+
     def files_among(self, possible: npt.NDArray[np.int32]) -> npt.NDArray[np.int32]:
         """The piece's files as places in a snapshot, given its `Snapshot.files_of`."""
         return possible if self.sampled_files is None else possible[self.sampled_files]

@@ -26,6 +26,8 @@ def check_recipe(prepared: PreparedRecipe, base: Manifest) -> None:
     # What mode `replace` wrote can be appended to, unless its dedup keys are needed: it keeps none.
     if not prepared.recipe.dedup:
         before["output"]["mode"] = "append"
+    if prepared.recipe.output.origins:  # they can be added to what is there
+        before["output"]["origins"] = True
     if prepared.recipe.output.start_index != base.start_index:
         prepared = prepared.starting_at(base.start_index)
         # Another series brings its own inputs. Steps of an input's own have counts, which must go on adding up.

@@ -110,6 +110,8 @@ class Snapshot:
     base: Manifest | None = None
     """With mode `append`, what this build adds to."""
     passed_over: list[str] = field(default_factory=list)
+    published_inputs: list[InputEntry] | None = None
+    """When a published append is gone through again, the manifest's. They include empty files that have since gone."""
 
     @cached_property
     def new_files(self) -> list[ScannedFile]:
@@ -122,6 +124,14 @@ class Snapshot:
         files = [(each.input, each.name, each.scan.digest) for each in self.files]
         base = self.base and (self.base.digest, len(self.base.inputs))
         return digests.of_json(self.fingerprint, files, [piece.key for piece in self.pieces], base)
+
+    @cached_property
+    def places_in_manifest(self) -> npt.NDArray[np.int64]:
+        """Each file's place in the manifest's `inputs`, where an append's new files come last."""
+        entries = self.published_inputs or (self.base.inputs if self.base else [])
+        listed = dict.fromkeys(each.identity for own in (entries, self.files) for each in own)
+        places = {identity: place for place, identity in enumerate(listed)}
+        return np.array([places[each.identity] for each in self.files], np.int64)
 
     def files_of(self, piece: Piece) -> npt.NDArray[np.int32]:
         """The files that a piece's records may come from, in ascending order. See `Ledger.files_among`."""

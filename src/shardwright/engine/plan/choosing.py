@@ -24,6 +24,7 @@ class Fields:
     tokens: bool
     origin: bool
     """`file` and `file_row`."""
+    span: bool
     token_bytes: int | None
     """What a token takes in the output, if that decides a record's `size`."""
     count_type: Any
@@ -31,7 +32,7 @@ class Fields:
 
     @property
     def needed(self) -> list[str]:
-        return ["id", "size", "tokens", *(("file", "row") if self.origin else ())]
+        return ["id", "size", "tokens", *(("file", "row") if self.origin else ()), *(("span",) if self.span else ())]
 
     def rows(self, ledger: Columns) -> Rows:
         size = ledger["size"] if self.token_bytes is None else ledger["tokens"] * self.token_bytes
@@ -42,6 +43,8 @@ class Fields:
             columns["id"] = ledger["id"]
         if self.origin:
             columns |= {"file": ledger["file"], "file_row": ledger["row"].astype(np.int64)}
+        if self.span:
+            columns["span"] = ledger["span"].astype(np.int64)
         return rows_of(**columns)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from shardwright.core.manifest import Count
 from shardwright.core.progress import counted
+from shardwright.engine.cache.drops import add_examples
 from shardwright.engine.cache.ledger import StepCounts
 from shardwright.engine.chain import KEY_USERS, READ, Chain
 from shardwright.engine.partitions.rows import Numbers
@@ -32,12 +33,15 @@ class StepTotals:
     def add(self, later: "StepTotals") -> None:
         self.wholly_rejected += later.wholly_rejected
         if not self.counts:
-            self.counts = [dict.fromkeys(_SUMMED, 0) | {"figures": Counter(), "warnings": {}} for _ in later.counts]
+            self.counts = [StepCounts().totals(str) for _ in later.counts]
         for total, more in zip(self.counts, later.counts, strict=False):
-            for key in _SUMMED:
+            for key in (*_SUMMED, "tokens_out"):
                 total[key] += more[key]
             if more["figures"]:
                 total["figures"].update(more["figures"])
+            if more["drops"]:
+                total["drops"].update(more["drops"])
+                add_examples(total["examples"], more["examples"])
             if more["warnings"]:
                 StepCounts(warnings=total["warnings"]).add_warnings(more["warnings"])
 
@@ -101,7 +105,7 @@ def step_warnings(by_input: Sequence[StepTotals], chains: Sequence[Chain]) -> li
 
 
 def _total(kind: str, name: str, chain: Chain | None, counts: list[dict[str, Any]]) -> Count:
-    sums = {key: sum(each[key] for each in counts) for key in _SUMMED}
+    sums: dict[str, Any] = {key: sum(each[key] for each in counts) for key in _SUMMED}
     figures = add_figures(*(each["figures"] for each in counts))
     return Count(
         step=kind,

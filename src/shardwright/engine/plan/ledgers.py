@@ -1,8 +1,8 @@
 """What all the pieces' ledgers add up to, and the stretches of them that tasks load."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache, partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -10,14 +10,14 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from shardwright.core import digests
+from shardwright.core import digests, origins
 from shardwright.core.records.arrays import offsets_of
 from shardwright.core.records.schemas import from_text
 from shardwright.engine.cache import Cache, DamagedCache
 from shardwright.engine.cache.blocks import StoredBlock
 from shardwright.engine.cache.gathering import address_of, block_and_row
 from shardwright.engine.cache.ledger import Ledger
-from shardwright.engine.inputs.snapshot import Snapshot
+from shardwright.engine.inputs.snapshot import ScannedFile, Snapshot
 from shardwright.engine.partitions import partition_rows, runs_of
 from shardwright.engine.partitions.rows import Numbers, Partition
 from shardwright.engine.pieces import name_piece
@@ -46,25 +46,31 @@ class Stretch:
     staged: int
     removed: tuple[Partition, ...] = ()
     """For each `dedup` rule so far, the records that it took out: their `address`, and that of the one `kept`."""
+    dropped: int = 0
+    """How many more records the steps dropped."""
 
     @property
     def rows(self) -> int:
         return self.staged - sum(each.rows for each in self.removed)
 
+    def loaded(self, cache: Cache) -> list[Ledger]:
+        return fetch_all(cache, lambda each: each if isinstance(each, Ledger) else _load(cache, each), self.ledgers)
+
     def columns(self, cache: Cache, *names: str) -> Columns:
         """These columns of the ledgers, and `address`, for the records that are left. `file` is the snapshot's."""
-        ledgers = fetch_all(cache, lambda each: each if isinstance(each, Ledger) else _load(cache, each), self.ledgers)
+        ledgers = self.loaded(cache)
         counts = [block.rows for ledger in ledgers for block in ledger.blocks]
         if sum(counts) != self.staged:
             raise DamagedCache("a piece was built again while it was being planned")
         firsts = address_of(self.first_block + np.arange(len(counts)), 0) - offsets_of(counts)[:-1]
         found = {"address": np.repeat(firsts, counts) + np.arange(self.staged)}
         for name in names:
-            own = [ledger.columns[name] for ledger in ledgers]
+            own = [ledger.column(name) for ledger in ledgers if ledger.blocks]
             if name == "file":
                 own = [
                     each.files_among(files)[each.columns[name]]
                     for each, files in zip(ledgers, self.files or (), strict=True)
+                    if each.blocks
                 ]
             found[name] = np.concatenate(own)
         if self.rows == self.staged:
@@ -92,6 +98,7 @@ class _Summary:
     rejected: list[StoredBlock] = field(default_factory=list)
     dropped: list[StoredBlock] = field(default_factory=list)
     block_counts: list[int] = field(default_factory=list)
+    drop_counts: list[int] = field(default_factory=list)
     schemas: dict[str, tuple[int, int]] = field(default_factory=dict)
     without_tokens: tuple[int, int] | None = None
     """These two name a record by its piece, and its place there."""
@@ -107,7 +114,7 @@ class Ledgers:
         self.snapshot, self._build = snapshot, build
         self.totals = [StepTotals() for _ in build.prepared.chains]
         """For each input."""
-        self.lengths = Lengths()
+        self.lengths, self.lengths_by_input = Lengths(), [Lengths() for _ in self.totals]
         self.blocks: list[StoredBlock] = []
         self.signatures: list[StoredBlock] = []
         self.rejected: list[tuple[int, StoredBlock]] = []
@@ -116,10 +123,12 @@ class Ledgers:
         self._schemas: dict[str, tuple[int, int]] = {}
         self._without_tokens: tuple[int, int] | None = None
         self._held: dict[str, Ledger] = {}
-        block_counts, lost = [], []
+        self._load = lru_cache(2)(partial(_load, build.cache))
+        block_counts, drop_counts, lost = [], [], []
         for reading, summary in _summaries(build, snapshot):
             self.totals[reading.input].add(summary.totals)
             self.lengths.add(summary.lengths)
+            self.lengths_by_input[reading.input].add(summary.lengths)
             self.blocks += summary.blocks
             self.signatures += summary.signatures
             self.rejected += [(reading.input, block) for block in summary.rejected]
@@ -129,11 +138,14 @@ class Ledgers:
             self._without_tokens = self._without_tokens or summary.without_tokens
             self._held |= summary.held
             block_counts += summary.block_counts
+            drop_counts += summary.drop_counts
             lost += summary.lost
         if lost:
             raise DamagedCache(name_missing(lost, partial(name_piece, snapshot), "pieces"))
         self._first_blocks = offsets_of(block_counts)
         self._block_starts = offsets_of([block.rows for block in self.blocks])
+        self._staged = np.diff(self._block_starts[self._first_blocks])
+        self._drop_counts = np.array(drop_counts, np.int64)
 
     def __len__(self) -> int:
         return int(self._block_starts[-1])
@@ -161,47 +173,62 @@ class Ledgers:
 
     def stretches(self) -> list[Stretch]:
         """Every record, in input order."""
-        pieces, rows = self.snapshot.pieces, np.diff(self._block_starts[self._first_blocks])
-        with_origins, found = self._build.prepared.recipe.output.origins, []
-        for input, group in groupby(np.flatnonzero(rows).tolist(), lambda number: pieces[number].input):
+        return self._stretches(self._staged, partition_rows(self._build))
+
+    def stretches_with_drops(self, most: int) -> list[Stretch]:
+        """The same, and the pieces that have only dropped records. Those count towards the `most` in a stretch."""
+        return self._stretches(self._staged + self._drop_counts, most)
+
+    def _stretches(self, sizes: Numbers, most: int) -> list[Stretch]:
+        pieces, with_origins, found = self.snapshot.pieces, self._build.prepared.recipe.output.origins, []
+        for input, group in groupby(np.flatnonzero(sizes).tolist(), lambda number: pieces[number].input):
             numbers = list(group)
-            for run in runs_of(rows[numbers].tolist(), partition_rows(self._build)):
-                own = [pieces[number] for number in numbers[run]]
+            for run in (numbers[each] for each in runs_of(sizes[numbers].tolist(), most)):
+                own = [pieces[number] for number in run]
                 stretch = Stretch(
                     input,
                     [self._held.get(piece.key, piece.key) for piece in own],
-                    None,
-                    int(self._first_blocks[numbers[run.start]]),
-                    int(rows[numbers[run]].sum()),
+                    list(map(self.snapshot.files_of, own)) if with_origins else None,
+                    int(self._first_blocks[run[0]]),
+                    int(self._staged[run].sum()),
+                    dropped=int(self._drop_counts[run].sum()),
                 )
-                found.append(
-                    replace(stretch, files=list(map(self.snapshot.files_of, own))) if with_origins else stretch
-                )
+                found.append(stretch)
         return found
 
     def placed_schemas(self) -> list[tuple[pa.Schema, str]]:
         """Each schema with the first place that has it, for `schemas.unify`."""
         places = ((text, *self._origin(*first)) for text, first in self._schemas.items())
-        return [(from_text(text), f"{file} (from row {row + 1})" if row else file) for text, file, row in places]
+        return [
+            (from_text(text), f"{file.shown} (from row {row + 1})" if row else file.shown)
+            for text, file, row, _ in places
+        ]
 
     def place(self, address: int) -> str:
-        block, row = block_and_row(address)
-        piece = int(np.searchsorted(self._first_blocks, block, side="right")) - 1
-        return self._place(piece, int(self._block_starts[block] - self._block_starts[self._first_blocks[piece]]) + row)
+        return self._place(*self._located(address))
+
+    def origin(self, address: int) -> origins.Origin:
+        file, row, span = self._origin(*self._located(address))
+        return origins.named(file.input, self._build.prepared.chains[file.input].name, file.name, row, span)
 
     def place_without_tokens(self) -> str:
         assert self._without_tokens is not None
         return self._place(*self._without_tokens)
 
-    def _place(self, piece: int, record: int) -> str:
-        file, row = self._origin(piece, record)
-        return f"{file}, row {row + 1}"
+    def _located(self, address: int) -> tuple[int, int]:
+        block, row = block_and_row(address)
+        piece = int(np.searchsorted(self._first_blocks, block, side="right")) - 1
+        return piece, int(self._block_starts[block] - self._block_starts[self._first_blocks[piece]]) + row
 
-    def _origin(self, number: int, record: int) -> tuple[str, int]:
+    def _place(self, piece: int, record: int) -> str:
+        file, row, _ = self._origin(piece, record)
+        return f"{file.shown}, row {row + 1}"
+
+    def _origin(self, number: int, record: int) -> tuple[ScannedFile, int, int]:
         piece = self.snapshot.pieces[number]
-        ledger = self._held.get(piece.key) or _load(self._build.cache, piece.key)
+        ledger = self._held.get(piece.key) or self._load(piece.key)
         file = ledger.files_among(self.snapshot.files_of(piece))[ledger.columns["file"][record]]
-        return self.snapshot.files[file].shown, int(ledger.columns["row"][record])
+        return self.snapshot.files[file], int(ledger.columns["row"][record]), int(ledger.column("span")[record])
 
 
 def first_addresses(stretches: Sequence[Stretch]) -> Numbers:
@@ -246,6 +273,7 @@ def _summarize(shared: tuple[Cache, int], reading: _Reading) -> tuple[_Reading, 
         summary.blocks += ledger.blocks
         summary.signatures += ledger.signatures
         summary.block_counts.append(len(ledger.blocks))
+        summary.drop_counts.append(sum(block.rows for block in ledger.drops))
         summary.uneven.update(ledger.uneven)
         for text, record in ledger.schemas.items():
             summary.schemas.setdefault(text, (number, record))

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import numpy.typing as npt
 
+from shardwright.core.manifest import InputCounts
+from shardwright.core.origins import Origin
 from shardwright.engine.cache import Cache, checksummed
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
 from shardwright.engine.partitions.rows import Numbers, Partition, Rows, columns_of
@@ -53,6 +55,8 @@ class PlannedRows:
     file: Numbers | None = None
     file_row: Numbers | None = None
     """With `output.origins`, each segment's place in `Snapshot.files`, and its row in that file."""
+    span: Numbers | None = None
+    """With those, if a step renumbers its records. See `Origins.span`."""
 
     @classmethod
     def of(cls, segments: Rows) -> Self:
@@ -121,6 +125,11 @@ class Plan:
     per_token: list[str]
     """The fields that are packed."""
     counts: list[dict[str, Any]]
+    by_input: list[InputCounts]
+    examples: list[Origin]
+    """Some dropped records, each with its `step` and `reason`. A `detail` may quote it, so they are not published."""
+    drop_files: dict[str, Partition]
+    """With `output.origins`, the bytes of the files that list all dropped records, by name."""
     rejected: list[tuple[int, StoredBlock]]
     dropped: list[tuple[int, StoredBlock]]
     """The blocks that hold the lines of `rejected.jsonl` and of `dropped.jsonl`, each with its input."""

@@ -14,7 +14,7 @@ from shardwright.core.storage.urls import without_credentials
 from shardwright.engine.partitions import Workspace
 from shardwright.engine.partitions.rows import Loadable, total_rows
 from shardwright.engine.pieces import name_piece
-from shardwright.engine.plan import choosing, counting, dedup, mixing, packing, windows
+from shardwright.engine.plan import accounting, choosing, counting, dedup, dropped, mixing, packing, windows
 from shardwright.engine.plan.choosing import ByInput
 from shardwright.engine.plan.cutting import Cut, Cutter
 from shardwright.engine.plan.identifying import content_digests, identify
@@ -43,7 +43,8 @@ def make_plan(space: Workspace, ledgers: Ledgers, key: str, into: str) -> Plan:
     deduplicated = planner.dedup(into)
     stretches = [each for each in deduplicated.stretches if each.rows]
     fractions = choosing.into_splits(space, stretches, planner.splits, planner.carried(fields))
-    groups, rows = planner.pack(planner.mix_and_shuffle(fractions), fields)
+    ordered = planner.mix_and_shuffle(fractions)
+    groups, rows = planner.pack(ordered, fields)
     order = FinalOrder(space, [each for group in groups.values() for each in group], ledgers.has_tokens)
     cuts = planner.cut(order, rows)
 
@@ -56,6 +57,8 @@ def make_plan(space: Workspace, ledgers: Ledgers, key: str, into: str) -> Plan:
         chunks = list(identify(prepared, cuts, contents, owned, fields.shapes, base))
         for chunk in chunks:
             prepared.format.check(chunk.spec, fields.shapes.stored)
+    accounts = space, ledgers, planner.counts, deduplicated.stretches
+    records = [each for own in ordered.values() for each in own]
     return Plan(
         key=key,
         chunks=chunks,
@@ -65,6 +68,9 @@ def make_plan(space: Workspace, ledgers: Ledgers, key: str, into: str) -> Plan:
         schema=schemas.to_text(fields.schema) if fields else None,
         per_token=fields.per_token if fields else [],
         counts=[count.model_dump() for count in planner.counts],
+        by_input=accounting.input_counts(*accounts),
+        examples=accounting.examples(*accounts),
+        drop_files=dropped.drop_files(*accounts, records, into) if prepared.recipe.output.origins else {},
         rejected=ledgers.rejected,
         dropped=ledgers.dropped if prepared.publishes_dropped else [],
         warnings=planner.warnings,
@@ -130,10 +136,12 @@ class _Planner:
         pack = self.recipe.pack
         token_bytes = fields.shapes.token_bytes if fields and (pack or self.prepared.format.tokens_only) else None
         largest = (max(self.ledgers.lengths.bound, pack.length if pack else 0) + 4) * (token_bytes or 1)
+        steps = (step for chain in self.prepared.chains for step in chain.steps)
         return choosing.Fields(
             id=bool(self.recipe.shuffle or self.recipe.mix),
             tokens=self.ledgers.has_tokens,
             origin=self.recipe.output.origins,
+            span=self.recipe.output.origins and any(step.operation.renumbers for step in steps),
             token_bytes=token_bytes,
             count_type=np.int32 if largest < 2**31 else np.int64,
         )

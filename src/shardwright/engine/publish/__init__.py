@@ -1,11 +1,14 @@
 """Stage 5: check the chunks against the plan, write the indexes and the manifest, and publish."""
 
+from functools import partial
+
 from shardwright.core.errors import DataError, StageTooEarly
 from shardwright.core.faults import fault
 from shardwright.core.manifest import FileEntry, Manifest
 from shardwright.core.progress import listed
 from shardwright.core.storage import Location
 from shardwright.core.storage.base import check_size
+from shardwright.engine.cache import checksummed
 from shardwright.engine.cache.receipts import Receipt
 from shardwright.engine.chunks import check_chunks, name_chunk
 from shardwright.engine.inputs import results
@@ -13,10 +16,11 @@ from shardwright.engine.inputs.downloads import Downloads
 from shardwright.engine.inputs.results import Published
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.output.base import Release
-from shardwright.engine.plan import healing, shapes_of, stored_plan
+from shardwright.engine.plan import healing, replan, shapes_of, stored_plan
 from shardwright.engine.plan.model import PlannedChunk
 from shardwright.engine.publish.checking import faults
 from shardwright.engine.publish.describing import make_manifest
+from shardwright.engine.publish.origins import store_origins
 from shardwright.engine.stage import Build, name_missing
 
 
@@ -26,7 +30,7 @@ def index(build: Build, snapshot: Snapshot) -> Published:
     Downloads.of(prepared.cache).remove()
     if done := results.confirmed(build, snapshot):
         return done
-    manifest = healing(build, snapshot, None, lambda _: assemble(build, snapshot))
+    manifest = healing(build, snapshot, None, partial(assemble, build, snapshot))
     release = Release(manifest, prepared.cache.chunks, lambda folder, entries: _damaged(build, folder, entries))
     results.remember(build, snapshot, release.name)
     folder = prepared.destination.publish(release, snapshot.sequence_number)
@@ -37,14 +41,16 @@ def index(build: Build, snapshot: Snapshot) -> Published:
     return Published(folder, manifest, release.name)
 
 
-def assemble(build: Build, snapshot: Snapshot) -> Manifest:
+def assemble(build: Build, snapshot: Snapshot, healed: bool = False) -> Manifest:
     """The manifest, with every new file that it lists whole in the cache."""
-    plan = stored_plan(build, snapshot)
+    plan = replan(build, snapshot, afresh=True) if healed else stored_plan(build, snapshot)
     receipts = _receipts(build, plan.chunks)
     if plan.scatters or snapshot.samples:
         (build.prepared.cache.root / build.prepared.cache.scattered_for(snapshot.id)).remove()
     shapes = shapes_of(build, snapshot, plan) if plan.chunks else None  # an append may add no record
-    return make_manifest(build.prepared, snapshot, plan, receipts, shapes)
+    if plan.examples:
+        checksummed.write(build.prepared.cache.examples / snapshot.id, plan.examples)
+    return make_manifest(build.prepared, snapshot, plan, receipts, shapes, store_origins(build, snapshot, plan))
 
 
 def _remark(build: Build, manifest: Manifest) -> None:

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import chain
 
-from shardwright.core import manifest
+from shardwright.core import manifest, origins
 from shardwright.core.errors import RecipeError
-from shardwright.core.manifest import Append, ChunkEntry, Count, FileEntry, InputEntry, Manifest
+from shardwright.core.manifest import Append, ChunkEntry, Count, FileEntry, InputCounts, InputEntry, Manifest
 from shardwright.core.records import schemas
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.receipts import Receipt, StoredFile
@@ -15,6 +15,7 @@ from shardwright.engine.chunks.writing import store
 from shardwright.engine.inputs import append
 from shardwright.engine.inputs.snapshot import ScannedFile, Snapshot
 from shardwright.engine.partitions.rows import Partition
+from shardwright.engine.plan.accounting import add_input_counts
 from shardwright.engine.plan.counting import add_counts
 from shardwright.engine.plan.model import Plan, PlannedChunk, rejected_lines
 from shardwright.engine.plan.shapes import ChunkSchemas, published_schema
@@ -24,7 +25,12 @@ _DIGEST_LENGTH = 16
 
 
 def make_manifest(
-    prepared: PreparedRecipe, snapshot: Snapshot, plan: Plan, receipts: list[Receipt], shapes: ChunkSchemas | None
+    prepared: PreparedRecipe,
+    snapshot: Snapshot,
+    plan: Plan,
+    receipts: list[Receipt],
+    shapes: ChunkSchemas | None,
+    origin_files: dict[str, StoredFile],
 ) -> Manifest:
     """Also stores, beside the chunks, the indexes and other small files that it lists."""
     base = snapshot.base
@@ -55,6 +61,8 @@ def make_manifest(
         small[append.dedup_name(len(history or ()) - 1, ending)] = _bytes_of(rows, prepared.cache)
     files += [
         *append.dedup_entries(base),
+        *(entry for name, entry in earlier.items() if origins.is_ours(name) and name not in origin_files),
+        *(_entry(name, file) for name, file in origin_files.items()),
         *(_entry(name, store(prepared.cache, data)) for name, data in small.items()),
     ]
     files.sort(key=lambda entry: entry.file)
@@ -68,15 +76,23 @@ def make_manifest(
         schema={field.name: schemas.describe(field.type) for field in schema},
         arrow_schema=schemas.to_text(schema),
         left_out=list(dict.fromkeys([*(base.left_out if base else []), *(shapes.left_out if shapes else [])])),
-        encoders=prepared.format.encoders(),
+        encoders=prepared.encoders,
         tokenizers=base.tokenizers if base and _only_mends(snapshot) else prepared.tokenizers or None,
         inputs=[*(base.inputs if base else []), *(_input_entry(prepared, each) for each in snapshot.new_files)],
         counts=add_counts(base.counts, counts) if base else counts,
+        by_input=_by_input(base, plan),
         chunks=chunks,
         files=files,
         history=history,
         other_shards=other_shards,
     )
+
+
+def _by_input(base: Manifest | None, plan: Plan) -> list[InputCounts] | None:
+    """What the first release appended was never counted by input, and figures without it would mislead."""
+    if base is None:
+        return plan.by_input
+    return base.by_input and add_input_counts(base.by_input, plan.by_input)
 
 
 def _bytes_of(rows: list[Partition], cache: Cache) -> Iterable[bytes]:
