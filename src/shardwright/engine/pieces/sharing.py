@@ -7,6 +7,7 @@ have made alone, so no key and no byte depends on whether a step was shared.
 """
 
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain as chained
@@ -86,11 +87,13 @@ class SharedStepRun(StepRun):
             started = time.perf_counter()
 
     def _cut(self, batches: Iterable[Batch]) -> Iterator[list[Batch]]:
+        """Each share, as stretches of these batches. Unless the step is cheap, the records alone decide the cuts."""
         operation = self._step.operation
         waiting: list[Batch] = []
         start = stop = 0
         for batch in batches:
             first, stop = stop, stop + len(batch)
+            # A step with neither a batch size nor a way to rejoin takes each batch whole.
             multiple = operation.batch_size or (1 if operation.rejoin else stop)
             length = max(max(self._expected, self._arrived) // SHARES // multiple, 1) * multiple
             while start < (last := stop - stop % multiple):
@@ -110,8 +113,8 @@ class SharedStepRun(StepRun):
         if not self._helps:
             yield from self._replayed(name) or self._made_here(name, share)
         elif self._shares % self._sharing.turns == self._sharing.turn:
-            for _ in () if name in self._stored else self._made_here(name, share):
-                pass
+            if name not in self._stored:
+                deque(self._made_here(name, share), maxlen=0)
             if not self._scope.reports_progress:
                 report_progress(records)
         self._done, self._shares = self._done + records, self._shares + 1
