@@ -21,6 +21,7 @@ from shardwright import sources
 from shardwright.core.errors import DataError, RecipeError
 from shardwright.sources import SOURCES, BadRecord
 from shardwright.sources.registry import source_for
+from support import crawls
 from support.inputs import discover, read, records_of, save, shrink
 
 TEXTS = [f"récord {number} 漢字" + "." * (number % 7) for number in range(60)]
@@ -69,6 +70,8 @@ WRITERS = {
     "arrow": arrow,
     "media": media,
     "tar": tar,
+    "warc": lambda path, texts: save(path, b"".join(map(crawls.response, texts))),
+    "wet": lambda path, texts: save(path, b"".join(map(crawls.conversion, texts))),
     "zip": zipped,
 }
 
@@ -79,7 +82,7 @@ class Sample:
         self.options = {"by": "line"} if name == "text" else {}
         folder.mkdir()
         self.write(TEXTS)
-        self.field = "text" if name == "text" or name not in WRITERS else "txt"
+        self.field = {"text": "text", "wet": "text", "warc": "html"}.get(name, "txt" if name in WRITERS else "text")
 
     def write(self, texts):
         self.writer(self.folder / f"data{self.source.suffixes[0].upper()}", texts)

@@ -23,6 +23,7 @@ EXAMPLES = {
     "cast": {"fields": {"score": "float32"}},
     "drop_nonfinite": {"fields": "score"},
     "decontaminate": {"against": "questions.jsonl"},
+    "extract_text": {"field": "text", "into": "body"},
     "language": {"mark": "language"},
     "quality": {"rules": ["c4"], "c4": {"terminal_punctuation": False, "min_sentences": 1}},
     "mask_pii": {},

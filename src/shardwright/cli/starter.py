@@ -126,6 +126,9 @@ def _suggested_steps(found: Findings) -> list[str]:
     chat = next((name for name in _CHAT_FIELDS if kinds.get(name, "").startswith("list<struct")), None)
     texts = [name for name in (*_TEXT_FIELDS, *kinds) if kinds.get(name) == "string" and name != "__key__"]
     lines = ["steps:", '  - filter: {function: "cleaning:keep"}    # keep(record), in cleaning.py beside this file']
+    if found.files_of("warc"):
+        lines.insert(1, "  - extract_text: {}                      # turns `html` into `text`")
+        texts = ["text"]
     if chat:
         lines.append(f"  - chat: {{tokenizer: HuggingFaceTB/SmolLM2-135M-Instruct, field: {chat}, max_length: 4096}}")
         lines.append("pack: {length: 4096, strategy: best_fit, pad_id: 2, seq_lengths: with_padding}")

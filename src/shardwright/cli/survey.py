@@ -22,7 +22,7 @@ from shardwright.formats.shared.naming import in_natural_order
 from shardwright.recipe.inputs import Input
 from shardwright.sources.base import BadRecord, Block, InputFile, Scan, Unsettled
 from shardwright.sources.doubting import HUGE_RECORD_BYTES, MANY_FILES
-from shardwright.sources.registry import source_for
+from shardwright.sources.registry import CRAWLS, source_for
 from shardwright.sources.shared import hive, json_layouts, json_records, lines
 
 SAMPLE_BYTES = 64_000_000
@@ -86,7 +86,7 @@ def _survey(keys: dict[str, Any]) -> Findings:
     found, root = Findings(keys), locate(keys["path"])
     if root.children() and find_dataset(root) is None:
         listing = root.walk(names.is_clutter)
-        if not _settle_code(found, listing):
+        if not (_settle_crawl(found, listing) or _settle_code(found, listing)):
             _settle_media(found, listing)
     return _settled(found)
 
@@ -319,6 +319,18 @@ def _is_nested(piece: pa.Table | list[Any]) -> bool:
     if isinstance(piece, list):
         return any(isinstance(value, list | dict) for value in piece)
     return bool(pa.types.is_nested(piece.schema.types[0]))
+
+
+def _settle_crawl(found: Findings, listing: dict[str, Stat]) -> bool:
+    """A build passes over a crawl that lies beside other data, even if that is only a list of its URLs."""
+    sizes = Counter[str]()
+    for name, stat in listing.items():
+        if kind := source_for(names.suffix(name)):
+            sizes[kind.name] += stat.size
+    if len(sizes) < 2 or (largest := sizes.most_common(1)[0][0]) not in CRAWLS:
+        return False
+    found.settle("format", largest, f"{GUESS}: most of it is a crawl")
+    return True
 
 
 def _settle_code(found: Findings, listing: dict[str, Stat]) -> bool:

@@ -85,6 +85,14 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"choose from {', '.join(known)}" if known else "there are none"
 
 
+def version_of(library: str, purpose: str, install: str) -> str:
+    """The version of an optional dependency whose package and module have the same name."""
+    from importlib.metadata import version
+
+    require(library, purpose, install)
+    return version(library)
+
+
 def require(module: str, purpose: str, install: str) -> ModuleType:
     """Import an optional dependency, or say what to install."""
     try:

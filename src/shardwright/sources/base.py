@@ -9,7 +9,7 @@ import pyarrow as pa
 import yaml
 from pydantic import BeforeValidator, Field
 
-from shardwright.core.errors import DataError
+from shardwright.core.errors import DataError, version_of
 from shardwright.core.options import Names, Options, explained
 from shardwright.core.storage import Location, Stat
 
@@ -134,6 +134,8 @@ class Source(Options, ABC):
     name: ClassVar[str]
     suffixes: ClassVar[tuple[str, ...]] = ()
     """Lower case, with the dot, and without a compression suffix."""
+    libraries: ClassVar[Mapping[str, str]] = {}
+    """The optional packages that decide its records, each with what to install. A new version reads files again."""
 
     fields: Names | None = None
     types: dict[str, Any] | None = Field(None, alias="schema")
@@ -141,6 +143,11 @@ class Source(Options, ABC):
     attach: Attachments | None = None
     hive_partitioning: bool | None = None
     """`sources.scan` and `sources.read` see to these two as well."""
+
+    @classmethod
+    def library_versions(cls) -> dict[str, str]:
+        """The versions of `libraries`. Raises `RecipeError` if one is missing."""
+        return {name: version_of(name, f"the format `{cls.name}`", install) for name, install in cls.libraries.items()}
 
     def claim(self, listed: Sequence[str]) -> dict[str, list[str]]:
         """Of the files offered, those that it reads, each with the names of its companions."""

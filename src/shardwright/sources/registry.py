@@ -19,9 +19,13 @@ SOURCES: Registry[Source] = Registry(
         "media": "shardwright.sources.media:Media",
         "tar": "shardwright.sources.tar:Tar",
         "webdataset": "shardwright.sources.tar:Tar",
+        "warc": "shardwright.sources.warc:Warc",
+        "wet": "shardwright.sources.wet:Wet",
         "zip": "shardwright.sources.zip:Zip",
     },
 )
+
+CRAWLS = ("warc", "wet")
 
 
 @cache

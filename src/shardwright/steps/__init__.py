@@ -15,6 +15,7 @@ STEPS: Registry[Step] = Registry(
         "rename": "shardwright.steps.rename:Rename",
         "cast": "shardwright.steps.cast:Cast",
         "drop_nonfinite": "shardwright.steps.drop_nonfinite:DropNonfinite",
+        "extract_text": "shardwright.steps.curation.extract_text:ExtractText",
         "decontaminate": "shardwright.steps.curation.decontaminate:Decontaminate",
         "language": "shardwright.steps.curation.language:Language",
         "quality": "shardwright.steps.curation.quality:Quality",

@@ -13,7 +13,9 @@ from shardwright.sources.base import InputFile, Scan, Source
 
 
 def source_key(source: Source) -> str:
-    return digests.of_json(type(source).__qualname__, source.model_dump(mode="json"))
+    return digests.of_json(
+        type(source).__qualname__, source.model_dump(mode="json"), *source.library_versions().items()
+    )
 
 
 @dataclass(frozen=True)

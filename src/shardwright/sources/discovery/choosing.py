@@ -9,7 +9,7 @@ from shardwright.core.storage import Location, Stat, names
 from shardwright.formats.shared.naming import in_natural_order
 from shardwright.sources.base import InputFile, Source, Unsettled
 from shardwright.sources.options import ReadOptions
-from shardwright.sources.registry import SOURCES, source_for
+from shardwright.sources.registry import CRAWLS, SOURCES, source_for
 from shardwright.sources.shared import attachments
 
 Offers = dict[type[Source], list[str]]
@@ -75,8 +75,12 @@ def _by_format(listed: list[str], kind: type[Source], picked: bool) -> Offers:
 
 
 def _by_suffix(root: Location, listed: list[str], picked: bool) -> Offers:
-    documentation = set(filter(names.is_documentation, listed))
-    offers = _sorted_out([name for name in listed if name not in documentation])
+    offers = _sorted_out([name for name in listed if not names.is_documentation(name)])
+    crawls = {kind: offers.pop(kind) for kind in list(offers) if kind.name in CRAWLS}
+    if crawls and not offers:
+        return crawls
+    if crawls:  # the data beside a crawl was most likely made from it
+        listed = [name for name in listed if source_for(names.suffix(name)) not in crawls]
     if not offers or (picked and [kind.name for kind in offers] == ["text"]):
         return _sorted_out(listed)
     media = next((kind for kind in offers if kind.name == "media"), None)
@@ -125,6 +129,8 @@ def _configured(kinds: Collection[type[Source]], input: ReadOptions) -> dict[typ
         if key not in known:
             formats = " or ".join(kind.name for kind in kinds)
             raise RecipeError(f"unknown key {key!r} for an input in {formats}: {suggest(key, known)}")
+    for kind in kinds:
+        kind.library_versions()  # names a missing library before any file is hashed
     given = input.format_options | input.shared_options
     with explained():
         return {

@@ -44,8 +44,8 @@ class Listing:
         discover = cache(discover)
 
         def digest() -> str:
-            # A plug-in may choose by anything, and which files of an earlier output are read depends on its `latest`.
-            if _has_plugin(offered, format) or repeats.meets_outputs(walk, offered):
+            # Which files of an earlier output are read depends on its `latest`.
+            if _needs_other_code(offered, format) or repeats.meets_outputs(walk, offered):
                 return _digest_of(discover())
             texts = walk.seen, offered, (stat.stamp for stat in offered.values()), walk.warnings
             return digests.of_json(walk.root.url, list(map(_of_texts, texts)))
@@ -53,16 +53,20 @@ class Listing:
         return cls(len(offered), discover, digest)
 
 
-def _has_plugin(offered: Iterable[str], format: str | None) -> bool:
+def _needs_other_code(offered: Iterable[str], format: str | None) -> bool:
+    """A plug-in may choose its files by anything, and an optional library may change while this release stays."""
     if format:
-        return format not in SOURCES.builtin
+        return format not in SOURCES.builtin or bool(SOURCES.get(format).libraries)
     kinds = filter(None, map(source_for, set(map(names.suffix, offered))))
-    return any(f"{kind.__module__}:{kind.__name__}" not in SOURCES.builtin.values() for kind in kinds)
+    return any(kind.libraries or f"{kind.__module__}:{kind.__name__}" not in SOURCES.builtin.values() for kind in kinds)
 
 
 def _digest_of(found: Discovery) -> str:
     sources = {id(file.source): file.source for file in found.files}
-    keys = {number: f"{type(source).__qualname__} {source.model_dump_json()}" for number, source in sources.items()}
+    keys = {
+        number: f"{type(source).__qualname__} {source.model_dump_json()} {source.library_versions()}"
+        for number, source in sources.items()
+    }
     files = (
         text
         for file in found.files

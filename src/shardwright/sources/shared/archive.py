@@ -40,7 +40,7 @@ MAX_SUFFIXES = 256
 
 _SAMPLES = "samples"
 # A file in one of these formats is one value of a sample, unless `contents` says otherwise.
-_VALUE_SOURCES = ("text", "json", "media", "tar", "zip")
+_VALUE_SOURCES = ("text", "json", "media", "tar", "zip", "warc", "wet")
 _TEXT_SUFFIXES = (*samples.TEXT_SUFFIXES, *samples.JSON_SUFFIXES, *samples.INTEGER_SUFFIXES)
 # Where each part has to list the whole archive again, there are only so many parts.
 _LISTING_PARTS = 16

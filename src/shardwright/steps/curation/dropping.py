@@ -60,26 +60,30 @@ class DroppingStep(TextStep):
     def _apply(self, judge: Judge, report: bool, batches: Iterator[Batch]) -> Iterator[Batch]:
         for batch, texts in self.texts(batches):
             verdicts = judge(texts)
-            for label, amount in (verdicts.figures or {}).items():
-                batch.scope.count(label, amount)
-            for number in np.unique(verdicts.failed[verdicts.failed != PASSED]).tolist():
-                positions, reason = np.flatnonzero(verdicts.failed == number), verdicts.reasons[number]
-                batch.scope.count(reason, len(positions))
-                if self.mark is None:
-                    details = None if verdicts.details is None else verdicts.details.take(arrays.from_numpy(positions))
-                    batch.scope.dropped_all(lost := batch.origins.take(positions), reason, details)
-                    if report and details is not None:
-                        for each in zip(lost.file.tolist(), lost.row.tolist(), details.to_pylist(), strict=True):
-                            batch.scope.dropped(*each)
-            passes = verdicts.failed == PASSED
             if verdicts.edited is not None:
-                edited = pc.replace_with_mask(texts, arrays.from_numpy(passes), verdicts.edited)
+                edited = pc.replace_with_mask(texts, arrays.from_numpy(verdicts.failed == PASSED), verdicts.edited)
                 batch.scope.count("texts edited", pc.not_equal(edited, texts).true_count)
                 batch = self.with_texts(batch, edited)
-            if self.mark is not None:
-                yield _with_field(batch, self.mark, _marks(verdicts))
-            elif passes.any():
-                yield batch if passes.all() else batch.take(np.flatnonzero(passes))
+            yield from self.settled(batch, verdicts, report)
+
+    def settled(self, batch: Batch, verdicts: Verdicts, report: bool = False) -> Iterator[Batch]:
+        """Count the verdicts, and give the batch with its marks, or what is left of it."""
+        for label, amount in (verdicts.figures or {}).items():
+            batch.scope.count(label, amount)
+        for number in np.unique(verdicts.failed[verdicts.failed != PASSED]).tolist():
+            positions, reason = np.flatnonzero(verdicts.failed == number), verdicts.reasons[number]
+            batch.scope.count(reason, len(positions))
+            if self.mark is None:
+                details = None if verdicts.details is None else verdicts.details.take(arrays.from_numpy(positions))
+                batch.scope.dropped_all(lost := batch.origins.take(positions), reason, details)
+                if report and details is not None:
+                    for each in zip(lost.file.tolist(), lost.row.tolist(), details.to_pylist(), strict=True):
+                        batch.scope.dropped(*each)
+        passes = verdicts.failed == PASSED
+        if self.mark is not None:
+            yield with_field(batch, self.mark, _marks(verdicts))
+        elif passes.any():
+            yield batch if passes.all() else batch.take(np.flatnonzero(passes))
 
 
 def _marks(verdicts: Verdicts) -> pa.Array:
@@ -89,7 +93,7 @@ def _marks(verdicts: Verdicts) -> pa.Array:
     return names.take(arrays.from_numpy(verdicts.failed - PASSED))
 
 
-def _with_field(batch: Batch, name: str, column: pa.Array) -> Batch:
+def with_field(batch: Batch, name: str, column: pa.Array) -> Batch:
     if isinstance(data := batch.data, list):
         return batch.with_data([{**each, name: value} for each, value in zip(data, column.to_pylist(), strict=True)])
     if name in data.column_names:
