@@ -14,7 +14,8 @@ from shardwright.assets import checks, pictures
 from shardwright.assets.stages import PARTITION_KEYS
 from shardwright.pipelines import recipe_definitions
 from shardwright.resources import Compute, Storage
-from support.building import TOKENIZER, build_json, jsonl_chunks, manifest_of, tree, write_jsonl
+from support import tracing
+from support.building import TOKENIZER, build_json, jsonl_chunks, manifest_of, tree, write_jsonl, write_recipe
 from support.clusters import dask_cluster
 from support.orchestration import FRAGILE, facts, failure, in_threads, materializations, materialize, small_recipe
 from support.s3 import download, upload
@@ -169,6 +170,26 @@ def test_mixing_and_packing_show_what_they_drop(tmp_path, threads):
     result = materialize(recipe_definitions(in_threads(small_recipe(tmp_path, **keys), threads)))
     dropped = {row["step"]: row["dropped"] for row in rows_of(facts(result, "docs/index")["counts"])}
     assert (dropped["mix"], dropped["pack"]) == ("14", "0 tokens")  # 6 of 20 are taken, and 2 three times each
+
+
+def test_each_input_shows_its_tokens_reasons_epochs_and_examples_as_text(tmp_path, threads):
+    markup = "<img src=x> **short**"
+    tracing.write_corpus(tmp_path)
+    write_jsonl(tmp_path / "books" / "0.jsonl", [{"text": markup}, {"text": "long enough to stay in the data"}])
+    inputs = [each | {"weight": 1} for each in tracing.INPUTS]
+    keys = {"steps": [tracing.IS_LONG, tracing.TOKENIZE], "mix": {"total": 6, "exhausted": "repeat"}}
+    result = materialize(
+        recipe_definitions(in_threads(write_recipe(tmp_path, "docs.yaml", inputs=inputs, **keys), threads))
+    )
+    plan, index = facts(result, "docs/chunk_plan"), facts(result, "docs/index")
+    tokens = str(len(tracing.tokens_of("long enough to stay in the data")))
+    own = [(row["step"], row["out"], row["tokens out"]) for row in rows_of(index["counts by input"])[3:]]
+    assert own == [("read", "2", ""), ("is_long", "1", ""), ("tokenize", "1", tokens)]
+    assert list(rows_of(index["reasons for drops"])[-1].values()) == ["is_long", "books", "filtered out", "1"]
+    assert list(rows_of(index["mix"])[-1].values()) == ["train", "books", "3 rows", "50.0%", "3"]
+    assert len(bars(index["record lengths of books"])) == 1
+    example = rows_of(plan["dropped records"])[-1]
+    assert (example["record"], example["text"]) == ("0.jsonl (books), row 1", f'{{"text": "{markup}"}}')
 
 
 def test_pictures_are_to_scale_and_stay_small():

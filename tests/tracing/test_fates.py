@@ -10,6 +10,7 @@ import pytest
 
 import shardwright as sw
 from support.building import manifest_of, quick_build, write_jsonl
+from support.corpus import documents
 from support.tracing import (
     HALVES,
     INPUTS,
@@ -84,7 +85,7 @@ def test_each_input_has_its_records_tokens_reasons_and_lengths(folder):
         assert f"dedup: {len(long)} -> {len(new)}; tokens {before:,} -> {after:,}" in section
         edges, lengths = own["lengths"]["edges"], [len(tokens_of(text)) for text in long]
         assert own["lengths"]["counts"] == [sum(low <= each < 2 * low for each in lengths) for low in edges[:-1]]
-    assert f"train, books: {len(new)} rows, 50.0% of the split, 1 epochs" in shown
+    assert f"train, books: {len(new)} rows, 50.0% of the split, epochs: 1\n" in shown
     assert "lengths of web after the steps, in tokens" in shown and "{" not in shown.partition("samples")[0]
 
 
@@ -120,7 +121,40 @@ def test_steps_of_one_name_are_told_apart_and_each_result_of_a_flat_map_counts(t
     drops = [(1, "filter#2"), (2, "halves"), (3, "filter#1"), (3, "filter#1")]
     assert fates == [(4, "flat_map"), *drops, (1, 0), (5, 1), (5, 2)]
     assert "filter#1: 6 -> 4\n      2 dropped (33.3%): filtered out\n  filter#2: 4 -> 3" in said("inspect", out)
-    assert "2 dropped by filter#1: filtered out; from rows 3, 3" in said("trace", out, "--file", "a.jsonl")
+    assert (shown := said("trace", out, "--file", "a.jsonl")).count("\n") == 6
+    assert "1 dropped by filter#1: filtered out (row 3)" in shown and ".parquet (rows 1, 5)" in shown
+
+
+@pytest.mark.parametrize("kind", ["sample", "excluded", "small files", "memory"])
+def test_records_keep_their_rows_however_they_are_read(tmp_path, kind):
+    write_corpus(tmp_path)
+    records = documents("any", 1100 if kind == "small files" else 60)
+    each_file = {"small files": 1, "memory": 60}.get(kind, 2)
+    for start in range(0, len(records), each_file):
+        write_jsonl(tmp_path / "raw" / f"{start:04}.jsonl", records[start : start + each_file])
+    (tmp_path / "list.txt").write_text("any/7\nany/8\n")
+    keys = {
+        "sample": {"inputs": {"path": "raw", "sample": 40}},
+        "excluded": {"exclude": {"field": "id", "values": "list.txt"}},
+        "memory": {"inputs": {"path": records}},
+    }.get(kind, {})
+    built = quick_build(tmp_path, **keys, steps=[IS_LONG], output={"format": "jsonl", "origins": True})
+    rows, manifest, reasons = sw.open(built), manifest_of(built), Counter()
+
+    def record_at(file, row):
+        return records[int(file.partition(".")[0] or 0) + row]
+
+    for number, record in enumerate(rows):
+        (origin,) = rows.origin(number)
+        assert record_at(origin["file"], origin["row"] - 1) == record
+    for file in Path(built.path).glob("origins/*.drops"):
+        for each in pa.ipc.open_file(file).read_all().to_pylist():
+            record = record_at(manifest["inputs"][each["file"]]["file"], each["row"])
+            assert record["id"] in ("any/7", "any/8") if each["reason"] == "excluded" else len(record["text"]) <= 30
+            reasons[each["reason"]] += 1
+    assert reasons["filtered out"] and reasons.total() + len(rows) == manifest["counts"][0]["rows_in"]
+    if kind == "excluded":
+        assert "0006.jsonl (inputs[0]), row 2" in said("inspect", built.path, "--dropped", "exclude")
 
 
 def test_a_step_gives_a_reason_to_count_and_evidence_to_show(tmp_path):

@@ -60,11 +60,11 @@ def mix_rows(counts: Sequence[Count]) -> list[dict[str, str]]:
 
 
 def as_lines(manifest: Manifest) -> Iterator[str]:
-    yield from ("", f"records, from {counted(len(manifest.inputs), 'input')}")
+    yield from ("", f"records, from {counted(len(manifest.inputs), 'input file')}")
     for count in totals(manifest.counts, manifest.by_input):
         yield from (f"  {line}" for line in count_lines(count))
         for each in mix_rows([count]):
-            yield "      {split}, {input}: {taken}, {share} of the split, {epochs} epochs".format(**each)
+            yield "      {split}, {input}: {taken}, {share} of the split, epochs: {epochs}".format(**each)
     for own in manifest.by_input or ():
         name = name_input(own.input, own.name)
         if len(manifest.by_input or ()) > 1:

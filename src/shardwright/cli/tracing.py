@@ -1,9 +1,9 @@
 """`trace`, shown to a person."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import chain, zip_longest
+from itertools import chain, groupby, zip_longest
 
 from shardwright.cli.dropped import name_file, name_origin, texts_of, why
 from shardwright.cli.fates import fates, files_called
@@ -98,17 +98,23 @@ def _fate_of_record(dataset: DatasetOrigins, found: list[Origin]) -> Iterator[st
 
 def _fate_of_file(found: Iterable[Origin]) -> Iterator[str]:
     totals: Counter[str] = Counter()
-    first: dict[str, list[str]] = {}
-    for fate in found:
-        if "step" not in fate:
-            what = f"in {fate['chunk']}"
-        else:
-            what = f"rejected by {fate['step']}" if "rejected" in fate else why(fate | {"kept": None})
-        totals[what] += 1
-        if totals[what] <= _FIRST_ROWS:
-            first.setdefault(what, []).append(f"{fate['row']}{' (a batch)' if 'batch' in fate else ''}")
+    first: dict[str, list[str]] = defaultdict(list)
+    # A record counts once in a chunk, or for a reason. Drops come in the order of their rows, and places by chunk.
+    for _, run in groupby(found, lambda fate: fate.get("chunk", fate["row"])):
+        for row, is_batch, what in sorted({(fate["row"], "batch" in fate, _outcome(fate)) for fate in run}):
+            totals[what] += 1
+            if totals[what] <= _FIRST_ROWS:
+                first[what].append(f"{row} (with its batch)" if is_batch else str(row))
     for what, total in totals.items():
-        yield f"  {total:,} {what}; from rows {', '.join(first[what])}{', …' if total > _FIRST_ROWS else ''}"
+        rows = ", ".join(first[what]) + (", …" if total > _FIRST_ROWS else "")
+        yield f"  {total:,} {what} ({'row' if total == 1 else 'rows'} {rows})"
+
+
+def _outcome(fate: Origin) -> str:
+    """Without what differs from record to record."""
+    if "step" not in fate:
+        return f"in {fate['chunk']}"
+    return f"rejected by {fate['step']}" if "rejected" in fate else why(fate | {"kept": None})
 
 
 def _tokens(origin: Origin) -> str:
