@@ -1,4 +1,5 @@
 import random
+import shutil
 from collections import defaultdict
 from itertools import pairwise
 
@@ -6,9 +7,9 @@ import numpy as np
 import pytest
 
 import shardwright as sw
-from shardwright.core.storage import locate
 from shardwright.core.text import minhash
 from support.building import TOKENIZER, manifest_of, quick_build, shardwright, tree, write_jsonl, write_recipe
+from support.tracing import traced
 from support.wording import chinese, prose
 
 NEAR = {"field": "text", "near": True}
@@ -180,14 +181,61 @@ def test_only_a_new_file_is_signed_and_a_new_threshold_signs_none(tmp_path, monk
     assert signed == [new]
 
 
-@pytest.mark.parametrize("run", [{}, SMALL_PARTITIONS])
-def test_an_append_removes_what_one_build_of_all_the_inputs_would(tmp_path, run):
-    texts, urls, expected = families(3, 450), [str(n % 400) for n in range(450)], []
+def stayed_for(out, starts):
+    """For each removed record, the one that it names."""
+    fates = (each for start in starts for each in traced(out, "--file", f"{start:03d}.jsonl") if "step" in each)
+    number = lambda origin: int(origin["file"][:3]) + origin["row"] - 1  # noqa: E731
+    return {number(each): number(each["kept"]) for each in fates}
+
+
+@pytest.mark.parametrize(("run", "origins_from"), [({}, 300), (SMALL_PARTITIONS, 0)])
+def test_an_append_removes_what_one_build_would_and_names_who_stayed(tmp_path, run, origins_from):
+    texts, expected = families(3, 450), []
+    # One in nine has the URL of a record from its own file, or from the one before.
+    same_url = [n - 103 if n % 9 == 0 and n > 103 else n for n in range(450)]
     for start in range(0, 450, 150):
-        write(tmp_path, f"{start:03d}", texts[start : start + 150], start, url=urls[start : start + 150])
-        expected += sorted(n for n in set(plain_firsts(texts[: min(start + 150, 400)])) if n >= start)
-        assert survivors(tmp_path, [{"field": "url"}, NEAR], run=run, output={"mode": "append"}) == expected
-        locate(tmp_path / "out.work").remove()
+        write(tmp_path, f"{start:03d}", texts[start : start + 150], start, url=same_url[start : start + 150])
+        left = [n for n in range(start + 150) if same_url[n] == n]
+        firsts = dict(zip(left, (left[each] for each in plain_firsts([texts[n] for n in left])), strict=True))
+        expected += sorted({n for n in firsts.values() if n >= start})
+        if start:
+            shutil.rmtree(tmp_path / "out.work")
+        output = {"mode": "append", "origins": start >= origins_from}
+        assert survivors(tmp_path, [{"field": "url"}, NEAR], run=run, output=output) == expected
+
+    named = stayed_for(tmp_path / "out", range(0, 450, 150))
+    assert sorted([*named, *expected]) == list(range(450))
+    assert set(named.values()) <= set(expected)
+    assert all(firsts[same_url[removed]] == firsts[kept] for removed, kept in named.items())
+
+
+def test_each_removed_record_names_the_first_of_its_cluster(tmp_path):
+    write(tmp_path, "000", texts := families(4, 200))
+    built = quick_build(tmp_path, dedup=NEAR, run=SMALL_PARTITIONS, output={"origins": True})
+    assert stayed_for(built.path, [0]) == {n: first for n, first in enumerate(plain_firsts(texts)) if first != n}
+
+
+def test_appends_of_nothing_new_and_a_repair_of_their_signatures(tmp_path):
+    keys = {"dedup": [{"field": "n"}, NEAR], "output": {"mode": "append", "origins": True}, "on_bad_record": "skip"}
+    for number, text in enumerate([prose(1, 50), None, f"{prose(1, 50)} more"]):
+        write(tmp_path, str(number), [text], number)
+        assert survivors(tmp_path, **keys) == [0]
+    whole = tree(tmp_path / "out")
+    (tmp_path / "out" / "dedup-00000-2.minhash").write_bytes(bytes(224))
+    write(tmp_path, "3", [f"{prose(1, 50)} again"], 3)
+    with pytest.raises(sw.DataError, match=r"dedup-00000-2.minhash is missing or damaged: build with --repair"):
+        survivors(tmp_path, **keys)
+    assert survivors(tmp_path, repair=True, **keys) == [0]
+    assert tree(tmp_path / "out")["dedup-00000-2.minhash"] == whole["dedup-00000-2.minhash"]
+
+
+def test_damaged_signatures_in_the_cache_are_made_again(tmp_path):
+    write(tmp_path, "a", texts := [prose(1, 50), prose(2, 50), f"{prose(1, 50)} more"])
+    assert survivors(tmp_path) == [0, 1]
+    (blocks,) = tmp_path.rglob("pieces/*.blocks")
+    first, second, _ = (each.tobytes() for each in minhash.sign(texts))
+    blocks.write_bytes(blocks.read_bytes().replace(second, first))
+    assert survivors(tmp_path, NEAR | {"near": 0.8}) == [0, 1]
 
 
 def test_a_record_without_text_is_a_bad_record(tmp_path):

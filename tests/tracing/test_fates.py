@@ -180,5 +180,5 @@ def test_appends_add_up_and_name_duplicates_of_earlier_ones(tmp_path):
     fates = traced(grown.path, "--file", "1.jsonl", "--input", "books")
     assert [(each["row"], each["step"], "kept" in each) for each in fates] == [
         (1, "is_long", False),
-        (2, "dedup", False),
+        (2, "dedup", True),
     ]

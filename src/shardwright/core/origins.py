@@ -26,6 +26,7 @@ Origin = dict[str, Any]
 
 _ROWS = re.compile(r"origins/\d+\.rows")
 _DROPS = re.compile(r"origins/(\d+)-(\d+)-\d+\.drops")
+_KEPT = re.compile(r"origins/dedup-[\d-]+\.\w+\.kept")
 
 
 def named(input: int, input_name: str | None, file: str, row: int, span: int) -> Origin:
@@ -40,7 +41,12 @@ def named(input: int, input_name: str | None, file: str, row: int, span: int) ->
 
 def is_ours(name: str) -> bool:
     """A split may be called `origins` too."""
-    return bool(_ROWS.fullmatch(name) or _DROPS.fullmatch(name))
+    return bool(_ROWS.fullmatch(name) or _DROPS.fullmatch(name) or _KEPT.fullmatch(name))
+
+
+def kept_name(dedup_file: str) -> str:
+    """Beside each row of an append's `dedup-*` file, this has the place of the record that stayed."""
+    return f"origins/{dedup_file}.kept"
 
 
 def rows_name(chunk: int) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from shardwright import sources
-from shardwright.core import digests
+from shardwright.core import digests, origins
 from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.manifest import DROPPED, REJECTED, FileEntry, InputEntry, Manifest
 from shardwright.core.progress import listed
@@ -116,6 +116,7 @@ def as_it_stood(published: Manifest, appends: int) -> Manifest:
     later = {
         each.file for each in published.files if (found := _DEDUP.fullmatch(each.file)) and int(found[1]) >= appends
     }
+    later |= set(map(origins.kept_name, later))
     return published.model_copy(
         update={
             "inputs": [entry for each in past for entry in each.inputs],
@@ -143,15 +144,9 @@ def dedup_entries(base: Manifest | None) -> list[FileEntry]:
     return [entry for entry in (base.files if base else []) if _DEDUP.fullmatch(entry.file)]
 
 
-def dedup_files(prepared: PreparedRecipe, base: Manifest | None, ending: str) -> list[tuple[Location, int]]:
-    """Those of one rule, with their sizes."""
-    own = (entry for entry in dedup_entries(base) if entry.file.endswith(ending))
-    return [(_whole_copy(prepared, entry), entry.file_bytes) for entry in own]
-
-
 def earlier_lines(prepared: PreparedRecipe, base: Manifest | None, name: str) -> Iterator[bytes]:
     entries = (entry for entry in (base.entries if base else []) if entry.file == name)
-    return (block for entry in entries for block in _blocks(_whole_copy(prepared, entry), entry))
+    return (block for entry in entries for block in _blocks(whole_copy(prepared, entry), entry))
 
 
 def _blocks(place: Location, entry: FileEntry) -> Iterator[bytes]:
@@ -160,7 +155,7 @@ def _blocks(place: Location, entry: FileEntry) -> Iterator[bytes]:
     return (place.read(start, min(start + _READ_BYTES, entry.file_bytes)) for start in starts)
 
 
-def _whole_copy(prepared: PreparedRecipe, entry: FileEntry) -> Location:
+def whole_copy(prepared: PreparedRecipe, entry: FileEntry) -> Location:
     published = prepared.destination.path / entry.file
     for place in (published, prepared.cache.chunks / entry.sha256):
         if place.is_file() and digests.sha256(_blocks(place, entry)) == entry.sha256:

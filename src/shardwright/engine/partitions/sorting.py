@@ -99,7 +99,7 @@ def look_up(
     """Give `answer` some of the rows at a time, with the table of their `key`. Each table has one of the `starts`."""
     routed = route(space, label, sources, key, starts, stop)
     tasks = [(asking, table) for own, table in zip(routed, tables, strict=True) for asking in space.joined(own)]
-    return space.map(label, partial(_answer, answer), tasks, [asking.rows for asking, _ in tasks])
+    return space.map(label, partial(_answer, answer), tasks, list(map(total_rows, tasks)))
 
 
 def _answer(answer: Callable[[TaskStore, Rows, Rows], Result], store: TaskStore, task: Sequence[Loadable]) -> Result:

@@ -46,7 +46,7 @@ def drop_files(
     space: Workspace,
     ledgers: Ledgers,
     counts: Sequence[Count],
-    deduplicated: Sequence[Stretch],
+    duplicates: Sequence[Partition],
     ordered: Sequence[Loadable],
     into: str,
 ) -> dict[str, Partition]:
@@ -57,13 +57,10 @@ def drop_files(
     def routed(sources: Sequence[Loadable], key: str) -> list[list[Partition]]:
         return sorting.route(space, "origins", sources, key, first_addresses(stretches), ledgers.end)
 
-    links = [Mapped(own, partial(_with_rule, n)) for each in deduplicated for n, own in enumerate(each.removed)]
-    naming = [(each, Joined(own)) for each, own in zip(stretches, routed(links, "kept"), strict=True) if own]
-    named = space.map("origins", _with_kept, naming, [each.staged + own.rows for each, own in naming])
     mixed = routed([Mapped(each, _addresses) for each in ordered], "address") if recipe.mix else None
     tasks = [
         _Listing(stretch, named_counts(counts, prepared.chains[stretch.input]), own, mixed[number] if mixed else None)
-        for number, (stretch, own) in enumerate(zip(stretches, routed(named, "address"), strict=True))
+        for number, (stretch, own) in enumerate(zip(stretches, routed(duplicates, "address"), strict=True))
         if stretch.dropped or own or _may_lose_in_planning(recipe, counts)
     ]
     listing = partial(_list, recipe.dedup_rules, recipe.pack, ledgers.snapshot.places_in_manifest)
@@ -80,23 +77,8 @@ def _may_lose_in_planning(recipe: Recipe, counts: Sequence[Count]) -> bool:
     return bool(recipe.mix or figures.get("dropped_tokens") or figures.get("empty_documents"))
 
 
-def _with_rule(number: int, links: Rows) -> Rows:
-    """A record that an earlier append kept has no address, so the duplicate's own stands in for it."""
-    address, kept = links["address"], links["kept"]
-    rule = np.full(len(links), number, np.int16)
-    return rows_of(address=address, kept=np.where(kept < 0, address, kept), rule=rule)
-
-
 def _addresses(records: Rows) -> Rows:
     return rows_of(address=np.unique(records["address"]))
-
-
-def _with_kept(store: TaskStore, task: tuple[Stretch, Loadable]) -> Partition:
-    staged, links = task[0].columns(store.cache, *_PLACE), task[1].load(store.cache)
-    places = np.searchsorted(staged["address"], links["kept"])
-    kept = {name: staged[own][places].astype(np.int64) for name, own in zip(_KEPT, _PLACE, strict=True)}
-    kept["kept_file"][links["kept"] == links["address"]] = -1
-    return store.save(rows_of(address=links["address"], rule=links["rule"], **kept))
 
 
 def _list(
@@ -122,7 +104,7 @@ def _list(
         columns[name] = pa.DictionaryArray.from_arrays(indices, names)
     kept_file, kept_row, kept_span = (joined(name)[order] for name in _KEPT)
     if len(known := np.flatnonzero(kept_file >= 0)):
-        for name, own in zip(_KEPT, (in_manifest[kept_file], kept_row, kept_span), strict=True):
+        for name, own in zip(_KEPT, (kept_file, kept_row, kept_span), strict=True):
             columns[name] = arrays.spread(arrays.from_numpy(arrays.narrowed(own[known])), known, len(order))
     content = rows_of(byte=np.frombuffer(origins.encode(columns), np.uint8))
     return (int(file.min()), int(file.max())), store.save(content)

@@ -59,6 +59,9 @@ def make_plan(space: Workspace, ledgers: Ledgers, key: str, into: str) -> Plan:
             prepared.format.check(chunk.spec, fields.shapes.stored)
     accounts = space, ledgers, planner.counts, deduplicated.stretches
     records = [each for own in ordered.values() for each in own]
+    drop_files = {}
+    if prepared.recipe.output.origins:
+        drop_files = dropped.drop_files(space, ledgers, planner.counts, deduplicated.named, records, into)
     return Plan(
         key=key,
         chunks=chunks,
@@ -70,7 +73,7 @@ def make_plan(space: Workspace, ledgers: Ledgers, key: str, into: str) -> Plan:
         counts=[count.model_dump() for count in planner.counts],
         by_input=accounting.input_counts(*accounts),
         examples=accounting.examples(*accounts),
-        drop_files=dropped.drop_files(*accounts, records, into) if prepared.recipe.output.origins else {},
+        drop_files=drop_files,
         rejected=ledgers.rejected,
         dropped=ledgers.dropped if prepared.publishes_dropped else [],
         warnings=planner.warnings,

@@ -57,8 +57,7 @@ def make_manifest(
         if blocks or name in earlier:
             small[name] = chain(append.earlier_lines(prepared, base, name), rejected_lines(prepared.cache, blocks))
     history = _history(prepared, snapshot, len(plan.chunks))
-    for ending, rows in plan.dedup_files.items():
-        small[append.dedup_name(len(history or ()) - 1, ending)] = _bytes_of(rows, prepared.cache)
+    small |= {name: _bytes_of(rows, prepared.cache) for name, rows in plan.dedup_files.items()}
     files += [
         *append.dedup_entries(base),
         *(entry for name, entry in earlier.items() if origins.is_ours(name) and name not in origin_files),

@@ -3,11 +3,13 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from shardwright.core import origins
 from shardwright.engine.inputs import append
 from shardwright.engine.partitions import Workspace
 from shardwright.engine.partitions.rows import Partition, total_rows
-from shardwright.engine.plan.dedup import clusters
-from shardwright.engine.plan.dedup.base import Published, Rule, in_stretches
+from shardwright.engine.plan.dedup import clusters, naming
+from shardwright.engine.plan.dedup.base import Rule, in_stretches
+from shardwright.engine.plan.dedup.earlier import EarlierAppends
 from shardwright.engine.plan.dedup.exact import Exact
 from shardwright.engine.plan.dedup.near import Near
 from shardwright.engine.plan.ledgers import Ledgers, Stretch, first_addresses
@@ -21,28 +23,32 @@ class Deduplicated:
     figures: dict[str, int]
     """How many records each rule removed."""
     files: dict[str, list[Partition]]
-    """In mode `append`, the rows of the files that later appends need, by the ends of their names."""
+    """In mode `append`, the rows of the files that later appends need, by name."""
+    named: list[Partition]
+    """With `output.origins`, what `naming.named_duplicates` gives."""
 
 
 def without_duplicates(space: Workspace, ledgers: Ledgers, into: str) -> Deduplicated:
     """Each rule decides among the records that those before it have left."""
-    recipe, stretches, figures, files = space.build.prepared.recipe, ledgers.stretches(), Counter[str](), {}
+    recipe, base, stretches = space.build.prepared.recipe, ledgers.snapshot.base, ledgers.stretches()
     rules = [(Near if each.near else Exact)(space, ledgers, each) for each in recipe.dedup_rules]
-    endings = [rule.suffix if len(rules) == 1 else f"-{n}{rule.suffix}" for n, rule in enumerate(rules, 1)]
-    first_address = 0
-    for rule, ending in zip(rules, endings, strict=True):
-        published: list[Published] = []
-        for file, size in reversed(append.dedup_files(space.build.prepared, ledgers.snapshot.base, ending)):
-            first_address -= (rows := size // rule.stored.itemsize)
-            published.insert(0, Published(file, rule.stored, 0, rows, first_address))
-        before, removed = stretches, rule.duplicates(stretches, published)
+    earlier, figures, files, stored = EarlierAppends(space.build.prepared, base), Counter[str](), {}, {}
+    for number, rule in enumerate(rules, 1):
+        ending = rule.suffix if len(rules) == 1 else f"-{number}{rule.suffix}"
+        before, removed = stretches, rule.duplicates(stretches, earlier.add(ending, rule.stored))
         stretches = [replace(each, removed=(*each.removed, own)) for each, own in zip(before, removed, strict=True)]
-        if recipe.output.origins:
-            stretches = _naming_those_that_stay(rule, stretches, first_address)
+        stretches = _naming_those_that_stay(rule, stretches, earlier.first_address)
         figures[reason_of(rule.options)] += total_rows(removed)
-        if recipe.output.mode == "append":
-            files[ending] = rule.to_store(before if rule.remembers_removed else stretches, into)
-    return Deduplicated(stretches, figures, {ending: rows for ending, rows in files.items() if total_rows(rows)})
+        to_store = before if rule.remembers_removed else stretches
+        if recipe.output.mode == "append" and any(each.rows for each in to_store):
+            name = append.dedup_name(len(base.appends()) if base else 0, ending)
+            files[name], stored[name] = rule.to_store(to_store, into), to_store
+    if not (rules and recipe.output.origins):
+        return Deduplicated(stretches, figures, files, [])
+    named = naming.named_duplicates(space, ledgers, stretches, earlier.places(naming.KEPT), earlier.first_address)
+    for name, records in stored.items():
+        files[origins.kept_name(name)] = naming.places_to_store(space, ledgers, records, named, into)
+    return Deduplicated(stretches, figures, files, named)
 
 
 def _naming_those_that_stay(rule: Rule, stretches: list[Stretch], first_address: int) -> list[Stretch]:

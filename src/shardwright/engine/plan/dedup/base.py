@@ -2,41 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
-from shardwright.core.storage import Location
-from shardwright.engine.cache import Cache
 from shardwright.engine.partitions import Workspace, sorting
-from shardwright.engine.partitions.rows import Joined, Loadable, Partition, Rows, TaskStore, columns_of, rows_of
+from shardwright.engine.partitions.rows import Joined, Loadable, Partition, TaskStore
+from shardwright.engine.plan.dedup.earlier import Published
 from shardwright.engine.plan.ledgers import Ledgers, Stretch, first_addresses
 from shardwright.recipe.sections import Dedup
 
 _LINK = np.dtype([("address", np.int64), ("kept", np.int64)])
 _NO_LINKS = Partition(_LINK, np.empty(0, _LINK))
-
-
-@dataclass(frozen=True)
-class Published:
-    """Rows of a file that an earlier append left. Their addresses are negative, so they come before all records."""
-
-    file: Location
-    dtype: np.dtype[Any]
-    start: int
-    rows: int
-    first_address: int
-
-    def divided(self, most: int) -> list[Self]:
-        return [
-            replace(self, start=self.start + n, rows=min(most, self.rows - n), first_address=self.first_address + n)
-            for n in range(0, self.rows, most)
-        ]
-
-    def load(self, cache: Cache) -> Rows:
-        data = self.file.read(self.start * self.dtype.itemsize, (self.start + self.rows) * self.dtype.itemsize)
-        return rows_of(address=self.first_address + np.arange(self.rows), **columns_of(np.frombuffer(data, self.dtype)))
 
 
 @dataclass(frozen=True)

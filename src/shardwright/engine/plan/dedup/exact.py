@@ -10,7 +10,8 @@ from shardwright.core import ids
 from shardwright.engine.cache import Cache
 from shardwright.engine.partitions import sorting
 from shardwright.engine.partitions.rows import Joined, Loadable, Numbers, Partition, Rows, TaskStore, rows_of
-from shardwright.engine.plan.dedup.base import Published, Rule
+from shardwright.engine.plan.dedup.base import Rule
+from shardwright.engine.plan.dedup.earlier import Published
 from shardwright.engine.plan.ledgers import Stretch, first_addresses
 
 

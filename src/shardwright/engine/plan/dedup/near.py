@@ -14,7 +14,8 @@ from shardwright.engine.cache.gathering import addresses_of
 from shardwright.engine.partitions import runs_of, sorting
 from shardwright.engine.partitions.rows import Loadable, Mapped, Numbers, Partition, Rows, TaskStore, rows_of
 from shardwright.engine.plan.dedup import bands, clusters
-from shardwright.engine.plan.dedup.base import Published, Rule, in_stretches
+from shardwright.engine.plan.dedup.base import Rule, in_stretches
+from shardwright.engine.plan.dedup.earlier import Published
 from shardwright.engine.plan.ledgers import Stretch, first_addresses
 from shardwright.engine.stage import fetch_all
 
