@@ -15,6 +15,7 @@ from support.building import quick_build, shardwright, tree, write_jsonl, write_
 from support.clusters import wait_until
 from support.proxy import ALWAYS, FAULTS
 from support.s3 import ACCESS_KEY, SECRET_KEY, download, free_ports, s3_server, upload
+from support.tracing import said
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("short_pauses")]
 
@@ -41,6 +42,21 @@ def test_builds_and_rebuilds_equal_local_ones(tmp_path, bucket, mode):
         assert vars(remote) | {"path": ""} == vars(local) | {"path": ""}
     again = build_on(bucket, tmp_path, mode, **keys)
     assert (again.digest, again.pieces_built, again.chunks_built) == (remote.digest, 0, 0)
+
+
+def test_origins_are_added_to_earlier_appends_and_traced_on_the_store(tmp_path, bucket):
+    keys = SHUFFLED | {"inputs": f"{bucket}/raw", "on_bad_record": "skip"}
+    for number in range(3):
+        add_input(tmp_path, number, bucket)
+        (tmp_path / "raw/bad.jsonl").write_text('{"n": -1}\n{\n')
+        built = quick_build(tmp_path, **keys, output={"path": f"{bucket}/out", "mode": "append", "origins": number > 1})
+    rows = sw.open(built)
+    for number in range(0, len(rows), 10):
+        (origin,), value = rows.origin(number), rows[number]["n"]
+        wanted = ("bad.jsonl", 1) if value < 0 else (f"{value // 30}.jsonl", value % 30 + 1)
+        assert (origin["file"], origin["row"]) == wanted
+    assert '{"n": -1}' in said("trace", built.path, "--file", "bad.jsonl", "--record", 1)
+    assert "rejected by read" in said("trace", built.path, "--file", "bad.jsonl", "--record", 2)
 
 
 def test_reused_chunks_are_copied_on_the_server(tmp_path, bucket, proxy):

@@ -145,6 +145,28 @@ def test_one_look_up_reads_one_chunks_origins_and_checks_them(folder):
     assert traced(built.path, "--token", 0)
 
 
+@pytest.mark.parametrize("format", ["parquet", "jsonl"])
+def test_a_reader_that_searches_the_folder_takes_no_origins_for_shards(folder, format):
+    import datasets
+
+    keys = {"inputs": INPUTS, "steps": [IS_LONG], "splits": {"test": {"rows": 5}, "train": "rest"}}
+    built = quick_build(folder, **keys, output={"format": format, "origins": True})
+    found = datasets.load_dataset(built.path, cache_dir=str(folder / "hf"))
+    assert {split: list(rows) for split, rows in found.items()} == {
+        split: list(sw.open(built, split)) for split in ("train", "test")
+    }
+
+
+def test_repair_gives_an_append_the_same_origins_after_an_empty_file_has_gone(folder):
+    (folder / "web" / "00.jsonl").touch()
+    keys = PLAIN | {"output": NPY | {"mode": "append"}}
+    whole = tree(quick_build(folder, **keys).path)
+    (folder / "web" / "00.jsonl").unlink()
+    shutil.rmtree(folder / "out" / "origins")
+    shutil.rmtree(folder / "out.work" / "chunks")
+    assert tree(quick_build(folder, repair=True, **keys).path) == whole
+
+
 def test_a_reader_is_told_when_its_dataset_was_replaced(folder):
     rows = sw.open(quick_build(folder, **PLAIN, output=NPY | {"mode": "replace"}))
     quick_build(folder, **PLAIN, shuffle=True, output=NPY | {"mode": "replace"})
