@@ -82,7 +82,12 @@ def _rejected(dataset: DatasetOrigins, file: int, row: int | None) -> Iterator[O
 
 
 def _placed(dataset: DatasetOrigins, split: SplitOrigins, file: int, row: int | None) -> Iterator[Origin]:
+    source = dataset.manifest.inputs[file]
+    # Only the append that read the file can hold its records.
+    possible = {chunk.file for each in dataset.manifest.appends() if source in each.inputs for chunk in each.chunks}
     for number, entry in enumerate(split.chunks):
+        if entry.file not in possible:
+            continue
         chunk = split.of_chunk(number)
         segments = _among(chunk.file, chunk.row, chunk.span, file, row)
         segments = segments[chunk.chunk_row[segments] >= chunk.rows_before]

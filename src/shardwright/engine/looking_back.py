@@ -33,6 +33,8 @@ class LastBuild:
         self.examples: list[dict[str, Any]] = []
         """See `Plan.examples`."""
         path = folder.parent.parent if is_version(folder) else folder
+        if not path.is_writable:  # nothing was built there
+            return
         with suppress(ShardwrightError, OSError):
             cache = Cache(destination_of(path, manifest.recipe["output"].get("mode", "versions")).last_cache())
             version, wanted = name_of((folder / manifests.NAME).read()), {each.identity for each in manifest.inputs}

@@ -35,6 +35,8 @@ def _surplus(places: Numbers, accounted: Numbers) -> Numbers:
     if len(places) == len(accounted):
         return places[:0]
     order, accounted = np.argsort(places, kind="stable"), np.sort(accounted)
-    ordered = places[order]
-    repeat = np.arange(len(order)) - np.searchsorted(ordered, ordered)
-    return np.sort(order[repeat >= np.searchsorted(accounted, ordered, "right") - np.searchsorted(accounted, ordered)])
+    repeat = np.arange(len(accounted)) - np.searchsorted(accounted, accounted)
+    matches = order.take(np.searchsorted(places[order], accounted) + repeat, mode="clip")
+    left = np.ones(len(places), np.bool_)
+    left[matches[places[matches] == accounted]] = False
+    return np.flatnonzero(left)
