@@ -183,6 +183,18 @@ def test_shares_outlive_a_failure_and_gc_but_not_damage_or_an_edit(tmp_path, cal
     assert not list(shares.iterdir())
 
 
+def test_shares_that_lack_a_hash_are_not_used_by_a_recipe_that_needs_it(tmp_path, always, monkeypatch):
+    shrink(monkeypatch, run=1500, part=1 << 20)
+    save(tmp_path / "raw/a.jsonl", lines(300))
+    keys = {"steps": [{"tokenize": {"tokenizer": str(TOKENIZER)}}], "on_bad_record": "skip"}
+    with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
+        patched.setattr(staging._Stager, "measure", lambda *_: 1 / 0)
+        shared_build(tmp_path, **keys)
+    assert list(tmp_path.glob("out/.work/shares/*/*"))
+    result = shared_build(tmp_path, **keys, dedup={"field": "text"})
+    assert (result.rows, result.rejected) == (300, 0)
+
+
 @pytest.mark.slow
 def test_two_workers_share_one_compressed_file_and_a_kill_loses_little(tmp_path, calls, monkeypatch):
     save(tmp_path / "raw/a.jsonl.gz", gzip.compress(lines(256)))

@@ -19,15 +19,18 @@ import shardwright as sw
 from shardwright.core import digests
 from shardwright.core.records import schemas
 from shardwright.core.records.arrays import offsets_of
+from shardwright.core.storage import locate
 from shardwright.engine.build import open_build
 from shardwright.engine.cache import checksummed
 from shardwright.engine.cache.blocks import StoredBlock
 from shardwright.engine.cache.gathering import block_and_row
 from shardwright.engine.cache.ledger import Ledger, StepCounts
 from shardwright.engine.chain import KEY_USERS, KeyedPart
-from shardwright.engine.inputs import drawing
+from shardwright.engine.gc import collect
+from shardwright.engine.inputs import drawing, raw_inputs
 from shardwright.engine.inputs.snapshot import Piece, ScannedFile, Snapshot
 from shardwright.engine.partitions import ROW_BYTES, sorting
+from shardwright.engine.pieces import pieces, staging
 from shardwright.engine.plan import packing, replan
 from shardwright.engine.stage import Build
 from support import reference, whole_plan
@@ -61,16 +64,16 @@ def made_up(cache, chance, keys, ids):
     tokens = chance.choice([0, 1, 3, 8, 40], total, p=[0.2, 0.2, 0.3, 0.2, 0.1])
     whole = {"id": KEYS[ids](chance, total)[:, 0], "key": KEYS[keys](chance, total), "tokens": tokens}
     whole |= {"size": tokens * 2 + 4, "input": np.repeat(range(3), list(map(sum, sizes)))}
-    pieces, start = [], 0
+    made, start = [], 0
     for input, rows in ((input, rows) for input, own in enumerate(sizes) for rows in own):
-        key, own = digests.of_json(len(pieces)), {name: column[start : start + rows] for name, column in whole.items()}
+        key, own = digests.of_json(len(made)), {name: column[start : start + rows] for name, column in whole.items()}
         blocks = [StoredBlock(key, 0, 0, n, digests.of_json(key, n)) for n in (rows // 3, rows - rows // 3) if n]
         columns = own | {"key:text": own["key"], "file": np.zeros(rows, np.uint8), "row": np.arange(rows)}
         counts = [StepCounts(rows, rows).totals(str)] * (1 + len(KEY_USERS))
         Ledger(counts, blocks, [], [], {SCHEMA: 0} if rows else {}, [], columns if rows else {}).save(cache, key)
-        pieces.append(Piece(key, (KeyedPart(key, input, 0, 0, 0, rows, 0, ""),)))
+        made.append(Piece(key, (KeyedPart(key, input, 0, 0, 0, rows, 0, ""),)))
         start += rows
-    return Snapshot("", 0, [ScannedFile(0, "", None, mock.Mock(digest=""))], pieces, {}), whole
+    return Snapshot("", 0, [ScannedFile(0, "", None, mock.Mock(digest=""))], made, {}), whole
 
 
 def chunks_of(plan, cache):
@@ -277,3 +280,58 @@ def test_a_sample_is_ordered_in_partitions(tmp_path, sample, monkeypatch):
     expected = sorted(range(3000), key=drawn.__getitem__)[: None if sample == "all" else sample]
     assert [record["n"] for record in jsonl_chunks(result.path)["train"][0]] == expected
     assert not any((tmp_path / "out" / ".work" / "scattered").iterdir())
+
+
+SAMPLED = {"inputs": {"path": "raw", "sample": "all"}, "run": TINY}
+
+
+@pytest.mark.parametrize("task", ["_sort", "_route"])
+def test_a_run_that_is_overtaken_in_a_sort_takes_the_results_of_the_other(tmp_path, task, capfd):
+    """Dagster's partitions of `pieces` run side by side, and each needs the whole sample's order."""
+    write_inputs(tmp_path)
+    function, overtaken = getattr(sorting, task), []
+
+    def run_pieces():
+        with ThreadPoolExecutor(1) as threads, open_build(quick_recipe(tmp_path, threads, **SAMPLED)) as build:
+            return pieces(build, raw_inputs(build))
+
+    def slow(*arguments):
+        if not overtaken:
+            overtaken.append(True)
+            run_pieces()
+        return function(*arguments)
+
+    slow.__module__, slow.__qualname__ = sorting.__name__, task
+    with mock.patch.object(sorting, task, slow):
+        assert run_pieces().built and overtaken
+    assert "warning" not in capfd.readouterr().err
+    assert quick_build(tmp_path, **SAMPLED).digest == quick_build(tmp_path, **SAMPLED, output={"path": "clean"}).digest
+
+
+def test_a_sample_whose_order_is_damaged_is_ordered_again(tmp_path):
+    write_inputs(tmp_path)
+    with mock.patch.object(staging._Stager, "measure", side_effect=ZeroDivisionError), pytest.raises(ZeroDivisionError):
+        quick_build(tmp_path, **SAMPLED)
+    found = list(tmp_path.glob("out/.work/scattered/**/*.blocks"))
+    assert found
+    for path in found:
+        path.write_bytes(b"")
+    assert quick_build(tmp_path, **SAMPLED).digest == quick_build(tmp_path, **SAMPLED, output={"path": "clean"}).digest
+
+
+def test_gc_keeps_only_the_rows_of_the_plan_in_use(tmp_path, capfd):
+    write_inputs(tmp_path)
+    work = tmp_path / "out" / ".work"
+
+    def build_again(memory):
+        for path in [*work.glob("receipts/*"), *work.glob("results/*")]:
+            path.unlink()
+        quick_build(tmp_path, run={"memory": memory})
+
+    build_again(1000)
+    build_again(200_000)
+    assert len(list(work.glob("plans/*.blocks/*"))) == 2
+    collect(locate(tmp_path / "out"), 1, False)
+    assert len(list(work.glob("plans/*.blocks/*"))) == 1
+    build_again(200_000)
+    assert "warning" not in capfd.readouterr().err

@@ -173,7 +173,11 @@ def _snapshots_of(cache: Cache, versions: Collection[str]) -> Iterator[tuple[str
 def _unneeded(cache: Cache, live: list[_Pointer], own: Destination | None, kept: Kept) -> Iterator[Location]:
     """All but what the outputs' newest recipes and their kept versions' recipes would reuse."""
     snapshots, whole = kept.snapshots, kept.snapshots.keys() - kept.cut_down
-    planned = {name: {chunk.key for chunk in plan.chunks} for name in whole if (plan := Plan.load(cache, name))}
+    planned, plan_rows = {}, {}
+    for name in whole:
+        if plan := Plan.load(cache, name):
+            planned[name] = {chunk.key for chunk in plan.chunks}
+            plan_rows[cache.plans / f"{name}.blocks"] = {plan.key}
     published = {entry.sha256 for each in kept.datasets for entry in each.manifest.entries}
     versions = {each.name for each in kept.datasets}
     unfinished = [name for name in planned if checksummed.read_value(cache.results / name) not in versions]
@@ -205,6 +209,7 @@ def _unneeded(cache: Cache, live: list[_Pointer], own: Destination | None, kept:
         cache.shares: {key for name in unplanned for key in snapshots[name].checkpoints},
         cache.field_hashes: {key for each in snapshots.values() for key in each.field_hashes},
         cache.plans: {*whole, *(f"{name}.blocks" for name in whole)},
+        **plan_rows,
         cache.scattered: {name for name in cache.scattered.children() if name.startswith((*unfinished, *unplanned))},
         cache.examples: whole,
         cache.results: set(snapshots),

@@ -89,7 +89,7 @@ class Cache:
 
     @property
     def scattered(self) -> Location:
-        """The partitions of a large plan in the making, and a large shuffle's records, regrouped."""
+        """The passes of a large plan or sample in the making, and a large shuffle's records, regrouped."""
         return self.root / "scattered"
 
     def scattered_for(self, snapshot_id: str, purpose: str = "records") -> str:

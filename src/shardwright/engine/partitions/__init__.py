@@ -6,12 +6,12 @@ fewer rows than one partition holds runs in this process, and stores nothing.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from typing import Any, TypeVar
 
 from shardwright.core.records.arrays import offsets_of, under_ceiling
-from shardwright.engine.cache import Cache, checksummed
+from shardwright.engine.cache import Cache, DamagedCache, checksummed
 from shardwright.engine.partitions.rows import Joined, Loadable, TaskStore
 from shardwright.engine.stage import Build
 from shardwright.executors import Task
@@ -28,7 +28,10 @@ def partition_rows(build: Build) -> int:
 
 
 class Workspace:
-    """A folder in the cache. Its name must cover all that decides the passes, since their results are reused."""
+    """A folder in the cache. Its name must cover all that decides the passes, since their results are reused.
+
+    They are found by number, so a release that adds or changes a pass must raise `cache.VERSION`.
+    """
 
     def __init__(self, build: Build, folder: str) -> None:
         self.build, self.folder = build, folder
@@ -87,7 +90,8 @@ class Workspace:
         first = self._passes + 1
         yield
         for which in range(first, self._passes):
-            (self.build.prepared.cache.root / f"{self.folder}/{which}").remove()
+            with suppress(OSError):  # a slower run may be writing there
+                (self.build.prepared.cache.root / f"{self.folder}/{which}").remove()
 
     def joined(self, sources: Sequence[Loadable]) -> list[Loadable]:
         """The same rows, with small neighbours joined into partitions that are worth a task."""
@@ -109,8 +113,15 @@ def _perform(
 ) -> tuple[int, Result]:
     (cache, function, folder, into, which), (number, item) = shared, task
     place = cache.root / f"{folder}/{which}-{number}"
-    if (done := checksummed.read_object(place)) is None:
+    if done := checksummed.read_object(place):
+        return done
+    try:
         with TaskStore(cache, f"{into}/{which}/{number}.blocks") as store:
             done = number, function(store, item)
-        checksummed.write_object(place, done)
+    except (DamagedCache, FileNotFoundError):
+        # Dagster's runs share a workspace. A faster one may have done this task, and then freed the files it needs.
+        if done := checksummed.read_object(place):
+            return done
+        raise
+    checksummed.write_object(place, done)
     return done

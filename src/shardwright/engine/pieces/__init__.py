@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from shardwright.core.usercode import ImportedFile
-from shardwright.engine.cache import Cache
+from shardwright.engine.cache import Cache, DamagedCache
 from shardwright.engine.cache.blocks import BlockReader
 from shardwright.engine.cache.ledger import Ledger
 from shardwright.engine.chain import KEY_USERS
@@ -23,13 +23,31 @@ from shardwright.executors import Task
 
 
 def pieces(
-    build: Build,
-    snapshot: Snapshot,
-    partitions: Partitions = None,
-    progress: StageProgress | None = None,
-    audit: bool = False,
+    build: Build, snapshot: Snapshot, partitions: Partitions = None, progress: StageProgress | None = None
 ) -> StageProgress:
-    """Build the pieces that the cache lacks. With `audit`, those it has are checked by content first."""
+    """Build the pieces that the cache lacks."""
+    try:
+        return _build(build, snapshot, partitions, progress, audit=False)
+    except DamagedCache as damage:
+        return mend(build, snapshot, partitions, progress, damage)
+
+
+def mend(
+    build: Build, snapshot: Snapshot, partitions: Partitions, progress: StageProgress | None, damage: DamagedCache
+) -> StageProgress:
+    """Drop all that was sorted or scattered for this snapshot, and build again the pieces that are damaged."""
+    build.progress.warn(f"{damage}: checking the cache, and building again what is damaged")
+    build.written.forget()
+    for name in (folder := build.prepared.cache.scattered).children():
+        if name.startswith(snapshot.id):
+            (folder / name).remove()
+    return _build(build, snapshot, partitions, progress, audit=True)
+
+
+def _build(
+    build: Build, snapshot: Snapshot, partitions: Partitions, progress: StageProgress | None, audit: bool
+) -> StageProgress:
+    """With `audit`, the pieces that the cache has are checked by content first."""
     progress = progress or StageProgress()
     wanted = {number: snapshot.pieces[number] for number in progress.start(len(snapshot.pieces), partitions)}
     # An append is never rewritten, so it cannot take back what it rejected.

@@ -108,7 +108,9 @@ class SharedStepRun(StepRun):
 
     def _results(self, share: list[Batch]) -> Iterator[Batch]:
         # With the ids in its name, a share is never taken for other records that have come to be in its place.
-        name = digests.of_json(self._done, digests.of_stream(batch.origins.id.tobytes() for batch in share))
+        # The results carry the fields' hashes that the records came with, and another recipe may need more of those.
+        record_ids = digests.of_stream(batch.origins.id.tobytes() for batch in share)
+        name = digests.of_json(self._done, record_ids, sorted(share[0].origins.keys))
         records = sum(map(len, share))
         if not self._helps:
             yield from self._replayed(name) or self._made_here(name, share)

@@ -13,7 +13,7 @@ from shardwright.engine.cache.blocks import StoredBlock
 from shardwright.engine.inputs import results
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.partitions import Workspace
-from shardwright.engine.pieces import name_piece, pieces
+from shardwright.engine.pieces import mend, name_piece
 from shardwright.engine.plan import windows
 from shardwright.engine.plan.ledgers import Ledgers
 from shardwright.engine.plan.model import Plan
@@ -96,10 +96,5 @@ def healing(build: Build, snapshot: Snapshot, piece_progress: StageProgress | No
     try:
         return work(False)
     except DamagedCache as damage:
-        build.progress.warn(f"{damage}: checking the cache, and building again what is damaged")
-    build.written.forget()
-    for name in (folder := build.prepared.cache.scattered).children():
-        if name.startswith(snapshot.id):
-            (folder / name).remove()
-    pieces(build, snapshot, None, piece_progress, audit=True)
+        mend(build, snapshot, None, piece_progress, damage)
     return work(True)
