@@ -186,6 +186,13 @@ def test_a_crawl_beside_other_data_is_read_only_when_asked_for(tmp_path):
     assert [each["text"] for each in read(tmp_path, format="wet")] == ["Un café"]
 
 
+def test_a_build_does_not_pass_off_its_estimate_of_the_pages_as_a_count(tmp_path, capsys):
+    save(tmp_path / "raw/a.warc", response(PAGE))
+    quick_build(tmp_path)
+    quick_build(tmp_path, steps=["extract_text"])
+    assert "step extract_text runs on about " in capsys.readouterr().err
+
+
 def test_a_missing_library_is_named_before_any_file_is_read(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "fastwarc", None)
     with pytest.raises(RecipeError, match=r"the format `warc` needs fastwarc.*shardwright\[crawl\]"):

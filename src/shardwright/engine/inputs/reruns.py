@@ -20,8 +20,10 @@ class Rerun:
     name: str
     input: int
     records: int
-    """How many of the input's records, as they are read, it runs on. Those in a compressed file are estimated."""
+    """How many of the input's records, as they are read, it runs on."""
     reason: str
+    estimated: bool = False
+    """Some are in a file whose records were not counted, such as a compressed one."""
 
 
 def summary_of(chain: Chain) -> Summary:
@@ -51,10 +53,13 @@ def reruns(prepared: PreparedRecipe, snapshot: Snapshot, chains: list[Summary], 
     stored = set(prepared.cache.checkpoints.children())
     records: Counter[tuple[int, int]] = Counter()
     met_before: set[tuple[int, int]] = set()
+    estimated: set[tuple[int, int]] = set()
     for piece in missing_pieces(prepared.cache, dict(enumerate(snapshot.pieces))).values():
         chain = prepared.chains[piece.input]
         for depth, key, parts in _to_run(chain, piece.parts, len(chain.steps), stored):
             records[piece.input, depth] += sum(part.expected_rows for part in parts)
+            if any(part.rows is None for part in parts):
+                estimated.add((piece.input, depth))
             if key in earlier_keys:
                 met_before.add((piece.input, depth))
     found = []
@@ -63,7 +68,7 @@ def reruns(prepared: PreparedRecipe, snapshot: Snapshot, chains: list[Summary], 
         earlier = next((each for each in chains if each["identity"] == chain.identity), None)
         reason = _reason(chain, depth, earlier, prepared.exclusions is not None)
         reason = "its results were not kept" if (number, depth) in met_before else reason
-        found.append(Rerun(chain.steps[depth - 1].name, number, amount, reason))
+        found.append(Rerun(chain.steps[depth - 1].name, number, amount, reason, (number, depth) in estimated))
     return found
 
 
@@ -72,7 +77,11 @@ def as_lines(found: list[Rerun]) -> list[str]:
     records: Counter[tuple[str, str]] = Counter()
     for each in found:
         records[each.name, each.reason] += each.records
-    return [f"step {name} runs on {counted(amount, 'record')}: {reason}" for (name, reason), amount in records.items()]
+    estimated = {(each.name, each.reason) for each in found if each.estimated}
+    return [
+        f"step {name} runs on {'about ' * ((name, reason) in estimated)}{counted(amount, 'record')}: {reason}"
+        for (name, reason), amount in records.items()
+    ]
 
 
 def _to_run(
