@@ -33,6 +33,7 @@ def stacked(parts: Sequence[Rows]) -> Rows:
     """`np.concatenate`, which would copy field by field."""
     if len(parts) == 1:
         return parts[0]
+    assert all(part.dtype == parts[0].dtype for part in parts)
     return np.concatenate([part.view(np.uint8) for part in parts]).view(parts[0].dtype)
 
 

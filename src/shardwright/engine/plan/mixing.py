@@ -58,11 +58,10 @@ class _Taken:
         rows = once.take(np.tile(np.arange(len(once)), len(self.passes)))
         repeats = np.repeat(np.arange(self.passes.start, self.passes.stop), len(once))
         amounts = amounts_of(rows, self.by)
-        return rows_of(
-            **columns_of(rows, "id"),
-            id=np.where(repeats, ids.child(ids.draw(rows["id"], "repeat"), repeats), rows["id"]),
-            progress=(self.before + np.cumsum(amounts) - amounts / 2) / max(self.total, 1),
-        )
+        # The fields keep their order, because these rows are stacked with those of splits that are not mixed.
+        rows["id"] = np.where(repeats, ids.child(ids.draw(rows["id"], "repeat"), repeats), rows["id"])
+        progress = (self.before + np.cumsum(amounts) - amounts / 2) / max(self.total, 1)
+        return rows_of(**columns_of(rows), progress=progress)
 
 
 def mix(space: Workspace, records: ByInput, weights: Sequence[float], rule: Mix, total: int | None, seed: int) -> Mixed:
