@@ -11,6 +11,7 @@ import pytest
 
 import shardwright as sw
 from support.building import TOKENIZER, manifest_of, quick_build_of, tree, write_jsonl
+from support.steps import prepare
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "fineweb.py"
 # On so few pages, the build might judge the two steps with `checkpoint` too quick to keep.
@@ -85,7 +86,20 @@ def test_one_worker_and_two_give_the_same_bytes_and_every_stage_has_its_part(bui
         assert counts[step]["figures"][figure] == 5, figure
     assert counts["at_least"]["rows_out"] < counts["at_least"]["rows_in"]
     assert counts["mix"]["figures"]["train"][0]["share"] == pytest.approx(0.75, abs=0.02)
-    assert {sw.open(one, split="train").origin(row)[0]["input_name"] for row in range(8)} == {"web", "books"}
+
+
+@pytest.mark.parametrize("split", ["val", "train"])
+def test_each_document_leads_back_to_its_page(built, split):
+    documents, example = sw.open(built[0][1], split=split), runpy.run_path(str(EXAMPLE))
+    decode = prepare({"tokenize": {"tokenizer": str(TOKENIZER)}}).decode
+    assert len(documents) > 5
+    for place, document in enumerate(documents):
+        (origin,) = documents.origin(place)
+        first = 1000 if origin["input_name"] == "books" else 25 * int(origin["file"][:5])
+        text = decode(list(map(int, document["input_ids"])))
+        number = first + origin["row"] - 1
+        is_mirror = origin["input_name"] == "web" and number % 20 == 3
+        assert text.startswith("\n".join(example["article"](number - is_mirror)))
 
 
 @pytest.mark.parametrize(
