@@ -1,10 +1,11 @@
 """Staged records: files of Arrow blocks, each with its own schema and checksum."""
 
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from shardwright.core import digests
@@ -24,6 +25,31 @@ class StoredBlock(NamedTuple):
     size: int
     rows: int
     checksum: str
+
+
+class BlockList(Sequence[StoredBlock]):
+    """A list of millions of blocks, in a third of the memory."""
+
+    def __init__(self, blocks: Sequence[StoredBlock] = ()) -> None:
+        width = max((len(block.file) for block in blocks), default=1)
+        self.array = np.array(
+            list(blocks), list(zip(StoredBlock._fields, (f"S{width}", "i8", "i8", "i8", "S32"), strict=True))
+        )
+
+    @classmethod
+    def joined(cls, lists: Iterable["BlockList"]) -> "BlockList":
+        whole = cls()
+        whole.array = np.concatenate([whole.array, *(each.array for each in lists)])
+        return whole
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __getitem__(self, place: Any) -> Any:
+        if isinstance(place, slice):
+            return [self[number] for number in range(len(self))[place]]
+        file, offset, size, rows, checksum = self.array[place].item()
+        return StoredBlock(file.decode(), offset, size, rows, checksum.decode())
 
 
 class BlockWriter:

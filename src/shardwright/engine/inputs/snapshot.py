@@ -66,7 +66,7 @@ class ScannedFile:
         return InputEntry(input=self.input, file=self.name, size=size, xxh3=self.scan.digest)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Piece:
     """The work of one task: one part, or several small files that follow each other in one input."""
 

@@ -14,7 +14,7 @@ from shardwright.core import digests, origins
 from shardwright.core.records.arrays import offsets_of
 from shardwright.core.records.schemas import from_text
 from shardwright.engine.cache import Cache, DamagedCache
-from shardwright.engine.cache.blocks import StoredBlock
+from shardwright.engine.cache.blocks import BlockList, StoredBlock
 from shardwright.engine.cache.gathering import address_of, block_and_row
 from shardwright.engine.cache.ledger import Ledger
 from shardwright.engine.inputs.snapshot import ScannedFile, Snapshot
@@ -93,7 +93,7 @@ class _Summary:
 
     totals: StepTotals = field(default_factory=StepTotals)
     lengths: Lengths = field(default_factory=Lengths)
-    blocks: list[StoredBlock] = field(default_factory=list)
+    blocks: BlockList = field(default_factory=BlockList)
     signatures: list[StoredBlock] = field(default_factory=list)
     rejected: list[StoredBlock] = field(default_factory=list)
     dropped: list[StoredBlock] = field(default_factory=list)
@@ -115,7 +115,6 @@ class Ledgers:
         self.totals = [StepTotals() for _ in build.prepared.chains]
         """For each input."""
         self.lengths, self.lengths_by_input = Lengths(), [Lengths() for _ in self.totals]
-        self.blocks: list[StoredBlock] = []
         self.signatures: list[StoredBlock] = []
         self.rejected: list[tuple[int, StoredBlock]] = []
         self.dropped: list[tuple[int, StoredBlock]] = []
@@ -124,12 +123,12 @@ class Ledgers:
         self._without_tokens: tuple[int, int] | None = None
         self._held: dict[str, Ledger] = {}
         self._load = lru_cache(2)(partial(_load, build.cache))
-        block_counts, drop_counts, lost = [], [], []
+        blocks, block_counts, drop_counts, lost = [], [], [], []
         for reading, summary in _summaries(build, snapshot):
             self.totals[reading.input].add(summary.totals)
             self.lengths.add(summary.lengths)
             self.lengths_by_input[reading.input].add(summary.lengths)
-            self.blocks += summary.blocks
+            blocks.append(summary.blocks)
             self.signatures += summary.signatures
             self.rejected += [(reading.input, block) for block in summary.rejected]
             self.dropped += [(reading.input, block) for block in summary.dropped]
@@ -142,8 +141,9 @@ class Ledgers:
             lost += summary.lost
         if lost:
             raise DamagedCache(name_missing(lost, partial(name_piece, snapshot), "pieces"))
+        self.blocks = BlockList.joined(blocks)
         self._first_blocks = offsets_of(block_counts)
-        self._block_starts = offsets_of([block.rows for block in self.blocks])
+        self._block_starts = offsets_of(self.blocks.array["rows"])
         self._staged = np.diff(self._block_starts[self._first_blocks])
         self._drop_counts = np.array(drop_counts, np.int64)
 
@@ -163,7 +163,7 @@ class Ledgers:
     @cached_property
     def checksums(self) -> npt.NDArray[np.uint64]:
         """The start of each block's checksum. That and a row there settle a record's content."""
-        return np.array([int(block.checksum[:16], 16) for block in self.blocks], np.uint64)
+        return np.fromiter((int(each[:16], 16) for each in self.blocks.array["checksum"]), np.uint64)
 
     @property
     def digest(self) -> str:
@@ -260,7 +260,7 @@ def _summaries(build: Build, snapshot: Snapshot) -> Iterator[tuple[_Reading, _Su
 
 def _summarize(shared: tuple[Cache, int], reading: _Reading) -> tuple[_Reading, _Summary]:
     """Ledgers of up to `room` records are held, so that a small build reads each once."""
-    (cache, room), summary = shared, _Summary()
+    (cache, room), summary, blocks = shared, _Summary(), []
     batches = (reading.keys[start : start + _AT_ONCE] for start in range(0, len(reading.keys), _AT_ONCE))
     ledgers = (each for keys in batches for each in fetch_all(cache, partial(Ledger.load, cache), keys))
     for number, (key, ledger) in enumerate(zip(reading.keys, ledgers, strict=True), reading.first_piece):
@@ -270,7 +270,7 @@ def _summarize(shared: tuple[Cache, int], reading: _Reading) -> tuple[_Reading, 
         summary.totals.add_piece(number, ledger.counts)
         summary.rejected += ledger.rejected
         summary.dropped += ledger.dropped
-        summary.blocks += ledger.blocks
+        blocks += ledger.blocks
         summary.signatures += ledger.signatures
         summary.block_counts.append(len(ledger.blocks))
         summary.drop_counts.append(sum(block.rows for block in ledger.drops))
@@ -285,4 +285,5 @@ def _summarize(shared: tuple[Cache, int], reading: _Reading) -> tuple[_Reading, 
             summary.without_tokens = number, int(tokens.argmin())
         if (room := room - len(tokens)) >= 0:
             summary.held[key] = ledger
+    summary.blocks = BlockList(blocks)
     return reading._replace(keys=[]), summary

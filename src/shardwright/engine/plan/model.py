@@ -117,7 +117,7 @@ class Plan:
     """A digest of the ledgers, and of the memory budget that decides the windows."""
     chunks: list[PlannedChunk]
     windows: list[Window]
-    blocks: list[StoredBlock]
+    blocks: Sequence[StoredBlock]
     scatters: bool
     """Whether the records are regrouped by window before they are gathered."""
     schema: str | None
