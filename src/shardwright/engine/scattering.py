@@ -49,17 +49,19 @@ def scatter(
 
     `wanted` has the `address` of each record with the `bucket` that it goes to, or with each of several.
     """
-    runs = runs_of([block.size for block in staged], space.build.window_bytes)
+    most = space.build.window_bytes
+    runs = runs_of([block.size for block in staged], most)
     starts = address_of(np.array([run.start for run in runs]), 0)
-    routed = sorting.route(space, "scatter", wanted, "address", starts, address_of(len(staged), 0))
-    tasks = [(dict(enumerate(staged[run], run.start)), own) for run, own in zip(runs, routed, strict=True) if own]
-    passes, fan_out = sorting.fan_out(buckets)
-    first = partial(_first_pass, schemas.to_text(schema), fan_out ** (passes - 1))
-    ranges = _by_range(space.run("scatter", first, tasks, [Joined(own).rows for _, own in tasks]))
-    for left in reversed(range(passes - 1)):
-        groups = [own[run] for own in ranges for run in runs_of([each.size for each in own], space.build.window_bytes)]
-        rows = [sum(block.rows for block in group) for group in groups]
-        ranges = _by_range(space.run("scatter", partial(_later_pass, fan_out**left), groups, rows))
+    with space.keeping_last():
+        routed = sorting.route(space, "scatter", wanted, "address", starts, address_of(len(staged), 0))
+        tasks = [(dict(enumerate(staged[run], run.start)), own) for run, own in zip(runs, routed, strict=True) if own]
+        passes, fan_out = sorting.fan_out(buckets)
+        first = partial(_first_pass, schemas.to_text(schema), fan_out ** (passes - 1))
+        ranges = _by_range(space.run("scatter", first, tasks, [Joined(own).rows for _, own in tasks]))
+        for left in reversed(range(passes - 1)):
+            groups = [own[run] for own in ranges for run in runs_of([each.size for each in own], most)]
+            rows = [sum(block.rows for block in group) for group in groups]
+            ranges = _by_range(space.run("scatter", partial(_later_pass, fan_out**left), groups, rows))
     return ranges
 
 

@@ -30,7 +30,7 @@ def partition_rows(build: Build) -> int:
 class Workspace:
     """A folder in the cache. Its name must cover all that decides the passes, since their results are reused.
 
-    They are found by number, so a release that adds or changes a pass must raise `cache.VERSION`.
+    They are found by number, so the name must cover the release too.
     """
 
     def __init__(self, build: Build, folder: str) -> None:

@@ -1,8 +1,7 @@
 """Sorting more rows than one process can hold: spread them over ranges of the key, and sort each range alone."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -47,6 +46,15 @@ class _Spreading(NamedTuple):
     high: Any
     typical: Any
     ranges: int
+
+
+class _Spread(NamedTuple):
+    """The ranges that got rows from one task. The driver holds those of all the tasks, so this is compact."""
+
+    numbers: Iterable[int]
+    partitions: Sequence[Partition]
+    keys: Iterable[Any]
+    """Each one's least, greatest and middle key."""
 
 
 def fan_out(ranges: int) -> tuple[int, int]:
@@ -164,11 +172,10 @@ def _ranges(
     return ranges
 
 
-def _spread(key: str, store: TaskStore, task: _Spreading) -> list[tuple[int, _Range]]:
-    """The ranges that get rows, with their numbers."""
+def _spread(key: str, store: TaskStore, task: _Spreading) -> _Spread:
     rows = task.source.load(store.cache)
     if len(rows) == 0:
-        return []
+        return _Spread((), (), ())
     share = (rows[key] - rows.dtype[key].type(task.low)) / float(task.high - task.low)
     numbers = np.minimum(share * task.ranges, task.ranges - 1).astype(np.uint16)
     if task.typical is not None:  # a range of its own saves the many passes that would narrow down to it
@@ -176,25 +183,23 @@ def _spread(key: str, store: TaskStore, task: _Spreading) -> list[tuple[int, _Ra
     order = np.argsort(numbers, kind="stable")
     rows, numbers = rows.take(order), numbers[order]
     edges = run_edges(numbers)
-    lows, highs = (each.reduceat(rows[key], edges[:-1]).tolist() for each in (np.minimum, np.maximum))
-    typical = rows[key][(edges[:-1] + edges[1:]) // 2].tolist()
-    saved: list[list[Loadable]] = [[store.save(rows[start:stop])] for start, stop in pairwise(edges.tolist())]
-    return list(zip(numbers[edges[:-1]].tolist(), map(_Range, saved, lows, highs, typical), strict=True))
+    lows, highs = (each.reduceat(rows[key], edges[:-1]) for each in (np.minimum, np.maximum))
+    keys = np.stack([lows, highs, rows[key][(edges[:-1] + edges[1:]) // 2]], axis=1)
+    return _Spread(numbers[edges[:-1]], [store.save(rows[slice(*each)]) for each in pairwise(edges.tolist())], keys)
 
 
-def _merged(by_task: list[list[tuple[int, _Range]]]) -> list[_Range]:
-    ranges: dict[int, list[_Range]] = defaultdict(list)
-    for number, part in (each for found in by_task for each in found):
-        ranges[number].append(part)
-    return [
-        _Range(
-            [source for each in parts for source in each.sources],
-            min(each.low for each in parts),
-            max(each.high for each in parts),
-            max(parts, key=lambda each: total_rows(each.sources)).typical,
-        )
-        for _, parts in sorted(ranges.items())
-    ]
+def _merged(by_task: list[_Spread]) -> list[_Range]:
+    """A range's typical key is from its largest partition."""
+    ranges: dict[int, _Range] = {}
+    largest: dict[int, int] = {}
+    for number, partition, keys in (each for found in by_task for each in zip(*found, strict=True)):
+        low, high, typical = keys.tolist()
+        own = ranges.setdefault(number, _Range([], low, high, typical))
+        own.sources.append(partition)
+        own.low, own.high = min(own.low, low), max(own.high, high)
+        if partition.rows > largest.get(number, 0):
+            largest[number], own.typical = partition.rows, typical
+    return [ranges[number] for number in sorted(ranges)]
 
 
 def _sort(key: str, store: TaskStore, source: Loadable) -> Partition:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from shardwright import __version__
 from shardwright.core import digests, ids, usercode
 from shardwright.core.errors import DataError
 from shardwright.core.records import arrays, canonical, measures, schemas, values, varying
@@ -103,7 +104,7 @@ def sample_readers(build: Build, snapshot: Snapshot, number: int) -> Callable[[K
         own = [StoredBlock(*block) for block in copy.blocks]
         numbered.append(Copied(key, parts, own, len(stored), prepared.recipe.seed))
         stored += own
-    name = digests.of_json(number, [block.checksum for block in stored], build.window_bytes)
+    name = digests.of_json(__version__, number, [block.checksum for block in stored], build.window_bytes)
     order = SampleOrder(Workspace(build, f"{prepared.cache.scattered_for(snapshot.id)}/{name}"), numbered)
     is_large = is_worth_scattering(build, sum(block.size for block in stored))
     scattered = order.scattered(stored, drawn.part_rows, wrapped) if is_large else None

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
+from shardwright import __version__
 from shardwright.core import digests
 from shardwright.core.errors import StageTooEarly
 from shardwright.core.records import schemas
@@ -52,7 +53,7 @@ def compute_plan(build: Build, snapshot: Snapshot) -> Plan:
 def replan(build: Build, snapshot: Snapshot, afresh: bool) -> Plan:
     """Unless `afresh`, a large plan that was made from the same ledgers is kept."""
     cache, ledgers = build.prepared.cache, Ledgers(build, snapshot)
-    key = digests.of_json(ledgers.digest, build.window_bytes, direct_bytes(build))
+    key = digests.of_json(__version__, ledgers.digest, build.window_bytes, direct_bytes(build))
     space = Workspace(build, cache.scattered_for(snapshot.id, key))
     plan = None if afresh or len(ledgers) <= space.partition_rows else Plan.load(cache, snapshot.id)
     if plan is None or plan.key != key:
