@@ -11,7 +11,7 @@ from shardwright.core.progress import counted
 from shardwright.engine import chunks as chunks_stage
 from shardwright.engine import inputs, plan, publish
 from shardwright.engine import pieces as pieces_stage
-from shardwright.engine.build import add_origins, replay_appends
+from shardwright.engine.build import replay_appends, update_appends
 from shardwright.engine.inputs import store
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.output import destination_of
@@ -46,9 +46,8 @@ class Outcome(NamedTuple):
 
 def raw_inputs(work: Work) -> Outcome:
     """The input files, listed and hashed."""
-    work.snapshot = snapshot = inputs.raw_inputs(work.build, work.pin)
-    if add_origins(work.build, snapshot):
-        work.snapshot = snapshot = inputs.raw_inputs(work.build, work.pin)
+    snapshot, _ = update_appends(work.build, inputs.raw_inputs(work.build, work.pin), work.pin)
+    work.snapshot = snapshot
     if work.build.repair:
         replay_appends(work.build, snapshot)
     facts = metadata.of_snapshot(snapshot)

@@ -69,6 +69,18 @@ def test_each_change_starts_one_run(tmp_path, watching):
     assert len(keys) == len(changes)
 
 
+def test_a_changed_list_of_excluded_records_is_a_change(tmp_path):
+    recipe = Recipe.from_file(small_recipe(tmp_path, exclude={"field": "n", "values": "list.txt"}))
+
+    def digest(line):
+        (tmp_path / "list.txt").write_text(line)
+        listing = Listing(started=0)
+        assert listing.go_on(recipe, 60)
+        return listing.digest
+
+    assert digest("1") != digest("1\n2")
+
+
 def test_a_growing_file_is_waited_for_however_long(tmp_path, watching):
     watch = watching()
     for rows in range(1, 4):

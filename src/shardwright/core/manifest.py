@@ -4,7 +4,7 @@ import hashlib
 import json
 import posixpath
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Annotated, Any, NamedTuple
 
@@ -132,6 +132,19 @@ class Append(_Stored):
     """The steps' fingerprint, which later appends must share."""
     start_index: int | None = None
     """Set where it is not that of the manifest's recipe, which is the last append's."""
+    exclude: dict[str, str] | None = None
+    """The list that was last applied to its records, as the recipe describes one."""
+    emptied: dict[int, str] | None = None
+    """The split of each chunk that `exclude` has left nothing of, by its place among all that the append wrote."""
+
+
+class TakeBack(_Stored):
+    """One build in mode `append` that took listed records out of the published chunks."""
+
+    records: int
+    rows: int
+    """These include the rows that they shared with other records."""
+    chunks: int
 
 
 class Appended(NamedTuple):
@@ -140,6 +153,13 @@ class Appended(NamedTuple):
     start_index: int
     inputs: list[InputEntry]
     chunks: list[ChunkEntry]
+    emptied: Mapping[int, str] = {}
+
+    def slots(self) -> Iterator[tuple[str, ChunkEntry | None]]:
+        """Each chunk that it wrote, with its split. An emptied one is None, and still takes up its number."""
+        chunks = iter(self.chunks)
+        for place in range(len(self.chunks) + len(self.emptied)):
+            yield (self.emptied[place], None) if place in self.emptied else ((chunk := next(chunks)).split, chunk)
 
 
 class Manifest(_Stored):
@@ -162,6 +182,7 @@ class Manifest(_Stored):
     chunks: list[ChunkEntry]
     files: list[FileEntry]
     history: list[Append] | None = None
+    taken_back: list[TakeBack] | None = None
     other_shards: int | None = None
     """How many shards of another tool's the folder held before the first append. Nothing here lists them."""
     withheld: list[str] | None = None
@@ -202,6 +223,11 @@ class Manifest(_Stored):
     def start_index(self) -> int:
         return self.recipe["output"].get("start_index", 0)
 
+    @property
+    def lists(self) -> list[dict[str, str] | None]:
+        """For each of `appends`, the list of `exclude` that was last applied to it."""
+        return [each.exclude for each in self.history] if self.history else [self.recipe.get("exclude")]
+
     def appends(self) -> list[Appended]:
         """Oldest first. Mode `replace` keeps no history: what it wrote counts as one append."""
         if not self.history:
@@ -212,6 +238,7 @@ class Manifest(_Stored):
                 self.start_index if each.start_index is None else each.start_index,
                 list(islice(inputs, each.inputs)),
                 list(islice(chunks, each.chunks)),
+                each.emptied or {},
             )
             for each in self.history
         ]

@@ -12,7 +12,7 @@ from shardwright.core.options import explained
 from shardwright.core.progress import Progress, counted, for_standard_error, in_bytes
 from shardwright.engine.cache import running
 from shardwright.engine.chunks import chunks
-from shardwright.engine.inputs import append, raw_inputs, results
+from shardwright.engine.inputs import append, published_rows, raw_inputs, results
 from shardwright.engine.inputs.dividing import divide
 from shardwright.engine.inputs.downloads import Downloads
 from shardwright.engine.inputs.listings import Listings
@@ -23,6 +23,7 @@ from shardwright.engine.pieces import pieces
 from shardwright.engine.plan import chunk_plan
 from shardwright.engine.prepared import PreparedRecipe
 from shardwright.engine.publish import assemble, index
+from shardwright.engine.publish.taking_back import take_back
 from shardwright.engine.stage import Build, StageProgress
 from shardwright.executors import Executor, open_executor
 from shardwright.recipe import Recipe
@@ -99,8 +100,10 @@ def run_stages(opened: Build) -> BuildResult:
         if found := (unchanged := Unchanged(opened, listings)).confirmed():
             folder, (figures, held) = found
             return _told(opened, BuildResult(**figures | {"path": str(folder)}), held)
-        snapshot, published = _snapshot_in_turn(opened, listings, turn)
+        snapshot, rewritten = update_appends(opened, raw_inputs(opened, listings=listings))
+        published = _finished_in_turn(opened, snapshot, turn)
         mended_pieces, mended_chunks = replay_appends(opened, snapshot) if opened.repair else (0, 0)
+        mended_chunks += rewritten
         if published:
             piece_progress.reuse(range(len(snapshot.pieces)))
         else:
@@ -130,16 +133,25 @@ def run_stages(opened: Build) -> BuildResult:
     return _told(opened, result, held)
 
 
-def _snapshot_in_turn(opened: Build, listings: Listings, turn: ExitStack) -> tuple[Snapshot, results.Published | None]:
-    """Also the snapshot's dataset, if it is finished."""
-    snapshot = raw_inputs(opened, listings=listings)
-    if add_origins(opened, snapshot):
-        snapshot = raw_inputs(opened)
+def _finished_in_turn(opened: Build, snapshot: Snapshot, turn: ExitStack) -> results.Published | None:
+    """The snapshot's dataset, if it is finished. Otherwise this build has the turn to make it."""
     if opened.prepared.recipe.output.mode != "append":
         if published := results.confirmed(opened, snapshot):  # with nothing to do, no turn is needed
-            return snapshot, published
+            return published
         turn.enter_context(opened.turn(snapshot.id))
-    return snapshot, results.confirmed(opened, snapshot)
+    return results.confirmed(opened, snapshot)
+
+
+def update_appends(opened: Build, snapshot: Snapshot, pin: str | None = None) -> tuple[Snapshot, int]:
+    """Apply `output.origins` and `exclude` to what is published already.
+
+    Returns the snapshot to go on with, and how many chunks were written again.
+    """
+    if _add_origins(opened, snapshot):
+        snapshot = raw_inputs(opened, pin)
+    if (written := take_back(opened, snapshot)) is not None:
+        snapshot = raw_inputs(opened, pin)
+    return snapshot, written or 0
 
 
 def replay_appends(opened: Build, snapshot: Snapshot) -> tuple[int, int]:
@@ -151,7 +163,7 @@ def replay_appends(opened: Build, snapshot: Snapshot) -> tuple[int, int]:
     return sum(each[0] for each in done), sum(each[1] for each in done)
 
 
-def add_origins(opened: Build, snapshot: Snapshot) -> bool:
+def _add_origins(opened: Build, snapshot: Snapshot) -> bool:
     """Give the published appends their origins, if the recipe now asks for them. Returns whether that published."""
     base, prepared = snapshot.base, opened.prepared
     if base is None or not prepared.recipe.output.origins:
@@ -182,10 +194,10 @@ def _replayed(opened: Build, snapshot: Snapshot) -> Iterator[tuple[Manifest, Sta
     """For each append whose inputs are there: the dataset as it then stood, and the pieces and chunks that it took."""
     if (published := snapshot.base) is None:
         return
-    base = None
+    base, then_files = None, published_rows.as_appended(opened.prepared.destination.path, snapshot)
     for count, added in enumerate(published.appends(), 1):
         wanted = {entry.identity for entry in added.inputs if not entry.is_empty}
-        files = [each for each in snapshot.files if each.identity in wanted]
+        files = [each for each in then_files if each.identity in wanted]
         if len(files) < len(wanted):  # data in memory, or the files of another series
             base = append.as_it_stood(published, count)
             continue

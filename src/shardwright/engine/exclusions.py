@@ -16,6 +16,8 @@ from shardwright.recipe.sections import Exclude
 
 EXCLUDED = "excluded"
 """The reason under which reading drops a listed record."""
+TAKEN_BACK = "taken back"
+"""The same, for one that had been appended before it was listed."""
 
 Hashes = npt.NDArray[np.bytes_]
 """Sixteen bytes for each value. They are empty for a value that no line can spell."""

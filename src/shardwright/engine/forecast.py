@@ -7,7 +7,7 @@ from shardwright.core.errors import escaped_lines
 from shardwright.core.storage import locate
 from shardwright.engine.cache import DamagedCache
 from shardwright.engine.changes import changed_files, changed_keys
-from shardwright.engine.inputs import look, reruns, results, store
+from shardwright.engine.inputs import look, published_rows, reruns, results, store
 from shardwright.engine.inputs.listings import Listings
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.plan import compute_plan
@@ -45,7 +45,9 @@ def forecast(build: Build) -> Forecast:
     reasons = _reasons(build, earlier, snapshot) if earlier.id else ["nothing is cached: this is a first build"]
     if earlier.id and earlier.output != build.prepared.destination.path.url:
         reasons.insert(0, f"compared with {locate(earlier.output)}, which was built last with this cache")
-    if done := results.finished(build, snapshot):
+    if not all(published_rows.unchecked(build.prepared, snapshot).values()):
+        reasons.append("the published chunks that hold a newly listed record will be written again")
+    elif done := results.finished(build, snapshot):
         reasons = [*reasons, f"nothing to build: {done.folder} is up to date"]
         return Forecast(reasons, 0, len(snapshot.pieces), 0, len(done.manifest.chunks))
     reasons = reasons or ["the last build did not finish, or its output has lost files"]

@@ -42,6 +42,8 @@ class PreparedRecipe:
     @classmethod
     def prepare(cls, recipe: Recipe) -> Self:
         """Raises `RecipeError` for all that can be found wrong without reading an input. Writes nothing."""
+        if recipe.exclude and recipe.output.mode == "append":  # they lead to the chunks that hold a listed record
+            recipe = recipe.model_copy(update={"output": recipe.output.model_copy(update={"origins": True})})
         commits: dict[str, str] = {}
         with pinning_to(commits):
             chains = _chains(recipe)

@@ -69,8 +69,10 @@ class _Listed:
         return any(rows != [] for rows in self._rows_held(other))
 
     def may_be_published(self, dataset: Manifest, snapshot: StoredSnapshot | None, is_own: bool) -> bool:
-        if dataset.recipe.get("exclude") == self._newest.description["exclude"]:
+        if all(each == self._newest.description["exclude"] for each in dataset.lists):
             return False
+        if is_own and dataset.history:  # the snapshot says what is listed, and the chunks may hold it still
+            return True
         unknown = {entry.xxh3 for entry in dataset.inputs}
         unknown -= {each.scan.digest for each in snapshot.files} if snapshot else set()
         return bool((snapshot and self.may_be_in(snapshot)) or (unknown if is_own else unknown & self._digests))

@@ -108,7 +108,7 @@ class MixedLoader(TokenBatches[MixCursor]):
         return cursor.at_batch(0)
 
     def _restored(self, state: Mapping[str, Any]) -> MixCursor:
-        return self._first.restored(state, {name: str(source.split) for name, source in self._sources.items()})
+        return self._first.restored(state, {name: source.split.label for name, source in self._sources.items()})
 
     def _plan(self, cursor: MixCursor, most: int) -> Places:
         places = self._own_places(cursor.batches_to_plan(most))

@@ -189,7 +189,7 @@ def _sizes(rows: Any) -> dict[str, int]:
 
 
 def _label(rows: Any) -> str:
-    return str(rows) if isinstance(rows, Rows) else f"these {_count(rows)} rows"
+    return rows._split.label if isinstance(rows, Rows) else f"these {_count(rows)} rows"
 
 
 def _tokenized(sources: Any) -> dict[str, PinnedSplit]:

@@ -11,6 +11,7 @@ from shardwright.core import digests
 from shardwright.core import manifest as manifests
 from shardwright.core.errors import DataError, ShardwrightError
 from shardwright.core.manifest import FileEntry, TokenizerEntry
+from shardwright.core.progress import counted
 from shardwright.core.storage import Location, Stat, locate, pinned
 from shardwright.formats.base import Format, Shard
 from shardwright.formats.finding import Dataset
@@ -40,6 +41,14 @@ class PinnedSplit:
     tokenizers: list[TokenizerEntry] | None
     pack: dict[str, Any] | None
     """The `pack` of the recipe that made it."""
+    taken_back: int = 0
+    """How many records `exclude` has taken out of the dataset's appends."""
+
+    @property
+    def label(self) -> str:
+        """For a state that does not fit."""
+        since = f", out of which `exclude` has taken {counted(self.taken_back, 'record')}" if self.taken_back else ""
+        return f"{self}{since}"
 
     def __str__(self) -> str:
         return f"split {self.name!r} of {self.folder}"
@@ -98,7 +107,8 @@ def _pin(dataset: Dataset, shards: list[Shard], name: str, cache: ShardCache) ->
         appended = sorted({len(shards), *(so_far[end] for end in accumulate(each.chunks for each in manifest.history))})
     tokens = [getattr(shard.files[0], "tokens", None) if shard.files else None for shard in shards]
     made = (manifest.tokenizers, manifest.recipe.get("pack")) if manifest else (None, None)
-    return PinnedSplit(folder, name, dataset.format, _ask(folder, pin, shards), cache, appended, tokens, *made)
+    taken = sum(each.records for each in manifest.taken_back or ()) if manifest else 0
+    return PinnedSplit(folder, name, dataset.format, _ask(folder, pin, shards), cache, appended, tokens, *made, taken)
 
 
 def _listing(folder: Location, files: int) -> dict[str, Stat]:

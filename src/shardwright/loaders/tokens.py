@@ -90,7 +90,7 @@ class TokenLoader(TokenBatches[Cursor]):
         return self._cursor.epoch
 
     def _restored(self, state: Mapping[str, Any]) -> Cursor:
-        return self._start.restored(state, str(self._source.split))
+        return self._start.restored(state, self._source.split.label)
 
     def _plan(self, cursor: Cursor, most: int) -> Places:
         places = self._own_places(min(cursor.batches_left, most))[:, : self._runs]

@@ -60,6 +60,9 @@ def _making(manifest: Manifest) -> Iterator[str]:
     yield f"From {source}, by these steps:"
     steps = ((count.label, count.rows_in, count.rows_out, count.rejected) for count in manifest.counts)
     yield _table(("Step", "Records in", "Records out", "Rejected"), steps)
+    if done := manifest.taken_back:
+        records, rows = sum(each.records for each in done), sum(each.rows for each in done)
+        yield f"Later, `exclude` took {counted(records, 'record')} back, and with that {counted(rows, 'row')}."
     yield "The recipe, without its paths:"
     yield _code("yaml", yaml.safe_dump(manifest.recipe, sort_keys=False, allow_unicode=True).rstrip())
     yield f"Digest: {_text(manifest.digest)}"

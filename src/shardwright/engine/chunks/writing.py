@@ -72,7 +72,7 @@ class ChunkWriter:
             )
             if self.format.token_stream:
                 tables = _trimmed(tables, planned.skip, planned.tokens or 0)
-            yield _write(self.cache, self.format, planned, tables, self.shapes.stored)
+            yield write_chunk(self.cache, self.format, planned, tables, self.shapes.stored)
 
     def _gather(self, window: PlannedRows, located: Selection, start: int, stop: int) -> Iterator[pa.Table]:
         rows, own = window.between(start, stop), window.segments(start, stop)
@@ -107,7 +107,7 @@ def _filled(cache: Cache, fill: Callable[[Sink], T]) -> tuple[StoredFile, T]:
         return StoredFile(checksum, size, (cache.chunks / checksum).put(scratch)), result
 
 
-def _write(
+def write_chunk(
     cache: Cache, writer: Format, planned: PlannedChunk, tables: Iterable[pa.Table], stored: pa.Schema
 ) -> Receipt:
     rows, tokens = 0, []

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from shardwright.core import manifest
 from shardwright.core.progress import counted, listed
-from shardwright.engine.inputs import append, gc_pause, leaks, numbering, reruns, results, store
+from shardwright.engine.inputs import append, gc_pause, leaks, numbering, published_rows, reruns, results, store
 from shardwright.engine.inputs.dividing import divide
 from shardwright.engine.inputs.known import KnownScans
 from shardwright.engine.inputs.listings import Listings
@@ -54,6 +54,7 @@ def look(build: Build, earlier: store.StoredSnapshot, listings: Listings, known:
     for warning in (
         *(append.about_imports(prepared) if base and snapshot.new_files else ()),
         *(append.about_namesakes(base, snapshot.new_files, earlier.files) if base else ()),
+        *published_rows.about_unchecked(prepared, snapshot),
         *numbering.about_replacing(prepared),
         *(leaks.since(prepared, snapshot, published[1], own_chains) if published else ()),
     ):

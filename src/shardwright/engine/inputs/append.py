@@ -28,6 +28,8 @@ def check_recipe(prepared: PreparedRecipe, base: Manifest) -> None:
         before["output"]["mode"] = "append"
     if prepared.recipe.output.origins:  # they can be added to what is there
         before["output"]["origins"] = True
+    if prepared.exclusions:  # a changed list is applied to what is there
+        before["exclude"] = prepared.description["exclude"]
     if prepared.recipe.output.start_index != base.start_index:
         prepared = prepared.starting_at(base.start_index)
         # Another series brings its own inputs. Steps of an input's own have counts, which must go on adding up.
@@ -76,7 +78,7 @@ def check_inputs(prepared: PreparedRecipe, base: Manifest, files: list[ScannedFi
         if names:
             later = max(Numbering(prepared, base).first_free, start + 1)
             raise DataError(
-                f"{listed(names)}: {what} since being appended to {path}. Mode `append` never takes records back: "
+                f"{listed(names)}: {what} since being appended to {path}. Only `exclude` takes records back: "
                 f"restore the input and put new records in a new file, {_WAY_OUT}. To add other inputs without the "
                 f"earlier ones, set output.start_index to {later} or more"
             )

@@ -15,11 +15,14 @@ class Numbering:
         self._prepared = prepared
         self._used: Counter[tuple[int, str]] = Counter()
         """How many chunks there are, by `start_index` and folder."""
-        self._published = {
-            self._advance(append.start_index, chunk.split)
+        slots = [
+            (self._advance(append.start_index, split), chunk)
             for append in (base.appends() if base else [])
-            for chunk in append.chunks
-        }
+            for split, chunk in append.slots()
+        ]
+        self._published = {place for place, _ in slots}
+        self.of_chunks = [number for (_, number), chunk in slots if chunk]
+        """The number of each published chunk."""
 
     @property
     def first_free(self) -> int:

@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import chain
 
+import pyarrow as pa
+
 from shardwright.core import manifest, origins
 from shardwright.core.errors import RecipeError
 from shardwright.core.manifest import Append, ChunkEntry, Count, FileEntry, InputCounts, InputEntry, Manifest
@@ -42,16 +44,13 @@ def make_manifest(
         earlier[manifest.sidecar_name(chunk.file, suffix)] for chunk in chunks for suffix in prepared.format.sidecars
     ]
     for planned, receipt in zip(plan.chunks, receipts, strict=True):
-        chunks.append(chunk := _chunk_entry(prepared, planned, receipt))
+        chunks.append(chunk := chunk_entry(prepared, planned, receipt))
         sidecars = (suffix for suffix in receipt.files if suffix)
-        files += [_entry(manifest.sidecar_name(chunk.file, suffix), receipt.files[suffix]) for suffix in sidecars]
+        files += [file_entry(manifest.sidecar_name(chunk.file, suffix), receipt.files[suffix]) for suffix in sidecars]
 
-    folders = defaultdict(list)
-    for chunk in chunks:
-        folders[posixpath.dirname(chunk.file)].append(chunk)
     # An index would pass for that of the whole folder, and its readers would miss the other tool's shards.
     other_shards = base.other_shards if base else len(prepared.destination.other_shards()) or None
-    indexes = {} if other_shards else prepared.format.index(folders, schema)
+    indexes = {} if other_shards else indexes_of(prepared, chunks, schema)
     small: dict[str, Iterable[bytes]] = {name: [data] for name, data in indexes.items()}
     for name, blocks in ((manifest.REJECTED, plan.rejected), (manifest.DROPPED, plan.dropped)):
         if blocks or name in earlier:
@@ -61,8 +60,8 @@ def make_manifest(
     files += [
         *append.dedup_entries(base),
         *(entry for name, entry in earlier.items() if origins.is_ours(name) and name not in origin_files),
-        *(_entry(name, file) for name, file in origin_files.items()),
-        *(_entry(name, store(prepared.cache, data)) for name, data in small.items()),
+        *(file_entry(name, file) for name, file in origin_files.items()),
+        *(file_entry(name, store(prepared.cache, data)) for name, data in small.items()),
     ]
     files.sort(key=lambda entry: entry.file)
     _check_names_differ([manifest.NAME, *(entry.file for entry in (*chunks, *files))])
@@ -83,8 +82,16 @@ def make_manifest(
         chunks=chunks,
         files=files,
         history=history,
+        taken_back=base.taken_back if base else None,
         other_shards=other_shards,
     )
+
+
+def indexes_of(prepared: PreparedRecipe, chunks: list[ChunkEntry], schema: pa.Schema) -> dict[str, bytes]:
+    folders = defaultdict(list)
+    for chunk in chunks:
+        folders[posixpath.dirname(chunk.file)].append(chunk)
+    return prepared.format.index(folders, schema)
 
 
 def _by_input(base: Manifest | None, plan: Plan) -> list[InputCounts] | None:
@@ -104,7 +111,7 @@ def _input_entry(prepared: PreparedRecipe, file: ScannedFile) -> InputEntry:
     return file.entry
 
 
-def _chunk_entry(prepared: PreparedRecipe, planned: PlannedChunk, receipt: Receipt) -> ChunkEntry:
+def chunk_entry(prepared: PreparedRecipe, planned: PlannedChunk, receipt: Receipt) -> ChunkEntry:
     file, layout = receipt.files[""], prepared.format.layout
     template = prepared.recipe.output.filename or prepared.format.filename
     name = template.format(index=planned.index, split=planned.split, digest=file.sha256[:_DIGEST_LENGTH])
@@ -120,7 +127,7 @@ def _chunk_entry(prepared: PreparedRecipe, planned: PlannedChunk, receipt: Recei
     )
 
 
-def _entry(name: str, file: StoredFile) -> FileEntry:
+def file_entry(name: str, file: StoredFile) -> FileEntry:
     return FileEntry(file=name, file_bytes=file.size, sha256=file.sha256)
 
 
@@ -135,13 +142,19 @@ def _history(prepared: PreparedRecipe, snapshot: Snapshot, chunks: int) -> list[
     base, history = snapshot.base, []
     if base and _only_mends(snapshot):
         return base.history
-    for number, each in enumerate(base.appends() if base else []):
-        steps = base.history[number].steps if base and base.history else prepared.code
-        start = None if each.start_index == prepared.recipe.output.start_index else each.start_index
-        history.append(Append(inputs=len(each.inputs), chunks=len(each.chunks), steps=steps, start_index=start))
+    for each, added in zip(history_of(prepared, base), base.appends(), strict=True) if base else ():
+        start = None if added.start_index == prepared.recipe.output.start_index else added.start_index
+        history.append(each.model_copy(update={"start_index": start}))
     if not snapshot.new_files:
         return history
-    return [*history, Append(inputs=len(snapshot.new_files), chunks=chunks, steps=prepared.code)]
+    the_list = prepared.description.get("exclude")
+    return [*history, Append(inputs=len(snapshot.new_files), chunks=chunks, steps=prepared.code, exclude=the_list)]
+
+
+def history_of(prepared: PreparedRecipe, base: Manifest) -> list[Append]:
+    """What mode `replace` wrote becomes the first append."""
+    first = Append(inputs=len(base.inputs), chunks=len(base.chunks), steps=prepared.code, exclude=base.lists[0])
+    return base.history or [first]
 
 
 def _check_names_differ(names: list[str]) -> None:
