@@ -158,6 +158,11 @@ def test_a_list_of_one_rule_is_that_rule(tmp_path):
     assert manifest_of(quick_build(tmp_path, dedup=[{"field": "text"}]).path)["recipe"]["dedup"] == {"field": "text"}
 
 
+@pytest.mark.parametrize(("given", "meant"), [("true", "True"), ("0.8", "0.8"), (1, "1.0")])
+def test_near_may_come_from_a_variable_and_1_is_a_threshold(given, meant):
+    assert repr(sw.Recipe(inputs="raw", output={"path": "out"}, dedup=NEAR | {"near": given}).dedup.near) == meant
+
+
 def halves(record):
     return [record, record]
 
@@ -251,6 +256,7 @@ def test_a_record_without_text_is_a_bad_record(tmp_path):
     [
         (NEAR | {"near": 80}, "dedup.near: expected `true`, or a Jaccard threshold from 0.3 to 1"),
         (NEAR | {"near": 0}, "dedup.near: expected"),
+        (NEAR | {"near": "80%"}, "dedup.near: expected `true`"),
         ([NEAR, {"feild": "url"}], r"dedup\[1\]: unknown key 'feild'"),
         ("text", r"dedup: expected a mapping, such as \{field: ...\}"),
     ],

@@ -36,7 +36,7 @@ def value_schema(field):
             return model_schema(section)
     exact = TypeAdapter(field.annotation).json_schema()
     is_quantity = "parse_quantity" in f"{field.metadata} {annotation}"
-    is_names = "_listed" in f"{field.metadata} {annotation}"
+    is_names = "one_or_more" in f"{field.metadata} {annotation}"
     return {"anyOf": [*exact.get("anyOf", [exact]), TEXT if is_quantity or is_names else VARIABLE]}
 
 

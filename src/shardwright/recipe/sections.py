@@ -1,9 +1,10 @@
 """The sections of a recipe that say how records are arranged, written and computed."""
 
 import concurrent.futures
+from contextlib import suppress
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from shardwright.core.options import Names, Options, PathText, Quantity
 
@@ -18,12 +19,13 @@ class Dedup(Options):
         False, description="Similar texts are duplicates too: `true` for FineWeb's MinHash, or a Jaccard threshold."
     )
 
-    @field_validator("near", mode="plain", json_schema_input_type=bool | float)
+    @field_validator("near", mode="wrap")
     @classmethod
-    def _threshold(cls, given: Any) -> bool | float:
-        if not isinstance(given, bool) and not (isinstance(given, int | float) and 0.3 <= given <= 1):
-            raise ValueError("expected `true`, or a Jaccard threshold from 0.3 to 1")
-        return given if isinstance(given, bool) else float(given)
+    def _threshold(cls, given: Any, validate: Any) -> bool | float:
+        with suppress(ValidationError):
+            if isinstance(near := validate(given), bool) or 0.3 <= near <= 1:
+                return near
+        raise ValueError("expected `true`, or a Jaccard threshold from 0.3 to 1")
 
 
 class Exclude(Options):

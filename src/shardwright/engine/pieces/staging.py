@@ -27,6 +27,7 @@ from shardwright.engine.pieces.sharing import Sharing
 from shardwright.engine.pieces.step_run import Runner
 
 _SIGNATURE_ROWS = 1 << 13
+"""The most in a block, which is the least that a task of the plan can load."""
 
 
 @dataclass(frozen=True)
