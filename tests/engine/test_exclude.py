@@ -206,6 +206,12 @@ def test_gc_names_a_tagged_version_and_the_readers_caches(tmp_path, has_cache):
     assert holding(tmp_path) == [] and "may hold" not in printed and "other machines" in printed
 
 
+def test_examples_name_an_excluded_record_and_do_not_show_it(tmp_path):
+    build(tmp_path, [GONE])
+    printed = command("inspect", tmp_path / "out", "--dropped", "exclude")
+    assert "b.jsonl (inputs[0]), row 3" in printed and GONE["text"] not in printed and "cache" not in printed
+
+
 def test_a_list_as_people_save_it(tmp_path, capsys):
     rows = [{"meta": {"id": each}} for each in (1, 2.0, " x ", "y", None, True)]
     write_jsonl(tmp_path / "in" / "a.jsonl", rows)

@@ -13,7 +13,7 @@ from shardwright.engine.inputs import raw_inputs
 from shardwright.engine.publish.taking_back import take_back
 from shardwright.formats import FORMATS
 from support.building import manifest_of, quick_build, quick_recipe, tree, write_jsonl
-from support.tracing import traced
+from support.tracing import said, traced
 
 
 def page(n):
@@ -122,7 +122,7 @@ def test_an_emptied_chunk_goes_and_later_appends_number_on(tmp_path):
         "taken back",
         "excluded",
     ]
-    assert "took 7 records back" in sw.card(result)
+    assert "took 7 records back" in sw.card(result) and "took 7 records back" in said("inspect", result.path)
 
 
 @pytest.mark.parametrize("listed", [[2], [5], [0, 7], [3, 4]], ids=str)

@@ -33,6 +33,7 @@ def out_of_reach(output: Location) -> Iterator[str]:
     for cache in _reader_caches():
         yield f"  the loaders' cache {cache.folder}: empty it with --reader-cache"
     yield "  readers' caches on other machines, and those of datasets, litdata, streaming and wids"
+    yield "  the sample rows and examples that earlier Dagster runs show"
     yield "  copies and backups of earlier versions, and the history of any repository that they were pushed to"
     if not output.is_local:
         yield "  earlier versions of objects, if the bucket keeps them"

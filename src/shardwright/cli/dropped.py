@@ -16,6 +16,7 @@ from shardwright.core.origins import Origin
 from shardwright.core.records import arrays
 from shardwright.core.storage import Location
 from shardwright.engine.chain import READ
+from shardwright.engine.exclusions import EXCLUDED
 from shardwright.engine.inputs.snapshot import ScannedFile
 from shardwright.engine.looking_back import LastBuild, raw_records
 from shardwright.loaders.origins import DatasetOrigins
@@ -83,7 +84,8 @@ def examples_as_lines(totals: Sequence[Count], examples: Sequence[Origin]) -> It
             yield "; ".join([f"  {name_origin(each)}", *filter(None, notes)])
             if "text" in each:
                 yield f"    {each['text']}"
-    if any(count.dropped for count in totals) and not any("text" in each for each in examples):
+    has_others = any(set(count.dropped or ()) - {EXCLUDED} for count in totals)  # no excluded record is ever shown
+    if has_others and not any("text" in each for each in examples):
         yield from ("", "No record can be shown: that takes the cache of the newest build, and its input files.")
         if not examples:
             yield "With `origins: true` in the recipe's `output`, the dataset itself lists the dropped rows."

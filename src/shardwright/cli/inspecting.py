@@ -37,6 +37,9 @@ def report(folder: Location, manifest: Manifest, samples: int, decode: Decode | 
     if manifest.left_out:
         lines.append(f"  left out: {', '.join(manifest.left_out)}")
     lines += accounts.as_lines(manifest)
+    if done := manifest.taken_back:
+        records_gone, rows_gone = sum(each.records for each in done), sum(each.rows for each in done)
+        lines += ["", f"later, `exclude` took {counted(records_gone, 'record')} back, with {counted(rows_gone, 'row')}"]
     if records := list(sample_records(folder, samples, decode)):
         lines += ["", "samples", *(f"  {split}: {as_line(record)}" for split, record in records)]
     return escaped_lines(lines)

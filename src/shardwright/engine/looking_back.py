@@ -53,7 +53,8 @@ def raw_records(files: Sequence[ScannedFile], origins: Iterable[Mapping[str, Any
         rows[origin["input"], origin["file"]].add(origin["row"] - 1)
     found: dict[tuple[int, str, int], Any] = {}
     for each in files:
-        if own := rows.get((each.input, each.name)):
+        # Dagster would keep an excluded record's text in its own database, where `gc` does not reach.
+        if own := rows.get((each.input, each.name), set()).difference(each.excluded):
             with suppress(ShardwrightError, OSError):  # the file has changed or gone
                 found |= {(each.input, each.name, row + 1): record for row, record in _read(each, own)}
     return found
