@@ -11,6 +11,7 @@ from shardwright.cli.verifying import verify
 from shardwright.core.storage import locate
 from support.building import TOKENIZER, manifest_of, quick_build, tree, write_jsonl
 from support.loading import run_python
+from support.tracing import traced
 
 pytestmark = pytest.mark.filterwarnings("ignore:Use 'content=:DeprecationWarning")  # the client's own
 
@@ -156,12 +157,15 @@ def test_a_commit_whose_reply_is_lost_is_not_made_twice(hub, tmp_path):
 
 
 def test_rejected_records_stay_behind_unless_asked_for(hub, tmp_path):
-    result = built(tmp_path, [*RECORDS, {"n": 12}], dedup={"field": "text"}, on_bad_record="skip")
+    result = built(
+        tmp_path, [*RECORDS, {"n": 12}], dedup={"field": "text"}, on_bad_record="skip", output={"origins": True}
+    )
     sw.push(result, URL, with_rejected=True)
     assert without_card(on_hub(hub)) == tree(result) and "rejected.jsonl" in tree(result)
     address = sw.push(result, URL)
     assert "rejected.jsonl" not in on_hub(hub)
     assert verify(locate(address), 1).endswith(f"digest {result.digest}")
+    assert traced(address, "--file", "a.jsonl", "--record", 3)[0]["output_row"] == 2
 
 
 def test_only_a_new_repository_is_made_public(hub, tmp_path, capsys):

@@ -43,21 +43,19 @@ def take_back(build: Build, snapshot: Snapshot) -> int | None:
         for number, each in enumerate(history_of(prepared, base))
     ]
     recipe = base.recipe | {"exclude": the_list, "output": base.recipe["output"] | {"mode": "append"}}
-    after, written = base.model_copy(update={"history": history, "recipe": recipe}), 0
+    after, changes = base.model_copy(update={"history": history, "recipe": recipe}), {}
     if listed := published_rows.newly_listed(prepared.destination.path, snapshot, appends):
         changes = _rewrite(build, after, listed)
-        after, written = (
-            _changed(prepared, after, listed, changes),
-            sum(bool(each.receipt) for each in changes.values()),
-        )
-        done = (after.taken_back or [])[-1]
+        after = _changed(prepared, after, listed, changes)
+    prepared.destination.publish(Release(after, prepared.cache.chunks), snapshot.sequence_number)
+    prepared.destination.memory.forget()
+    if listed and after.taken_back:
+        done = after.taken_back[-1]
         build.progress.note(
             f"exclude: took {counted(done.records, 'record')} back, with {counted(done.rows, 'row')} of "
             f"{counted(done.chunks, 'chunk')}; run gc to remove them from the cache"
         )
-    prepared.destination.publish(Release(after, prepared.cache.chunks), snapshot.sequence_number)
-    prepared.destination.memory.forget()
-    return written
+    return sum(each.receipt is not None for each in changes.values())
 
 
 def _rewrite(build: Build, base: Manifest, listed: Mapping[int, Numbers]) -> dict[int, Rewritten]:
