@@ -31,8 +31,7 @@ def _beside_datatrove(inputs, runs, job, keys, count_theirs, *tokenizer):
     found = alternate({"ours": mine, "theirs": theirs}, runs)
     kept = len(sw.open(mine.out)), count_theirs(out)
     print(f"  we kept {kept[0]:,} documents, and datatrove {kept[1]:,}", file=sys.stderr)
-    # The rule sets alone keep 9% fewer documents than datatrove's do: see `agreement`.
-    if abs(kept[0] - kept[1]) > (0.2 if "steps" in keys else 0.1) * max(kept):
+    if abs(kept[0] - kept[1]) > 0.1 * max(kept):
         raise SystemExit(f"{job}: the two sides kept numbers of documents that are too far apart")
     mine.clear()
     theirs.clear()
