@@ -3,11 +3,11 @@
 import os
 import struct
 import sys
+from array import array
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -33,8 +33,8 @@ _MAGIC = b"MMIDIDX\x00\x00"
 _HEADER = struct.Struct("<9sQBQQ")
 _CODES = {"uint8": 1, "int8": 2, "int16": 3, "int32": 4, "int64": 5, "uint16": 8}
 _TABLE_BYTES = 4 << 20
-_BLOCK_DOCUMENTS = 256
-_REMEMBERED_BLOCKS = 1024
+_BLOCK_DOCUMENTS = 128
+_REMEMBERED_BLOCKS = 2048
 
 
 class Megatron(TokenFormat):
@@ -159,49 +159,60 @@ class _Index:
 
 
 class _Documents:
-    """Finds documents by a binary search of the file: first for a block of them, then within that block."""
+    """Finds documents by a binary search of the file: first for a block of them, then within that block.
+
+    It remembers where the blocks that it looked at begin, so most later searches take a single read.
+    """
 
     def __init__(self, index: _Index, descriptor: Descriptor, ours: bool) -> None:
-        self._location, self._width = index.location, index.dtype.itemsize
+        self._index, self._file, self._width = index, descriptor, index.dtype.itemsize
+        self._pointers_at = _HEADER.size + 4 * index.rows
+        self._count = index.boundaries - 1  # the last boundary begins no document
         # Each of our documents is one sequence. Another writer's may have several, or none.
-        self._read = partial(_sequence_bytes if ours else _document_bytes, index, descriptor)
-        self._blocks = range(0, index.boundaries - 1, _BLOCK_DOCUMENTS)  # the last boundary begins no document
-        self._byte_of = lru_cache(_REMEMBERED_BLOCKS)(partial(_first_byte, self._read))
+        self._ours = ours
+        self._blocks = array("q", [0, -(-self._count // _BLOCK_DOCUMENTS)])
+        self._first_bytes = array("q", [-1, sys.maxsize])
 
     def starts(self, start: int, stop: int) -> list[int]:
-        width, blocks = self._width, self._blocks
+        width, read = self._width, self._sequence_bytes if self._ours else self._document_bytes
         found: list[int] = []
         low, high = start * width, stop * width
         try:
-            block = blocks[(bisect_left(blocks, low, key=self._byte_of) or 1) - 1]
-            while block < blocks.stop:
-                places = self._read(block, _BLOCK_DOCUMENTS)
+            known = bisect_left(self._first_bytes, low)
+            block, after = self._blocks[known - 1], self._blocks[known]
+            while after - block > 1:
+                middle = (block + after) // 2
+                byte = next(iter(read(middle * _BLOCK_DOCUMENTS, 1)), sys.maxsize)
+                self._remember(middle, byte)
+                block, after = (middle, after) if byte < low else (block, middle)
+            for first in range(block * _BLOCK_DOCUMENTS, self._count, _BLOCK_DOCUMENTS):
+                places = read(first, _BLOCK_DOCUMENTS)
                 for byte in places[bisect_left(places, low) :]:
                     if byte >= high:
                         return found
                     found.append(byte // width)
-                block += _BLOCK_DOCUMENTS
         except (IndexError, TypeError, ValueError):
-            raise DataError(f"{self._location} is damaged: its documents and sequences disagree") from None
+            raise DataError(f"{self._index.location} is damaged: its documents and sequences disagree") from None
         return found
 
+    def _remember(self, block: int, first_byte: int) -> None:
+        if len(self._blocks) < _REMEMBERED_BLOCKS:
+            place = bisect_left(self._blocks, block)
+            self._blocks.insert(place, block)
+            self._first_bytes.insert(place, first_byte)
 
-def _sequence_bytes(index: _Index, file: Descriptor, first: int, count: int) -> Sequence[int]:
-    """Where so many sequences begin in the `.bin`, or as many as there are."""
-    if not 0 <= first <= index.rows:
-        raise IndexError(first)
-    size = 8 * min(count, index.rows - first)
-    return memoryview(os.pread(file.number, size, _HEADER.size + 4 * index.rows + 8 * first)).cast("q")
+    def _sequence_bytes(self, first: int, count: int) -> Sequence[int]:
+        """Where so many sequences begin in the `.bin`, or as many as there are."""
+        left = self._index.rows - first
+        if first < 0 or left < 0:
+            raise IndexError(first)
+        size = 8 * (count if count < left else left)
+        return memoryview(os.pread(self._file.number, size, self._pointers_at + 8 * first)).cast("q")
 
-
-def _document_bytes(index: _Index, file: Descriptor, first: int, count: int) -> Sequence[int]:
-    """The same for documents. Empty ones at the end have no sequence to begin with, and are left out."""
-    size = 8 * min(count, index.boundaries - 1 - first)
-    sequences = np.frombuffer(os.pread(file.number, size, _HEADER.size + 12 * index.rows + 8 * first), "<i8")
-    base, last = int(sequences[0]), int(sequences[-1])
-    pointers = np.asarray(_sequence_bytes(index, file, base, max(last + 1 - base, 0)))
-    return cast(Sequence[int], pointers[sequences[: sequences.searchsorted(index.rows)] - base].data)
-
-
-def _first_byte(read: Callable[[int, int], Sequence[int]], document: int) -> int:
-    return next(iter(read(document, 1)), sys.maxsize)
+    def _document_bytes(self, first: int, count: int) -> Sequence[int]:
+        """The same for documents. Empty ones at the end have no sequence to begin with, and are left out."""
+        rows, size = self._index.rows, 8 * min(count, self._count - first)
+        sequences = np.frombuffer(os.pread(self._file.number, size, self._pointers_at + 8 * (rows + first)), "<i8")
+        base, last = int(sequences[0]), int(sequences[-1])
+        pointers = np.asarray(self._sequence_bytes(base, max(last + 1 - base, 0)))
+        return cast(Sequence[int], pointers[sequences[: sequences.searchsorted(rows)] - base].data)

@@ -4,7 +4,8 @@ Saved states point into these orders, so they never change.
 """
 
 import math
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Protocol
 
@@ -98,6 +99,11 @@ class Shuffled:
         return range(first, first + int(self._lengths[number]))
 
 
-@lru_cache(maxsize=4)
 def epoch_order(size: int, window: int, seed: int | None, epoch: int) -> Order:
-    return InOrder(size) if seed is None else Shuffled(size, window, seed, epoch)
+    return InOrder(size) if seed is None else _shuffles(size, window, seed)(epoch)
+
+
+@lru_cache(maxsize=256)
+def _shuffles(size: int, window: int, seed: int) -> Callable[[int], Shuffled]:
+    """A cache for each size, so that the sources of a mix do not push each other out."""
+    return lru_cache(maxsize=4)(partial(Shuffled, size, window, seed))
