@@ -76,8 +76,10 @@ def train(sources: dict[str, str], weights: dict, steps: int, checkpoint_path: P
 
     if checkpoint_path.exists():
         checkpoint = torch.load(checkpoint_path)
-        for name, part in parts.items():
-            part.load_state_dict(checkpoint[name])
+        model.load_state_dict(checkpoint["model"])
+        optimizer.load_state_dict(checkpoint["optimizer"])
+        # With the step, a run that began on a TokenLoader can go on as a mix.
+        loader.load_state_dict(checkpoint["loader"], step=checkpoint["step"])
 
     for step in range(loader.step, steps):
         loss, fingerprint = torch.zeros(()), 0
@@ -97,7 +99,7 @@ def train(sources: dict[str, str], weights: dict, steps: int, checkpoint_path: P
 
         if rank == 0:
             if (step + 1) % SAVE_EVERY == 0:
-                save({name: part.state_dict() for name, part in parts.items()}, checkpoint_path)
+                save({"step": step + 1} | {name: part.state_dict() for name, part in parts.items()}, checkpoint_path)
             report = {"step": step, "loss": loss.item(), "batches": f"{fingerprint:08x}", "read": loader.progress()}
             print(json.dumps(report), flush=True)
 

@@ -79,6 +79,7 @@ def test_batches_equal_a_plain_reference_from_an_index_and_from_a_token(shapes, 
 
     with folder_in_memory() as name, pytest.MonkeyPatch.context() as patch:
         patch.setattr(megatron, "_BLOCK_DOCUMENTS", data.draw(st.sampled_from([1, 3, 256])))
+        patch.setattr(megatron, "_REMEMBERED_BLOCKS", data.draw(st.sampled_from([3, 99])))
         paths = {source: Path(name) / source for source in streams}
         for path in paths.values():
             path.mkdir()

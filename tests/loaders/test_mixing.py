@@ -184,6 +184,24 @@ def test_a_step_before_a_loaded_state_is_known_only_under_the_weights_that_led_t
         changed.progress(2)
 
 
+def test_a_run_on_a_token_loader_goes_on_as_a_mix(paths):
+    alone = sw.TokenLoader(paths["a"], 4, SEQ_LEN, seed=1, start_step=15)
+    state, loader = alone.state_dict(), mixed(paths, {0: {"a": 1}, 16: {"a": 1, "d": 1}}, seed=1)
+    loader.load_state_dict(state, step=15)
+    read = take([loader], 3)
+    assert [first for first in read if first < FIRST["d"]] == take([alone], 2)
+    assert [first for first in read if first >= FIRST["d"]] == take([sw.TokenLoader(paths["d"], 4, SEQ_LEN, seed=1)], 1)
+    assert loader.step == 18
+    for other, given_state, message in [
+        (mixed(paths, {"b": 1}, seed=1), state, "one source must have its data, and 0 have"),
+        (mixed(paths, {"a": 1}), state, "saved with seed=1"),
+        (loader, sw.TokenLoader(paths["a"], 4, SEQ_LEN, seed=1, tails="drop").state_dict(), "drops no tails"),
+        (loader, loader.state_dict(), "step is 15, and the state was saved at step 18"),
+    ]:
+        with pytest.raises(sw.ShardwrightError, match=message):
+            other.load_state_dict(given_state, step=15)
+
+
 def test_states_that_do_not_fit_are_refused(paths):
     loader = mixed(paths, {"a": 1, "b": 1})
     take([loader], 1)
@@ -192,7 +210,8 @@ def test_states_that_do_not_fit_are_refused(paths):
         (mixed(paths, {"a": 1}, seed=1), state, "source 'a': the state was saved with seed=None"),
         (mixed({"a": paths["d"]}, {"a": 1}), state, "source 'a': the state is from other data"),
         (mixed({"web": paths["a"]}, {"web": 1}), state, "knows the data of source 'web' as 'a'"),
-        (loader, sw.TokenLoader(paths["a"], 1, SEQ_LEN).state_dict(), "a loader that does not mix"),
+        (loader, sw.TokenLoader(paths["a"], 1, SEQ_LEN).state_dict(), "counts no steps"),
+        (loader, sw.RowSampler(9, 1).state_dict(), "a loader that does not mix"),
         (sw.TokenLoader(paths["a"], 1, SEQ_LEN), state, "another kind of loader"),
         (sw.RowSampler({"a": 9}, 1, weights={"a": 1}), state, "another kind of loader"),
         (loader, state | {"step": -1}, "damaged"),

@@ -1,6 +1,8 @@
 import json
 import pickle
 import tempfile
+import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 
 import shardwright as sw
 from shardwright.loaders import token_batches, token_source
+from support.building import quick_build
 from support.loading import World, counting, flat, plain_llmc, plain_npy, run_python
 from support.shards import documents, save
 
@@ -176,6 +179,19 @@ def test_reset_returns_to_start_step_even_after_a_state(tmp_path):
 def test_a_very_late_step_is_reached_at_once(tmp_path):
     loader = sw.TokenLoader(plain_npy(tmp_path / "data", [101]), 2, 5, start_step=10**30 + 3)
     assert (loader.epoch, loader.next_batch()[0][0, 0]) == (10**29, 30)
+
+
+def test_opening_takes_no_memory_for_the_files_that_the_data_was_built_from(tmp_path):
+    path = Path(quick_build(tmp_path, inputs=[{"input_ids": list(range(9))}], output={"format": "npy"}).path)
+    sw.TokenLoader(path, 1, 4)
+    keys = json.loads((path / "manifest.json").read_text())
+    size = (path / "manifest.json").write_text(json.dumps(keys | {"inputs": keys["inputs"] * 20_000}, indent=1))
+    tracemalloc.start()
+    try:
+        sw.TokenLoader(path, 1, 4)
+        assert tracemalloc.get_traced_memory()[1] < 2 * size
+    finally:
+        tracemalloc.stop()
 
 
 def test_the_state_is_small_json_and_never_changes(tmp_path):

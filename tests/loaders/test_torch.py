@@ -58,6 +58,21 @@ def test_any_number_of_workers_gives_the_loaders_batches_and_a_state_that_resume
     assert take(alone, 3) == expected[9:12]
 
 
+@only_mixed
+@pytest.mark.slow
+def test_spawned_workers_resume_too(make):
+    dataset = make().as_dataset()
+    dataset.load_state_dict(make(start_step=5).state_dict())
+    batches = DataLoader(dataset, batch_size=None, num_workers=2, multiprocessing_context="spawn")
+    assert take(batches, 9) == take(make(), 14)[5:]
+
+
+def test_a_data_loader_that_is_given_the_loader_itself_is_told_of_the_dataset(make):
+    with pytest.raises(TypeError, match=r"DataLoader\(loader\.as_dataset\(\), batch_size=None\)"):
+        next(iter(DataLoader(make())))
+    assert make()
+
+
 @pytest.mark.parametrize(("workers", "every"), [(0, 1), (1, 1), (3, 1), (2, 3)])
 def test_a_stateful_data_loader_resumes_exactly_again_and_again(make, workers, every):
     read, state = [], {}

@@ -84,6 +84,31 @@ def test_a_step_leads_to_the_records_of_every_rank(folder, format, options):
             assert_made_of(folder, tokens, [each for each in found if each["sequence"] == number])
 
 
+@pytest.mark.parametrize("batch_size", [2, 4])
+def test_after_an_append_or_on_another_batch_a_step_is_traced_rightly_or_refused(tmp_path, batch_size):
+    def appended(number, batch_size):
+        write_jsonl(tmp_path / f"raw/{number}.jsonl", [{"input_ids": [100 * number + n] * 4} for n in range(1, 14)])
+        built = quick_build(tmp_path, output={"format": "npy", "mode": "append", "origins": True})
+        return sw.TokenLoader(built, batch_size, 4, seed=1, start_step=8)
+
+    state, loader = appended(0, 2).state_dict(), appended(1, batch_size)
+    loader.load_state_dict(state)
+    with pytest.raises(sw.RecipeError, match="does not tell where step 8 lies"):
+        loader.origins(8)
+    loader.load_state_dict(state, step=8)
+    with pytest.raises(sw.RecipeError, match="does not tell where step 7 lies"):
+        loader.origins(7)
+
+    def assert_traced(step):
+        found = [100 * int(Path(each["file"]).stem) + each["row"] for each in loader.origins(step)]
+        assert found == loader.next_batch()[0][:, 0].tolist()
+
+    for step in range(8, 18):
+        assert_traced(step)
+    loader.reset()
+    assert_traced(8)
+
+
 def test_a_mixed_step_names_its_sources(folder):
     sources = {
         each["name"]: quick_build(folder, **PLAIN | {"inputs": [each]}, output=NPY | {"path": f"{each['name']}-out"})

@@ -31,6 +31,7 @@ class Dataset:
     format: type[Format]
     splits: dict[str, list[Shard]]
     manifest: Manifest | None = None
+    """Without its `inputs`, which no reader of the shards needs and which may be millions."""
 
     def shards(self, split: str | None) -> list[Shard]:
         """The shards of one split, which need not be named if it is the only one."""
@@ -75,7 +76,7 @@ class _Search:
         return map(FORMATS.get, [self.format] if self.format else FORMATS.names())
 
     def ours(self, folder: Location) -> Dataset | None:
-        manifest = manifests.read(folder)
+        manifest = manifests.read(folder, with_inputs=False)
         return None if manifest is None else self._listed(folder, manifest)
 
     def our_split(self, folder: Location, exists: bool) -> Dataset | None:
@@ -84,7 +85,7 @@ class _Search:
         try:
             # On an object store `latest/train` is no real folder.
             parent = folder.parent if exists else manifests.resolve(folder.parent)
-            manifest = manifests.read(parent)
+            manifest = manifests.read(parent, with_inputs=False)
         except PermissionError:  # access to a folder is often granted without its parent
             return None
         if manifest is None or not any(chunk.file.startswith(f"{name}/") for chunk in manifest.chunks):

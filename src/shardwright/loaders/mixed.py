@@ -87,8 +87,16 @@ class MixedLoader(TokenBatches[MixCursor]):
         """
         return (self._cursor if step is None else self._at_step(step)).progress("tokens", self.seq_len)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from where `state` was saved, on any rank and world size, and under this loader's weights."""
+    def load_state_dict(self, state: Mapping[str, Any], *, step: int | None = None) -> None:
+        """Go on from where `state` was saved, on any rank and world size, and under this loader's weights.
+
+        It may be the state of a `TokenLoader` on one of the sources. That does not count steps, so give the `step`
+        that the run goes on with. A mix's own state needs none.
+        """
+        if isinstance(state, Mapping) and "tails" in state:
+            state = self._as_mix(state, step)
+        elif step is not None and step != (own := self._restored(state).batch // self._batches_per_step):
+            raise RecipeError(f"step is {step}, and the state was saved at step {own}")
         super().load_state_dict(state)
         self._known = self._planned_from
 
@@ -106,6 +114,18 @@ class MixedLoader(TokenBatches[MixCursor]):
                 f"that takes {self.seq_len + 1} (seq_len + 1)"
             )
         return cursor.at_batch(0)
+
+    def _as_mix(self, state: Mapping[str, Any], step: int | None) -> dict[str, Any]:
+        """A `TokenLoader`'s state, as that of a mix in which only its source has been read."""
+        if step is None:
+            raise RecipeError("a TokenLoader's state counts no steps: use load_state_dict(state, step=...)")
+        if state["tails"] != "carry":
+            raise RecipeError(f"the state was saved with tails={state['tails']!r}, and a mix drops no tails")
+        names = [name for name, cursor in self._first.sources.items() if state.get("data") in list(cursor.sizes)]
+        if len(names) != 1:
+            raise DataError(f"the state is a TokenLoader's, so one source must have its data, and {len(names)} have")
+        own = {key: value for key, value in state.items() if key != "tails"} | {"taken": state.get("position")}
+        return self._first.state() | {"step": whole("step", step, 0), "sources": {names[0]: own}}
 
     def _restored(self, state: Mapping[str, Any]) -> MixCursor:
         return self._first.restored(state, {name: source.split.label for name, source in self._sources.items()})

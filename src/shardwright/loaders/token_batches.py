@@ -96,6 +96,16 @@ class TokenBatches(ABC, Generic[Position]):
     def __next__(self) -> Any:
         return self.next_batch()
 
+    def __len__(self) -> int:
+        # torch's DataLoader asks this first of anything that is no IterableDataset.
+        raise TypeError(
+            f"a {type(self).__name__} has no length, since it never ends. For torch, use "
+            "DataLoader(loader.as_dataset(), batch_size=None)"
+        )
+
+    def __bool__(self) -> bool:
+        return True  # Python would otherwise ask for the length
+
     def state_dict(self) -> dict[str, Any]:
         """The position as a little JSON, the same on every rank."""
         if self._has_dataset:

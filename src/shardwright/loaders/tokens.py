@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from shardwright.core.errors import DataError
+from shardwright.core.errors import DataError, RecipeError
 from shardwright.loaders.arguments import one_of, whole
 from shardwright.loaders.batch_reader import BatchReader
 from shardwright.loaders.cursor import Cursor
@@ -34,6 +34,9 @@ class TokenLoader(TokenBatches[Cursor]):
         loader.load_state_dict(checkpoint["loader"])
         x, y = loader.next_batch()
     """
+
+    _known: tuple[int, Cursor] | None
+    """The earliest global batch whose number and position are both known."""
 
     def __init__(
         self,
@@ -89,6 +92,20 @@ class TokenLoader(TokenBatches[Cursor]):
         """The epoch of the next batch, from 0."""
         return self._cursor.epoch
 
+    def load_state_dict(self, state: Mapping[str, Any], *, step: int | None = None) -> None:
+        """Go on from where `state` was saved, on any rank and world size.
+
+        A state does not count steps. If it was saved between two, give the later one as `step`, for `origins`.
+        """
+        batch = None if step is None else whole("step", step, 0) * self._batches_per_step
+        super().load_state_dict(state)
+        self._known = None if batch is None else (batch, self._planned_from)
+
+    def reset(self) -> None:
+        """Go back to `start_step`."""
+        super().reset()
+        self._known = 0, self._start.at_batch(0)
+
     def _restored(self, state: Mapping[str, Any]) -> Cursor:
         return self._start.restored(state, self._source.split.label)
 
@@ -100,13 +117,22 @@ class TokenLoader(TokenBatches[Cursor]):
         return firsts[:batches]
 
     def _ranges_of(self, step: int) -> list[TokenRange]:
-        # A state holds no step, so this counts as `start_step` does: in the present data and global batch.
-        start = self._start.at_batch(whole("step", step, 0) * self._batches_per_step)
+        start = self._at_step(step)
         return [
             TokenRange(None, self._source.split, first, first + self.seq_len)
             for batch in range(self._batches_per_step)
             for first in self._first_tokens(start.skip(batch), np.arange(self._stride)).tolist()
         ]
+
+    def _at_step(self, step: int) -> Cursor:
+        batch = whole("step", step, 0) * self._batches_per_step
+        if self._known is None or batch < self._known[0]:
+            raise RecipeError(
+                f"the state that was loaded does not tell where step {step} lies. For steps after it, load it with "
+                "load_state_dict(state, step=...). If the run never changed its data or its global batch, a new "
+                "loader without a state knows every step"
+            )
+        return self._known[1].skip(batch - self._known[0])
 
     def _first_tokens(self, cursor: Cursor, places: Places) -> Places:
         return self._source.sequences.first_tokens(self._source.order(cursor).items(cursor.place + places))
