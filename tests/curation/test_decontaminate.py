@@ -139,6 +139,33 @@ def test_a_build_counts_hits_for_each_file_of_any_format_and_quotes_them(tmp_pat
     assert list(sw.open(quick_build(tmp_path, steps=[{"decontaminate": step}]).path)) == [{"text": "clean"}]
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "warning", "remedy"),
+    [
+        ("e.txt", "{0}\r\n{1}\r\n", "is read as one item", {"by": "line"}),
+        ("e.json", '{{"examples": [{{"q": "{0}"}}, {{"q": "{1}"}}]}}', "records: examples", {"records": "examples"}),
+        ("e.csv", "{0},A\n{1},B\nWho else?,A\n", "columns", {"columns": ["question", "answer"]}),
+    ],
+)
+def test_a_file_whose_questions_may_be_misread_gets_a_warning(tmp_path, capsys, name, content, warning, remedy):
+    questions = ["What is the capital of France?", "Who wrote the novel Middlemarch?"]
+    (tmp_path / name).write_text(content.format(*questions))
+    write_jsonl(tmp_path / "raw" / "a.jsonl", [{"text": within(each)} for each in (*questions, "")])
+    assert quick_build(tmp_path, steps=[{"decontaminate": {"against": name}}]).rows > 1
+    assert re.search(f"warning: step decontaminate: .*{name}: .*{warning}", capsys.readouterr().err)
+    assert quick_build(tmp_path, steps=[{"decontaminate": {"against": {"path": name} | remedy}}]).rows == 1
+    assert "warning" not in capsys.readouterr().err
+
+
+def test_an_evaluation_file_that_is_passed_over_is_named_even_if_nothing_else_has_changed(tmp_path, capsys):
+    write_jsonl(tmp_path / "evals" / "a.jsonl", [{"question": QUESTION}])
+    write_jsonl(tmp_path / "raw" / "a.jsonl", [{"text": "Clean."}])
+    quick_build(tmp_path, steps=[{"decontaminate": {"against": "evals"}}])
+    write_jsonl(tmp_path / "evals" / "b.test", [{"question": TEMPLATE}])
+    quick_build(tmp_path, steps=[{"decontaminate": {"against": "evals"}}])
+    assert "1 file of `against` not read: b.test" in capsys.readouterr().err
+
+
 def test_files_of_one_name_are_counted_apart(tmp_path):
     for folder, seed in (("a", 10), ("b", 11)):
         write_jsonl(tmp_path / folder / "test.jsonl", [{"question": prose(seed, 9)}])
@@ -153,6 +180,7 @@ def test_files_of_one_name_are_counted_apart(tmp_path):
     [
         ('{"question": "a"}\n', {"fields": "questoin"}, r"e.jsonl has no item with text in 'questoin'.*question"),
         ('{"question": "a"}\n', {"fields": ["question", "anser"]}, "no evaluation item has text in 'anser'"),
+        ('{"question": ""}\n', {"fields": "question"}, "has no item with text in 'question'$"),
         ("", {}, "e.jsonl has no item with text"),
         ('{"question": "a"}\n{"quest\n{"question": "a"}\n', {}, "e.jsonl, row 2, an evaluation item"),
         ("", {"against": "none/*.jsonl"}, "no file matches"),

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import zstandard
 
 import shardwright as sw
 from shardwright.core.storage import locate
@@ -19,6 +20,7 @@ from shardwright.engine.pieces import keeping, sharing, staging
 from shardwright.steps import per_record
 from support import killing
 from support.building import TOKENIZER, build_json, quick_build, quick_recipe, tree, write_jsonl, write_recipe
+from support.crawls import response
 from support.inputs import save, shrink
 
 CODE = """
@@ -150,6 +152,26 @@ def test_a_shared_chain_gives_the_same_batches_keys_and_bytes(tmp_path, calls, a
     assert tree(other / "pieces") == tree(one / "pieces")
     assert tree(other / "checkpoints").keys() == tree(one / "checkpoints").keys()
     assert not list(other.glob("shares/*"))
+
+
+@pytest.mark.parametrize("picking", [{}, {"sample": 40}], ids=["whole", "sample"])
+@pytest.mark.parametrize("name", ["a.jsonl.zst", "a.warc.gz"])
+def test_the_cleaning_of_one_compressed_file_is_shared(tmp_path, always, monkeypatch, name, picking):
+    shrink(monkeypatch, run=1500, part=1 << 20)
+    pages = [f"<p>Write to ann@river.org about page {n // 2}.</p>" if n % 7 else "<p></p>" for n in range(60)]
+    if name.endswith(".zst"):
+        content = zstandard.compress("".join(json.dumps({"html": page}) + "\n" for page in pages).encode())
+    else:
+        content = b"".join(gzip.compress(response(page)) for page in [*pages[:30], b"\xff", *pages[30:]])
+    save(tmp_path / "raw" / name, content)
+    keys = {"inputs": {"path": "raw"} | picking, "on_bad_record": "skip", "dedup": {"field": "text", "near": True}}
+    keys["steps"] = ["extract_text", {"quality": {"rules": "c4", "c4": {"min_sentences": 1}}}, "mask_pii"]
+
+    alone = quick_build(tmp_path, **keys, output={"path": "alone", "format": "jsonl", "origins": True})
+    shared = shared_build(tmp_path, **keys, output={"path": "shared", "format": "jsonl", "origins": True})
+    # A sample is already divided into many pieces.
+    assert len(list(tmp_path.glob("shared/.work/pieces/*"))) > 3 if picking else 1 in always
+    assert tree(shared) == tree(alone)
 
 
 def test_a_cheap_step_is_not_shared_and_runs_once(tmp_path, calls, monkeypatch):

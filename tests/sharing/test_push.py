@@ -1,5 +1,6 @@
 """The real client against the Hub on the loopback interface."""
 
+import json
 import re
 
 import pytest
@@ -154,6 +155,16 @@ def test_a_commit_whose_reply_is_lost_is_not_made_twice(hub, tmp_path):
     hub.lose_reply_to_commit()
     assert sw.push(built(tmp_path), URL) == f"{URL}@{hub.branches[REPO, 'main']}"
     assert (len(hub.commits), hub.pending_faults) == (2, [])
+
+
+def test_the_evaluation_items_that_a_report_quotes_stay_behind(hub, tmp_path):
+    (tmp_path / "e.txt").write_text(question := "What is the capital of France?")
+    step = {"decontaminate": {"against": "e.txt", "report": True}}
+    result = built(tmp_path, [*RECORDS, RECORDS[0] | {"text": question}], steps=[step])
+    assert b"capital of France" in tree(result)["dropped.jsonl"]
+    sw.push(result, URL)
+    assert not any(b"capital of France" in content for content in on_hub(hub).values())
+    assert json.loads(on_hub(hub)["manifest.json"])["withheld"] == ["dropped.jsonl"]
 
 
 def test_rejected_records_stay_behind_unless_asked_for(hub, tmp_path):

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import re
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,6 +11,8 @@ import pytest
 
 import shardwright as sw
 from support.building import quick_build, write_jsonl
+from support.crawls import conversion
+from support.inputs import save
 from support.plain_quality import PROSE
 from support.steps import prepare, run_step
 
@@ -50,10 +53,34 @@ def test_an_edited_column_keeps_its_type_and_place(kind):
 
 @pytest.mark.parametrize("step", STEPS, ids=lambda step: next(iter(step)))
 def test_another_version_of_its_library_makes_it_run_again(step, monkeypatch):
-    before = prepare(step).environment
+    before = prepare(step).versions
     module = importlib.import_module(f"shardwright.steps.curation.{next(iter(step))}")
     monkeypatch.setattr(module, "version", lambda library: "0.1")
-    assert prepare(step).environment != before
+    assert prepare(step).versions != before
+
+
+@pytest.mark.parametrize(
+    ("target", "value", "library"),
+    [
+        ("steps.curation.quality.version", lambda library: "0.1", "regex"),
+        ("sources.base.version_of", lambda *_: "0.1", "fastwarc"),
+        ("core.text.minhash.VERSION", "0.1", "near-dedup"),
+    ],
+)
+def test_the_first_append_with_another_version_of_a_library_warns(
+    tmp_path, monkeypatch, capsys, target, value, library
+):
+    def warnings_of_append(number):
+        save(tmp_path / f"raw/{number}.wet", conversion(f"Page {number}."))
+        keys = {"steps": [{"quality": {"mark": "verdict"}}], "dedup": {"field": "text", "near": True}}
+        assert quick_build(tmp_path, **keys, output={"mode": "append", "format": "jsonl"}).rows == number
+        return [line for line in capsys.readouterr().err.splitlines() if line.startswith("warning")]
+
+    assert warnings_of_append(1) == warnings_of_append(2) == []
+    monkeypatch.setattr(f"shardwright.{target}", value)
+    (warning,) = warnings_of_append(3)
+    assert re.search(rf"earlier appends were made with other versions \({library}: .+ -> 0\.1", warning)
+    assert warnings_of_append(4) == []
 
 
 def test_a_build_counts_each_reason_and_a_new_threshold_does_not_detect_languages_again(tmp_path, monkeypatch):

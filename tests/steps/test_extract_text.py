@@ -81,7 +81,7 @@ def test_options_that_clash_are_refused(options, message):
 @EXTRACTORS
 def test_its_library_is_in_its_key_and_is_asked_for_if_missing(extractor, monkeypatch):
     step = {"extract_text": {"extractor": extractor}}
-    assert prepare(step).environment[extractor] == importlib.metadata.version(extractor)
+    assert prepare(step).versions[extractor] == importlib.metadata.version(extractor)
     monkeypatch.setitem(sys.modules, extractor, None)
     with pytest.raises(RecipeError, match=rf"needs {extractor}.*shardwright\[crawl\]"):
         prepare(step)

@@ -6,6 +6,7 @@ import random
 import pytest
 
 from shardwright.core.errors import RecipeError
+from support.plain_masking import plainly_masked
 from support.plain_quality import generated
 from support.steps import make_step, run_step
 
@@ -22,6 +23,7 @@ def masked(texts, **options):
         ("<A_B@EXAMPLE.ORG>, 'c@d.io';mailto:e@f.de?subject=x\r\n", "<E>, 'E';mailto:E?subject=x\r\n"),
         ("josé.garcía@bücher.example, иван@пример.рф, a@b.xn--p1ai", "E, E, E"),
         ("请联系li@example.cn获取，或者8.8.8.8。", "请联系E获取，或者IP。"),
+        ("mailto:a@b.org%2Cc@d.org-e@f.org'g@h.org", "mailto:EEE'E"),
         ("more...ann@example.com", "more...E"),
         ("From 8.8.4.4. Or http://1.1.1.1:80/a, 9.9.9.0/24, ip_8.8.8.8", "From IP. Or http://IP:80/a, IP/24, ip_IP"),
         ("8.8.8.8-8.8.8.9", "IP-IP"),
@@ -62,8 +64,22 @@ def test_addresses_planted_in_any_script_are_all_that_changes():
     assert masked(given) == expected
 
 
+def test_it_equals_a_plain_version_on_scraps_of_addresses_among_any_script():
+    scraps = [
+        *["ann", "Bö", "иван", "é", "中", "ไ", "ع", "@", "@", ".", ".", ".", ":", "::", "'", "-", "_", "%", "+", "1", "8", "255", "256", "08", "2a00", "2A0F", "ffff", "org", "xn--p1ai"],
+        *["ann@river.org", "@b.de", "8.8.8.8", "10.0.0.1", "2a00:1450::1", "2a00:1:2:3:4:5:6"],
+        *" \n\r\u00a0",
+    ]
+    chance = random.Random(0)
+    texts = [f"{text[:20]}{''.join(chance.choices(scraps, k=25))}" for text in generated(200) * 2]
+    expected = list(map(plainly_masked, texts))
+    assert masked(texts) == expected
+    assert min(sum(mask in text for text in expected) for mask in ("E", "IP")) > 50
+
+
 def test_long_runs_that_nearly_match_are_left():
     texts = [f"{run * 50_000} @a@b." for run in ("a", "a.", "1.", "2000:12345:", "a@", "a'")] + ["a@" + "b1." * 50_000]
+    assert masked([f"a@b.org{'-a' * 50_000}"]) == [f"E{'-a' * 50_000}"]
     assert masked(texts) == texts
 
 

@@ -19,7 +19,7 @@ def card(out: str, to: str) -> None:
 @out_argument
 @click.argument("to")
 @click.option("--public", is_flag=True, help="Create the repository as public. Default: private.")
-@click.option("--with-rejected", is_flag=True, help="Upload rejected.jsonl too, which may quote records.")
+@click.option("--with-rejected", is_flag=True, help="Upload rejected.jsonl and dropped.jsonl, which quote records.")
 def push(out: str, to: str, public: bool, with_rejected: bool) -> None:
     """Upload OUT and its card to TO, hf://datasets/OWNER/NAME, and print the address of that commit.
 

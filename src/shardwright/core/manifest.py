@@ -130,6 +130,8 @@ class Append(_Stored):
     chunks: int
     steps: str
     """The steps' fingerprint, which later appends must share."""
+    versions: dict[str, str] | None = None
+    """Of the libraries that read and judged its records. A later append with others gets a warning."""
     start_index: int | None = None
     """Set where it is not that of the manifest's recipe, which is the last append's."""
     exclude: dict[str, str] | None = None

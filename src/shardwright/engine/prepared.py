@@ -112,6 +112,18 @@ class PreparedRecipe:
         return self.format.encoders() | ({"pyarrow": pa.__version__} if self.recipe.output.origins else {})
 
     @property
+    def versions(self) -> dict[str, str]:
+        """Those of the libraries by which the steps and `dedup` judge records."""
+        used = [step.operation.versions for chain in self.chains for step in chain.steps]
+        near = {"near-dedup": minhash.VERSION} if self.chains[0].signed_fields else {}
+        return {name: version for each in used for name, version in each.items()} | near
+
+    @property
+    def warnings(self) -> list[str]:
+        steps = (step for chain in self.chains for step in chain.steps)
+        return list(dict.fromkeys(f"step {step.name}: {each}" for step in steps for each in step.operation.warnings))
+
+    @property
     def tokenizers(self) -> list[TokenizerEntry]:
         used = (step.operation.tokenizer for chain in self.chains for step in chain.steps)
         return list(dict.fromkeys(filter(None, used)))
@@ -158,6 +170,7 @@ def _chains(recipe: Recipe) -> list[Chain]:
                 operation = step.prepare(recipe.folder)
             except RecipeError as error:
                 raise RecipeError(*error.at(f"{where}[{number}]")) from None
+            operation = replace(operation, environment={**operation.environment, **operation.versions})
             if operation.replaces in signed:  # its results carry the signatures, which those of other recipes lack
                 operation = replace(operation, environment={**operation.environment, "near-dedup": minhash.VERSION})
             options = step.describe() | ({"recipe's seed": recipe.seed} if operation.uses_seed else {})

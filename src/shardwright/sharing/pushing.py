@@ -31,8 +31,8 @@ def push(path: str | os.PathLike[str], to: str, *, public: bool = False, with_re
     """Upload a dataset and its card to `hf://datasets/OWNER/NAME`, and return the address of that very commit.
 
     Readers see the whole version or none of it. Only files that the Hub lacks are sent, so a push that
-    broke off goes on where it was. A new repository is private unless `public`. `rejected.jsonl` may quote
-    records, so it stays behind unless `with_rejected`.
+    broke off goes on where it was. A new repository is private unless `public`. `rejected.jsonl` and
+    `dropped.jsonl` may quote records, so they stay behind unless `with_rejected`.
     """
     address = Address.parse(to)
     with storage_errors():
@@ -44,8 +44,9 @@ class _Push:
         self._address, self._public, self._progress = address, public, progress
         self._repository = Repository(address, progress)
         self._folder, self._found = manifest.find(path)
-        withhold = not with_rejected and any(entry.file == manifest.REJECTED for entry in self._found.files)
-        self._manifest = self._found.model_copy(update={"withheld": [manifest.REJECTED]}) if withhold else self._found
+        quoting = () if with_rejected else (manifest.REJECTED, manifest.DROPPED)
+        withheld = [entry.file for entry in self._found.files if entry.file in quoting]
+        self._manifest = self._found.model_copy(update={"withheld": withheld}) if withheld else self._found
 
     def run(self) -> str:
         names = [entry.file for entry in self._manifest.entries]

@@ -1,7 +1,7 @@
 """The contract of a step: options that are checked once, and an operation that workers run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -27,6 +27,13 @@ class Operation:
 
     environment: Mapping[str, str] = field(default_factory=dict)
     """What else should invalidate the cache, such as the versions of libraries that the code imports."""
+
+    versions: Mapping[str, str] = field(default_factory=dict)
+    """Of the libraries whose rules or models it applies. They count as `environment`, and mode `append` also stores
+    them, to warn of a change. In `fingerprint`, an upgrade would end a dataset's appends."""
+
+    warnings: Sequence[str] = ()
+    """What every build should say of the step's options or files."""
 
     details: Mapping[str, str] = field(default_factory=dict)
     """The digests that `fingerprint` is made of, by name, so that a build can say which has changed."""

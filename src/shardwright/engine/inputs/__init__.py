@@ -49,10 +49,11 @@ def look(build: Build, earlier: store.StoredSnapshot, listings: Listings, known:
     published = (
         prepared.destination.published(as_seen=True) if prepared.recipe.splits and snapshot.id != earlier.id else None
     )
-    for warning in leaks.in_recipe(prepared, snapshot):
+    for warning in (*prepared.warnings, *leaks.in_recipe(prepared, snapshot)):
         listings.warn(warning)
     for warning in (
         *(append.about_imports(prepared) if base and snapshot.new_files else ()),
+        *(append.about_versions(prepared, base, snapshot.new_files) if base and snapshot.new_files else ()),
         *(append.about_namesakes(base, snapshot.new_files, earlier.files) if base else ()),
         *published_rows.about_unchecked(prepared, snapshot),
         *numbering.about_replacing(prepared),

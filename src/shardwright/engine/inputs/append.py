@@ -67,6 +67,23 @@ def about_imports(prepared: PreparedRecipe) -> Iterator[str]:
             yield f"{listed(modules)} changed since step {name} first imported it: earlier appends may differ"
 
 
+def versions(prepared: PreparedRecipe, new: list[ScannedFile]) -> dict[str, str]:
+    """Those of the libraries that read and judge the records of these files."""
+    kinds = {type(each.file.source) for each in new if each.file}
+    readers = {name: version for kind in kinds for name, version in kind.library_versions().items()}
+    return dict(sorted((readers | prepared.versions).items()))
+
+
+def about_versions(prepared: PreparedRecipe, base: Manifest, new: list[ScannedFile]) -> Iterator[str]:
+    last = {name: version for each in base.history or () for name, version in (each.versions or {}).items()}
+    now = versions(prepared, new)
+    if changed := [f"{name}: {last[name]} -> {now[name]}" for name in now if last.get(name, now[name]) != now[name]]:
+        yield (
+            f"earlier appends were made with other versions ({'; '.join(changed)}), so the new records may be treated "
+            "differently. To treat all alike, build into a new output path"
+        )
+
+
 def check_inputs(prepared: PreparedRecipe, base: Manifest, files: list[ScannedFile]) -> None:
     """The files of this series must all be there. One that gave no records may go, since that takes none back."""
     path, start = prepared.destination.path, prepared.recipe.output.start_index

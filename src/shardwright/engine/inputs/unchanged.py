@@ -86,4 +86,4 @@ def _digest(build: Build, listings: Listings) -> str | None:
     places = [prepared.destination.path.url, prepared.cache.root.url]
     if excluded := prepared.exclusions:  # messages name its file and its lines, which the fingerprint leaves out
         places += [excluded.place.url, digests.of_bytes(excluded.lines.tobytes())]
-    return digests.of_json(__version__, prepared.fingerprint, places, own)
+    return digests.of_json(__version__, prepared.fingerprint, prepared.warnings, places, own)

@@ -148,7 +148,8 @@ def _history(prepared: PreparedRecipe, snapshot: Snapshot, chunks: int) -> list[
     if not snapshot.new_files:
         return history
     the_list = prepared.description.get("exclude")
-    return [*history, Append(inputs=len(snapshot.new_files), chunks=chunks, steps=prepared.code, exclude=the_list)]
+    inputs, versions = len(snapshot.new_files), append.versions(prepared, snapshot.new_files) or None
+    return [*history, Append(inputs=inputs, chunks=chunks, steps=prepared.code, versions=versions, exclude=the_list)]
 
 
 def history_of(prepared: PreparedRecipe, base: Manifest) -> list[Append]:

@@ -14,10 +14,12 @@ from shardwright import sources
 from shardwright.core import digests
 from shardwright.core.errors import DataError, RecipeError, suggest
 from shardwright.core.options import Names
-from shardwright.core.progress import listed
+from shardwright.core.progress import counted, listed
 from shardwright.core.records import arrays, nesting, values
 from shardwright.core.text.folding import UNICODE
+from shardwright.sources.base import Scan
 from shardwright.sources.options import ReadOptions
+from shardwright.sources.text import Text
 from shardwright.steps.base import Operation
 from shardwright.steps.curation.dropping import PASSED, DroppingStep, Verdicts
 from shardwright.steps.curation.passage_search import Index
@@ -59,13 +61,16 @@ class Decontaminate(DroppingStep):
         return options | {"against": [each | {"path": portable(each["path"])} for each in options["against"]]}
 
     def prepare(self, folder: str) -> Operation:
-        found = [
-            (number, file) for number, each in enumerate(self.against) for file in sources.discover(each, folder).files
-        ]
+        listings = [sources.discover(each, folder) for each in self.against]
+        found = [(number, file) for number, each in enumerate(listings) for file in each.files]
+        warnings = [warning for each in listings for warning in each.warnings]
+        if passed_over := [name for each in listings for name in each.passed_over]:
+            warnings.append(f"{counted(len(passed_over), 'file')} of `against` not read: {listed(passed_over)}")
         uses, files, used = Counter(file.name for _, file in found), [], set[str]()
         for number, file in found:
             name = file.name if uses[file.name] == 1 else f"{file.name} of against[{number}]"
-            items, fields = _read_items(name, file, self.fields)
+            items, fields = _read_items(name, file, scan := sources.scan(file), self.fields)
+            warnings += [f"{file.location}: {each}" for each in (*scan.warnings, *_about_lines(file, items))]
             files.append(items)
             used |= fields
         if unused := [name for name in self.fields or () if name not in used]:
@@ -76,14 +81,22 @@ class Decontaminate(DroppingStep):
             self.report,
             fingerprint=digest,
             details={"evaluation files": digest},
-            environment={"Unicode": UNICODE},
+            versions={"Unicode": UNICODE},
+            warnings=warnings,
         )
 
 
-def _read_items(name: str, file: sources.InputFile, fields: Sequence[str] | None) -> tuple[Items, set[str]]:
+def _about_lines(file: sources.InputFile, items: Items) -> Iterator[str]:
+    """Joined to its neighbours, a question that is shorter than `words` would not be found."""
+    source = file.source
+    if isinstance(source, Text) and "by" not in source.model_fields_set and "\n" in items.texts[0].strip():
+        yield "it is read as one item: if each line is one, set `by: line`; to keep it as one, set `by: file`"
+
+
+def _read_items(name: str, file: sources.InputFile, scan: Scan, fields: Sequence[str] | None) -> tuple[Items, set[str]]:
     """Also returns the fields that gave text. A file that gives none is refused, since it would protect nothing."""
     items, used, seen = Items(name, [], []), set(), dict[str, None]()
-    for row, record in enumerate(_records(file, fields or ())):
+    for row, record in enumerate(_records(file, scan, fields or ())):
         seen |= dict.fromkeys(record)
         for field in fields or record:
             if (text := " ".join(_strings(record.get(field)))).strip():
@@ -91,14 +104,15 @@ def _read_items(name: str, file: sources.InputFile, fields: Sequence[str] | None
                 items.rows.append(row)
                 used.add(field)
     if not items.texts:
-        where = f" in {listed(list(map(repr, fields)))}: {suggest(fields[0], seen)}" if fields and seen else ""
-        raise RecipeError(f"against: {file.location} has no item with text{where}")
+        where = f" in {listed(list(map(repr, fields)))}" if fields else ""
+        hint = f": {suggest(fields[0], seen)}" if fields and seen and fields[0] not in seen else ""
+        raise RecipeError(f"against: {file.location} has no item with text{where}{hint}")
     return items, used
 
 
-def _records(file: sources.InputFile, fields: Sequence[str]) -> Iterator[Mapping[str, Any]]:
+def _records(file: sources.InputFile, scan: Scan, fields: Sequence[str]) -> Iterator[Mapping[str, Any]]:
     rows = 0
-    for part in sources.scan(file).parts:
+    for part in scan.parts:
         for block in sources.read(file, part):
             if isinstance(block, sources.BadRecord):
                 raise DataError(f"{file.location}, row {rows + 1}, an evaluation item: {block.reason}")

@@ -50,7 +50,7 @@ class DroppingStep(TextStep):
         return self
 
     def operation(self, judge: Judge, report: bool = False, edits: bool = False, **identity: Any) -> Operation:
-        """`identity` is the operation's `fingerprint`, `details` and `environment`.
+        """`identity` is the operation's `fingerprint`, `details`, `versions` and `warnings`.
 
         `report` publishes the evidence. A judge that `edits` gives `Verdicts.edited`.
         """

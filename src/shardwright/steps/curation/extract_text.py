@@ -43,11 +43,11 @@ class ExtractText(DroppingStep):
         return self
 
     def prepare(self, folder: str) -> Operation:
-        environment = {
+        versions = {
             name: version_of(name, "the step `extract_text`", "shardwright[crawl]")
             for name in _LIBRARIES[self.extractor]
         }
-        return Operation(apply=self._extract, shareable=True, environment=environment)
+        return Operation(apply=self._extract, shareable=True, versions=versions)
 
     def _extract(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         for batch, pages in self.texts(batches):

@@ -54,7 +54,7 @@ class Language(DroppingStep):
                 raise RecipeError(f"language: keep: no language has the code {code!r}: {advice}")
         model = f"CLD2 {cld2.VERSION}"
         return self.operation(
-            self._judge, fingerprint=model, details={"model": model}, environment={"pycld2": version("pycld2")}
+            self._judge, fingerprint=model, details={"model": model}, versions={"pycld2": version("pycld2")}
         )
 
     def _judge(self, texts: pa.Array) -> Verdicts:

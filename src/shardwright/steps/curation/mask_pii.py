@@ -26,8 +26,10 @@ _LETTER = r"\p{Lu}\p{Ll}\p{Inherited}"
 _LOCAL = rf"[{_LETTER}0-9_%+\-]"
 _IPV4 = r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}"
 # An address starts nowhere inside a run that an earlier try has read, so the search takes linear time.
+# The end of the last address, `\G`, is the exception: in `a@b.org%2Cc@d.org`, one follows it at once.
 _ADDRESS = regex.compile(
-    rf"(?P<email>(?<!{_LOCAL}[.']?){_LOCAL}++(?:[.']{_LOCAL}++)*+@(?:[{_LETTER}0-9\-]++\.)+(?:xn--[a-z0-9]+|[{_LETTER}]{{2,}}))"
+    rf"(?P<email>(?:(?<!{_LOCAL}[.']?)|(?<=\G[.']?)){_LOCAL}++(?:[.']{_LOCAL}++)*+"
+    rf"@(?:[{_LETTER}0-9\-]++\.)+(?:xn--[a-z0-9]+|[{_LETTER}]{{2,}}))"
     rf"|(?<![{_LETTER}0-9]|[0-9]\.)"
     rf"(?:{_IPV4}|[23][0-9A-Fa-f]{{3}}(?::[0-9A-Fa-f]{{0,4}}){{1,6}}:(?:{_IPV4}|[0-9A-Fa-f]{{1,4}}|(?<=::)))"
     rf"(?![{_LETTER}0-9]|\.[0-9])"
@@ -50,8 +52,8 @@ class MaskPii(TextStep):
 
     def prepare(self, folder: str) -> Operation:
         # Python's own list says which addresses are public.
-        environment = {"regex": version("regex"), "ipaddress": platform.python_version()}
-        return Operation(apply=self._apply, one_to_one=True, shareable=True, environment=environment)
+        versions = {"regex": version("regex"), "ipaddress": platform.python_version()}
+        return Operation(apply=self._apply, one_to_one=True, shareable=True, versions=versions)
 
     def _apply(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         for batch, texts in self.texts(batches):

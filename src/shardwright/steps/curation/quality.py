@@ -49,8 +49,8 @@ class Quality(DroppingStep):
 
     def prepare(self, folder: str) -> Operation:
         # Both bring their own tables of Unicode.
-        environment = {"pyarrow": pa.__version__, "regex": version("regex")}
-        return self.operation(self._judge, edits="c4" in self.rules, environment=environment)
+        versions = {"pyarrow": pa.__version__, "regex": version("regex")}
+        return self.operation(self._judge, edits="c4" in self.rules, versions=versions)
 
     def _judge(self, texts: pa.Array) -> Verdicts:
         reasons: dict[str, int] = {}
