@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from shardwright.loaders.sampler import RowSampler
     from shardwright.loaders.tokens import TokenLoader
     from shardwright.recipe import Recipe
-    from shardwright.sharing.cards import card
-    from shardwright.sharing.pushing import push
+    from shardwright.uploading.cards import card
+    from shardwright.uploading.pushing import push
     from shardwright.shortcuts import convert, optimize, plan
 
 __version__ = "1.0.0"
@@ -57,13 +57,13 @@ _HOMES = {
     "TokensLoader": "litdata_names",
     "Video": "core.records.media",
     "build": "engine.build",
-    "card": "sharing.cards",
+    "card": "uploading.cards",
     "collate_packed": "loaders.collate",
     "convert": "shortcuts",
     "open": "loaders.rows",
     "optimize": "shortcuts",
     "plan": "shortcuts",
-    "push": "sharing.pushing",
+    "push": "uploading.pushing",
 }
 
 

@@ -152,9 +152,10 @@ def test_each_formats_own_reader_gives_the_values_of_any(tmp_path):
 
     records = RECORDS[:5]  # datasets' JSON parser stops at 64 bits
     steps = [{"cast": {"fields": {"args": "any", "calls": ["any"]}}}]
+    outputs = {name: {"path": name, "format": name, "origins": True} for name in COLUMNAR}
     paths = {
-        name: Path(quick_build(tmp_path, inputs=records, steps=steps, output={"path": name, "format": name}).path)
-        for name in COLUMNAR
+        name: Path(quick_build(tmp_path, inputs=records, steps=steps, output=output).path)
+        for name, output in outputs.items()
     }
     (file,) = paths["parquet"].glob("train/*")
     assert pq.ParquetFile(file).schema.column(2).logical_type.type == "JSON"

@@ -15,6 +15,7 @@ from shardwright.formats.base import ChunkSpec, Shard
 from shardwright.formats.finding import find_dataset
 from shardwright.formats.llmc import Llmc
 from shardwright.formats.npy import Npy
+from support.building import quick_build
 from support.shards import documents, input_files, input_tables, read_back, records_in, save, writer
 
 TOKEN_FORMATS = ["npy", "llmc", "megatron"]
@@ -144,7 +145,8 @@ def test_megatron_agrees_with_megatron_core_both_ways(dtype, tmp_path):
     from megatron.core.datasets.indexed_dataset import IndexedDataset, IndexedDatasetBuilder
 
     lists = [[1, 2, 3], [], [255], [4, 5]]
-    (shard,) = save(tmp_path / "ours", "megatron", [documents(*lists)], dtype=dtype).shards("train")
+    built = quick_build(tmp_path, inputs=documents(*lists), output={"format": "megatron", "dtype": dtype, "origins": True})
+    (shard,) = find_dataset(locate(built.path)).shards("train")
     prefix = shard.location.url.removesuffix(".bin")
     opened = IndexedDataset(prefix)
     assert [sequence.tolist() for sequence in opened[:]] == lists

@@ -23,6 +23,22 @@ def test_the_manifest_names_each_tokenizer_once(tmp_path):
     assert "tokenizers" not in manifest_of(quick_build(tmp_path, inputs="a.jsonl").path)
 
 
+@pytest.mark.parametrize("mode", ["versions", "append"])
+def test_converted_ids_keep_their_tokenizer_unless_others_join_them(tmp_path, mode):
+    def converted(**keys):
+        return manifest_of(quick_build(tmp_path, **{"inputs": "ids", "output": {"mode": mode}} | keys))
+
+    steps = [{"tokenize": {"tokenizer": str(TOKENIZER)}}]
+    for name in "ab":
+        write_jsonl(tmp_path / "raw" / f"{name}.jsonl", [{"text": f"Salt and rope {name}."}])
+        source = quick_build(tmp_path, steps=steps, output={"path": "ids", "mode": "append"})
+        assert converted()["tokenizers"] == manifest_of(source)["tokenizers"]
+    unknown = write_jsonl(tmp_path / "unknown.jsonl", [{"input_ids": [1]}])
+    inputs = [{"path": path, "fields": ["input_ids"]} for path in ("ids", str(unknown))]
+    assert "tokenizers" not in converted(inputs=inputs, output={"path": "mixed"})
+    assert "tokenizers" not in converted(steps=[{"map": {"function": lambda _: {"n": 1}}}], output={"path": "mapped"})
+
+
 def test_another_tokenizer_cannot_append_to_what_mode_replace_wrote(tmp_path):
     write_jsonl(tmp_path / "raw" / "a.jsonl", [{"text": "Salt and rope."}])
     shutil.copy(TOKENIZER, tmp_path)

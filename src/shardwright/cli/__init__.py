@@ -9,13 +9,13 @@ import sys
 import click
 
 from shardwright import __version__
-from shardwright.cli import building, outputs, sharing
+from shardwright.cli import building, outputs, uploading
 from shardwright.core.errors import ShardwrightError, escaped, storage_errors
 from shardwright.executors.heap import keep_freed_memory
 
 
 @click.group(
-    commands=[*building.COMMANDS, *outputs.COMMANDS, *sharing.COMMANDS],
+    commands=[*building.COMMANDS, *outputs.COMMANDS, *uploading.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit status: 0 done, 1 bad data or a failed build, 2 a wrong call or recipe.",
 )

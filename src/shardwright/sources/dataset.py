@@ -7,7 +7,7 @@ from pydantic import Field
 
 from shardwright.core import digests
 from shardwright.core.errors import DataError
-from shardwright.core.manifest import sidecar_name
+from shardwright.core.manifest import TokenizerEntry, sidecar_name
 from shardwright.core.options import Options, explained
 from shardwright.core.records import schemas
 from shardwright.core.storage import Location, Stat
@@ -33,6 +33,8 @@ class DatasetShard(Source):
     arrow_schema: str | None
     checksums: tuple[str, ...]
     """From our manifest: the SHA-256 of the shard, then of its sidecars."""
+    tokenizers: tuple[TokenizerEntry, ...] = ()
+    """Those that our manifest names."""
     allow_pickle: bool
 
     def scan(self, file: InputFile) -> Scan:
@@ -89,6 +91,7 @@ def _input_file(dataset: Dataset, shard: Shard, input: ReadOptions, options: Dat
         details=dict(shard.details),
         arrow_schema=None if shard.schema is None else schemas.to_text(shard.schema),
         checksums=tuple(entry.sha256 for entry in shard.files),
+        tokenizers=tuple(dataset.manifest.tokenizers or ()) if dataset.manifest else (),
         allow_pickle=options.allow_pickle,
     )
     stat = _stat(shard.location, dataset)

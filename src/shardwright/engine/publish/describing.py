@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardwright.core import manifest, origins
 from shardwright.core.errors import RecipeError
-from shardwright.core.manifest import Append, ChunkEntry, Count, FileEntry, InputCounts, InputEntry, Manifest
+from shardwright.core.manifest import Append, ChunkEntry, Count, FileEntry, InputCounts, InputEntry, Manifest, TokenizerEntry
 from shardwright.core.records import schemas
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.receipts import Receipt, StoredFile
@@ -22,6 +22,7 @@ from shardwright.engine.plan.counting import add_counts
 from shardwright.engine.plan.model import Plan, PlannedChunk, rejected_lines
 from shardwright.engine.plan.shapes import ChunkSchemas, published_schema
 from shardwright.engine.prepared import PreparedRecipe
+from shardwright.sources.dataset import DatasetShard
 
 _DIGEST_LENGTH = 16
 
@@ -75,7 +76,7 @@ def make_manifest(
         arrow_schema=schemas.to_text(schema),
         left_out=list(dict.fromkeys([*(base.left_out if base else []), *(shapes.left_out if shapes else [])])),
         encoders=prepared.encoders,
-        tokenizers=base.tokenizers if base and _only_mends(snapshot) else prepared.tokenizers or None,
+        tokenizers=base.tokenizers if base and _only_mends(snapshot) else _tokenizers(prepared, snapshot) or None,
         inputs=[*(base.inputs if base else []), *(_input_entry(prepared, each) for each in snapshot.new_files)],
         counts=add_counts(base.counts, counts) if base else counts,
         by_input=_by_input(base, plan),
@@ -92,6 +93,17 @@ def indexes_of(prepared: PreparedRecipe, chunks: list[ChunkEntry], schema: pa.Sc
     for chunk in chunks:
         folders[posixpath.dirname(chunk.file)].append(chunk)
     return prepared.format.index(folders, schema)
+
+
+def _tokenizers(prepared: PreparedRecipe, snapshot: Snapshot) -> list[TokenizerEntry]:
+    """With no step to change the ids, they are still those of the input datasets' tokenizers, if all name theirs."""
+    if any(each.steps for each in prepared.chains):
+        return prepared.tokenizers
+    sources = (each.file and each.file.source for each in snapshot.new_files)
+    named = [list(each.tokenizers) if isinstance(each, DatasetShard) else [] for each in sources]
+    if snapshot.base:
+        named.insert(0, snapshot.base.tokenizers or [])
+    return list(dict.fromkeys(chain.from_iterable(named))) if all(named) else []
 
 
 def _by_input(base: Manifest | None, plan: Plan) -> list[InputCounts] | None:

@@ -17,8 +17,8 @@ from shardwright.core.manifest import FileEntry
 from shardwright.core.progress import Progress, counted, for_standard_error, in_bytes, listed
 from shardwright.core.records.arrays import offsets_of, under_ceiling
 from shardwright.core.storage import Location, locate
-from shardwright.sharing.cards import README, with_card
-from shardwright.sharing.repository import Address, Repository, Unconfirmed
+from shardwright.uploading.cards import README, with_card
+from shardwright.uploading.repository import Address, Repository, Unconfirmed
 
 # The Hub's limits.
 MOST_FILES_IN_A_COMMIT = 25_000

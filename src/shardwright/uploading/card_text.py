@@ -7,10 +7,10 @@ from typing import Any
 import yaml
 
 from shardwright.core.errors import escaped
-from shardwright.core.manifest import Manifest
+from shardwright.core.manifest import Manifest, step_names
 from shardwright.core.progress import counted, in_bytes
 from shardwright.formats import FORMATS
-from shardwright.sharing.repository import Address
+from shardwright.uploading.repository import Address
 
 
 def describe(manifest: Manifest, address: Address, config: dict[str, Any] | None) -> str:
@@ -58,7 +58,10 @@ def _making(manifest: Manifest) -> Iterator[str]:
     size = sum(entry.size or 0 for entry in manifest.inputs)
     source = f"{counted(len(manifest.inputs), 'file')} ({in_bytes(size)})" if size else "data in memory"
     yield f"From {source}, by these steps:"
-    steps = ((count.label, count.rows_in, count.rows_out, count.rejected) for count in manifest.counts)
+    steps = (
+        (count.model_copy(update={"name": name}).label, count.rows_in, count.rows_out, count.rejected)
+        for count, name in zip(manifest.counts, step_names(manifest.counts), strict=True)
+    )
     yield _table(("Step", "Records in", "Records out", "Rejected"), steps)
     if done := manifest.taken_back:
         records, rows = sum(each.records for each in done), sum(each.rows for each in done)

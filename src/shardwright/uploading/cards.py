@@ -14,8 +14,8 @@ from shardwright.core import manifest as manifests
 from shardwright.core.errors import DataError, storage_errors
 from shardwright.core.manifest import Manifest
 from shardwright.core.storage import locate
-from shardwright.sharing.card_text import describe
-from shardwright.sharing.repository import Address
+from shardwright.uploading.card_text import describe
+from shardwright.uploading.repository import Address
 
 README = "README.md"
 _DATASETS_READS = {

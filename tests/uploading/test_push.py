@@ -61,7 +61,8 @@ def test_the_cards_own_code_loads_each_format_that_datasets_reads(hub, tmp_path)
     }
     splits, programs = {"held-out": {"rows": 1}, "train": "rest"}, []
     for name, options in outputs.items():
-        result = built(tmp_path, splits=splits, chunk={"rows": 1}, output={"path": name, "format": name} | options)
+        output = {"path": name, "format": name, "origins": True} | options
+        result = built(tmp_path, splits=splits, chunk={"rows": 1}, output=output)
         if name == "jsonl":
             hub.commit("lab/jsonl", {"train/mine.jsonl.gz": b"not a shard"})
         sw.push(result, f"hf://datasets/lab/{name}" + "/in/folder" * (name == "hf"))
@@ -114,7 +115,7 @@ def test_what_is_not_ours_is_never_overwritten(hub, tmp_path, name, content, mes
 
 
 def test_a_push_that_breaks_off_shows_nothing_and_resumes(hub, tmp_path, monkeypatch):
-    monkeypatch.setattr("shardwright.sharing.pushing._BATCH_BYTES", 1)
+    monkeypatch.setattr("shardwright.uploading.pushing._BATCH_BYTES", 1)
     sw.push(built(tmp_path, RECORDS[::-1]), URL)
     before, result = on_hub(hub), built(tmp_path)
     shards = [data for name, data in tree(result).items() if name.endswith(".parquet")]
@@ -212,7 +213,7 @@ def test_wrong_calls_are_refused_before_anything_is_made(hub, tmp_path, monkeypa
     monkeypatch.setenv("HF_TOKEN", "hf_another")
     with pytest.raises(sw.StorageError, match="set HF_TOKEN"):
         sw.push(result, URL)
-    monkeypatch.setattr("shardwright.sharing.pushing.MOST_FILES_IN_A_FOLDER", 5)
+    monkeypatch.setattr("shardwright.uploading.pushing.MOST_FILES_IN_A_FOLDER", 5)
     with pytest.raises(sw.RecipeError, match="5 files in a folder, and this is 6"):
         sw.push(result, URL)
     assert hub.commits == {}

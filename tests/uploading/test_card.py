@@ -25,6 +25,13 @@ def test_the_card_tells_what_is_in_the_dataset_and_how_it_was_made(tmp_path):
     assert card.data.get("configs") is None and "sw.TokenLoader(" in card.text
 
 
+def test_unnamed_steps_are_told_apart(tmp_path):
+    write_jsonl(tmp_path / "raw" / "a.jsonl", [{"n": n} for n in range(4)])
+    steps = [{"filter": {"function": lambda row: row["n"] > 0}}, {"filter": {"function": lambda row: row["n"] > 2}}]
+    page = MarkdownIt().enable("table").render(sw.card(quick_build(tmp_path, steps=steps)))
+    assert "<td>filter#1</td>\n<td>4</td>" in page and "<td>filter#2</td>\n<td>3</td>" in page
+
+
 def test_names_stay_text(tmp_path):
     name = "<b>a</b> | *b* _c_ [d](e) ```"
     write_jsonl(tmp_path / "raw" / "a.jsonl", [{name: 1}])

@@ -5,12 +5,12 @@ import click
 from shardwright.cli.outputs import out_argument
 
 
-@click.command()
+@click.command(short_help="Print a dataset card for OUT.")
 @out_argument
 @click.argument("to", default="hf://datasets/OWNER/NAME")
 def card(out: str, to: str) -> None:
     """Print a dataset card for OUT: a README.md for the Hub repository TO."""
-    from shardwright.sharing import cards
+    from shardwright.uploading import cards
 
     click.echo(cards.card(out, to), nl=False)
 
@@ -25,7 +25,7 @@ def push(out: str, to: str, public: bool, with_rejected: bool) -> None:
 
     Readers see the whole version or none of it. If it breaks off, run it again.
     """
-    from shardwright.sharing import pushing
+    from shardwright.uploading import pushing
 
     click.echo(pushing.push(out, to, public=public, with_rejected=with_rejected))
 
