@@ -15,9 +15,9 @@ if TYPE_CHECKING:
     from shardwright.loaders.sampler import RowSampler
     from shardwright.loaders.tokens import TokenLoader
     from shardwright.recipe import Recipe
+    from shardwright.shortcuts import convert, optimize, plan
     from shardwright.uploading.cards import card
     from shardwright.uploading.pushing import push
-    from shardwright.shortcuts import convert, optimize, plan
 
 __version__ = "1.0.0"
 __all__ = [

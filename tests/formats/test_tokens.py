@@ -145,7 +145,9 @@ def test_megatron_agrees_with_megatron_core_both_ways(dtype, tmp_path):
     from megatron.core.datasets.indexed_dataset import IndexedDataset, IndexedDatasetBuilder
 
     lists = [[1, 2, 3], [], [255], [4, 5]]
-    built = quick_build(tmp_path, inputs=documents(*lists), output={"format": "megatron", "dtype": dtype, "origins": True})
+    built = quick_build(
+        tmp_path, inputs=documents(*lists), output={"format": "megatron", "dtype": dtype, "origins": True}
+    )
     (shard,) = find_dataset(locate(built.path)).shards("train")
     prefix = shard.location.url.removesuffix(".bin")
     opened = IndexedDataset(prefix)

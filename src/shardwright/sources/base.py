@@ -10,6 +10,7 @@ import yaml
 from pydantic import BeforeValidator, Field
 
 from shardwright.core.errors import DataError, version_of
+from shardwright.core.manifest import TokenizerEntry
 from shardwright.core.options import Names, Options, explained
 from shardwright.core.storage import Location, Stat
 
@@ -152,6 +153,10 @@ class Source(Options, ABC):
     def claim(self, listed: Sequence[str]) -> dict[str, list[str]]:
         """Of the files offered, those that it reads, each with the names of its companions."""
         return {name: [] for name in listed}
+
+    def known_tokenizers(self) -> Sequence[TokenizerEntry]:
+        """Those that made the token ids in its records, where the input names them."""
+        return ()
 
     @abstractmethod
     def scan(self, file: InputFile) -> Scan:

@@ -37,6 +37,9 @@ class DatasetShard(Source):
     """Those that our manifest names."""
     allow_pickle: bool
 
+    def known_tokenizers(self) -> Sequence[TokenizerEntry]:
+        return self.tokenizers
+
     def scan(self, file: InputFile) -> Scan:
         format = FORMATS.get(self.format)
         files = [file.location, *_sidecars(file.location, format.sidecars)]

@@ -9,7 +9,16 @@ import pyarrow as pa
 
 from shardwright.core import manifest, origins
 from shardwright.core.errors import RecipeError
-from shardwright.core.manifest import Append, ChunkEntry, Count, FileEntry, InputCounts, InputEntry, Manifest, TokenizerEntry
+from shardwright.core.manifest import (
+    Append,
+    ChunkEntry,
+    Count,
+    FileEntry,
+    InputCounts,
+    InputEntry,
+    Manifest,
+    TokenizerEntry,
+)
 from shardwright.core.records import schemas
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.receipts import Receipt, StoredFile
@@ -22,7 +31,6 @@ from shardwright.engine.plan.counting import add_counts
 from shardwright.engine.plan.model import Plan, PlannedChunk, rejected_lines
 from shardwright.engine.plan.shapes import ChunkSchemas, published_schema
 from shardwright.engine.prepared import PreparedRecipe
-from shardwright.sources.dataset import DatasetShard
 
 _DIGEST_LENGTH = 16
 
@@ -99,8 +107,7 @@ def _tokenizers(prepared: PreparedRecipe, snapshot: Snapshot) -> list[TokenizerE
     """With no step to change the ids, they are still those of the input datasets' tokenizers, if all name theirs."""
     if any(each.steps for each in prepared.chains):
         return prepared.tokenizers
-    sources = (each.file and each.file.source for each in snapshot.new_files)
-    named = [list(each.tokenizers) if isinstance(each, DatasetShard) else [] for each in sources]
+    named = [each.file.source.known_tokenizers() if each.file else [] for each in snapshot.new_files]
     if snapshot.base:
         named.insert(0, snapshot.base.tokenizers or [])
     return list(dict.fromkeys(chain.from_iterable(named))) if all(named) else []
