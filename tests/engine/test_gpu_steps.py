@@ -205,8 +205,9 @@ def test_too_few_gpus_are_refused_before_an_input_is_read(folder, monkeypatch, v
         lines = [f"echo 'GPU {n}: NVIDIA A100 (UUID: GPU-{n})'" for n in range(listed)]
         Path(folder, "nvidia-smi").write_text("\n".join(["#!/bin/sh", *lines]))
         Path(folder, "nvidia-smi").chmod(0o755)
+    Path(folder, "cut.parquet").write_bytes(b"PAR1")  # reading it would give another error
     with pytest.raises(sw.RecipeError) as caught:
-        quick_build(folder, inputs="no such folder", steps=[step("noisy", gpus=gpus)])
+        quick_build(folder, inputs="cut.parquet", steps=[step("noisy", gpus=gpus)])
     assert f"step noisy: `gpus: {gpus}` cannot be met: this machine has {message}" in str(caught.value)
 
 

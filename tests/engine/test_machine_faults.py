@@ -14,7 +14,7 @@ from support.building import build_json, quick_build, tree, write_jsonl, write_r
 pytestmark = pytest.mark.slow
 
 CODE = """
-import os, pathlib, sqlite3, subprocess
+import functools, os, pathlib, sqlite3, subprocess
 
 HERE = pathlib.Path(__file__).parent
 calls = []
@@ -51,11 +51,17 @@ def killed_child(n):
         subprocess.run("kill -9 $$", shell=True, check=True)
 
 
-def poisonous(n):
-    if n in (10, 11, 30):
+def poisonous_at(bad, n):
+    if n in bad:
         calls.append("broken")
     if calls:
         raise RuntimeError("CUDA error: device-side assert triggered")
+
+
+poisonous = functools.partial(poisonous_at, [10, 11, 30])
+poisonous_sixth = functools.partial(poisonous_at, [5])
+poisonous_pair = functools.partial(poisonous_at, [0, 1])
+poisonous_start = functools.partial(poisonous_at, range(10))
 
 
 def gone_for_good(n):
@@ -133,6 +139,18 @@ def test_a_fault_of_the_machine_costs_no_record(tmp_path, fault, step):
 def test_a_record_that_breaks_its_process_costs_only_itself_in_real_workers(tmp_path, step):
     result = build_json(write_recipe(tmp_path, **skipping("poisonous", step)), "--workers", 2)
     assert numbers(result["path"]) == [n for n in range(40) if n not in (10, 11, 30)]
+
+
+@pytest.mark.parametrize(
+    ("fault", "step", "bad"), [("poisonous_sixth", "batch", [5]), ("poisonous_pair", "map", [0, 1])]
+)
+def test_a_record_that_breaks_its_process_before_any_has_passed_costs_only_itself(tmp_path, fault, step, bad):
+    assert numbers(quick_build(tmp_path, **skipping(fault, step)).path) == [n for n in range(40) if n not in bad]
+
+
+def test_a_good_record_after_many_that_break_their_processes_is_not_rejected_in_silence(tmp_path):
+    with pytest.raises(sw.DataError, match=r"row 11: .* failed here, and later did not"):
+        quick_build(tmp_path, **skipping("poisonous_start"))
 
 
 def test_a_fault_that_spares_no_record_stops_the_build_and_nothing_is_lost(tmp_path):

@@ -21,6 +21,10 @@ T = TypeVar("T")
 Arguments = Callable[[Batch], tuple[Any, dict[str, Any]]]
 """Makes what the function is called with anew, since a call may use it up or change it."""
 
+_FRESH_AT_FIRST = 8
+"""While no record has passed, nothing can show that a process is sound, so this many each get a new one."""
+_MOST_DOUBTED = 100
+
 
 class _Raised(NamedTuple):
     text: str
@@ -33,8 +37,8 @@ class SecondOpinion:
         self._call, self._arguments, self._yields = call, arguments, yields
         self._good: Batch | None = None
         """The last records that the function has handled."""
-        self._doubted: Batch | None = None
-        """The first that were rejected while there were no good ones."""
+        self._doubted: list[Batch] = []
+        """The first that failed while there were no good ones."""
         self._worker: Any = None
         self._close: Callable[[], Any] = lambda: None
         self._in_a_row = 0
@@ -50,12 +54,14 @@ class SecondOpinion:
     def passed(self, batch: Batch) -> None:
         """Call this before each `ask`, with the last records that the function handled, as they were before it."""
         self._in_a_row = 0
-        self._good, doubted, self._doubted = batch, self._doubted, None
-        if doubted is not None and not isinstance(self._try(doubted), _Raised):
-            raise DataError(
-                f"{doubted.place(0)}: {self._call.label} failed here, and later did not. The machine was at fault, "
-                "so other records may have been rejected wrongly too: build again with --repair"
-            )
+        self._good, doubted, self._doubted = batch, self._doubted, []
+        for each in doubted:
+            self._make_sound(batch)
+            if not isinstance(self._try(each), _Raised):
+                raise DataError(
+                    f"{each.place(0)}: {self._call.label} failed here, and later did not. The machine was at fault, "
+                    "so other records may have been rejected wrongly too: build again with --repair"
+                )
 
     def ask(self, batch: Batch, error: BaseException, finish: Callable[[Any], T]) -> T | BaseException:
         """For records on which the function has raised `error`: `finish` of what it returns, or their own error."""
@@ -68,7 +74,7 @@ class SecondOpinion:
             # A good record may pass in a broken process, by not reaching what is broken. Where anything points
             # to that, the process is replaced. That is too slow to do for every bad record.
             self._in_a_row += len(batch) == 1
-            doubtful = self._has_cured or (len(batch) == 1 and self._in_a_row > 1 and self._in_a_row.bit_count() == 1)
+            doubtful = self._has_cured or (len(batch) == 1 and self._is_time_for_a_new_process())
             if doubtful and not is_new:
                 self._restart(batch.scope)
             if self._good is not None:
@@ -82,13 +88,18 @@ class SecondOpinion:
                 return finish(outcome)
             except USER_ERRORS as wrong:
                 return wrong
-        if self._good is None and self._doubted is None:
-            self._doubted = batch
+        if self._good is None and len(self._doubted) < (_MOST_DOUBTED if len(batch) == 1 else 1):
+            self._doubted.append(batch)
         # The reason is published, so it must be the record's own, and not that of a fault in this process.
         if self._good is not None and outcome.text != _text(error) and outcome.pickled:
             with suppress(Exception):
                 error = usercode.loads(outcome.pickled)
         return error
+
+    def _is_time_for_a_new_process(self) -> bool:
+        if self._good is None and self._in_a_row <= _FRESH_AT_FIRST:
+            return True
+        return self._in_a_row > 1 and self._in_a_row.bit_count() == 1
 
     def _make_sound(self, good: Batch) -> None:
         if isinstance(self._try(good), _Raised):  # the bad record may have broken the process
