@@ -14,6 +14,7 @@ from shardwright.engine.build import open_build
 from shardwright.engine.chunks import chunks
 from shardwright.engine.gc import collect
 from shardwright.engine.inputs import raw_inputs, store
+from shardwright.engine.output.versions import Versions
 from shardwright.engine.pieces import pieces
 from shardwright.engine.plan import chunk_plan
 from shardwright.engine.publish import index
@@ -66,6 +67,25 @@ def test_an_old_slow_build_never_takes_the_place_of_a_newer_one(tmp_path, mode):
             with pytest.raises(sw.BuildError, match="a newer build has published"):
                 index(builder, snapshot)
     assert len(sw.open(tmp_path / "out")) == 6
+
+
+@pytest.mark.parametrize("on_s3", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_an_older_build_moves_latest_for_a_newer_one_that_broke_off_while_doing_so(tmp_path, request, on_s3):
+    def break_off(*_):
+        raise KeyboardInterrupt
+
+    keys = {"output": {"path": f"{request.getfixturevalue('bucket') if on_s3 else tmp_path}/out"}}
+    add(tmp_path, "a", range(3))
+    quick_build(tmp_path, **keys)
+    add(tmp_path, "b", range(3))
+    with paused_before_index(tmp_path, **keys) as (builder, snapshot):
+        add(tmp_path, "c", range(3))
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Versions, "_with_first", break_off)
+            quick_build(tmp_path, **keys)
+        assert len(sw.open(keys["output"]["path"])) == 3
+        assert index(builder, snapshot).manifest.rows == 6
+    assert len(sw.open(keys["output"]["path"])) == 9
 
 
 def test_a_build_with_nothing_to_do_still_outranks_an_older_one(tmp_path):

@@ -151,8 +151,13 @@ class Destination(ABC):
 
     def _claim(self, sequence_number: int) -> bool:
         """Take the right to publish, unless a later snapshot has had it."""
-        head = self._update_head(lambda head: head | {"published": max(head["published"], sequence_number)})
-        return head["published"] == sequence_number
+        return self._newest_claim(sequence_number, None)[0] == sequence_number
+
+    def _newest_claim(self, sequence_number: int, version: str | None) -> tuple[int, str | None]:
+        """Like `_claim`, for this version. Returns the number and the version of whoever has the right then."""
+        mine = {"published": sequence_number, "version": version}
+        head = self._update_head(lambda head: head | mine if head["published"] <= sequence_number else head)
+        return head["published"], head["version"]
 
     def _has_claim(self, sequence_number: int) -> bool:
         return self._head()["published"] <= sequence_number
@@ -166,6 +171,7 @@ def _parse_head(data: bytes | None) -> dict[str, Any]:
     try:
         head = orjson.loads(data or b"")
         published = int(head["published"])
-        return {"issued": max(int(head["issued"]), published), "published": published, "cache": head["cache"]}
+        issued = max(int(head["issued"]), published)
+        return {"issued": issued, "published": published, "version": head.get("version"), "cache": head["cache"]}
     except (ValueError, KeyError, TypeError):
-        return {"issued": 0, "published": 0, "cache": None}
+        return {"issued": 0, "published": 0, "version": None, "cache": None}

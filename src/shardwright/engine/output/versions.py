@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from typing import Any
 
 import orjson
 
@@ -92,25 +93,26 @@ class Versions(Destination):
         return folder
 
     def confirm(self, name: str, sequence_number: int) -> bool:
-        def claim() -> bool:
-            if not self._claim(sequence_number):
-                return False
-            if self._latest_name() != name or not self._order.is_file():
-                self._order.update(lambda order: self._with_first(name, order))
-            return True
-
         if self._latest.is_local:
             with locks.exclusive((self.control / ".latest.lock").url), (self.control / "latest").scratch() as link:
                 self._check_latest()
-                if claim():
-                    os.symlink(f"versions/{name}", link)
+                if newest := self._newest(name, sequence_number):
+                    os.symlink(f"versions/{newest['version']}", link)
                     os.replace(link, self._latest.url)
                     sync(self.path.url)
         else:
             # With the number in it, a later build always changes the pointer, so an earlier one's swap fails.
-            pointer = orjson.dumps({"version": name, "ticket": sequence_number})
-            self._latest.update(lambda _: pointer if claim() else None)
+            self._latest.update(lambda _: (newest := self._newest(name, sequence_number)) and orjson.dumps(newest))
         return True
+
+    def _newest(self, name: str, sequence_number: int) -> dict[str, Any] | None:
+        """What `latest` is to point to. A later build may have died between its claim and moving `latest`."""
+        number, newest = self._newest_claim(sequence_number, name)
+        if newest is None or (newest != name and version_in(self.folder_of(newest)) != newest):
+            return None
+        if self._latest_name() != newest or not self._order.is_file():
+            self._order.update(lambda order: self._with_first(newest, order))
+        return {"version": newest, "ticket": number}
 
     def _with_first(self, name: str, order: bytes | None) -> bytes:
         earlier = self._ranked(order) if order or self._latest_name() else []
