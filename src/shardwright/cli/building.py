@@ -1,6 +1,8 @@
 """The commands that start from a recipe or from raw data."""
 
 import dataclasses
+import gc
+import importlib
 import json
 import os
 import shlex
@@ -11,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from shardwright.core import gc_pause
 from shardwright.core.errors import escaped
 
 if TYPE_CHECKING:
@@ -77,6 +80,7 @@ def convert(source: str, destination: str, workers: int | None, as_json: bool, *
     An earlier result in OUT is replaced, and the cache goes in OUT.work. IN's splits are kept: those of a
     dataset, or folders such as train/ and val/.
     """
+    _import_engine()
     from shardwright.shortcuts import convert_recipe
 
     _build(convert_recipe(source, destination, **options), workers, False, as_json)
@@ -100,7 +104,15 @@ def init(path: str, recipe: str | None) -> None:
 COMMANDS = [build_command, plan, convert, init]
 
 
+def _import_engine() -> None:
+    """Modules stay for good, so the cycle collector need never look at them, here or in a forked worker."""
+    with gc_pause.paused():
+        importlib.import_module("shardwright.engine.build")
+        gc.freeze()
+
+
 def _read_recipe(path: str, settings: tuple[str, ...]) -> "Recipe":
+    _import_engine()
     from shardwright.recipe import Recipe
     from shardwright.recipe.files import naming_file, parse_yaml
 

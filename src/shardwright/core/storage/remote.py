@@ -15,7 +15,6 @@ from typing import Any, BinaryIO, Self, TypeVar
 from shardwright.core.errors import AccessDenied, RecipeError, StorageError
 from shardwright.core.storage.base import Location, Stat
 from shardwright.core.storage.memory import Memory, Span
-from shardwright.core.storage.ranged import RangedFile
 from shardwright.core.storage.retries import Denied, Failure
 from shardwright.core.storage.urls import Url, without_credentials
 
@@ -99,6 +98,8 @@ class RemotePath(Location):
         }
 
     def open(self) -> BinaryIO:
+        from shardwright.core.storage.ranged import RangedFile  # a build on a disk need not import fsspec
+
         return io.BufferedReader(RangedFile(str(self), self._span))
 
     def read(self, start: int = 0, stop: int | None = None) -> bytes:

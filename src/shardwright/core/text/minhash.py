@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import numpy.typing as npt
+import pyarrow as pa
 
 from shardwright.core import ids
-from shardwright.core.records import arrays, measures
+from shardwright.core.records import measures
 from shardwright.core.text.folding import UNICODE
 from shardwright.core.text.words import Words, slabs
 
@@ -22,6 +23,8 @@ SHINGLE_WORDS = 5
 
 # Multiplying by an odd number permutes the odd 32-bit numbers, and leaves none of them small for every multiplier.
 _MULTIPLIERS = (ids.child(ids.of_text("minhash"), np.arange(HASHES)) | np.uint64(1)).astype(np.uint32)
+# Each step turns the permutation two before it into its own. Multiplying in place is quicker than into a copy.
+_STEPS = _MULTIPLIERS * np.array([1, 1, *(pow(each, -1, 1 << 32) for each in _MULTIPLIERS[:-2].tolist())], np.uint32)
 
 
 def sign(texts: Sequence[str]) -> Signatures:
@@ -35,23 +38,28 @@ def sign(texts: Sequence[str]) -> Signatures:
 
 
 def _shingles(texts: Sequence[str]) -> tuple[ids.Ids, npt.NDArray[np.int64]]:
-    """The hashes of all the texts' shingles, and how many each text has, which is one at least."""
+    """The hashes of shingles, and for each text where its own start and stop. Each text has one at least."""
     words = Words(texts)
-    counts = np.maximum(np.diff(words.firsts) - (SHINGLE_WORDS - 1), 0)
-    firsts = arrays.ranges(words.firsts[:-1], counts)
-    hashes = words.hashes(words.edges.take(firsts), words.edges.take(firsts + SHINGLE_WORDS))
+    # Those that span two texts are hashed too, which is quicker than picking the others.
+    hashes = words.hashes(words.edges[:-SHINGLE_WORDS], words.edges[SHINGLE_WORDS:])
+    spans = np.stack([words.firsts[:-1], words.firsts[1:] - (SHINGLE_WORDS - 1)], axis=1)
     # In a text as short as `C++` or `:-(`, punctuation is much of the meaning, so its one shingle keeps it.
-    short = np.flatnonzero(counts == 0)
+    short = np.flatnonzero(spans[:, 0] >= spans[:, 1])
     whole = measures.key_hashes([" ".join(texts[each].casefold().split()) for each in short.tolist()])[:, 0]
-    return np.insert(hashes, arrays.offsets_of(counts)[short], whole), np.maximum(counts, 1)
+    spans[short] = len(hashes) + np.arange(len(short))[:, None] + [0, 1]
+    return np.concatenate([hashes, whole]), spans
 
 
-def _minima(hashes: ids.Ids, counts: npt.NDArray[np.int64]) -> npt.NDArray[np.uint32]:
+def _minima(hashes: ids.Ids, spans: npt.NDArray[np.int64]) -> npt.NDArray[np.uint32]:
+    edges, places = np.unique(spans, return_inverse=True)
+    minima = np.empty((HASHES, len(edges) - 1), np.uint32)
+    permuted = np.frombuffer(pa.allocate_buffer(4 * len(hashes)), np.uint32)  # aligned, which numpy's own are not
     # Half of the permutations take each half of a hash. On 32 bits alone, a million texts of one shingle would
     # hold hundreds of pairs that agree in every value.
-    halves = [half.astype(np.uint32) | np.uint32(1) for half in (hashes, hashes >> np.uint64(32))]
-    offsets, permuted = arrays.offsets_of(counts)[:-1], np.empty(len(hashes), np.uint32)
-    minima = np.empty((HASHES, len(counts)), np.uint32)
-    for number, multiplier in enumerate(_MULTIPLIERS):
-        np.minimum.reduceat(np.multiply(halves[number % 2], multiplier, out=permuted), offsets, out=minima[number])
-    return minima
+    for first, half in enumerate((hashes, hashes >> np.uint64(32))):
+        permuted[:] = half
+        permuted |= np.uint32(1)
+        for number in range(first, HASHES, 2):
+            permuted *= _STEPS[number]
+            np.minimum.reduceat(permuted, edges[:-1], out=minima[number])
+    return minima[:, places.reshape(spans.shape)[:, 0]]

@@ -12,7 +12,7 @@ import numpy as np
 
 from shardwright.core import ids
 from shardwright.core.records.arrays import offsets_of, under_ceiling
-from shardwright.core.text.folding import ALONE, GAP, Folded, Positions
+from shardwright.core.text.folding import ALONE, GAP, Folded, Positions, pick
 
 _SLAB = 1 << 18
 """How many characters are worked on at once. The arrays of this many stay in the processor's cache."""
@@ -36,18 +36,23 @@ class Words:
     def __init__(self, texts: Sequence[str]) -> None:
         self._text = " ".join(["", *texts])
         self._folded = Folded(self._text)
-        before, codes = self._folded.codes[:-1], self._folded.codes[1:]
+        codes = self._folded.codes[1:]
         self._places = np.flatnonzero(codes > GAP)
-        starts = ((before == GAP) | (before >= ALONE) | (codes >= ALONE)).take(self._places)
-        self.edges = np.append(np.flatnonzero(starts), len(starts))
+        letters = pick(codes, self._places)
+        is_alone, is_edge = letters >= ALONE, np.ones(len(letters) + 1, np.bool_)
+        is_edge[1:-1] = (np.diff(self._places.astype(np.int32)) > 1) | is_alone[1:] | is_alone[:-1]
+        self.edges = np.flatnonzero(is_edge)
         offsets = offsets_of(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
         first_letters = np.searchsorted(self._places, self._folded.positions_of(offsets))
         self.firsts = np.searchsorted(self.edges, first_letters)
 
         # Sums of letter i times _BASE ** i. A run's hash is the difference of two, divided by the power at its start.
-        powers, self._inverses = _powers(2 * _SLAB) if len(starts) < 2 * _SLAB else _powers.__wrapped__(len(starts) + 1)
-        self._sums = np.zeros(len(starts) + 1, np.uint64)
-        np.cumsum(codes.take(self._places) * powers[: len(starts)], out=self._sums[1:])
+        count = len(letters)
+        powers, self._inverses = _powers(2 * _SLAB) if count < 2 * _SLAB else _powers.__wrapped__(count + 1)
+        self._sums = np.empty(count + 1, np.uint64)
+        self._sums[0], self._sums[1:] = 0, letters
+        self._sums[1:] *= powers[:count]
+        np.cumsum(self._sums, out=self._sums)
 
     def __len__(self) -> int:
         return len(self.edges) - 1
@@ -58,7 +63,7 @@ class Words:
 
     def hashes(self, starts: Positions, stops: Positions) -> ids.Ids:
         """64 bits for each stretch of letters."""
-        return ids.scramble((self._sums.take(stops) - self._sums.take(starts)) * self._inverses.take(starts))
+        return ids.scramble((pick(self._sums, stops) - pick(self._sums, starts)) * pick(self._inverses, starts))
 
     def as_written(self, starts: Positions, stops: Positions) -> list[str]:
         """These stretches of letters as the texts have them."""

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from shardwright.core import manifest
+from shardwright.core import gc_pause, manifest
 from shardwright.core.progress import counted, listed
-from shardwright.engine.inputs import append, gc_pause, leaks, numbering, published_rows, reruns, results, store
+from shardwright.engine.inputs import append, leaks, numbering, published_rows, reruns, results, store
 from shardwright.engine.inputs.dividing import divide
 from shardwright.engine.inputs.known import KnownScans
 from shardwright.engine.inputs.listings import Listings

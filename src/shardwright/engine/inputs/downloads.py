@@ -13,7 +13,7 @@ from typing import BinaryIO, Self
 from shardwright.core import digests
 from shardwright.core.storage import LocalPath, Stat, locate
 from shardwright.core.storage.local import sync
-from shardwright.core.storage.ranged import Span
+from shardwright.core.storage.memory import Span
 from shardwright.core.storage.remote import RemotePath
 from shardwright.engine.cache import Cache
 from shardwright.sources.base import InputFile

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-from shardwright.core import manifest
+from shardwright.core import gc_pause, manifest
 from shardwright.core.manifest import FileEntry, Manifest
 from shardwright.core.storage import Location
 from shardwright.engine.cache import Cache, checksummed
-from shardwright.engine.inputs import gc_pause
 from shardwright.engine.inputs.snapshot import Piece, Snapshot
 from shardwright.engine.output.base import name_of
 from shardwright.engine.stage import Build

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardwright import __version__
-from shardwright.core import digests
+from shardwright.core import digests, gc_pause
 from shardwright.core.storage import Location
 from shardwright.engine.cache import checksummed
-from shardwright.engine.inputs import gc_pause, store
+from shardwright.engine.inputs import store
 from shardwright.engine.inputs.listings import Listings
 from shardwright.engine.inputs.results import Published
 from shardwright.engine.inputs.snapshot import Snapshot

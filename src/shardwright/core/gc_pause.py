@@ -1,4 +1,4 @@
-"""Keeping Python's cycle collector away from the records of very many files."""
+"""Keeping Python's cycle collector away while very many objects are made, all of which stay."""
 
 import gc
 from collections.abc import Iterator
