@@ -87,8 +87,11 @@ def median(measures):
 
 
 def alternate(sides, runs):
-    """Each side's median time and highest memory, over cold runs taken in turns."""
-    rounds = [{name: side.cold() for name, side in sides.items()} for _ in range(runs)]
+    """Each side's median time and highest memory, over cold runs taken in turns.
+
+    A run's speed depends on the one before it, so every other round goes backwards.
+    """
+    rounds = [{name: sides[name].cold() for name in list(sides)[:: (-1) ** number]} for number in range(runs)]
     for name in sides:
         print(f"  {name}: {'; '.join(str(each[name]) for each in rounds)}", file=sys.stderr)
     return {name: median([each[name] for each in rounds]) for name in sides}

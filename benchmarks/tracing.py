@@ -6,7 +6,7 @@ import sys
 from comparisons import require_equal, stream_digest, token_keys
 from measuring import Side, alternate, median, ours
 
-_RUNS = 7
+_RUNS = 12
 """The difference is smaller than that between two runs, so it takes more of them than other jobs do."""
 
 

@@ -102,7 +102,7 @@ class Versions(Destination):
                     sync(self.path.url)
         else:
             # With the number in it, a later build always changes the pointer, so an earlier one's swap fails.
-            self._latest.update(lambda _: (newest := self._newest(name, sequence_number)) and orjson.dumps(newest))
+            self._latest.update(lambda _: orjson.dumps(to) if (to := self._newest(name, sequence_number)) else None)
         return True
 
     def _newest(self, name: str, sequence_number: int) -> dict[str, Any] | None:
