@@ -16,6 +16,7 @@ from shardwright.core.storage import LocalPath, Location, locate
 from shardwright.core.storage.local import SCRATCH_PREFIX
 from shardwright.engine.cache import Cache, checksummed, running
 from shardwright.engine.cache.receipts import Receipt
+from shardwright.engine.cache.untouched import relinking
 from shardwright.engine.inputs import store
 from shardwright.engine.inputs.downloads import Downloads
 from shardwright.engine.inputs.store import StoredSnapshot
@@ -71,8 +72,10 @@ def collect(path: Location, keep: int, dry_run: bool, note: running.Note = lambd
             cached += [each.place for each in pointers if each.snapshot.output in deleted]
             cached += [*_unneeded(cache, live, destination, kept), *_downloads_elsewhere(cache)]
         size = sum(map(_size, dict.fromkeys(cached)))
-        for place in [] if dry_run else [*old, *cached]:
-            _remove(place)
+        if not dry_run:
+            with relinking(cache):
+                for place in (*old, *cached):
+                    _remove(place)
     lines += [
         f"{folder} was built without this list of `exclude`, and may hold its records" for folder in kept.suspects
     ]

@@ -21,6 +21,11 @@ def _describe(status: os.stat_result) -> Stat:
     return Stat(status.st_size, stamp, status.st_ctime)
 
 
+def without_change_time(stamp: str) -> list[str]:
+    """What a new hard link, or `chmod`, leaves of a stamp."""
+    return stamp.rsplit("-", 2)[::2]
+
+
 def sync(path: str) -> None:
     """Flush a file, or a folder's entries, to the disk."""
     descriptor = os.open(path, os.O_RDONLY)

@@ -106,6 +106,11 @@ class Cache:
         return self.root / "receipts"
 
     @property
+    def stamps(self) -> Location:
+        """See `untouched.py`."""
+        return self.root / "stamps"
+
+    @property
     def examples(self) -> Location:
         """For each finished snapshot, some of the records that each step dropped. They may quote those records."""
         return self.root / "examples"

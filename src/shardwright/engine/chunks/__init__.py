@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 import pyarrow as pa
 
@@ -10,6 +11,8 @@ from shardwright.core.records import schemas, varying
 from shardwright.core.storage.memory import Memory
 from shardwright.engine.cache.blocks import BlockReader
 from shardwright.engine.cache.gathering import address_of
+from shardwright.engine.cache.receipts import Receipt
+from shardwright.engine.cache.untouched import Stamps
 from shardwright.engine.chunks.reusing import whole_chunks
 from shardwright.engine.chunks.writing import ChunksTask, ChunkWriter, SchemaMismatch
 from shardwright.engine.inputs import results
@@ -29,7 +32,7 @@ def chunks(
     progress: StageProgress | None = None,
     piece_progress: StageProgress | None = None,
 ) -> StageProgress:
-    """Chunks that an earlier build wrote are checked by content and kept."""
+    """Chunks that an earlier build wrote are checked and kept."""
     own = progress or StageProgress()
 
     def attempt(healed: bool) -> StageProgress:
@@ -38,7 +41,7 @@ def chunks(
         if results.finished(build, snapshot):
             own.reuse(wanted)
             return own
-        whole = check_chunks(build, [plan.chunks[number] for number in wanted])
+        whole = _reusable(build, [plan.chunks[number] for number in wanted])
         own.reuse(number for number in wanted if plan.chunks[number].key in whole)
         if missing := [number for number in wanted if plan.chunks[number].key not in whole]:
             for done, receipts in _write(build, snapshot, plan, missing):
@@ -53,11 +56,19 @@ def chunks(
         raise
 
 
-def check_chunks(build: Build, planned: Sequence[PlannedChunk]) -> set[str]:
+def _reusable(build: Build, planned: Sequence[PlannedChunk]) -> set[str]:
+    """The keys of those that are in the cache and right. Only those that have been touched are read."""
+    written = set(build.prepared.cache.receipts.children()) if planned else set()
+    candidates, untouched = [chunk for chunk in planned if chunk.key in written], set()
+    if candidates and not build.repair:
+        receipts = build.fetch_all(lambda chunk: Receipt.load(build.cache, chunk.key), candidates)
+        untouched = {chunk.key for chunk in compress(candidates, map(Stamps(build.prepared.cache).confirm, receipts))}
+    return untouched | check_chunks(build, [chunk for chunk in candidates if chunk.key not in untouched])
+
+
+def check_chunks(build: Build, candidates: Sequence[PlannedChunk]) -> set[str]:
     """The keys of those that are in the cache and right, by content."""
     prepared = build.prepared
-    written = set(prepared.cache.receipts.children()) if planned else set()
-    candidates = [chunk for chunk in planned if chunk.key in written]
     if not candidates:
         return set()
     folder, newest = prepared.destination.published() or (prepared.destination.path, None)
@@ -67,7 +78,9 @@ def check_chunks(build: Build, planned: Sequence[PlannedChunk]) -> set[str]:
         for group in build.in_groups(candidates, [chunk.size for chunk in candidates])
     )
     found = build.run("checking", whole_chunks, (prepared.cache, published), tasks, len(candidates), "chunks")
-    return {key for keys in found for key in keys}
+    whole = {key for keys in found for key in keys}
+    build.written.forget(prepared.cache.receipts.url)  # the tasks may have changed them
+    return whole
 
 
 def name_chunk(chunk: PlannedChunk) -> str:

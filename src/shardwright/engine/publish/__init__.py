@@ -10,6 +10,7 @@ from shardwright.core.storage import Location
 from shardwright.core.storage.base import check_size
 from shardwright.engine.cache import checksummed
 from shardwright.engine.cache.receipts import Receipt
+from shardwright.engine.cache.untouched import Stamps, relinking
 from shardwright.engine.chunks import check_chunks, name_chunk
 from shardwright.engine.inputs import results
 from shardwright.engine.inputs.downloads import Downloads
@@ -33,7 +34,9 @@ def index(build: Build, snapshot: Snapshot) -> Published:
     manifest = healing(build, snapshot, None, partial(assemble, build, snapshot))
     release = Release(manifest, prepared.cache.chunks, lambda folder, entries: _damaged(build, folder, entries))
     results.remember(build, snapshot, release.name)
-    folder = prepared.destination.publish(release, snapshot.sequence_number)
+    earlier = {entry.sha256 for entry in snapshot.base.entries} if snapshot.base else set()
+    with relinking(prepared.cache, {entry.sha256 for entry in manifest.entries} - earlier):
+        folder = prepared.destination.publish(release, snapshot.sequence_number)
     if snapshot.base:  # each append writes the indexes anew, and the cache would keep every one
         for checksum in {entry.sha256 for entry in snapshot.base.files} - {entry.sha256 for entry in manifest.entries}:
             (prepared.cache.chunks / checksum).remove()
@@ -64,19 +67,14 @@ def _receipts(build: Build, planned: list[PlannedChunk]) -> list[Receipt]:
     """A chunk that has been touched since it was last checked is checked again."""
     cache = build.prepared.cache
     receipts = build.fetch_all(lambda chunk: Receipt.load(build.cache, chunk.key), planned)
-    stats = cache.chunks.walk()
-    stamps = {name: stat.stamp for name, stat in stats.items()}
-    doubtful = {
-        number: planned[number]
-        for number, receipt in enumerate(receipts)
-        if receipt is None or any(stamps.get(file.sha256) != file.stamp for file in receipt.files.values())
-    }
-    whole = check_chunks(build, list(doubtful.values()))
-    if missing := [number for number, chunk in doubtful.items() if chunk.key not in whole or not receipts[number]]:
+    stamps = Stamps(cache)
+    doubtful = [number for number, receipt in enumerate(receipts) if not stamps.confirm(receipt)]
+    whole = check_chunks(build, [planned[number] for number in doubtful if receipts[number]])
+    if missing := [number for number in doubtful if planned[number].key not in whole]:
         if not cache.root.is_local and (receipt := receipts[missing[0]]):  # a store may keep less than it accepts
             for file in receipt.files.values():
-                if file.sha256 in stats:
-                    check_size(cache.chunks / file.sha256, file.size, stats[file.sha256])
+                if stat := stamps.stats.get(file.sha256):
+                    check_size(cache.chunks / file.sha256, file.size, stat)
         raise StageTooEarly(name_missing(missing, lambda number: name_chunk(planned[number]), "chunks"))
     return [receipt for receipt in receipts if receipt]
 
