@@ -10,12 +10,11 @@ from shardwright.core import digests
 from shardwright.core.progress import counted
 from shardwright.engine import chunks as chunks_stage
 from shardwright.engine import inputs, plan, publish
-from shardwright.engine import pieces as pieces_stage
 from shardwright.engine.build import replay_appends, update_appends
 from shardwright.engine.inputs import store
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.output import destination_of
-from shardwright.engine.stage import PARTITIONS, Build, Partitions, StageProgress
+from shardwright.engine.stage import PARTITIONS, Build, Partitions, StageProgress, is_whole
 
 # Fixed, because keys that depend on the data would not exist yet when a fresh instance launches a run.
 PARTITION_KEYS = [f"{number:02d}" for number in range(PARTITIONS)]
@@ -56,7 +55,7 @@ def raw_inputs(work: Work) -> Outcome:
 
 def pieces(work: Work) -> Outcome:
     """The records, after the steps."""
-    return _by_partition(work, pieces_stage.pieces, pieces)
+    return _by_partition(work, chunks_stage.pieces_and_first_chunks, pieces)
 
 
 def chunk_plan(work: Work) -> Outcome:
@@ -109,6 +108,6 @@ def _by_partition(
 ) -> Outcome:
     snapshot = work.resume()
     # Runs of different partitions are meant to work side by side.
-    with work.build.turn(snapshot.id) if len(work.partitions) == PARTITIONS else nullcontext():
+    with work.build.turn(snapshot.id) if is_whole(work.partitions) else nullcontext():
         make(work.build, snapshot, work.partitions, work.progress)
     return partitions_so_far(stage, work)

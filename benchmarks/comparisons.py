@@ -141,13 +141,14 @@ def _compare(inputs, runs, job, against, mine, theirs, records, source=None):
     yield row(job, against, found["ours"], found["theirs"]) | {"io": io_seconds}
 
 
-def _optimize(inputs, runs, name, job, key):
+def _optimize(inputs, runs, name, job, key, *arguments):
     def records(out):
         import litdata
 
         return Counter(map(key, litdata.StreamingDataset(str(out))))
 
-    sides = [Side(program(name, who, inputs.work / who), inputs.work / who) for who in ("shardwright", "litdata")]
+    outs = {who: inputs.work / who for who in ("shardwright", "litdata")}
+    sides = [Side(program(name, who, out, *arguments), out) for who, out in outs.items()]
     return _compare(inputs, runs, job, "litdata.optimize", *sides, records)
 
 
@@ -203,4 +204,25 @@ def few_shot(inputs, runs):
     return _compare(inputs, runs, "100,000 five-shot prompts", "datasets.map", mine, theirs, records, folder)
 
 
-JOBS = [tokens_100mb, tokens_1gb, tensors, small_records, log_mels, shuffle_map_save, few_shot]
+def chat(inputs, runs):
+    def records(out):
+        return [hash(tuple(each["input_ids"])) for each in sw.open(out)]
+
+    from huggingface_hub import snapshot_download
+
+    chats, out = inputs.chats(), inputs.work / "datasets"
+    folder = snapshot_download(SMOLLM2["tokenizer"], revision=SMOLLM2["revision"], allow_patterns="*.json")
+    mine = ours(inputs.work / "ours", inputs=str(chats), steps=[{"chat": SMOLLM2}], output={"format": "hf"})
+    theirs = Side(program("chat_datasets", chats, folder, out), out, {"PYTHONPATH": str(TOOLS / "transformers")})
+    return _compare(inputs, runs, "30,000 conversations to tokens", "datasets.map", mine, theirs, records)
+
+
+def images(inputs, runs):
+    def key(record):
+        return record["class"], xxhash.xxh3_64_intdigest(np.ascontiguousarray(record["image"]))
+
+    yield from _optimize(inputs, runs, "images", "5,000 JPEG files to LitData", key, inputs.photos())
+    yield from _optimize(inputs, runs, "images", "The same, resized to 224 × 224", key, inputs.photos(), 224)
+
+
+JOBS = [tokens_100mb, tokens_1gb, tensors, small_records, log_mels, shuffle_map_save, few_shot, chat, images]

@@ -143,6 +143,33 @@ class Inputs:
 
         return self.once("questions", make)
 
+    def chats(self):
+        """30,000 conversations of two questions of 30 words, each with an answer of 120."""
+
+        def make(path):
+            words = (word for text in self.texts() for word in text.split() if "<|" not in word)
+            turns = [("user", 30), ("assistant", 120)] * 2
+            with open(path, "w") as stream:
+                for _ in range(30_000):
+                    messages = [{"role": role, "content": " ".join(islice(words, count))} for role, count in turns]
+                    print(json.dumps({"messages": messages}), file=stream)
+
+        return self.once("chats.jsonl", make)
+
+    def photos(self):
+        """5,000 made-up JPEG files of 500 x 375, about as large as ImageNet's, in a folder for each of ten classes."""
+        from PIL import Image
+
+        def make(folder):
+            for number in range(5000):
+                chance = np.random.default_rng(number)
+                coarse = Image.fromarray(chance.integers(0, 240, (24, 32, 3), np.uint8)).resize((500, 375))
+                grain = chance.integers(0, 16, (375, 500, 1), np.uint8)
+                (path := folder / str(number % 10)).mkdir(parents=True, exist_ok=True)
+                Image.fromarray(np.asarray(coarse) + grain).save(path / f"{number:04d}.jpg", quality=95)
+
+        return self.once("photos", make)
+
     def compressed(self):
         """The whole corpus as one file."""
 

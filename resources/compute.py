@@ -52,7 +52,7 @@ class Compute(dg.ConfigurableResource["Compute"]):
 
     def _executor(self, run: Run) -> Executor:
         """Recipes that ask for the same workers share them."""
-        key = run.model_copy(update={"work": None, "schedule": None})
+        key = run.model_copy(update={"work": None, "keep_pieces": True, "schedule": None})
         if key not in self._executors:
             # Fresh workers: a copy of this process would carry Dagster and its database connections.
             self._executors[key] = self._open.enter_context(open_executor(run, fork=False))

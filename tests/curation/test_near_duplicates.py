@@ -237,7 +237,7 @@ def test_appends_of_nothing_new_and_a_repair_of_their_signatures(tmp_path):
 def test_damaged_signatures_in_the_cache_are_made_again(tmp_path):
     write(tmp_path, "a", texts := [prose(1, 50), prose(2, 50), f"{prose(1, 50)} more"])
     assert survivors(tmp_path) == [0, 1]
-    (blocks,) = tmp_path.rglob("pieces/*.blocks")
+    (blocks,) = tmp_path.rglob("pieces/*.extras")
     first, second, _ = (each.tobytes() for each in minhash.sign(texts))
     blocks.write_bytes(blocks.read_bytes().replace(second, first))
     assert survivors(tmp_path, NEAR | {"near": 0.8}) == [0, 1]

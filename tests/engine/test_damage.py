@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -6,6 +7,8 @@ import pytest
 import shardwright as sw
 from shardwright.cli.verifying import verify
 from shardwright.core.storage import locate
+from shardwright.engine.chunks import reusing
+from shardwright.engine.gc import collect
 from support.building import quick_build, tree, write_jsonl
 from support.corpus import documents, token_keys, write_corpus
 
@@ -16,6 +19,13 @@ def flip(path):
     path.chmod(0o644)
     with open(path, "r+b") as stream:  # in place, so that every hard link sees it
         stream.write(data)
+
+
+def flip_and_hide(path):
+    before = path.stat()
+    flip(path)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    path.chmod(before.st_mode)
 
 
 def cut(path):
@@ -56,6 +66,31 @@ def test_no_damage_to_the_cache_reaches_a_new_version(tmp_path, harm, pattern):
     clean = quick_build(tmp_path, **token_keys(shuffle=False, output={"format": "npy", "path": "b"}))
     assert tree(tmp_path / "out" / "latest") == tree(clean.path)
     assert result.pieces_built == 1
+
+
+@pytest.mark.parametrize("mode", ["versions", "replace"])
+def test_a_rebuild_reads_only_the_chunks_that_were_touched(tmp_path, monkeypatch, mode):
+    read, fault = [], reusing.fault
+    monkeypatch.setattr(reusing, "fault", lambda place, *known: read.append(place.name) or fault(place, *known))
+    keys = token_keys(shuffle=False, output={"format": "npy", "mode": mode})
+
+    def grown(number):
+        write_jsonl(tmp_path / "raw" / f"part-{number}.jsonl", documents(f"added-{number}", 5))
+        return quick_build(tmp_path, **keys)
+
+    write_corpus(tmp_path)
+    quick_build(tmp_path, **keys)
+    grown(7)
+    collect(locate(tmp_path / "out"), keep=1, dry_run=False)
+    result = grown(8)
+    assert result.chunks_reused > 2 and not read
+
+    flip_and_hide(Path(result.path) / "shard_train_000001.npy")
+    collect(locate(tmp_path / "out"), keep=1, dry_run=False)
+    result = grown(9)
+    assert len(set(read) - {"shard_train_000001.npy"}) == 1
+    clean = quick_build(tmp_path, **keys | {"output": keys["output"] | {"path": "b"}})
+    assert tree(result.path) == tree(clean.path)
 
 
 @harms

@@ -47,6 +47,14 @@ class Progress:
         yield advance
 
 
+class NoBars(Progress):
+    """For work that another stage's progress stands for."""
+
+    @contextmanager
+    def stage(self, name: str, total: int, unit: str) -> Iterator[Advance]:
+        yield lambda _: None
+
+
 class Bars(Progress):
     """A live bar for each stage, for a terminal."""
 

@@ -11,7 +11,7 @@ from shardwright.core.manifest import Manifest, digest_of
 from shardwright.core.options import explained
 from shardwright.core.progress import Progress, counted, for_standard_error, in_bytes
 from shardwright.engine.cache import running
-from shardwright.engine.chunks import chunks
+from shardwright.engine.chunks import chunks, pieces_and_first_chunks
 from shardwright.engine.inputs import append, published_rows, raw_inputs, results
 from shardwright.engine.inputs.dividing import divide
 from shardwright.engine.inputs.downloads import Downloads
@@ -107,7 +107,7 @@ def run_stages(opened: Build) -> BuildResult:
         if published:
             piece_progress.reuse(range(len(snapshot.pieces)))
         else:
-            pieces(opened, snapshot, None, piece_progress)
+            pieces_and_first_chunks(opened, snapshot, None, piece_progress)
         Downloads.of(opened.prepared.cache).remove()  # the later stages need the room
         if not published:
             chunk_plan(opened, snapshot, piece_progress)

@@ -7,6 +7,7 @@ from shardwright.core.errors import escaped_lines
 from shardwright.core.storage import locate
 from shardwright.engine.cache import DamagedCache
 from shardwright.engine.changes import changed_files, changed_keys
+from shardwright.engine.chunks.freeing import freed_pieces
 from shardwright.engine.inputs import look, published_rows, reruns, results, store
 from shardwright.engine.inputs.listings import Listings
 from shardwright.engine.inputs.snapshot import Snapshot
@@ -51,7 +52,7 @@ def forecast(build: Build) -> Forecast:
         reasons = [*reasons, f"nothing to build: {done.folder} is up to date"]
         return Forecast(reasons, 0, len(snapshot.pieces), 0, len(done.manifest.chunks))
     reasons = reasons or ["the last build did not finish, or its output has lost files"]
-    if missing := len(results.missing_pieces(cache, dict(enumerate(snapshot.pieces)))):
+    if missing := len(results.missing_pieces(build.prepared, dict(enumerate(snapshot.pieces)))):
         steps = reruns.reruns(build.prepared, snapshot, earlier.chains, set(earlier.checkpoints))
         return Forecast(reasons, missing, len(snapshot.pieces) - missing, None, None, steps)
     try:
@@ -60,11 +61,11 @@ def forecast(build: Build) -> Forecast:
         reasons = [*reasons, "some cached pieces are damaged, and will be built again"]
         return Forecast(reasons, 0, len(snapshot.pieces), None, None)
     written = set(cache.receipts.children())
-    reusable = sum(chunk.key in written for chunk in plan.chunks)
-    appended = len(snapshot.base.chunks) if snapshot.base else 0
-    return Forecast(
-        [*reasons, *plan.warnings], 0, len(snapshot.pieces), len(plan.chunks) - reusable, reusable + appended
-    )
+    unwritten = [number for number, chunk in enumerate(plan.chunks) if chunk.key not in written]
+    reusable = len(plan.chunks) - len(unwritten) + (len(snapshot.base.chunks) if snapshot.base else 0)
+    if freed := len(freed_pieces(build, snapshot, plan, unwritten)):
+        reasons.append("these chunks need pieces that were freed (run.keep_pieces)")
+    return Forecast([*reasons, *plan.warnings], freed, len(snapshot.pieces) - freed, len(unwritten), reusable)
 
 
 def _reasons(build: Build, earlier: store.StoredSnapshot, snapshot: Snapshot) -> list[str]:

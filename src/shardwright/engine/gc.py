@@ -26,7 +26,7 @@ from shardwright.engine.output.tags import tags_of
 from shardwright.engine.plan.model import Plan
 from shardwright.engine.purging import Kept, KeptDataset, purged
 
-_OURS = re.compile(rf"[0-9a-f]{{32,64}}(\.blocks|\.ledger)?|{re.escape(SCRATCH_PREFIX)}[0-9a-f]+")
+_OURS = re.compile(rf"[0-9a-f]{{32,64}}(\.blocks|\.extras|\.ledger)?|{re.escape(SCRATCH_PREFIX)}[0-9a-f]+")
 """`run.work` may be a folder that holds other things too."""
 _OF_UNFINISHED_BUILDS = re.compile(r"(scans|downloads)(-[0-9a-f]{32})?")
 _PIN_SECONDS = 7 * 24 * 3600
@@ -206,7 +206,10 @@ def _unneeded(cache: Cache, live: list[_Pointer], own: Destination | None, kept:
         cache.snapshots: {stored.name for stored in (*snapshots.values(), *(each.snapshot for each in live))},
         cache.summaries: {each.snapshot.name for each in live},
         cache.pieces: {
-            f"{key}.{kind}" for each in snapshots.values() for key in each.pieces for kind in ("blocks", "ledger")
+            f"{key}.{kind}"
+            for each in snapshots.values()
+            for key in each.pieces
+            for kind in ("blocks", "extras", "ledger")
         },
         cache.checkpoints: {key for each in snapshots.values() for key in each.checkpoints},
         cache.shares: {key for name in unplanned for key in snapshots[name].checkpoints},

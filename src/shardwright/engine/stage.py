@@ -26,6 +26,10 @@ Partitions = Collection[int] | None
 """None is all of them."""
 
 
+def is_whole(partitions: Partitions) -> bool:
+    return partitions is None or len(partitions) == PARTITIONS
+
+
 @dataclass(frozen=True)
 class Build:
     prepared: PreparedRecipe
@@ -35,6 +39,8 @@ class Build:
     """Check by content what would be checked by size."""
     written: Memory = field(default_factory=Memory)
     """The plan, ledgers and receipts that this build has put on an object store, so that it need not fetch them."""
+    early_chunks: set[str] = field(default_factory=set)
+    """The keys of those that this build wrote among its pieces."""
 
     @property
     def cache(self) -> Cache:
@@ -100,6 +106,7 @@ class StageProgress:
 
     def start(self, total: int, partitions: Partitions) -> list[int]:
         self.wanted = {number for number in range(total) if partitions is None or number % PARTITIONS in partitions}
+        self.built &= self.wanted  # a new plan may have fewer chunks
         self.started = True
         return sorted(self.wanted)
 

@@ -137,6 +137,7 @@ class Run(Options):
     retries: int = Field(2, ge=0, description="How often a task is tried again after its worker died.")
     timeout: float | None = Field(None, gt=0, description="Seconds after which a task counts as hung.")
     work: PathText | None = Field(None, description="The cache's folder or URL.")
+    keep_pieces: bool = Field(True, description="With `false`, staged records are freed once they are in chunks.")
     schedule: str | None = Field(None, description="A cron schedule for Dagster.")
 
     @model_validator(mode="after")

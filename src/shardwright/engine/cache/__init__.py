@@ -60,7 +60,7 @@ class Cache:
 
     @property
     def pieces(self) -> Location:
-        """`<key>.blocks` and `<key>.ledger` for each piece."""
+        """`<key>.ledger` for each piece, beside the files of blocks that it names."""
         return self.root / "pieces"
 
     @property

@@ -2,7 +2,8 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -89,6 +90,19 @@ def writing(cache: Location, file: str) -> Iterator[BlockWriter]:
         with open(scratch, "wb", buffering=1 << 18) as stream:
             yield BlockWriter(stream, file)
         place.put(scratch, durable=False)
+
+
+class LazyFile(ExitStack):
+    """`writing`, for a file that is made only if it gets a block."""
+
+    def __init__(self, cache: Location, file: str | None) -> None:
+        super().__init__()
+        self._root, self._file = cache, file
+
+    @cached_property
+    def writer(self) -> BlockWriter:
+        assert self._file is not None
+        return self.enter_context(writing(self._root, self._file))
 
 
 def joined(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -16,6 +16,16 @@ _MOST_WARNINGS = 20
 """For one step. A message may quote its record, so there could be as many as there are records."""
 
 
+def records_file(key: str) -> str:
+    """Where a piece's records are, relative to the cache."""
+    return f"pieces/{key}.blocks"
+
+
+def extras_file(key: str) -> str:
+    """Where its other blocks are, if it has any. They stay when its records are freed."""
+    return f"pieces/{key}.extras"
+
+
 @dataclass
 class StepCounts:
     """What became of the records in one step, while it runs."""

@@ -1,28 +1,41 @@
 """Stage 4: write each chunk that the cache lacks."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import compress
 
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
 from shardwright.core.records import schemas, varying
-from shardwright.core.storage.memory import Memory
 from shardwright.engine.cache.blocks import BlockReader
 from shardwright.engine.cache.gathering import address_of
 from shardwright.engine.cache.receipts import Receipt
 from shardwright.engine.cache.untouched import Stamps
+from shardwright.engine.chunks.early import EarlyChunks
+from shardwright.engine.chunks.freeing import freed_pieces
+from shardwright.engine.chunks.guessing import Guesses, can_guess, keeps_input_order
 from shardwright.engine.chunks.reusing import whole_chunks
-from shardwright.engine.chunks.writing import ChunksTask, ChunkWriter, SchemaMismatch
+from shardwright.engine.chunks.tasks import name_chunk, tasks_for, write_chunks, writer_of
+from shardwright.engine.chunks.writing import SchemaMismatch
 from shardwright.engine.inputs import results
 from shardwright.engine.inputs.snapshot import Snapshot
-from shardwright.engine.plan import healing, replan, scattered, shapes_of, stored_plan
+from shardwright.engine.pieces import build_pieces, pieces
+from shardwright.engine.plan import healing, replan, shapes_of, stored_plan
 from shardwright.engine.plan.ledgers import Ledgers
 from shardwright.engine.plan.model import Plan, PlannedChunk
-from shardwright.engine.scattering import direct_bytes
-from shardwright.engine.stage import Build, Partitions, StageProgress
+from shardwright.engine.stage import Build, Partitions, StageProgress, is_whole
 from shardwright.executors import Task
+
+
+def pieces_and_first_chunks(
+    build: Build, snapshot: Snapshot, partitions: Partitions = None, progress: StageProgress | None = None
+) -> StageProgress:
+    """The pieces stage, with the chunks that can be written before it ends."""
+    if not (is_whole(partitions) and can_guess(build.prepared.recipe)):
+        return pieces(build, snapshot, partitions, progress)
+    with Guesses(build, snapshot) as guesses:
+        return pieces(build, snapshot, partitions, progress, guesses)
 
 
 def chunks(
@@ -35,16 +48,30 @@ def chunks(
     """Chunks that an earlier build wrote are checked and kept."""
     own = progress or StageProgress()
 
-    def attempt(healed: bool) -> StageProgress:
-        plan = replan(build, snapshot, afresh=True) if healed else stored_plan(build, snapshot)
+    def missing_of(plan: Plan) -> list[int]:
         wanted = own.start(len(plan.chunks), partitions)
         if results.finished(build, snapshot):
             own.reuse(wanted)
-            return own
+            return []
         whole = _reusable(build, [plan.chunks[number] for number in wanted])
+        early = whole & build.early_chunks
+        own.build([number for number in wanted if plan.chunks[number].key in early])
         own.reuse(number for number in wanted if plan.chunks[number].key in whole)
-        if missing := [number for number in wanted if plan.chunks[number].key not in whole]:
-            for done, receipts in _write(build, snapshot, plan, missing):
+        return [number for number in wanted if plan.chunks[number].key not in whole]
+
+    def attempt(healed: bool) -> StageProgress:
+        plan = replan(build, snapshot, afresh=True) if healed else stored_plan(build, snapshot)
+        missing = missing_of(plan)
+        if freed := freed_pieces(build, snapshot, plan, missing):
+            overlaps = is_whole(partitions) and keeps_input_order(build.prepared.recipe)
+            early = EarlyChunks(build, snapshot, plan, missing) if overlaps else None
+            build_pieces(build, snapshot, freed, piece_progress or StageProgress(), early)
+            plan = replan(build, snapshot, afresh=False)  # a step may give other records this time
+            missing = missing_of(plan)
+        if missing:
+            writer, tasks = writer_of(build, snapshot, plan), tasks_for(build, snapshot, plan, missing)
+            total = sum(plan.chunks[number].spec.rows for number in missing)
+            for done, receipts in build.run("chunks", write_chunks, writer, tasks, total, "records"):
                 own.build(done)
                 build.written.learn(receipts)
         return own
@@ -52,7 +79,7 @@ def chunks(
     try:
         return healing(build, snapshot, piece_progress, attempt)
     except SchemaMismatch:
-        _name_the_mismatch(build, snapshot)
+        healing(build, snapshot, piece_progress, lambda _: _name_the_mismatch(build, snapshot))
         raise
 
 
@@ -81,41 +108,6 @@ def check_chunks(build: Build, candidates: Sequence[PlannedChunk]) -> set[str]:
     whole = {key for keys in found for key in keys}
     build.written.forget(prepared.cache.receipts.url)  # the tasks may have changed them
     return whole
-
-
-def name_chunk(chunk: PlannedChunk) -> str:
-    return f"chunk {chunk.index} of {chunk.split}"
-
-
-def _write(build: Build, snapshot: Snapshot, plan: Plan, numbers: list[int]) -> Iterator[tuple[list[int], Memory]]:
-    """Yields the numbers of the chunks as they are done, with their receipts."""
-    prepared, recipe = build.prepared, build.prepared.recipe
-    regrouped = scattered(build, snapshot, plan) if plan.scatters else None
-    gathers_widely = (recipe.shuffle or recipe.mix) and not plan.scatters
-    keep_bytes = max(direct_bytes(build) if gathers_widely else 0, 2 * build.window_bytes)
-    writer = ChunkWriter(prepared.cache, prepared.format, shapes_of(build, snapshot, plan), recipe.pack, keep_bytes)
-
-    def task(group: list[int]) -> Task:
-        own = [plan.chunks[number] for number in group]
-        windows = {number: plan.windows[number] for chunk in own for number in chunk.windows}
-        staged = (window.blocks.tolist() for window in windows.values() if window.blocks is not None)
-        blocks = {number: plan.blocks[number] for numbers in staged for number in numbers}
-        argument = ChunksTask(
-            own, windows, blocks, {number: regrouped[number] for number in windows} if regrouped else {}
-        )
-        name = name_chunk(own[0]) + (f" and {len(group) - 1} more" if len(group) > 1 else "")
-        return Task(name, (group, argument), sum(chunk.spec.rows for chunk in own))
-
-    tasks = map(task, build.in_groups(numbers, [plan.chunks[number].size for number in numbers]))
-    total = sum(plan.chunks[number].spec.rows for number in numbers)
-    return build.run("chunks", _write_chunks, writer, tasks, total, "records")
-
-
-def _write_chunks(writer: ChunkWriter, task: tuple[list[int], ChunksTask]) -> tuple[list[int], Memory]:
-    (numbers, own), receipts = task, Memory()
-    for chunk, receipt in zip(own.chunks, writer.write(own), strict=True):
-        receipt.save(writer.cache.remembering(receipts), chunk.key)
-    return numbers, receipts
 
 
 def _name_the_mismatch(build: Build, snapshot: Snapshot) -> None:

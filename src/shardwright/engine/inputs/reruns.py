@@ -54,7 +54,7 @@ def reruns(prepared: PreparedRecipe, snapshot: Snapshot, chains: list[Summary], 
     records: Counter[tuple[int, int]] = Counter()
     met_before: set[tuple[int, int]] = set()
     estimated: set[tuple[int, int]] = set()
-    for piece in missing_pieces(prepared.cache, dict(enumerate(snapshot.pieces))).values():
+    for piece in missing_pieces(prepared, dict(enumerate(snapshot.pieces))).values():
         chain = prepared.chains[piece.input]
         for depth, key, parts in _to_run(chain, piece.parts, len(chain.steps), stored):
             records[piece.input, depth] += sum(part.expected_rows for part in parts)

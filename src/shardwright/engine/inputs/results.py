@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from shardwright.core import gc_pause, manifest
 from shardwright.core.manifest import FileEntry, Manifest
 from shardwright.core.storage import Location
-from shardwright.engine.cache import Cache, checksummed
+from shardwright.engine.cache import checksummed
 from shardwright.engine.inputs.snapshot import Piece, Snapshot
 from shardwright.engine.output.base import name_of
+from shardwright.engine.prepared import PreparedRecipe
 from shardwright.engine.stage import Build
 
 
@@ -47,9 +48,11 @@ def confirmed(build: Build, snapshot: Snapshot) -> Published | None:
     return done if done and build.prepared.destination.confirm(done.name, snapshot.sequence_number) else None
 
 
-def missing_pieces(cache: Cache, wanted: dict[int, Piece]) -> dict[int, Piece]:
-    present = set(cache.pieces.children())
-    return {n: piece for n, piece in wanted.items() if not {f"{piece.key}.ledger", f"{piece.key}.blocks"} <= present}
+def missing_pieces(prepared: PreparedRecipe, wanted: dict[int, Piece]) -> dict[int, Piece]:
+    """One whose records the recipe has had freed is not missing."""
+    present = set(prepared.cache.pieces.children())
+    kinds = ("ledger", "blocks") if prepared.recipe.run.keep_pieces else ("ledger",)
+    return {n: piece for n, piece in wanted.items() if any(f"{piece.key}.{kind}" not in present for kind in kinds)}
 
 
 def wrong_sizes(folder: Location, entries: list[FileEntry]) -> list[FileEntry]:

@@ -1,16 +1,14 @@
 """Rows of numbers, held as one NumPy array with named fields, and partitions of them in the cache."""
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 import numpy.typing as npt
 
-from shardwright.engine.cache import Cache, blocks
-from shardwright.engine.cache.blocks import BlockReader, BlockWriter, StoredBlock
+from shardwright.engine.cache import Cache
+from shardwright.engine.cache.blocks import BlockReader, LazyFile, StoredBlock
 from shardwright.engine.stage import fetch_all
 
 Rows = npt.NDArray[Any]
@@ -96,17 +94,12 @@ def total_rows(sources: Iterable[Loadable]) -> int:
     return sum(each.rows for each in sources)
 
 
-class TaskStore(ExitStack):
+class TaskStore(LazyFile):
     """Where one task reads, and the one file that it writes. Without a file, what it saves stays in memory."""
 
     def __init__(self, cache: Cache, file: str | None = None) -> None:
-        super().__init__()
-        self.cache, self._file = cache, file
-
-    @cached_property
-    def writer(self) -> BlockWriter:
-        assert self._file is not None
-        return self.enter_context(blocks.writing(self.cache.root, self._file))
+        super().__init__(cache.root, file)
+        self.cache = cache
 
     def save(self, rows: Rows) -> Partition:
         if self._file is None or len(rows) == 0:

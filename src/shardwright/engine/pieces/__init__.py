@@ -12,6 +12,7 @@ from shardwright.engine.chain import KEY_USERS
 from shardwright.engine.inputs import reruns, results
 from shardwright.engine.inputs.snapshot import Piece, Snapshot
 from shardwright.engine.pieces import staging
+from shardwright.engine.pieces.errands import Errands
 from shardwright.engine.pieces.gpu_steps import GpuRounds
 from shardwright.engine.pieces.helping import Helping
 from shardwright.engine.pieces.readers import FileReaders
@@ -23,41 +24,57 @@ from shardwright.executors import Task
 
 
 def pieces(
-    build: Build, snapshot: Snapshot, partitions: Partitions = None, progress: StageProgress | None = None
+    build: Build,
+    snapshot: Snapshot,
+    partitions: Partitions = None,
+    progress: StageProgress | None = None,
+    errands: Errands | None = None,
 ) -> StageProgress:
     """Build the pieces that the cache lacks."""
+    progress = progress or StageProgress()
     try:
-        return _build(build, snapshot, partitions, progress, audit=False)
+        build_pieces(build, snapshot, _missing(build, snapshot, partitions, progress, build.repair), progress, errands)
     except DamagedCache as damage:
-        return mend(build, snapshot, partitions, progress, damage)
+        mend(build, snapshot, partitions, progress, damage)
+    return progress
 
 
 def mend(
     build: Build, snapshot: Snapshot, partitions: Partitions, progress: StageProgress | None, damage: DamagedCache
-) -> StageProgress:
+) -> None:
     """Drop all that was sorted or scattered for this snapshot, and build again the pieces that are damaged."""
     build.progress.warn(f"{damage}: checking the cache, and building again what is damaged")
     build.written.forget()
     for name in (folder := build.prepared.cache.scattered).children():
         if name.startswith(snapshot.id):
             (folder / name).remove()
-    return _build(build, snapshot, partitions, progress, audit=True)
-
-
-def _build(
-    build: Build, snapshot: Snapshot, partitions: Partitions, progress: StageProgress | None, audit: bool
-) -> StageProgress:
-    """With `audit`, the pieces that the cache has are checked by content first."""
     progress = progress or StageProgress()
-    wanted = {number: snapshot.pieces[number] for number in progress.start(len(snapshot.pieces), partitions)}
-    # An append is never rewritten, so it cannot take back what it rejected.
-    retry = build.repair and build.prepared.recipe.output.mode != "append"
-    if audit or build.repair:
-        missing = _damaged_pieces(build, wanted, retry)
-    else:
-        missing = {} if results.finished(build, snapshot) else results.missing_pieces(build.prepared.cache, wanted)
-    progress.reuse(wanted.keys() - missing.keys())
+    build_pieces(build, snapshot, _missing(build, snapshot, partitions, progress, audit=True), progress)
 
+
+def _missing(
+    build: Build, snapshot: Snapshot, partitions: Partitions, progress: StageProgress, audit: bool
+) -> list[int]:
+    """With `audit`, the pieces that the cache has are checked by content."""
+    wanted = {number: snapshot.pieces[number] for number in progress.start(len(snapshot.pieces), partitions)}
+    if audit:
+        missing = _damaged_pieces(build, wanted)
+    else:
+        missing = {} if results.finished(build, snapshot) else results.missing_pieces(build.prepared, wanted)
+    progress.reuse(wanted.keys() - missing.keys())
+    return list(missing)
+
+
+def _retries_rejected(build: Build) -> bool:
+    # An append is never rewritten, so it cannot take back what it rejected.
+    return build.repair and build.prepared.recipe.output.mode != "append"
+
+
+def build_pieces(
+    build: Build, snapshot: Snapshot, numbers: list[int], progress: StageProgress, errands: Errands | None = None
+) -> None:
+    """Steps on GPUs have rounds of their own, in which no errands are run."""
+    missing, retry = {number: snapshot.pieces[number] for number in numbers}, _retries_rejected(build)
     indirect_imports: dict[str, ImportedFile] = {}
     runners = [Runner(chain, build.prepared.cache, retry, indirect_imports) for chain in build.prepared.chains]
     warned: set[str] = set()
@@ -71,16 +88,19 @@ def _build(
 
     if not any(build.prepared.chains[piece.input].gpu_steps() for piece in missing.values()):
         tasks = _tasks(build, snapshot, missing)
-        for built in Helping(build, runners, missing).run(staging.build_piece, tasks, *_amount(missing)):
+        if errands:
+            errands.begin(numbers)
+        for built in Helping(build, runners, missing).run(staging.build_piece, tasks, *_amount(missing), errands):
             on_built(built)
-        return progress
+            if errands:
+                errands.on_built(built.number, built.size)
+        return
 
     to_run = {each.name for each in reruns.reruns(build.prepared, snapshot, [], set())}
     build.check_gpus(lambda step: step.name in to_run)
     rounds = GpuRounds(build, runners, on_built)
     while missing:
         missing = rounds.run(missing, _tasks(build, snapshot, missing), *_amount(missing))
-    return progress
 
 
 def _amount(missing: dict[int, Piece]) -> tuple[int, str]:
@@ -114,8 +134,9 @@ def _tasks(build: Build, snapshot: Snapshot, missing: dict[int, Piece]) -> Itera
     return (task(number, piece) for number, piece in missing.items())
 
 
-def _damaged_pieces(build: Build, wanted: dict[int, Piece], retry: bool) -> dict[int, Piece]:
-    """With `retry`, also those in which a step rejected records."""
+def _damaged_pieces(build: Build, wanted: dict[int, Piece]) -> dict[int, Piece]:
+    """In a repair, also those in which a step rejected records."""
+    retry = _retries_rejected(build)
     tasks = (Task(f"checking piece {number}", (number, piece.key)) for number, piece in wanted.items())
     good = dict(build.run("checking", _check_piece, (build.prepared.cache, retry), tasks, len(wanted), "pieces"))
     return {number: piece for number, piece in wanted.items() if not good[number]}

@@ -9,13 +9,13 @@ Each round serves one step, which therefore has all the GPUs. Pieces that need a
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from itertools import chain as chained
 from typing import NamedTuple
 
 from shardwright.core.errors import BuildError
-from shardwright.core.progress import Advance, Progress
+from shardwright.core.progress import NoBars
 from shardwright.engine.cache.checkpoints import DamagedCheckpoint
 from shardwright.engine.chain import BoundStep
 from shardwright.engine.inputs.snapshot import Piece
@@ -62,12 +62,6 @@ def _on_gpus(runners: Sequence[Runner], task: PieceTask) -> _Unfinished:
     return _Unfinished(task.number, task.gpu_depth, stored, runner.warnings)
 
 
-class _NoBars(Progress):
-    @contextmanager
-    def stage(self, name: str, total: int, unit: str) -> Iterator[Advance]:
-        yield lambda _: None
-
-
 class GpuRounds:
     def __init__(self, build: Build, runners: Sequence[Runner], on_built: Callable[[Built], None]) -> None:
         self._build, self._runners, self._on_built = build, runners, on_built
@@ -82,7 +76,7 @@ class GpuRounds:
         with ExitStack() as stack:
 
             def on_cpus(given: Iterable[Task]) -> Iterator[Built | _Unfinished]:
-                helping = Helping(replace(self._build, progress=_NoBars()), self._runners, pieces)
+                helping = Helping(replace(self._build, progress=NoBars()), self._runners, pieces)
                 return stack.enter_context(closing(helping.run(_on_cpu, given, total, unit)))
 
             # Progress follows the ordinary workers until a piece needs GPUs, and from then on the GPUs.

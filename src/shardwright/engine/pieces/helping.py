@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 from shardwright.engine.cache.checkpoints import DamagedCheckpoint
 from shardwright.engine.cache.ledger import StepCounts
 from shardwright.engine.inputs.snapshot import Piece
+from shardwright.engine.pieces.errands import Errand, ErrandDone, Errands
 from shardwright.engine.pieces.sharing import Sharing, SlowStep
 from shardwright.engine.pieces.staging import Built, PieceTask
 from shardwright.engine.pieces.step_run import Runner
@@ -37,13 +38,19 @@ class Helping:
             self._sizes[piece.input] += _size(piece)
         self._large: dict[int, Task] = {}
 
-    def run(self, work: Work[T], tasks: Iterable[Task], total: int, unit: str) -> Generator[T, None, None]:
+    def run(
+        self, work: Work[T], tasks: Iterable[Task], total: int, unit: str, errands: Errands | None = None
+    ) -> Generator[T, None, None]:
         tasks = map(self._with_sharing, tasks)
+        tasks = errands.among(tasks) if errands else tasks
         while True:
             stopped = []
             for outcome in self._build.run("pieces", partial(_work_or_stop, work), self._runners, tasks, total, unit):
                 if isinstance(outcome, _Stopped):
                     stopped.append(outcome)
+                elif isinstance(outcome, ErrandDone):
+                    assert errands
+                    errands.on_done(outcome.result)
                 else:
                     yield outcome
             if not stopped:
@@ -92,7 +99,9 @@ def _with(task: Task, sharing: Sharing) -> Task:
     return replace(task, argument=replace(task.argument, sharing=sharing))
 
 
-def _work_or_stop(work: Work[T], runners: Sequence[Runner], task: PieceTask) -> T | _Stopped:
+def _work_or_stop(work: Work[T], runners: Sequence[Runner], task: PieceTask | Errand) -> T | _Stopped | ErrandDone:
+    if isinstance(task, Errand):
+        return ErrandDone(task.perform())
     try:
         outcome = work(runners, task)
     except SlowStep as slow:

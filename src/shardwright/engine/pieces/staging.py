@@ -16,7 +16,7 @@ from shardwright.core.records.batch import Batch
 from shardwright.core.storage.memory import Memory
 from shardwright.engine.cache import blocks, drops
 from shardwright.engine.cache.checkpoints import DamagedCheckpoint
-from shardwright.engine.cache.ledger import Ledger, StepCounts
+from shardwright.engine.cache.ledger import Ledger, StepCounts, extras_file, records_file
 from shardwright.engine.chain import KEY_USERS, READ, Chain
 from shardwright.engine.pieces import keys
 from shardwright.engine.pieces.embedding import embedded
@@ -56,6 +56,8 @@ class PieceTask:
 
 class Built(NamedTuple):
     number: int
+    size: int
+    """Of its records, in bytes."""
     ledger: Memory
     """Holds it if it is small."""
     warnings: set[str]
@@ -70,9 +72,9 @@ def build_piece(runners: Sequence[Runner], task: PieceTask) -> Built:
 
 def try_piece(runner: Runner, task: PieceTask) -> Built:
     """Raises `DamagedCheckpoint` if it needs another try."""
-    ledger = Memory()
-    _stage(runner, task).save(runner.cache.remembering(ledger), task.key)
-    return Built(task.number, ledger, runner.warnings)
+    ledger, memory = _stage(runner, task), Memory()
+    ledger.save(runner.cache.remembering(memory), task.key)
+    return Built(task.number, sum(block.size for block in ledger.blocks), memory, runner.warnings)
 
 
 def _stage(runner: Runner, task: PieceTask) -> Ledger:
@@ -91,29 +93,30 @@ def _stage(runner: Runner, task: PieceTask) -> Ledger:
     stager = _Stager(list(task.labels), chain)
     records: list[blocks.StoredBlock] = []
     signatures: list[blocks.StoredBlock] = []
-    with blocks.writing(cache.root, f"{cache.pieces.name}/{task.key}.blocks") as writer:
-        for table in blocks.joined(map(stager.add, batches)):
-            stager.measure(table)
-            records.append(writer.add(table))
-            signatures += map(writer.add, stager.signatures(len(table)))
-        rejected = _write_lines(writer, chain, task, [each.rejected for each in counts])
-        dropped = _write_lines(writer, chain, task, [each.dropped for each in counts])
-        files, before = list(task.labels), len(writer.blocks)
-        if table := drops.as_table([own.among(files) for own in each.drops] for each in counts):
-            writer.add(table)
+    with blocks.LazyFile(cache.root, extras_file(task.key)) as extras:
+        with blocks.writing(cache.root, records_file(task.key)) as writer:
+            for table in blocks.joined(map(stager.add, batches)):
+                stager.measure(table)
+                records.append(writer.add(table))
+                signatures += (extras.writer.add(each) for each in stager.signatures(len(table)))
+        rejected = _write_lines(extras, chain, task, [each.rejected for each in counts])
+        dropped = _write_lines(extras, chain, task, [each.dropped for each in counts])
+        files = list(task.labels)
+        table = drops.as_table([own.among(files) for own in each.drops] for each in counts)
+        left_out = [extras.writer.add(table)] if table else []
     columns = {name: np.concatenate(parts) for name, parts in stager.columns.items()}
     for name in columns.keys() & {"file", "row", "span"}:
         columns[name] = arrays.narrowed(columns[name])
     counts[0].rows_in = counts[0].rows_out + len(counts[0].rejected) + sum(map(len, counts[0].drops))
     totals = [each.totals(lambda file: task.labels[file].name) for each in counts]
-    uneven, left_out = sorted(stager.uneven), writer.blocks[before:]
+    uneven = sorted(stager.uneven)
     return Ledger(
         totals, records, rejected, dropped, stager.schemas, uneven, columns, left_out, task.sampled_files, signatures
     )
 
 
 def _write_lines(
-    writer: blocks.BlockWriter, chain: Chain, task: PieceTask, by_step: Sequence[list[tuple[str, int, str]]]
+    extras: blocks.LazyFile, chain: Chain, task: PieceTask, by_step: Sequence[list[tuple[str, int, str]]]
 ) -> list[blocks.StoredBlock]:
     """The piece's lines of `rejected.jsonl` or `dropped.jsonl`, by file and row.
 
@@ -124,14 +127,14 @@ def _write_lines(
     order = {name: place for place, name in enumerate(sorted(names) if task.readers[0].part.file is None else names)}
     found = [(*each, kind) for kind, own in zip(kinds, by_step, strict=True) for each in own]
     found.sort(key=lambda each: (order[each[0]], each[1]))
-    before = len(writer.blocks)
+    written = []
     for start in range(0, len(found), 10_000):
         lines = [
             orjson.dumps({"file": file, "row": row + 1, "step": kind, "reason": reason}) + b"\n"
             for file, row, reason, kind in found[start : start + 10_000]
         ]
-        writer.add(pa.Table.from_arrays([arrays.from_bytes(lines, text=False)], ["line"]))
-    return writer.blocks[before:]
+        written.append(extras.writer.add(pa.Table.from_arrays([arrays.from_bytes(lines, text=False)], ["line"])))
+    return written
 
 
 class _Stager:

@@ -33,7 +33,7 @@ def chunk_plan(build: Build, snapshot: Snapshot, piece_progress: StageProgress |
     if results.finished(build, snapshot):
         if plan := Plan.load(build.cache, snapshot.id):
             return plan
-    elif unseen and (missing := results.missing_pieces(build.prepared.cache, unseen)):
+    elif unseen and (missing := results.missing_pieces(build.prepared, unseen)):
         raise StageTooEarly(name_missing(list(missing), partial(name_piece, snapshot), "pieces"))
     plan = healing(build, snapshot, piece_progress, partial(replan, build, snapshot))
     for warning in plan.warnings:
@@ -60,7 +60,8 @@ def replan(build: Build, snapshot: Snapshot, afresh: bool) -> Plan:
         plan = make_plan(space, ledgers, key, f"{cache.plans.name}/{snapshot.id}.blocks/{key}")
         plan.save(build.cache, snapshot.id)
         space.remove()
-    if plan.scatters and {chunk.key for chunk in plan.chunks} - set(cache.receipts.children()):
+    may_be_freed = not build.prepared.recipe.run.keep_pieces  # then `chunks` builds those again, and scatters
+    if plan.scatters and not may_be_freed and {chunk.key for chunk in plan.chunks} - set(cache.receipts.children()):
         scattered(build, snapshot, plan)
     return plan
 

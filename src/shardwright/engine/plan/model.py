@@ -10,7 +10,7 @@ import numpy.typing as npt
 from shardwright.core.manifest import InputCounts
 from shardwright.core.origins import Origin
 from shardwright.engine.cache import Cache, checksummed
-from shardwright.engine.cache.blocks import BlockReader, StoredBlock
+from shardwright.engine.cache.blocks import BlockList, BlockReader, StoredBlock
 from shardwright.engine.partitions.rows import Numbers, Partition, Rows, columns_of
 from shardwright.formats.base import ChunkSpec
 
@@ -117,7 +117,7 @@ class Plan:
     """A digest of the ledgers, and of the memory budget that decides the windows."""
     chunks: list[PlannedChunk]
     windows: list[Window]
-    blocks: Sequence[StoredBlock]
+    blocks: BlockList
     scatters: bool
     """Whether the records are regrouped by window before they are gathered."""
     schema: str | None

@@ -11,7 +11,9 @@ from shardwright.core.storage.base import check_size
 from shardwright.engine.cache import checksummed
 from shardwright.engine.cache.receipts import Receipt
 from shardwright.engine.cache.untouched import Stamps, relinking
-from shardwright.engine.chunks import check_chunks, name_chunk
+from shardwright.engine.chunks import check_chunks
+from shardwright.engine.chunks.freeing import StagedPieces
+from shardwright.engine.chunks.tasks import name_chunk
 from shardwright.engine.inputs import results
 from shardwright.engine.inputs.downloads import Downloads
 from shardwright.engine.inputs.results import Published
@@ -50,6 +52,8 @@ def assemble(build: Build, snapshot: Snapshot, healed: bool = False) -> Manifest
     receipts = _receipts(build, plan.chunks)
     if plan.scatters or snapshot.samples:
         (build.prepared.cache.root / build.prepared.cache.scattered_for(snapshot.id)).remove()
+    if not build.prepared.recipe.run.keep_pieces:
+        StagedPieces(build, snapshot).free(range(len(snapshot.pieces)))
     shapes = shapes_of(build, snapshot, plan) if plan.chunks else None  # an append may add no record
     if plan.examples:
         checksummed.write(build.prepared.cache.examples / snapshot.id, plan.examples)

@@ -1,0 +1,114 @@
+"""Planning the pieces that are built so far, to find chunks that can be written already.
+
+Such a plan is a guess: a later piece may widen the schema, for one. But a chunk's key covers all that decides its
+bytes, so the final plan never takes a wrong chunk, and a wrong guess only wastes work.
+"""
+
+import os
+import time
+from collections.abc import Collection, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+
+from shardwright.core.errors import ShardwrightError
+from shardwright.core.progress import NoBars
+from shardwright.core.records.arrays import offsets_of
+from shardwright.engine.chunks.early import EarlyChunks
+from shardwright.engine.chunks.tasks import Written
+from shardwright.engine.inputs.snapshot import Snapshot
+from shardwright.engine.partitions import Workspace
+from shardwright.engine.pieces.errands import Errands
+from shardwright.engine.plan.ledgers import Ledgers
+from shardwright.engine.plan.planner import make_plan
+from shardwright.engine.stage import Build
+from shardwright.executors import Task
+from shardwright.executors.inline import InlineExecutor
+from shardwright.recipe import Recipe
+
+_SHARE_OF_TIME = 1 / 20
+"""What guesses may take of one core. Each plans from the first record on, so they grow rarer."""
+_SHARE_OF_ROOM = 1 / 8
+"""Where pieces are freed, a guess is also made whenever the staged records have grown by this much."""
+
+
+def keeps_input_order(recipe: Recipe) -> bool:
+    return not (recipe.shuffle or recipe.mix)
+
+
+def can_guess(recipe: Recipe) -> bool:
+    """Whether later records leave the earlier ones in their chunks. One may join two clusters of near-duplicates."""
+    looks_ahead = recipe.chunk.count or (recipe.pack and recipe.pack.strategy == "best_fit")
+    return keeps_input_order(recipe) and not (looks_ahead or any(rule.near for rule in recipe.dedup_rules))
+
+
+class Guesses(ExitStack, Errands):
+    """Plans run on a thread, since the driver's own must keep the workers busy."""
+
+    def __init__(self, build: Build, snapshot: Snapshot) -> None:
+        super().__init__()
+        run, chunk = build.prepared.recipe.run, build.prepared.recipe.chunk
+        self._snapshot, self._frees = snapshot, not run.keep_pieces
+        self._least_bytes = max(build.window_bytes, chunk.bytes or 2 * (chunk.tokens or 0))
+        executor = InlineExecutor(run.model_copy(update={"workers": build.executor.workers}))
+        self._build = replace(build, executor=executor, progress=NoBars())
+        self._space: Workspace | None = None
+        self.callback(self._clear)
+        self._thread = self.enter_context(ThreadPoolExecutor(1))
+        self.enter_context(executor)
+        self._planning: Future[EarlyChunks | None] | None = None
+        self._early: EarlyChunks | None = None
+        self._seconds_for_a_record = 1e-6
+        self._bytes = self._guessed_bytes = self._first_unbuilt = 0
+
+    def begin(self, unbuilt: Collection[int]) -> None:
+        self._unbuilt, self._guessed_at = set(unbuilt), time.monotonic()
+        self._records = offsets_of([sum(part.expected_rows for part in each.parts) for each in self._snapshot.pieces])
+
+    def on_built(self, piece: int, size: int) -> None:
+        self._unbuilt.discard(piece)
+        self._bytes += size
+
+    def ready(self) -> Iterator[Task]:
+        if self._planning and self._planning.done():
+            self._early, self._planning = self._planning.result(), None
+        if self._early:
+            yield from self._early.ready()
+        if not self._planning and (not self._early or self._early.is_idle) and self._is_due():
+            self._guessed_bytes, self._early = self._bytes, None
+            self._planning = self._thread.submit(self._guess, self._first_unbuilt)
+
+    def on_done(self, result: Written | None) -> None:
+        assert self._early
+        self._early.on_done(result)
+
+    def _is_due(self) -> bool:
+        while self._unbuilt and self._first_unbuilt not in self._unbuilt:
+            self._first_unbuilt += 1
+        grown = self._bytes - self._guessed_bytes
+        if grown < self._least_bytes or len(self._unbuilt) <= 2 * self._build.executor.workers:
+            return False
+        cost = self._seconds_for_a_record * self._records[self._first_unbuilt]
+        has_time = cost <= _SHARE_OF_TIME * (time.monotonic() - self._guessed_at)
+        return has_time or (self._frees and grown >= _SHARE_OF_ROOM * self._guessed_bytes)
+
+    def _guess(self, pieces: int) -> EarlyChunks | None:
+        started, cache = time.monotonic(), self._build.prepared.cache
+        self._clear()
+        self._space = Workspace(self._build, cache.scattered_for(self._snapshot.id, os.urandom(16).hex()))
+        so_far = replace(self._snapshot, pieces=self._snapshot.pieces[:pieces])
+        try:
+            plan = make_plan(self._space, Ledgers(self._build, so_far), "", self._space.folder)
+            last = set({chunk.split: number for number, chunk in enumerate(plan.chunks)}.values())
+            written = set(cache.receipts.children())
+            wanted = [n for n, chunk in enumerate(plan.chunks) if n not in last and chunk.key not in written]
+            return EarlyChunks(self._build, so_far, plan, wanted, unfinished=last) if plan.chunks else None
+        except ShardwrightError:  # the whole may be free of a fault that a part has, such as too many rejections
+            return None
+        finally:
+            self._guessed_at = time.monotonic()
+            self._seconds_for_a_record = (self._guessed_at - started) / max(self._records[pieces], 1)
+
+    def _clear(self) -> None:
+        if self._space:
+            self._space.remove()

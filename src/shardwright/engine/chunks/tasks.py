@@ -1,0 +1,51 @@
+"""The tasks that write a plan's chunks."""
+
+from collections.abc import Iterator
+
+from shardwright.core.storage.memory import Memory
+from shardwright.engine.chunks.writing import ChunksTask, ChunkWriter
+from shardwright.engine.inputs.snapshot import Snapshot
+from shardwright.engine.plan import scattered, shapes_of
+from shardwright.engine.plan.model import Plan, PlannedChunk
+from shardwright.engine.scattering import direct_bytes
+from shardwright.engine.stage import Build
+from shardwright.executors import Task
+
+Written = tuple[list[int], Memory]
+"""The numbers of some chunks, and their receipts."""
+
+
+def name_chunk(chunk: PlannedChunk) -> str:
+    return f"chunk {chunk.index} of {chunk.split}"
+
+
+def writer_of(build: Build, snapshot: Snapshot, plan: Plan) -> ChunkWriter:
+    prepared, recipe = build.prepared, build.prepared.recipe
+    gathers_widely = (recipe.shuffle or recipe.mix) and not plan.scatters
+    keep_bytes = max(direct_bytes(build) if gathers_widely else 0, 2 * build.window_bytes)
+    return ChunkWriter(prepared.cache, prepared.format, shapes_of(build, snapshot, plan), recipe.pack, keep_bytes)
+
+
+def tasks_for(build: Build, snapshot: Snapshot, plan: Plan, numbers: list[int]) -> Iterator[Task]:
+    """For `write_chunks`. Records are scattered at once, but each task is made only when its turn comes."""
+    regrouped = scattered(build, snapshot, plan) if plan.scatters else None
+
+    def task(group: list[int]) -> Task:
+        own = [plan.chunks[number] for number in group]
+        windows = {number: plan.windows[number] for chunk in own for number in chunk.windows}
+        staged = (window.blocks.tolist() for window in windows.values() if window.blocks is not None)
+        blocks = {number: plan.blocks[number] for numbers in staged for number in numbers}
+        argument = ChunksTask(
+            own, windows, blocks, {number: regrouped[number] for number in windows} if regrouped else {}
+        )
+        name = name_chunk(own[0]) + (f" and {len(group) - 1} more" if len(group) > 1 else "")
+        return Task(name, (group, argument), sum(chunk.spec.rows for chunk in own))
+
+    return map(task, build.in_groups(numbers, [plan.chunks[number].size for number in numbers]))
+
+
+def write_chunks(writer: ChunkWriter, task: tuple[list[int], ChunksTask]) -> Written:
+    (numbers, own), receipts = task, Memory()
+    for chunk, receipt in zip(own.chunks, writer.write(own), strict=True):
+        receipt.save(writer.cache.remembering(receipts), chunk.key)
+    return numbers, receipts

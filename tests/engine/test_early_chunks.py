@@ -1,0 +1,173 @@
+"""Chunks that are written among the pieces, and `run.keep_pieces: false`."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+import shardwright as sw
+from support import killing
+from support.building import build_json, quick_build, quick_recipe, tree, write_jsonl, write_recipe
+from support.corpus import documents, write_corpus
+
+FILES = 24
+FREEING = {"memory": "100kB", "keep_pieces": False}
+
+WATCHING = """
+import json, os, time
+from pathlib import Path
+
+def setup():
+    with open(Path(__file__).with_name("setups"), "a") as log:
+        print(os.getpid(), file=log)
+
+def watch(record, state=None):
+    if record["id"].endswith("/0"):
+        time.sleep(0.03)  # a plan runs on a thread, which needs its chance
+        folder = Path(__file__).parent
+        seen = [len(list(folder.glob(f"out/.work/{each}"))) for each in ("pieces/*.blocks", "receipts/[!.]*")]
+        with open(folder / "seen.jsonl", "a") as log:
+            print(json.dumps(seen), file=log)
+    return True
+"""
+WATCH = {"filter": {"function": "watching:watch", "checkpoint": False}}
+TOKENIZE = {"tokenize": {"tokenizer": "tokenizer.json"}}
+ROWS = {"steps": [WATCH], "chunk": {"rows": 70}}
+TOKENS = {"steps": [WATCH, TOKENIZE], "chunk": {"tokens": 5000}, "output": {"format": "npy"}}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write_corpus(tmp_path, files=0)
+    for number in range(FILES):
+        write_jsonl(tmp_path / "raw" / f"{number:02d}.jsonl", documents(f"part-{number}", 60))
+    (tmp_path / "watching.py").write_text(WATCHING)
+    return tmp_path
+
+
+def most_seen(folder):
+    """The most staged pieces, and the most chunks, that a step has met since the last call."""
+    lines = (folder / "seen.jsonl").read_text().splitlines()
+    (folder / "seen.jsonl").unlink()
+    return list(map(max, zip(*map(json.loads, lines), strict=True)))
+
+
+def clean(folder, keys):
+    """With the default budget, so small a build writes no chunk early."""
+    output = keys.get("output", {}) | {"path": f"clean-{len(list(folder.glob('clean-*')))}"}
+    return tree(quick_build(folder, **keys | {"output": output}).path)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ROWS,
+        TOKENS,
+        TOKENS | {"splits": {"val": {"chunks": 1}, "train": "rest"}, "dedup": {"field": "text"}},
+        TOKENS | {"pack": {"length": 64}, "output": {"format": "litdata", "origins": True}},
+        ROWS | {"splits": {"val": {"fraction": 0.4}, "train": "rest"}, "output": {"format": "hf"}},
+        ROWS | {"splits": {"val": {"rows": 100}, "train": "rest"}, "output": {"format": "webdataset"}},
+    ],
+)
+def test_chunks_are_written_and_pieces_freed_while_later_pieces_run(folder, keys):
+    result = quick_build(folder, **keys, run=FREEING)
+    staged, written = most_seen(folder)
+    assert staged <= FILES * 2 // 3 and written >= result.chunks_built // 3
+    assert (result.pieces_built, result.chunks_reused) == (FILES, 0)
+    assert not list(folder.glob("out/.work/pieces/*.blocks")) and not list(folder.glob("out/.work/scattered/*"))
+    assert tree(result.path) == clean(folder, keys)
+
+
+def test_by_default_chunks_are_written_early_and_the_pieces_stay(folder):
+    result = quick_build(folder, **ROWS, run={"memory": "100kB"})
+    assert most_seen(folder)[1] > 0 and result.chunks_reused == 0
+    assert len(list(folder.glob("out/.work/pieces/*.blocks"))) == FILES
+    assert tree(result.path) == clean(folder, ROWS)
+
+
+@pytest.mark.parametrize("keys", [{"shuffle": True}, {"chunk": {"count": 5}}])
+def test_where_every_chunk_waits_for_the_last_record_pieces_are_freed_at_the_end(folder, keys):
+    first = quick_build(folder, **ROWS | keys, run=FREEING)
+    assert most_seen(folder) == [FILES - 1, 0]
+    assert not list(folder.glob("out/.work/pieces/*.blocks"))
+    assert tree(first.path) == clean(folder, ROWS | keys)
+    keys = ROWS | keys | {"output": {"format": "jsonl"}}
+    assert tree(quick_build(folder, **keys, run=FREEING).path) == clean(folder, keys)
+
+
+def test_a_last_record_that_widens_the_schema_spoils_no_chunk(folder):
+    write_jsonl(folder / "raw" / "last.jsonl", [{"id": "last/1", "text": "ferry", "score": 1.5}])
+    result = quick_build(folder, **ROWS, run=FREEING)
+    assert most_seen(folder)[1] > 0
+    assert {tuple(record) for record in sw.open(result)} == {("id", "text", "score")}
+    assert tree(result.path) == clean(folder, ROWS)
+
+
+def test_a_new_file_needs_only_the_freed_pieces_of_the_last_chunk(folder):
+    quick_build(folder, **ROWS, run=FREEING)
+    assert quick_build(folder, **ROWS, run=FREEING).pieces_built == 0
+    write_jsonl(folder / "raw" / "last.jsonl", documents("last", 30))
+    result = quick_build(folder, **ROWS, run=FREEING)
+    assert (result.pieces_built, result.chunks_built) == (2, 1)
+    assert tree(result.path) == clean(folder, ROWS)
+
+
+def test_a_new_format_builds_freed_pieces_again_and_frees_them_as_it_goes(folder):
+    quick_build(folder, **ROWS, run=FREEING)
+    most_seen(folder)
+    keys = ROWS | {"output": {"format": "jsonl"}}
+    forecast = sw.plan(quick_recipe(folder, "local", **keys, run=FREEING))
+    assert forecast.pieces_to_build == FILES and "run.keep_pieces" in str(forecast)
+    result = quick_build(folder, **keys, run=FREEING)
+    assert result.pieces_built == FILES and most_seen(folder)[0] <= FILES // 4
+    assert tree(result.path) == clean(folder, keys)
+
+
+def test_rejected_records_outlast_their_pieces(folder):
+    with open(folder / "raw" / "00.jsonl", "a") as stream:
+        stream.write("{broken\n" * 10)
+    keys = ROWS | {"on_bad_record": "skip", "max_rejected": 0.01}  # the first pieces alone are over that
+    quick_build(folder, **keys, run=FREEING)
+    write_jsonl(folder / "raw" / "last.jsonl", documents("last", 30))
+    result = quick_build(folder, **keys, run=FREEING)
+    assert (result.rejected, result.pieces_built) == (10, 2)
+    assert tree(result.path) == clean(folder, keys)
+
+
+def test_a_step_that_gives_other_records_the_second_time_loses_and_repeats_none(folder):
+    (folder / "chancy.py").write_text("import os\ndef noisy(record): return record | {'noise': os.urandom(4).hex()}")
+    keys = ROWS | {"steps": [WATCH, {"map": {"function": "chancy:noisy", "checkpoint": False}}]}
+    quick_build(folder, **keys, run=FREEING)
+    write_jsonl(folder / "raw" / "last.jsonl", documents("last", 30))
+    expected = [json.loads(line)["id"] for path in sorted(folder.glob("raw/*")) for line in path.open()]
+    assert [record["id"] for record in sw.open(quick_build(folder, **keys, run=FREEING))] == expected
+
+
+def test_a_value_that_an_early_chunk_cannot_hold_is_named_as_ever(folder):
+    keys = TOKENS | {"steps": [WATCH], "output": {"format": "npy", "dtype": "uint16"}}
+    for number in range(FILES):
+        records = [{"id": f"{number}/{n}", "input_ids": [70_000 * (number == 2)] * 200} for n in range(40)]
+        write_jsonl(folder / "raw" / f"{number:02d}.jsonl", records)
+    with pytest.raises(sw.DataError, match=r"values from 0 to 70000.*set a wider output\.dtype"):
+        quick_build(folder, **keys, run=FREEING)
+
+
+@pytest.mark.slow
+def test_early_chunks_do_not_make_workers_set_up_again(folder):
+    steps = [{"filter": WATCH["filter"] | {"setup": "watching:setup"}}]
+    build_json(write_recipe(folder, **ROWS | {"steps": steps}, run=FREEING), "--workers", 2)
+    pids = (folder / "setups").read_text().split()
+    assert most_seen(folder)[1] > 0 and len(pids) == len(set(pids))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("pattern", "nth"), [("/receipts/", 4), (r"\.ledger$", 15), ("/results/", 1)])
+def test_a_kill_among_freed_pieces_loses_nothing(folder, pattern, nth):
+    recipe = write_recipe(folder, **TOKENS, run=FREEING)
+    command = [sys.executable, killing.__file__, pattern, str(nth), "after", "build", recipe, "--workers", "1"]
+    assert subprocess.run(command, capture_output=True, timeout=120).returncode == -9
+    done = len(list(folder.glob("out/.work/pieces/*.ledger")))
+    result = build_json(recipe, "--workers", 1)
+    assert result["pieces_built"] == FILES - done
+    assert tree(result["path"]) == clean(folder, TOKENS)
