@@ -217,6 +217,20 @@ def test_a_pillow_image_keeps_its_file_only_if_it_still_shows_the_same(tmp_path)
     assert len(digests) == 1
 
 
+def test_an_image_that_is_yet_to_be_decoded_is_checked_and_stored_as_it_would_show(tmp_path):
+    (tmp_path / "whole.jpg").write_bytes(FILES[0])
+    (tmp_path / "cut.jpg").write_bytes(FILES[0][:-40])
+
+    def opened(name):
+        image = PIL.Image.open(tmp_path / f"{name}.jpg")
+        image.draft("L" if name == "whole" else None, None)
+        return {"image": image}
+
+    result = build(tmp_path, opened, {"path": ["whole", "cut"]}, on_bad_record="skip")
+    assert result.rejected == 1
+    assert [shown(row["image"]) for row in sw.open(result)] == [shown(opened("whole")["image"])]
+
+
 def test_every_mode_keeps_its_pixels_and_a_reused_canvas_its_states(tmp_path):
     def drawn(_):
         yield from (picture(0).convert(mode) for mode in ("1", "L", "LA", "RGBA", "CMYK", "I", "F", "I;16"))

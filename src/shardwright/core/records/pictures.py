@@ -52,11 +52,19 @@ def own_file(picture: Any) -> bytes | None:
         return None
     with open(name, "rb") as file:
         data = file.read()
-    original = decode(data)
-    if is_unread(picture) and picture.fp is None:  # closed by a `with`, so the file is all that there is of it
+    original = pillow().open(io.BytesIO(data))
+    # Closed by a `with`, the file is all that there is of it. Otherwise only `draft` or `seek` can have changed it.
+    if is_unread(picture) and (picture.fp is None or _outline(picture) == _outline(original)):
+        original.draft("L", (1, 1))  # a JPEG's damage shows at its smallest size too, in half the time
+        original.load()
         return data
     picture.load()
+    original.load()
     return data if original == picture else None
+
+
+def _outline(picture: Any) -> tuple[Any, ...]:
+    return picture.size, picture.mode, picture.tell(), picture.tile, picture.info
 
 
 def of_array(array: Any) -> Any:
