@@ -144,8 +144,12 @@ def _compare(inputs, runs, job, against, mine, theirs, records, source=None):
 def _optimize(inputs, runs, name, job, key, *arguments):
     def records(out):
         import litdata
+        from litdata.streaming.serializers import ImageSerializer, JPEGSerializer
 
-        return Counter(map(key, litdata.StreamingDataset(str(out))))
+        undecoded = {"image": ImageSerializer(), "jpeg": JPEGSerializer()}  # decoding would need torchvision
+        for each in undecoded.values():
+            each.deserialize = bytes
+        return Counter(map(key, litdata.StreamingDataset(str(out), serializers=undecoded)))
 
     outs = {who: inputs.work / who for who in ("shardwright", "litdata")}
     sides = [Side(program(name, who, out, *arguments), out) for who, out in outs.items()]
@@ -219,7 +223,8 @@ def chat(inputs, runs):
 
 def images(inputs, runs):
     def key(record):
-        return record["class"], xxhash.xxh3_64_intdigest(np.ascontiguousarray(record["image"]))
+        image = record["image"]
+        return record["class"], hash(image if isinstance(image, bytes) else image.tobytes())
 
     yield from _optimize(inputs, runs, "images", "5,000 JPEG files to LitData", key, inputs.photos())
     yield from _optimize(inputs, runs, "images", "The same, resized to 224 × 224", key, inputs.photos(), 224)

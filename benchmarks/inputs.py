@@ -147,7 +147,7 @@ class Inputs:
         """30,000 conversations of two questions of 30 words, each with an answer of 120."""
 
         def make(path):
-            words = (word for text in self.texts() for word in text.split() if "<|" not in word)
+            words = (word for text in self.texts() for word in text.split() if "<" not in word)  # no control token
             turns = [("user", 30), ("assistant", 120)] * 2
             with open(path, "w") as stream:
                 for _ in range(30_000):

@@ -6,7 +6,8 @@ import datasets
 import transformers
 
 chats, folder, out = sys.argv[1:]
-tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+# `AutoTokenizer` would leave out the stage of this tokenizer that splits digits, and give other ids.
+tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
 
 
 def prepare(batch):
