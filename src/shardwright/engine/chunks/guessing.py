@@ -28,6 +28,7 @@ from shardwright.recipe import Recipe
 
 _SHARE_OF_TIME = 1 / 20
 """What guesses may take of one core. Each plans from the first record on, so they grow rarer."""
+_SECONDS_FOR_A_RECORD = 5e-7
 _SHARE_OF_ROOM = 1 / 8
 """Where pieces are freed, a guess is also made whenever the staged records have grown by this much."""
 
@@ -58,8 +59,8 @@ class Guesses(ExitStack, Errands):
         self.enter_context(executor)
         self._planning: Future[EarlyChunks | None] | None = None
         self._early: EarlyChunks | None = None
-        self._seconds_for_a_record = 1e-6
-        self._bytes = self._guessed_bytes = self._first_unbuilt = 0
+        self._last_seconds = 0.0
+        self._bytes = self._guessed_bytes = self._guessed_records = self._first_unbuilt = 0
 
     def begin(self, unbuilt: Collection[int]) -> None:
         self._unbuilt, self._guessed_at = set(unbuilt), time.monotonic()
@@ -88,7 +89,7 @@ class Guesses(ExitStack, Errands):
         grown = self._bytes - self._guessed_bytes
         if grown < self._least_bytes or len(self._unbuilt) <= 2 * self._build.executor.workers:
             return False
-        cost = self._seconds_for_a_record * self._records[self._first_unbuilt]
+        cost = self._last_seconds + _SECONDS_FOR_A_RECORD * (self._records[self._first_unbuilt] - self._guessed_records)
         has_time = cost <= _SHARE_OF_TIME * (time.monotonic() - self._guessed_at)
         return has_time or (self._frees and grown >= _SHARE_OF_ROOM * self._guessed_bytes)
 
@@ -107,7 +108,7 @@ class Guesses(ExitStack, Errands):
             return None
         finally:
             self._guessed_at = time.monotonic()
-            self._seconds_for_a_record = (self._guessed_at - started) / max(self._records[pieces], 1)
+            self._last_seconds, self._guessed_records = self._guessed_at - started, self._records[pieces]
 
     def _clear(self) -> None:
         if self._space:
