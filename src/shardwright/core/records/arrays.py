@@ -9,6 +9,7 @@ Each is a plain struct known by its field names, so every Arrow kernel and Parqu
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -32,6 +33,8 @@ MAX_DEPTH = 48
 """Arrow's files nest 64 levels at most, and arrays and formats add a few of their own."""
 
 TypeTest = Callable[[pa.DataType], Any]
+
+_SLICE_BYTES = 1 << 16
 
 # Arrow has no such numbers, so their bits are stored as another type.
 _STORED_AS = {"bfloat16": "uint16", "complex64": "float32", "complex128": "float64"}
@@ -310,6 +313,15 @@ def take(values: pa.Array, indices: pa.Array) -> pa.Array:
             kind, len(indices), [None, pa.py_buffer(offsets.astype(np.int32))], children=[taken]
         )
     return values.take(indices)
+
+
+def long_runs(rows: npt.NDArray[Any], size: int) -> list[tuple[int, int]] | None:
+    """The places in `rows` between which they count up by one, if slices that long are quicker than `take`.
+
+    The rows take about `size` bytes.
+    """
+    edges = np.flatnonzero(np.diff(rows, prepend=-2, append=-2) != 1)
+    return list(pairwise(edges.tolist())) if len(rows) and len(edges) - 2 <= size // _SLICE_BYTES else None
 
 
 def _is_plain_numbers(values: pa.Array) -> bool:

@@ -252,7 +252,11 @@ def taken(data: pa.Table | list[Any], positions: npt.NDArray[np.int64] | slice) 
         return data[positions]
     if isinstance(data, list):
         return [data[position] for position in positions.tolist()]
-    return data.take(arrays.from_numpy(positions))
+    runs = arrays.long_runs(positions, data.get_total_buffer_size() * len(positions) // max(len(data), 1))
+    if not (runs and len(runs) > 1 and data.num_columns):
+        return data.take(arrays.from_numpy(positions))
+    # Arrow takes nested lists number by number, but joins slices with one copy each.
+    return arrays.stacked([data.slice(positions[start], stop - start) for start, stop in runs]).combine_chunks()
 
 
 def in_batches_of(size: int, batches: Iterable[Batch]) -> Iterator[Batch]:

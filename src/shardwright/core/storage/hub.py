@@ -18,13 +18,13 @@ from huggingface_hub.utils import build_hf_headers, http_backoff, tqdm
 
 from shardwright.core.errors import RecipeError, StorageError
 from shardwright.core.storage.base import Stat
+from shardwright.core.storage.hub_cache import COMMIT
 from shardwright.core.storage.local import LocalPath
 from shardwright.core.storage.memory import Span
 from shardwright.core.storage.ranged import range_header
 from shardwright.core.storage.remote import RemotePath
 from shardwright.core.storage.urls import without_credentials
 
-_COMMIT = re.compile("[0-9a-f]{40}")
 _HEAD_BYTES = 8192
 # A build's own cache and its output are often on the same disk as the copies.
 _SHARE_OF_FREE_DISK = 0.25
@@ -44,7 +44,7 @@ class HubPath(RemotePath):
 
     @property
     def commit(self) -> str:
-        return match[1] if (match := re.match(rf"hf://\w+/[^/]+/[^/]+@({_COMMIT.pattern})(/|$)", self.url)) else ""
+        return match[1] if (match := re.match(rf"hf://\w+/[^/]+/[^/]+@({COMMIT.pattern})(/|$)", self.url)) else ""
 
     @property
     def sha256(self) -> str | None:
@@ -88,7 +88,7 @@ def pinned(url: str, commits: dict[str, str]) -> hf.HfUri:
     """The same place in the commit that its branch or tag names. `commits` keeps the answer for later calls."""
     place = _parse(url)
     revision = place.revision or "main"
-    if _COMMIT.fullmatch(revision):
+    if COMMIT.fullmatch(revision):
         return place
     address = f"{_endpoint()}/api/{place.type}s/{place.id}/revision/{quote(revision, safe='')}?expand=sha"
     if address not in commits:
@@ -102,7 +102,7 @@ def pinned(url: str, commits: dict[str, str]) -> hf.HfUri:
 def model_file(model: str, revision: str | None, name: str) -> LocalPath | None:
     """A file in the client's cache, in a folder named for its commit. None only if it is known not to exist."""
     with suppress(FileNotFoundError), _translated(f"{name} of {model}"):
-        if _COMMIT.fullmatch(revision or ""):
+        if COMMIT.fullmatch(revision or ""):
             if found := hf.try_to_load_from_cache(model, name, revision=revision):
                 return LocalPath(found) if isinstance(found, str) else None
             with suppress(errors.CachedRepoTreeNotFoundError):
@@ -192,7 +192,7 @@ def _is_as_listed(copy: LocalPath, stat: Stat) -> bool:
     if hf.is_offline_mode():  # a cached listing lacks the hashes of large files
         return os.path.getsize(copy.url) == stat.size
     listed = stat.stamp.partition("-")[2]
-    hasher = hashlib.sha1(b"blob %d\0" % stat.size) if _COMMIT.fullmatch(listed) else hashlib.sha256()
+    hasher = hashlib.sha1(b"blob %d\0" % stat.size) if COMMIT.fullmatch(listed) else hashlib.sha256()
     for block in copy.blocks():
         hasher.update(block)
     return hasher.hexdigest() == listed

@@ -36,16 +36,18 @@ class Folded:
     def __init__(self, text: str) -> None:
         characters = np.array([text]).view(np.uint32)[: len(text)]  # quicker than encoding it as UTF-32
         codes = pick(_FOLDED, characters)
-        if codes.min(initial=GAP) == 0:
-            _learn(np.unique(characters[codes == 0]).tolist())
-            codes = pick(_FOLDED, characters)
-        self._uneven = np.flatnonzero(codes >= _UNEVEN)
+        rare = np.flatnonzero((codes == 0) | (codes >= _UNEVEN))
+        _learn(set(characters[rare[codes[rare] == 0]].tolist()))
+        codes[rare] = _FOLDED[characters[rare]]
+        self._uneven = rare[codes[rare] >= _UNEVEN]
         widths = (codes[self._uneven] - _UNEVEN).astype(np.int64)
         self._shifts = np.concatenate([[0], np.cumsum(widths - 1)])
-        if len(self._uneven):
-            expanded = _EXPANDED[characters[self._uneven]]
-            gaps = np.repeat(self._uneven - np.arange(len(widths)), widths)
-            codes = np.insert(np.delete(codes, self._uneven), gaps, expanded[expanded > 0])
+        expanded = _EXPANDED[characters[self._uneven]]
+        codes[self._uneven], others = expanded[:, 0], expanded[:, 1:]
+        if others.any():
+            codes = np.insert(codes, np.repeat(self._uneven + 1, np.maximum(widths - 1, 0)), others[others > 0])
+        if not widths.all():
+            codes = codes[codes > 0]
         self.codes: Codes = codes
 
     def positions_of(self, characters: Positions) -> Positions:
@@ -63,7 +65,7 @@ def pick(values: npt.NDArray[Any], places: npt.NDArray[Any]) -> npt.NDArray[Any]
     return values.take(places, mode="wrap")
 
 
-def _learn(characters: list[int]) -> None:
+def _learn(characters: set[int]) -> None:
     for character in characters:
         codes = _fold(chr(character))[:_WIDEST]
         _EXPANDED[character, : len(codes)] = codes  # first, since another thread may be reading
@@ -79,7 +81,8 @@ def _fold(character: str) -> list[int]:
 
 
 def _is_ignored(character: str) -> bool:
-    invisible = unicodedata.category(character) == "Cf" or "VARIATION SELECTOR" in unicodedata.name(character, "")
+    category = unicodedata.category(character)
+    invisible = category == "Cf" or (category == "Mn" and "VARIATION SELECTOR" in unicodedata.name(character, ""))
     return invisible or unicodedata.combining(character) > 0
 
 

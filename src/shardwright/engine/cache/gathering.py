@@ -12,8 +12,6 @@ import pyarrow as pa
 from shardwright.core.records import arrays, schemas
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
 
-_SLICE_BYTES = 1 << 16
-"""Runs of neighbours this long are passed on as they lie, without a copy."""
 _OUTPUT_BYTES = 4 << 20
 
 
@@ -59,9 +57,8 @@ def gather(reader: BlockReader, selection: Selection, schema: pa.Schema, size: i
     block, row = selection.block, selection.row
     if len(block) == 0:
         return
-    edges = np.flatnonzero(np.diff(selection.addresses(), prepend=-2, append=-2) != 1).tolist()
-    if len(edges) - 2 <= size // _SLICE_BYTES:
-        for start, stop in pairwise(edges):
+    if runs := arrays.long_runs(selection.addresses(), size):  # they are passed on as they lie, without a copy
+        for start, stop in runs:
             table = reader.table(selection.blocks[int(block[start])])
             yield schemas.conform(table.slice(int(row[start]), stop - start), schema)
         return

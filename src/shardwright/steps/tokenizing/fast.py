@@ -16,6 +16,8 @@ from shardwright.steps.tokenizing.shapes import BYTE_NAMES, Screen, Shape
 
 CACHE_BYTES = 128 << 20
 """gigatoken remembers every word it meets. Once the process has grown this much, it is loaded afresh."""
+_LOOK_EVERY_CHARACTERS = 1 << 16
+"""Asking for the process's memory takes longer than encoding a short text."""
 
 _PROBE = (
     "It's we'll THEY'RE I'M o'clock ''s 'ſ probe\n\n\n  two   three\t\t\r\n \n x\u00a0\u00a0y\u2028\u3000z\x85\x1c\0 "
@@ -37,7 +39,7 @@ class FastEngine:
 
         self._tokenizer: Any = None  # frees the old cache before the new one is made
         self._tokenizer = load_hf_json(self._json)
-        self._memory_at_load, self._characters = _own_memory(), 0
+        self._memory_at_load, self._characters, self._looked_at = _own_memory(), 0, 0
 
     def _growth(self) -> int:
         memory = _own_memory()
@@ -47,8 +49,10 @@ class FastEngine:
 
     def encode(self, texts: Sequence[str]) -> list[Tokens]:
         with self._lock:
-            if self._growth() > CACHE_BYTES:
-                self._load()
+            if self._characters - self._looked_at >= _LOOK_EVERY_CHARACTERS:
+                self._looked_at = self._characters
+                if self._growth() > CACHE_BYTES:
+                    self._load()
             self._characters += sum(map(len, texts))
             encode = self._tokenizer.encode
             return [

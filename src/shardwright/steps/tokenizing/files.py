@@ -66,6 +66,10 @@ class TokenizerFiles:
         )
 
     def _from_hub(self, filename: str, commit: str | None = None) -> Location | None:
+        from shardwright.core.storage.hub_cache import cached_model_file
+
+        if file := cached_model_file(self.name, commit or self.revision, filename):
+            return file
         from shardwright.core.storage import hub
 
         try:
