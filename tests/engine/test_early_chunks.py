@@ -104,6 +104,15 @@ def test_a_last_record_that_widens_the_schema_spoils_no_chunk(folder):
     assert tree(result.path) == clean(folder, ROWS)
 
 
+def test_a_schema_that_keeps_changing_ends_the_guessing(folder):
+    for number in range(FILES):
+        records = [each | {f"field_{number}": 1} for each in documents(f"part-{number}", 60)]
+        write_jsonl(folder / "raw" / f"{number:02d}.jsonl", records)
+    result = quick_build(folder, **ROWS, run=FREEING)
+    assert len(list(folder.glob("out/.work/chunks/*"))) <= result.chunks_built + 4
+    assert tree(result.path) == clean(folder, ROWS)
+
+
 def test_a_new_file_needs_only_the_freed_pieces_of_the_last_chunk(folder):
     quick_build(folder, **ROWS, run=FREEING)
     assert quick_build(folder, **ROWS, run=FREEING).pieces_built == 0

@@ -231,6 +231,16 @@ def test_an_image_that_is_yet_to_be_decoded_is_checked_and_stored_as_it_would_sh
     assert [shown(row["image"]) for row in sw.open(result)] == [shown(opened("whole")["image"])]
 
 
+def test_an_image_whose_name_has_gone_to_another_file_keeps_its_own_pixels(tmp_path):
+    def opened(number):
+        (path := tmp_path / "scratch.png").unlink(missing_ok=True)
+        picture(number).save(path)
+        return {"image": PIL.Image.open(path)}
+
+    result = quick_build(tmp_path, inputs=range(4), steps=[{"map": {"function": opened, "checkpoint": False}}])
+    assert [shown(row["image"]) for row in sw.open(result)] == [shown(picture(number)) for number in range(4)]
+
+
 def test_every_mode_keeps_its_pixels_and_a_reused_canvas_its_states(tmp_path):
     def drawn(_):
         yield from (picture(0).convert(mode) for mode in ("1", "L", "LA", "RGBA", "CMYK", "I", "F", "I;16"))

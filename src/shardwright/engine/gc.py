@@ -49,10 +49,10 @@ def collect(path: Location, keep: int, dry_run: bool, note: running.Note = lambd
     destination = _destination(path)
     cache = Cache(destination.last_cache() if destination else path)
     verb = "would remove" if dry_run else "removed"
-    with ExitStack() as leases:
+    with ExitStack() as stack:
         folders = {cache.root, destination.control} if destination else {cache.root}
         for folder in [] if dry_run else sorted(folders, key=str):
-            leases.enter_context(running.collecting(folder, note))
+            stack.enter_context(running.collecting(folder, note))
         if running.is_building(destination.control if destination else path, note):
             return [f"a build that uses {path} is running and may need any of it: nothing was removed"]
 
@@ -71,11 +71,11 @@ def collect(path: Location, keep: int, dry_run: bool, note: running.Note = lambd
             ]
             cached += [each.place for each in pointers if each.snapshot.output in deleted]
             cached += [*_unneeded(cache, live, destination, kept), *_downloads_elsewhere(cache)]
+            if not dry_run:
+                stack.enter_context(relinking(cache))
         size = sum(map(_size, dict.fromkeys(cached)))
-        if not dry_run:
-            with relinking(cache):
-                for place in (*old, *cached):
-                    _remove(place)
+        for place in [] if dry_run else [*old, *cached]:
+            _remove(place)
     lines += [
         f"{folder} was built without this list of `exclude`, and may hold its records" for folder in kept.suspects
     ]

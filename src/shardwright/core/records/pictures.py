@@ -4,7 +4,7 @@ import importlib
 import io
 import os
 import sys
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -51,16 +51,22 @@ def own_file(picture: Any) -> bytes | None:
     if not (name and os.path.isfile(name)):
         return None
     with open(name, "rb") as file:
-        data = file.read()
+        data, is_its_file = file.read(), _reads_from(picture, file)
     original = pillow().open(io.BytesIO(data))
     # Closed by a `with`, the file is all that there is of it. Otherwise only `draft` or `seek` can have changed it.
-    if is_unread(picture) and (picture.fp is None or _outline(picture) == _outline(original)):
+    if is_unread(picture) and (picture.fp is None or (is_its_file and _outline(picture) == _outline(original))):
         original.draft("L", (1, 1))  # a JPEG's damage shows at its smallest size too, in half the time
         original.load()
         return data
     picture.load()
     original.load()
     return data if original == picture else None
+
+
+def _reads_from(picture: Any, file: BinaryIO) -> bool:
+    """Its name may have been given to another file since it was opened."""
+    own = picture.fp if is_unread(picture) else None
+    return isinstance(own, io.BufferedReader) and os.path.sameopenfile(own.fileno(), file.fileno())
 
 
 def _outline(picture: Any) -> tuple[Any, ...]:

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from functools import partial
 
-from shardwright.core.errors import ShardwrightError
 from shardwright.engine.chunks.freeing import StagedPieces
 from shardwright.engine.chunks.tasks import Written, tasks_for, write_chunks, writer_of
 from shardwright.engine.chunks.writing import ChunksTask, ChunkWriter
@@ -70,5 +69,5 @@ class EarlyChunks(Errands):
 def _try_to_write(writer: ChunkWriter, task: tuple[list[int], ChunksTask]) -> Written | None:
     try:
         return write_chunks(writer, task)
-    except ShardwrightError:  # if the final plan has this chunk too, its own stage says what is wrong
+    except Exception:  # if the final plan has this chunk too, its own stage says what is wrong
         return None

@@ -11,7 +11,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 
-from shardwright.core.errors import ShardwrightError
 from shardwright.core.progress import NoBars
 from shardwright.core.records.arrays import offsets_of
 from shardwright.engine.chunks.early import EarlyChunks
@@ -59,6 +58,7 @@ class Guesses(ExitStack, Errands):
         self.enter_context(executor)
         self._planning: Future[EarlyChunks | None] | None = None
         self._early: EarlyChunks | None = None
+        self._schemas: set[str | None] = set()
         self._last_seconds = 0.0
         self._bytes = self._guessed_bytes = self._guessed_records = self._first_unbuilt = 0
 
@@ -83,11 +83,16 @@ class Guesses(ExitStack, Errands):
         assert self._early
         self._early.on_done(result)
 
+    @property
+    def _was_wrong(self) -> bool:
+        """A schema that has changed once may well do so again, and each time all the early chunks are lost."""
+        return len(self._schemas - {None}) > 1
+
     def _is_due(self) -> bool:
         while self._unbuilt and self._first_unbuilt not in self._unbuilt:
             self._first_unbuilt += 1
         grown = self._bytes - self._guessed_bytes
-        if grown < self._least_bytes or len(self._unbuilt) <= 2 * self._build.executor.workers:
+        if self._was_wrong or grown < self._least_bytes or len(self._unbuilt) <= 2 * self._build.executor.workers:
             return False
         cost = self._last_seconds + _SECONDS_FOR_A_RECORD * (self._records[self._first_unbuilt] - self._guessed_records)
         has_time = cost <= _SHARE_OF_TIME * (time.monotonic() - self._guessed_at)
@@ -100,11 +105,14 @@ class Guesses(ExitStack, Errands):
         so_far = replace(self._snapshot, pieces=self._snapshot.pieces[:pieces])
         try:
             plan = make_plan(self._space, Ledgers(self._build, so_far), "", self._space.folder)
+            self._schemas.add(plan.schema)
+            if not plan.chunks or self._was_wrong:
+                return None
             last = set({chunk.split: number for number, chunk in enumerate(plan.chunks)}.values())
             written = set(cache.receipts.children())
             wanted = [n for n, chunk in enumerate(plan.chunks) if n not in last and chunk.key not in written]
-            return EarlyChunks(self._build, so_far, plan, wanted, unfinished=last) if plan.chunks else None
-        except ShardwrightError:  # the whole may be free of a fault that a part has, such as too many rejections
+            return EarlyChunks(self._build, so_far, plan, wanted, unfinished=last)
+        except Exception:  # the whole may be free of a fault that a part has, such as too many rejections
             return None
         finally:
             self._guessed_at = time.monotonic()

@@ -16,7 +16,7 @@ BROKEN = Stat(0, "broken link", 0.0)
 """Stands in for a file that a link no longer leads to, until it is known whether the input reads it."""
 
 _FILE_SUFFIX = re.compile(r"\.[a-z][a-z0-9]{0,6}")
-_CACHED = re.compile(r"(.*/)?[0-9a-f]{32}[^/]*|newest(-[0-9a-f]+)?|head|leases|running|staging|manifest\.json")
+_CACHED = re.compile(r"(.*/)?[0-9a-f]{32}[^/]*|newest(-[0-9a-f]+)?|head|leases|running|staging|stamps|manifest\.json")
 """What a build itself puts in its cache."""
 
 
