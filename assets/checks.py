@@ -17,7 +17,7 @@ from shardwright.engine.publish.checking import faults
 from shardwright.engine.stage import Build
 
 SPOT_CHECK_BYTES = 512_000_000
-"""What `checksums` reads after a build, which has only just hashed whatever it wrote or reused."""
+"""What `checksums` reads after a build, which has only just hashed what it wrote, and found the rest untouched."""
 
 _SHOWN = 20
 

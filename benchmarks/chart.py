@@ -2,7 +2,7 @@
 
 from html import escape
 
-LABELS, BARS, ROW = 260, 330, 52
+LABELS, BARS, ROW = 440, 250, 52
 
 
 def chart(rows):
