@@ -43,6 +43,7 @@ def downloads(monkeypatch):
         seen.append((int(target.name[-10:-4]), threading.current_thread() is threading.main_thread()))
         download(file, target)
 
+    settle()  # an earlier test's loader may still be fetching ahead
     monkeypatch.setattr(PinnedFile, "download", watched)
     yield seen
     settle()
