@@ -23,6 +23,7 @@ from shardwright.core.storage import Location
 from shardwright.engine.cache import Cache, blocks, checksummed
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
 from shardwright.engine.cache.gathering import Selection, block_and_row, gather
+from shardwright.engine.cache.ledger import records_file
 from shardwright.engine.chain import KeyedPart
 from shardwright.engine.inputs.drawing import with_chosen_rows
 from shardwright.engine.inputs.snapshot import Snapshot
@@ -155,7 +156,7 @@ def _copy(shared: tuple[Cache, bool], task: tuple[int, str, Sequence[FileReader]
     dumps = partial(usercode.dumps, label="an item of the input") if in_memory else _plain_pickle
     as_tables: list[str] | None = []
     sizes, wrapped, record_ids, rows = [], [], [], []
-    with blocks.writing(cache.root, f"{cache.pieces.name}/{key}.blocks") as writer:
+    with blocks.writing(cache.root, records_file(key)) as writer:
 
         def tables() -> Iterator[pa.Table]:
             nonlocal as_tables
