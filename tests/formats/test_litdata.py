@@ -14,6 +14,7 @@ import torch
 from litdata.streaming import Cache, TokensLoader
 from PIL import Image
 
+from shardwright.core import memory_use
 from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.records import values
 from shardwright.formats.base import ChunkSpec
@@ -85,6 +86,7 @@ def test_bytes_depend_neither_on_batches_nor_on_what_fits_in_memory(kind, compre
     table = table_of(kind, range(20))
     save(tmp_path / "whole", "litdata", [table], compression=compression)
     monkeypatch.setattr(spool, "MEMORY_BYTES", 300)
+    monkeypatch.setattr(memory_use, "own_memory", lambda: None)
     save(tmp_path / "spilled", "litdata", [table], batch_rows=1, compression=compression)
     assert tree(tmp_path / "spilled") == tree(tmp_path / "whole")
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 from PIL import Image
 
+from shardwright.core import memory_use
 from shardwright.core.errors import DataError
 from shardwright.core.records import values
 from shardwright.formats.shared import spool
@@ -64,6 +65,7 @@ def test_only_a_shard_with_a_null_stores_that_field_as_json(tmp_path):
 def test_bytes_depend_neither_on_batches_nor_on_what_fits_in_memory(compression, tmp_path, monkeypatch):
     save(tmp_path / "whole", "mds", [TABLE], compression=compression)
     monkeypatch.setattr(spool, "MEMORY_BYTES", 300)
+    monkeypatch.setattr(memory_use, "own_memory", lambda: None)
     save(tmp_path / "spilled", "mds", [TABLE], batch_rows=1, compression=compression)
     assert tree(tmp_path / "spilled") == tree(tmp_path / "whole")
 

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import tiktoken
 
+from shardwright.core import memory_use
 from shardwright.steps.tokenizing import fast, shapes
 from shardwright.steps.tokenizing.fast import FastEngine, passes_probe
 from shardwright.steps.tokenizing.files import TokenizerFiles
@@ -187,7 +188,7 @@ def test_the_cache_of_words_is_dropped_when_it_has_grown(system_tells_memory, mo
     monkeypatch.setattr(gigatoken_rs, "load_hf_json", lambda file: loads.append(1) or real_load(file))
     monkeypatch.setattr(fast, "CACHE_BYTES", 4 << 20)
     if not system_tells_memory:
-        monkeypatch.setattr(fast, "_own_memory", lambda: None)
+        monkeypatch.setattr(memory_use, "own_memory", lambda: None)
     chance = np.random.default_rng(0)
     for _ in range(40):
         letters = chance.integers(97, 123, 1 << 20, np.uint8)

@@ -211,6 +211,7 @@ def _unneeded(cache: Cache, live: list[_Pointer], own: Destination | None, kept:
             for key in each.pieces
             for kind in ("blocks", "extras", "ledger")
         },
+        cache.lenders: {file.scan.digest for each in snapshots.values() for file in each.files},
         cache.checkpoints: {key for each in snapshots.values() for key in each.checkpoints},
         cache.shares: {key for name in unplanned for key in snapshots[name].checkpoints},
         cache.field_hashes: {key for each in snapshots.values() for key in each.field_hashes},

@@ -50,7 +50,7 @@ def scatter(
     `wanted` has the `address` of each record with the `bucket` that it goes to, or with each of several.
     """
     most = space.build.window_bytes
-    runs = runs_of([block.size for block in staged], most)
+    runs = runs_of([block.table_size for block in staged], most)
     starts = address_of(np.array([run.start for run in runs]), 0)
     with space.keeping_last():
         routed = sorting.route(space, "scatter", wanted, "address", starts, address_of(len(staged), 0))

@@ -86,6 +86,8 @@ class Format(ABC):
     """It keeps no document boundaries: `chunk: {tokens: n}` is exact, and a chunk reads back as one row."""
     keeps_objects: ClassVar[bool] = False
     """It stores each nested object as it is. A field whose objects differ in their keys reaches it as `any`."""
+    stores_pixels: ClassVar[bool] = False
+    """It decodes a field of Pillow images and stores their pixels, so they need not be compressed on the way."""
     batch_bytes: ClassVar[int | None] = None
     """Set this if batch boundaries reach the bytes. The writer then gets batches of about this size
     whose boundaries, padding and values under nulls depend on the records alone."""

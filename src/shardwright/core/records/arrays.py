@@ -202,7 +202,7 @@ def narrowed(values: npt.NDArray[Any]) -> npt.NDArray[Any]:
     return values.astype(np.min_scalar_type(values.max(initial=0)))
 
 
-def from_bytes(pieces: Sequence[bytes], *, text: bool) -> pa.Array:
+def from_bytes(pieces: Sequence[bytes | memoryview], *, text: bool) -> pa.Array:
     """Bytes as a column, or UTF-8 as a column of strings."""
     offsets = offsets_of(np.fromiter(map(len, pieces), np.int64, len(pieces)))
     if offsets[-1] < 2**31:

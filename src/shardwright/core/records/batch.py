@@ -11,7 +11,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright.core import ids
-from shardwright.core.records import arrays, nesting, schemas, values, varying
+from shardwright.core.records import arrays, leaves, nesting, schemas, values, varying
 
 T = TypeVar("T")
 
@@ -255,8 +255,8 @@ def taken(data: pa.Table | list[Any], positions: npt.NDArray[np.int64] | slice) 
     runs = arrays.long_runs(positions, data.get_total_buffer_size() * len(positions) // max(len(data), 1))
     if not (runs and len(runs) > 1 and data.num_columns):
         return data.take(arrays.from_numpy(positions))
-    # Arrow takes nested lists number by number, but joins slices with one copy each.
-    return arrays.stacked([data.slice(positions[start], stop - start) for start, stop in runs]).combine_chunks()
+    # Arrow takes nested lists number by number, where slices need no copy at all.
+    return leaves.trimmed(arrays.stacked([data.slice(positions[start], stop - start) for start, stop in runs]))
 
 
 def in_batches_of(size: int, batches: Iterable[Batch]) -> Iterator[Batch]:

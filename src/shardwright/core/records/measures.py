@@ -9,7 +9,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import xxhash
 
-from shardwright.core.records import arrays, json_text, media, signatures
+from shardwright.core.records import arrays, json_text, media, pictures, signatures
 
 Counts = npt.NDArray[np.int64]
 
@@ -81,7 +81,7 @@ def _key_bytes(value: Any) -> bytes:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if isinstance(value, media.Media) and value.bytes:  # whatever its name
-        return _key_bytes(value.bytes)
+        return _key_bytes(pictures.as_file(value.bytes))
     if isinstance(value, Mapping):
         return b"m" + _key_bytes(sorted((name, each) for name, each in value.items() if each is not None))
     if kind := arrays.kind_of_value(value):

@@ -167,6 +167,8 @@ def pack(given: Sequence[Media | None], kind: str) -> pa.Array:
         rows = [row for row, each in enumerate(given) if each is not None and each[name] is not None]
         held = [getattr(given[row], name) for row in rows]
         texts = name == "path"
+        if kind == Image.kind and not texts:
+            held = list(map(pictures.as_file, held))
         column = arrays.from_bytes([each.encode(errors="replace") for each in held] if texts else held, text=texts)
         members.append(column if len(rows) == len(given) else arrays.spread(column, rows, len(given)))
     names = type_of(kind).names
@@ -177,6 +179,15 @@ def unpack(column: pa.Array) -> list[Media | None]:
     """The reverse of `pack`."""
     cls = CLASSES[arrays.media_kind(column.type) or ""]
     return [each and cls._stored(each["bytes"], each["path"]) for each in column.to_pylist()]
+
+
+def as_files(images: pa.Array) -> pa.Array:
+    """A column of images, with a PNG in place of each that is `pictures.unencoded`."""
+    starts = (bytes(each.as_buffer()[:32]) for each in contents_of(images).drop_null())
+    if not any(map(signatures.is_unencoded, starts)):
+        return images
+    members = pack(unpack(images), Image.kind).flatten()
+    return arrays.cast(arrays.struct_array(members, images.type.names, arrays.nulls_of(images)), images.type)
 
 
 def of_contents(contents: pa.Array, arrow_type: pa.DataType) -> pa.Array:

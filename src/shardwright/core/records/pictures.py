@@ -9,8 +9,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from shardwright.core.errors import require
+from shardwright.core.records import signatures
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+_KEPT_IN_PNG = {"icc_profile", "transparency"}
 
 
 def pillow() -> Any:
@@ -45,6 +47,18 @@ def encode(picture: Any, format: str | None = None, quality: int | None = None) 
     return file.getvalue()
 
 
+def unencoded(picture: Any) -> bytes | None:
+    """Its pixels behind a short header, if `as_file` can make the same file of those as `encode` would of it."""
+    if picture.mode not in signatures.UNENCODED or picture.info.keys() & _KEPT_IN_PNG or 0 in picture.size:
+        return None
+    return signatures.UNENCODED[picture.mode] + b"%d %d\n255\n" % picture.size + picture.tobytes()
+
+
+def as_file(data: bytes) -> bytes:
+    """What `unencoded` made, as a PNG. Any other file stays as it is."""
+    return encode(decode(data)) if signatures.is_unencoded(data) else data
+
+
 def own_file(picture: Any) -> bytes | None:
     """The file that it was opened from, if that still shows the same. `thumbnail` and `paste` work in place."""
     name = getattr(picture, "filename", "")
@@ -59,6 +73,8 @@ def own_file(picture: Any) -> bytes | None:
         original.load()
         return data
     picture.load()
+    if picture.size != original.size and original.format == "JPEG":  # other formats may change size as they load
+        return None
     original.load()
     return data if original == picture else None
 

@@ -45,6 +45,9 @@ _PATTERNS = {
     family: re.compile(b"|".join(b"(?P<%b>%b)" % (name.encode(), each) for name, each in table.items()), re.DOTALL)
     for family, table in _SIGNATURES.items()
 }
+UNENCODED = {"RGB": b"P6\n#shardwright\n", "L": b"P5\n#shardwright\n"}
+"""How `pictures.unencoded` starts for each mode: a Netpbm file, with a comment that tells it from a user's own."""
+
 _SPELLINGS = {"jpeg": "jpg", "tif": "tiff", "opus": "ogg"}
 _MIME_NAMES = {"jpg": "jpeg", "mp3": "mpeg", "m4a": "mp4", "mov": "quicktime"}
 
@@ -61,8 +64,14 @@ def mime_type(family: str, suffix: str) -> str:
     return f"{family}/{_MIME_NAMES.get(suffix, suffix)}"
 
 
+def is_unencoded(image: bytes) -> bool:
+    return image.startswith(tuple(UNENCODED.values()))
+
+
 def decoded_size(image: bytes) -> int:
-    """The bytes that a PNG's pixels take, by its header. For another file, its own size."""
+    """The bytes that the pixels of a PNG or an unencoded image take, by its header. For another file, its own size."""
+    if is_unencoded(image):
+        return len(image) - image.index(b"\n255\n") - len(b"\n255\n")
     if not image.startswith(b"\x89PNG") or len(image) < 26:
         return len(image)
     width, height, bits, colours = int.from_bytes(image[16:20]), int.from_bytes(image[20:24]), image[24], image[25]

@@ -31,14 +31,32 @@ def unwrapped(value: Any) -> Any:
     if cls is list or cls is tuple:
         return value if objects.ATOMS.issuperset(map(type, value)) else cls(map(unwrapped, value))
     if pictures.is_picture_class(cls):
-        image = media.Pixels(image=value)
-        # As pixels a JPEG file would take ten times the room, so LitData too stores it as the file.
-        return media.Image(**image) if image.suffix == "jpg" else image
+        return _image(value, pictures.encode)
     if cls.__module__ != _LITDATA:
         return value
     if cls.__name__ not in _OF_LITDATA:
         raise ValueError(f"LitData's {cls.__name__} is not supported: return arrays, or the file's bytes")
     return _OF_LITDATA[cls.__name__](value)
+
+
+def unwrapped_without_encoding(record: Any) -> Any:
+    """`unwrapped`, for a format that stores pixels: the record's own Pillow images stay `pictures.unencoded`."""
+
+    def field(value: Any) -> Any:
+        if pictures.is_picture_class(type(value)):
+            return _image(value, lambda picture: pictures.unencoded(picture) or pictures.encode(picture))
+        return unwrapped(value)
+
+    if type(record) is dict:
+        return {name: field(value) for name, value in record.items()}
+    return tuple(map(field, record)) if type(record) is tuple else field(record)
+
+
+def _image(picture: Any, encode: Callable[[Any], bytes]) -> media.Image:
+    file = pictures.own_file(picture)
+    image = media.Pixels(picture.filename, file) if file else media.Pixels(bytes=encode(picture))
+    # As pixels a JPEG file would take ten times the room, so LitData too stores it as the file.
+    return media.Image(image.path, image.bytes) if image.suffix == "jpg" else image
 
 
 def _file(wrapper: Any) -> bytes:

@@ -12,7 +12,7 @@ from shardwright.core.errors import BuildError
 from shardwright.core.storage import Location
 from shardwright.core.storage.memory import Memory
 
-VERSION = 4
+VERSION = 5
 """Raise this whenever the same key would come to mean other content."""
 
 
@@ -62,6 +62,11 @@ class Cache:
     def pieces(self) -> Location:
         """`<key>.ledger` for each piece, beside the files of blocks that it names."""
         return self.root / "pieces"
+
+    @property
+    def lenders(self) -> Location:
+        """The path of each input file that blocks borrow from, under its digest. See `borrowing.py`."""
+        return self.root / "lenders"
 
     @property
     def checkpoints(self) -> Location:

@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from itertools import chain
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -12,9 +13,11 @@ import pyarrow as pa
 from shardwright.core import digests
 from shardwright.core.records import arrays
 from shardwright.core.storage import Location
-from shardwright.engine.cache import DamagedCache
+from shardwright.engine.cache import Cache, DamagedCache, borrowing
 
 _BLOCK_BYTES = 4 << 20
+_LARGE_BYTES = 1 << 20
+"""A table of this size is a block by itself, since joining it to others would only copy it."""
 _ALIGNMENT = 64
 _MAPPED_BYTES = 1 << 16
 
@@ -26,6 +29,12 @@ class StoredBlock(NamedTuple):
     size: int
     rows: int
     checksum: str
+    borrowed: int = 0
+    """How many bytes of its table are in input files, and not among these."""
+
+    @property
+    def table_size(self) -> int:
+        return self.size + self.borrowed
 
 
 class BlockList(Sequence[StoredBlock]):
@@ -33,9 +42,8 @@ class BlockList(Sequence[StoredBlock]):
 
     def __init__(self, blocks: Sequence[StoredBlock] = ()) -> None:
         width = max((len(block.file) for block in blocks), default=1)
-        self.array = np.array(
-            list(blocks), list(zip(StoredBlock._fields, (f"S{width}", "i8", "i8", "i8", "S32"), strict=True))
-        )
+        types = (f"S{width}", "i8", "i8", "i8", "S32", "i8")
+        self.array = np.array(list(blocks), list(zip(StoredBlock._fields, types, strict=True)))
 
     @classmethod
     def joined(cls, lists: Iterable["BlockList"]) -> "BlockList":
@@ -49,8 +57,8 @@ class BlockList(Sequence[StoredBlock]):
     def __getitem__(self, place: Any) -> Any:
         if isinstance(place, slice):
             return [self[number] for number in range(len(self))[place]]
-        file, offset, size, rows, checksum = self.array[place].item()
-        return StoredBlock(file.decode(), offset, size, rows, checksum.decode())
+        file, offset, size, rows, checksum, borrowed = self.array[place].item()
+        return StoredBlock(file.decode(), offset, size, rows, checksum.decode(), borrowed)
 
 
 class BlockWriter:
@@ -60,13 +68,13 @@ class BlockWriter:
         self._stream, self._file = stream, file
         self._hasher = digests.Hasher()
 
-    def add(self, table: pa.Table) -> StoredBlock:
+    def add(self, table: pa.Table, borrowed: int = 0) -> StoredBlock:
         offset = self._stream.tell()
         self._hasher.reset()
         with pa.ipc.new_stream(self, table.schema) as writer:
             writer.write_table(table.combine_chunks())
         size = self._stream.tell() - offset
-        self.blocks.append(StoredBlock(self._file, offset, size, table.num_rows, self._hasher.hexdigest()))
+        self.blocks.append(StoredBlock(self._file, offset, size, table.num_rows, self._hasher.hexdigest(), borrowed))
         self._stream.write(bytes(-size % _ALIGNMENT))
         return self.blocks[-1]
 
@@ -109,9 +117,9 @@ def joined(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """The same rows, with small neighbours of one schema joined into tables that are worth a block."""
     waiting: list[pa.Table] = []
     waiting_bytes = 0
-    for table in tables:
+    for table in chain.from_iterable(map(_large_parts, tables)):
         size = table.get_total_buffer_size()
-        large = size >= _BLOCK_BYTES // 4  # joining would only copy it
+        large = size >= _LARGE_BYTES
         if waiting and (large or not table.schema.equals(waiting[0].schema, check_metadata=True)):
             yield arrays.stacked(waiting).combine_chunks()
             waiting, waiting_bytes = [], 0
@@ -122,6 +130,13 @@ def joined(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
             waiting, waiting_bytes = [], 0
     if waiting:
         yield arrays.stacked(waiting).combine_chunks()
+
+
+def _large_parts(table: pa.Table) -> list[pa.Table]:
+    batches = table.to_batches()
+    if len(batches) > 1 and table.nbytes >= len(batches) * _LARGE_BYTES:
+        return [pa.Table.from_batches([batch]) for batch in batches if len(batch)]
+    return [table]
 
 
 class BlockReader:
@@ -136,16 +151,23 @@ class BlockReader:
         # Popping and putting back marks it recent, and is safe where tasks are threads.
         table = self._kept.pop(block, None)
         if table is None:
-            table = pa.ipc.open_stream(self.checked(block)).read_all()
-            self._kept_bytes += block.size
+            table = self._load(block)
+            self._kept_bytes += block.table_size
         self._kept[block] = table
         while self._kept_bytes > self._keep_bytes and len(self._kept) > 1:
-            self._kept_bytes -= self._kept.popitem(last=False)[0].size
+            self._kept_bytes -= self._kept.popitem(last=False)[0].table_size
         return table
+
+    def can_keep(self, blocks: Iterable[StoredBlock]) -> bool:
+        return sum(block.table_size for block in blocks) <= self._keep_bytes
+
+    def _load(self, block: StoredBlock) -> pa.Table:
+        table = pa.ipc.open_stream(self.checked(block)).read_all()
+        return borrowing.filled(table, Cache(self._cache)) if block.borrowed else table
 
     def is_whole(self, block: StoredBlock) -> bool:
         try:
-            self.checked(block)
+            (self._load if block.borrowed else self.checked)(block)
         except DamagedCache:
             return False
         return True
@@ -155,9 +177,7 @@ class BlockReader:
         place = self._cache / block.file
         try:
             if place.is_local and block.size >= _MAPPED_BYTES:
-                with pa.memory_map(place.url) as mapped:
-                    mapped.seek(min(block.offset, mapped.size()))
-                    data = mapped.read_buffer(min(block.size, mapped.size() - mapped.tell()))
+                data = borrowing.mapped(place.url, block.offset, block.size)
             else:
                 data = pa.py_buffer(place.read(block.offset, block.offset + block.size))
         except FileNotFoundError:

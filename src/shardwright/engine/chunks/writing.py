@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.core.errors import BuildError, DataError
-from shardwright.core.records import arrays, canonical, measures, schemas
+from shardwright.core.records import arrays, canonical, measures, media, schemas
 from shardwright.core.records.arrays import TOKENS
 from shardwright.core.storage.sink import Sink
 from shardwright.engine.cache import Cache
@@ -135,7 +135,7 @@ def write_chunk(
 
 def _as_stored(table: pa.Table, stored: pa.Schema, writer: Format) -> pa.Table:
     try:
-        return schemas.conform(table, stored).combine_chunks()
+        return _with_image_files(schemas.conform(table, stored).combine_chunks(), writer)
     except DataError:
         if not writer.tokens_only:
             raise
@@ -144,6 +144,22 @@ def _as_stored(table: pa.Table, stored: pa.Schema, writer: Format) -> pa.Table:
         f"field {TOKENS!r} holds values from {values.min()} to {values.max()}, which do not fit "
         f"{stored.field(TOKENS).type.value_type}: set a wider output.dtype"
     )
+
+
+def _with_image_files(table: pa.Table, writer: Format) -> pa.Table:
+    """Pillow images may have been staged unencoded, for another format or before the field turned out to hold files."""
+    kinds = {media.Image.kind} if writer.stores_pixels else {media.Image.kind, media.Pixels.kind}
+
+    def is_stored_as_file(arrow_type: pa.DataType) -> bool:
+        return arrays.media_kind(arrow_type) in kinds
+
+    for number, field in enumerate(table.schema):
+        is_field_of_record = media.is_media(field.type) or arrays.is_tuple(field.type)
+        if is_field_of_record and arrays.holds(field.type, is_stored_as_file):
+            column = arrays.single(table.column(number))
+            column = arrays.rebuilt(column, field.type, "", is_stored_as_file, lambda own, *_: media.as_files(own))
+            table = table.set_column(number, field, arrays.cast(column, field.type))
+    return table
 
 
 def _as_token_lists(table: pa.Table) -> pa.Table:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from shardwright.core import gc_pause, manifest
 from shardwright.core.progress import counted, listed
+from shardwright.engine.cache import borrowing
 from shardwright.engine.inputs import append, leaks, numbering, published_rows, reruns, results, store
 from shardwright.engine.inputs.dividing import divide
 from shardwright.engine.inputs.known import KnownScans
@@ -26,6 +27,8 @@ def raw_inputs(build: Build, pin: str | None = None, listings: Listings | None =
         with known.keeping():
             snapshot = look(build, earlier, listings, known)
             store.save(prepared, snapshot, earlier, build.cache_as_seen.newest, pin)
+        places = ((each.scan.digest, each.file.location) for each in snapshot.files if each.file)
+        borrowing.follow(prepared.cache, places)
     if earlier.id not in ("", snapshot.id) and snapshot.new_files and not results.finished(build, snapshot):
         for line in reruns.as_lines(reruns.reruns(prepared, snapshot, earlier.chains, set(earlier.checkpoints))):
             build.progress.note(line)

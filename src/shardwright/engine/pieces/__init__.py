@@ -76,7 +76,8 @@ def build_pieces(
     """Steps on GPUs have rounds of their own, in which no errands are run."""
     missing, retry = {number: snapshot.pieces[number] for number in numbers}, _retries_rejected(build)
     indirect_imports: dict[str, ImportedFile] = {}
-    runners = [Runner(chain, build.prepared.cache, retry, indirect_imports) for chain in build.prepared.chains]
+    cache, stores_pixels = build.prepared.cache, build.prepared.format.stores_pixels
+    runners = [Runner(chain, cache, retry, indirect_imports, stores_pixels) for chain in build.prepared.chains]
     warned: set[str] = set()
 
     def on_built(built: staging.Built) -> None:

@@ -19,11 +19,15 @@ _ROWS = 32
 """Paths take next to no room, so a batch of them can stand for many gigabytes."""
 
 
-def embedded(batches: Iterable[Batch], scope: StepScope, warnings: set[str]) -> Iterator[Batch]:
-    """`scope` is that of the last step, under which a record is rejected if its file is missing or damaged."""
+def embedded(batches: Iterable[Batch], scope: StepScope, warnings: set[str], stores_pixels: bool) -> Iterator[Batch]:
+    """`scope` is that of the last step, under which a record is rejected if its file is missing or damaged.
+
+    `stores_pixels` is as in `Format`. It only saves time: every format can be written from either form.
+    """
+    unwrap = partial(_unwrapped, wrappers.unwrapped_without_encoding if stores_pixels else wrappers.unwrapped)
     for batch in batches:
         wrapped = isinstance(batch.data, list) and wrappers.are_among(batch.data)
-        for each in _changed(batch, _unwrapped, scope) if wrapped else [batch]:
+        for each in _changed(batch, unwrap, scope) if wrapped else [batch]:
             if linked := _with_links(each):
                 yield from _changed(linked, partial(_read_links, scope.chain.in_memory, warnings), scope)
             else:
@@ -56,8 +60,8 @@ def _reason(error: BaseException) -> tuple[str, BaseException | None]:
     return str(error), error if getattr(error, "errno", None) else None
 
 
-def _unwrapped(batch: Batch) -> list[Any]:
-    return list(map(wrappers.unwrapped, batch.data))
+def _unwrapped(unwrap: Callable[[Any], Any], batch: Batch) -> list[Any]:
+    return list(map(unwrap, batch.data))
 
 
 def _with_links(batch: Batch) -> Batch | None:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -14,6 +14,7 @@ import pyarrow as pa
 from shardwright import sources
 from shardwright.core import ids
 from shardwright.core.errors import DataError
+from shardwright.core.records import leaves
 from shardwright.core.records.batch import Batch, Origins, Scope, taken
 from shardwright.engine.chain import Chain, KeyedPart
 from shardwright.engine.exclusions import EXCLUDED
@@ -31,6 +32,8 @@ NumberedBlocks = Iterator[tuple[npt.NDArray[np.int64], Block]]
 @dataclass(frozen=True)
 class PartReader(ABC):
     part: KeyedPart
+    lender: tuple[str, str] | None = field(default=None, kw_only=True)
+    """The digest and path of its file, if that is on a local disk."""
 
     @property
     def files(self) -> list[int]:
@@ -118,7 +121,9 @@ def file_reader(chain: Chain, scanned: ScannedFile, part: KeyedPart, downloads: 
     assert scanned.file is not None
     # A task would otherwise carry the list of all its file's parts.
     scan = replace(scanned.scan, parts=[scanned.scan.parts[part.number]])
-    return FileReader(part, chain.file_id(scanned.name), partial(_from_file, scanned.file, scan, part, downloads))
+    blocks, place = partial(_from_file, scanned.file, scan, part, downloads), scanned.file.location
+    lender = (scan.digest, place.url) if place.is_local else None
+    return FileReader(part, chain.file_id(scanned.name), blocks, lender=lender)
 
 
 def _from_file(file: InputFile, scan: Scan, part: KeyedPart, downloads: Downloads) -> NumberedBlocks:
@@ -156,7 +161,6 @@ def _numbered(blocks: Iterable[Block], first_row: int, chosen: npt.NDArray[np.in
 
 
 def _detached(block: Block) -> Block:
-    """Arrow pads a slice that it stores with the bytes that follow it. Those may be of a record that is excluded."""
     if isinstance(block, pa.Table) and block.get_total_buffer_size() > block.nbytes:
-        return pa.Table.from_arrays([pa.concat_arrays(each.chunks) for each in block.columns], schema=block.schema)
+        return leaves.trimmed(block)
     return block

@@ -15,6 +15,7 @@ from shardwright.core.records import arrays, canonical, measures, schemas
 from shardwright.core.records.batch import Batch
 from shardwright.core.storage.memory import Memory
 from shardwright.engine.cache import blocks, drops
+from shardwright.engine.cache.borrowing import Lenders
 from shardwright.engine.cache.checkpoints import DamagedCheckpoint
 from shardwright.engine.cache.ledger import Ledger, StepCounts, extras_file, records_file
 from shardwright.engine.chain import KEY_USERS, READ, Chain
@@ -74,7 +75,7 @@ def try_piece(runner: Runner, task: PieceTask) -> Built:
     """Raises `DamagedCheckpoint` if it needs another try."""
     ledger, memory = _stage(runner, task), Memory()
     ledger.save(runner.cache.remembering(memory), task.key)
-    return Built(task.number, sum(block.size for block in ledger.blocks), memory, runner.warnings)
+    return Built(task.number, sum(block.table_size for block in ledger.blocks), memory, runner.warnings)
 
 
 def _stage(runner: Runner, task: PieceTask) -> Ledger:
@@ -82,7 +83,8 @@ def _stage(runner: Runner, task: PieceTask) -> Ledger:
     chain, cache = runner.chain, runner.cache
     run = task.chain_run(runner)
     counts = [StepCounts() for _ in range(1 + len(chain.steps))]
-    batches = embedded(run.results(task.readers, counts[:]), run.scope(len(chain.steps), counts[-1]), runner.warnings)
+    results, last_scope = run.results(task.readers, counts[:]), run.scope(len(chain.steps), counts[-1])
+    batches = embedded(results, last_scope, runner.warnings, runner.stores_pixels)
     for user in KEY_USERS:
         counts.append(StepCounts())
         scope = run.scope(len(chain.steps) + 1, counts[-1])
@@ -91,13 +93,14 @@ def _stage(runner: Runner, task: PieceTask) -> Ledger:
             signed = chain.signed_fields if user == "dedup" else ()
             batches = scope.leaving(map(partial(keys.with_keys, names, signed), batches))
     stager = _Stager(list(task.labels), chain)
+    lenders = Lenders(cache, dict(filter(None, (each.lender for each in task.readers))) if cache.root.is_local else {})
     records: list[blocks.StoredBlock] = []
     signatures: list[blocks.StoredBlock] = []
     with blocks.LazyFile(cache.root, extras_file(task.key)) as extras:
         with blocks.writing(cache.root, records_file(task.key)) as writer:
             for table in blocks.joined(map(stager.add, batches)):
                 stager.measure(table)
-                records.append(writer.add(table))
+                records.append(writer.add(*lenders.hollowed(table)))
                 signatures += (extras.writer.add(each) for each in stager.signatures(len(table)))
         rejected = _write_lines(extras, chain, task, [each.rejected for each in counts])
         dropped = _write_lines(extras, chain, task, [each.dropped for each in counts])

@@ -32,6 +32,8 @@ class Runner:
     retries_rejected: bool
     indirect_imports: dict[str, ImportedFile]
     """One dict for all the chains; see `ImportWatch`."""
+    stores_pixels: bool = False
+    """Whether the recipe's format does."""
     was_cheap: dict[int, bool] = field(default_factory=dict)
     watches: dict[int, ImportWatch] = field(default_factory=dict)
     """These two are by depth."""

@@ -37,6 +37,7 @@ _OWN_DTYPE = "auto"
 class LitData(Format):
     name = "litdata"
     options = ("compression", "dtype")
+    stores_pixels = True
 
     def __init__(self, output: "Output", largest_token: int | None = None) -> None:
         super().__init__(output, largest_token)

@@ -7,18 +7,21 @@ from typing import IO
 
 import pyarrow as pa
 
+from shardwright.core.memory_use import Growth
+
 MEMORY_BYTES = 64 << 20
 
 
 @contextmanager
 def spooled(tables: Iterable[pa.Table]) -> Iterator[Iterator[pa.Table]]:
     """Run `tables` to their end, then give them again: the first as they are, the rest from a file."""
-    held, size = [], 0
+    held, size, growth = [], 0, Growth()
     tables = iter(tables)
     with ExitStack() as stack:
         for table in tables:
             size += table.nbytes
-            if size <= MEMORY_BYTES:
+            # Slices of mapped files take no memory of ours, however large they are.
+            if size <= MEMORY_BYTES or not growth.exceeds(MEMORY_BYTES, estimate=size):
                 held.append(table)
                 continue
             file = stack.enter_context(tempfile.TemporaryFile())

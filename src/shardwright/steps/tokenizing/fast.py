@@ -1,6 +1,5 @@
 """The fast engine: gigatoken, for the tokenizers and the texts on which it gives the reference's ids."""
 
-import mmap
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 import orjson
 
+from shardwright.core.memory_use import Growth
 from shardwright.steps.tokenizing.definition import Definition, number_added_tokens
 from shardwright.steps.tokenizing.reference import ReferenceEngine, Tokens
 from shardwright.steps.tokenizing.shapes import BYTE_NAMES, Screen, Shape
@@ -39,19 +39,14 @@ class FastEngine:
 
         self._tokenizer: Any = None  # frees the old cache before the new one is made
         self._tokenizer = load_hf_json(self._json)
-        self._memory_at_load, self._characters, self._looked_at = _own_memory(), 0, 0
-
-    def _growth(self) -> int:
-        memory = _own_memory()
-        if memory is None or self._memory_at_load is None:
-            return self._characters  # more than any prose adds to the cache
-        return memory - self._memory_at_load
+        self._growth, self._characters, self._looked_at = Growth(), 0, 0
 
     def encode(self, texts: Sequence[str]) -> list[Tokens]:
         with self._lock:
             if self._characters - self._looked_at >= _LOOK_EVERY_CHARACTERS:
                 self._looked_at = self._characters
-                if self._growth() > CACHE_BYTES:
+                # No prose adds more bytes to the cache than it has characters.
+                if self._growth.exceeds(CACHE_BYTES, estimate=self._characters):
                     self._load()
             self._characters += sum(map(len, texts))
             encode = self._tokenizer.encode
@@ -99,13 +94,3 @@ def _for_gigatoken(definition: Definition, shape: Shape) -> bytes:
         free = max([*ids.values(), *(token["id"] for token in added)]) + 1
         vocab = orjson.dumps(ids | {BYTE_NAMES[byte]: free + n for n, byte in enumerate(shape.missing)})
     return replace(definition, settings=definition.settings | changes, vocab=vocab).to_json()
-
-
-def _own_memory() -> int | None:
-    """Resident bytes that no file backs, where the system tells."""
-    try:
-        with open("/proc/self/statm", "rb") as file:
-            _, resident, shared, *_ = map(int, file.read().split())
-    except OSError:
-        return None
-    return (resident - shared) * mmap.PAGESIZE
