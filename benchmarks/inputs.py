@@ -139,7 +139,7 @@ class Inputs:
             (folder / "questions.jsonl").write_text("".join(lines))
             rows = [str(row) for row in range(len(chosen))]
             record_ids = ids.child(ids.of_file(0, "questions.jsonl"), np.arange(len(rows)))
-            np.save(folder / "shots.npy", np.array(Pool(rows).draw(rows, record_ids, 5, 0)).astype(np.int64))
+            np.save(folder / "shots.npy", Pool(rows).draw(rows, record_ids, 5, 0).places)
 
         return self.once("questions", make)
 

@@ -147,7 +147,7 @@ def test_gpt2_equals_tiktoken():
 
 def test_the_probe_notices_text_that_the_screen_should_have_kept_back(monkeypatch):
     tokenizer = load(SMALL)
-    monkeypatch.setattr(shapes.Screen, "passed", lambda self, texts: texts)
+    monkeypatch.setattr(shapes.Screen, "passed", lambda self, texts: [text.encode() for text in texts])
     assert not passes_probe(tokenizer.definition, tokenizer.shape)
 
 
@@ -198,7 +198,7 @@ def test_the_cache_of_words_is_dropped_when_it_has_grown(system_tells_memory, mo
         if loads:
             break
     assert loads
-    assert np.array_equal(found[0], reference.encode(texts)[0])
+    assert np.array_equal(found.ids, reference.encode(texts).ids)
 
 
 def test_threads_may_share_a_tokenizer():
@@ -206,7 +206,7 @@ def test_threads_may_share_a_tokenizer():
 
     def encode(_):
         start.wait()
-        return tokenizer.encode([text])[0].tolist()
+        return tokenizer.encode([text]).ids.tolist()
 
     with ThreadPoolExecutor(4) as threads:
         assert list(threads.map(encode, range(4))) == [library_encoder(SMALL)(text)] * 4

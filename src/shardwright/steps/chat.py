@@ -14,7 +14,6 @@ from pydantic import Field, JsonValue, model_validator
 from shardwright.core import digests
 from shardwright.core.errors import RecipeError, suggest
 from shardwright.core.options import Names, PathText
-from shardwright.core.records import arrays
 from shardwright.core.records.batch import Batch
 from shardwright.core.storage import locate
 from shardwright.steps.base import Operation
@@ -25,7 +24,8 @@ from shardwright.steps.tokenizing.conversations.rendering import Renderer
 from shardwright.steps.tokenizing.declared import declared_tokens, read_json
 from shardwright.steps.tokenizing.files import TokenizerFiles, portable
 from shardwright.steps.tokenizing.options import TOKENIZER, TokenizingStep
-from shardwright.steps.tokenizing.tokenizer import Tokenizer, lengths_of
+from shardwright.steps.tokenizing.runs import Runs
+from shardwright.steps.tokenizing.tokenizer import Tokenizer
 
 
 class Chat(TokenizingStep):
@@ -181,10 +181,8 @@ class _Converter:
         return None
 
     def _column(self, name: str, made: tuple[rows.Row, ...]) -> pa.Array:
-        runs = [row[name] for row in made]
-        if name == rows.LABELS:
-            return arrays.list_array(arrays.from_numpy(np.concatenate(runs)), lengths_of(runs))
-        return self.maker.tokenizer.column(runs)
+        dtype = np.int32 if name == rows.LABELS else self.maker.tokenizer.definition.dtype
+        return Runs.of([row[name] for row in made], dtype).column()
 
     def _warn_of_overwriting(self, batch: Batch, names: list[str]) -> None:
         for name in sorted(set(names).intersection(batch.field_names())):

@@ -1,6 +1,6 @@
 """The `few_shot` step: each question gets solved examples before it, and what a scorer needs."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, filterfalse
@@ -22,13 +22,11 @@ from shardwright.steps.tokenizing.batches import Unusable, converted, required, 
 from shardwright.steps.tokenizing.files import TokenizerFiles
 from shardwright.steps.tokenizing.llm_foundry import collator_columns
 from shardwright.steps.tokenizing.options import TOKENIZER, TokenizingStep
+from shardwright.steps.tokenizing.preambles import Preambles
 from shardwright.steps.tokenizing.prompts import Prompts, longest_answer
-from shardwright.steps.tokenizing.shots import Pools
+from shardwright.steps.tokenizing.shots import Pools, Solved
 from shardwright.steps.tokenizing.tasks import TASKS, QuestionKind, Questions
 from shardwright.steps.tokenizing.tokenizer import Tokenizer
-
-Shots = list[tuple[Hashable, str]]
-"""Solved examples, each after its category."""
 
 _PADDED_ROWS = 256
 """Padded questions take far more memory than their text, so few are made at once."""
@@ -131,7 +129,7 @@ class _Prompter:
         pools = [scope.pool(file, self._read_pool) for file in self.files]
         if not any(each.shots for each in pools):
             raise DataError(f"the few-shot pool {self.files[0].name} has no records")
-        return pools[0] if len(pools) == 1 else Pools(shot for each in pools for shot in each.shots)
+        return pools[0] if len(pools) == 1 else Pools(chain.from_iterable(each.solved for each in pools))
 
     def _reserve(self, scope: Scope, own_file: int) -> int | None:
         if self.step.reserve != "longest":
@@ -148,33 +146,33 @@ class _Prompter:
         def refuse(batch: Batch, reason: str) -> None:
             raise DataError(f"{batch.place(0)}, in the few-shot pool: {reason}")
 
-        return Pools(chain.from_iterable(shots for _, shots in converted(self._examples, batches, refuse)))
+        return Pools(shots for _, shots in converted(self._examples, batches, refuse))
 
     def _read_own_file(self, batches: Iterable[Batch]) -> _FileSummary:
-        def measured(batch: Batch) -> tuple[Shots, int]:
+        def measured(batch: Batch) -> tuple[Solved, int]:
             questions, shots = self._examples(batch)
             measures = self.tokenizer if self.step.reserve == "longest" else None
             return shots, longest_answer(self.task, questions, measures) if measures else 0
 
         # A bad record is reported when its own turn comes.
         found = list(converted(measured, batches, lambda batch, reason: None))
-        pools = Pools(chain.from_iterable(shots for shots, _ in found))
+        pools = Pools(shots for shots, _ in found)
         return _FileSummary(pools, max((longest for _, longest in found), default=0))
 
-    def _examples(self, batch: Batch) -> tuple[Questions, Shots]:
+    def _examples(self, batch: Batch) -> tuple[Questions, Solved]:
         questions = self.task.questions(batch)
         Unusable.unless_unicode("".join(filterfalse(str.isascii, questions.shots)))
         return questions, self._with_categories(batch, questions)
 
-    def _with_categories(self, batch: Batch, questions: Questions) -> Shots:
+    def _with_categories(self, batch: Batch, questions: Questions) -> Solved:
         field = self.step.category
-        categories = required(batch, field, str | Integral, "text or an integer") if field else [None] * len(batch)
-        return list(zip(categories, questions.shots, strict=True))
+        return Solved(questions.shots, required(batch, field, str | Integral, "text or an integer") if field else None)
 
     def _convert(self, pools: Pools, reserve: int | None, batch: Batch) -> Batch:
         step, questions = self.step, self.task.questions(batch)
         shots = pools.draw(self._with_categories(batch, questions), batch.origins.id, step.shots, batch.scope.seed)
-        drawn, prompts = sum(map(len, shots)), Prompts(self.task, questions, shots)
+        drawn, preambles = int(shots.counts.sum()), Preambles(self.task, pools, shots)
+        prompts = Prompts(self.task, questions, preambles)
         # Tokens first, since fitting them to the length decides which shots the text keeps.
         tokens = prompts.token_columns(self.tokenizer, step.max_length, reserve) if self.tokenizer else {}
         columns = prompts.text_columns() | tokens
@@ -186,7 +184,7 @@ class _Prompter:
 
         figures = {
             "shots the pool lacked": step.shots * len(batch) - drawn,
-            "shots dropped": drawn - sum(map(len, prompts.shots)),
+            "shots dropped": drawn - int(preambles.counts.sum()),
             "prompts cut": prompts.cut,
             f"prompts with a reserve of {reserve} tokens": len(batch) if reserve else 0,
             "answers longer than the reserve": prompts.past_reserve,

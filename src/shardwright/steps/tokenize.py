@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import numpy as np
 from pydantic import Field
 
 from shardwright.core.options import PathText
@@ -12,6 +11,7 @@ from shardwright.steps.base import Operation
 from shardwright.steps.tokenizing.batches import converted, required, with_columns
 from shardwright.steps.tokenizing.files import TokenizerFiles
 from shardwright.steps.tokenizing.options import TOKENIZER, TokenizingStep
+from shardwright.steps.tokenizing.runs import Marks
 from shardwright.steps.tokenizing.tokenizer import Tokenizer
 
 
@@ -42,10 +42,6 @@ class Tokenize(TokenizingStep):
         )
 
     def _convert(self, tokenizer: Tokenizer, batch: Batch) -> Batch:
-        texts = tokenizer.encode(required(batch, self.field, str, "text"))
-        before, after = (
-            [] if mark is None else [np.array([tokenizer.marks[mark]], np.uint32)] for mark in (self.bos, self.eos)
-        )
-        runs = [run for text in texts for run in (*before, text, *after)]
-        column = tokenizer.column(runs, runs_per_row=len(runs) // len(texts))
+        marks = Marks(*(() if mark is None else (tokenizer.marks[mark],) for mark in (self.bos, self.eos)))
+        column = tokenizer.encode(required(batch, self.field, str, "text"), marks).column()
         return with_columns(batch, {TOKENS: column}, without=[] if self.keep else [self.field])

@@ -103,8 +103,6 @@ def model_file(model: str, revision: str | None, name: str) -> LocalPath | None:
     """A file in the client's cache, in a folder named for its commit. None only if it is known not to exist."""
     with suppress(FileNotFoundError), _translated(f"{name} of {model}"):
         if COMMIT.fullmatch(revision or ""):
-            if found := hf.try_to_load_from_cache(model, name, revision=revision):
-                return LocalPath(found) if isinstance(found, str) else None
             with suppress(errors.CachedRepoTreeNotFoundError):
                 if all(file.path != name for file in hf.get_cached_repo_tree(model, revision=revision)):
                     return None

@@ -13,6 +13,11 @@ COMMIT = re.compile("[0-9a-f]{40}")
 
 
 def cached_model_file(model: str, revision: str | None, name: str) -> LocalPath | None:
-    """None unless `revision` is a commit, and the cache has this file of it."""
-    file = LocalPath(constants.HF_HUB_CACHE) / f"models--{model.replace('/', '--')}/snapshots/{revision}/{name}"
-    return file if COMMIT.fullmatch(revision or "") and file.is_file() else None
+    """None if the commit is known to lack the file. Raises `KeyError` where only the Hub can tell."""
+    folder = LocalPath(constants.HF_HUB_CACHE) / f"models--{model.replace('/', '--')}"
+    if COMMIT.fullmatch(revision or ""):
+        if (file := folder / f"snapshots/{revision}/{name}").is_file():
+            return file
+        if (folder / f".no_exist/{revision}/{name}").is_file():
+            return None
+    raise KeyError(name)

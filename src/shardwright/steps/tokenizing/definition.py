@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import orjson
 
 SEAL = f"sealed{secrets.token_hex(16)}"
@@ -26,12 +27,20 @@ class Definition:
     vocab: bytes
     merges: bytes | None
     seal: str
+    size: int
+    """One more than the largest id that it gives, or that its post-processor asked for."""
 
     @classmethod
-    def of(cls, file: dict[str, Any]) -> "Definition":
+    def of(cls, file: dict[str, Any], size: int) -> "Definition":
         model = dict(file["model"])
         vocab, merges = model.pop("vocab"), model.pop("merges", None)
-        return cls(file | {"model": model}, orjson.dumps(vocab), None if merges is None else orjson.dumps(merges), SEAL)
+        tables = orjson.dumps(vocab), None if merges is None else orjson.dumps(merges)
+        return cls(file | {"model": model}, *tables, SEAL, size)
+
+    @property
+    def dtype(self) -> type[np.unsignedinteger[Any]]:
+        """The narrowest that holds every id."""
+        return np.uint16 if self.size <= 2**16 else np.uint32
 
     def spellable_tokens(self) -> list[dict[str, Any]]:
         return [token for token in self.settings["added_tokens"] if not token["content"].endswith(self.seal)]

@@ -3,15 +3,16 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import pairwise
-from typing import Any
+from itertools import compress, pairwise
+from typing import Any, cast
 
 import numpy as np
 import orjson
 
 from shardwright.core.memory_use import Growth
 from shardwright.steps.tokenizing.definition import Definition, number_added_tokens
-from shardwright.steps.tokenizing.reference import ReferenceEngine, Tokens
+from shardwright.steps.tokenizing.reference import ReferenceEngine
+from shardwright.steps.tokenizing.runs import NO_MARKS, Marks, Runs, Tokens
 from shardwright.steps.tokenizing.shapes import BYTE_NAMES, Screen, Shape
 
 CACHE_BYTES = 128 << 20
@@ -27,8 +28,14 @@ _PROBE = (
 
 
 class FastEngine:
+    """A call of gigatoken costs more than a short text does, so it gets all the texts as one.
+
+    A token of our own, which no text can spell, keeps them apart. It also stands in for each mark.
+    """
+
     def __init__(self, definition: Definition, shape: Shape, reference: Callable[[], ReferenceEngine]) -> None:
-        self._json = _for_gigatoken(definition, shape)
+        self._divider, self._divider_id, self._dtype = f"\0{definition.seal}\0", definition.size, definition.dtype
+        self._json = _for_gigatoken(definition, shape, {self._divider: self._divider_id})
         self._screen = Screen(shape)
         self._reference = reference
         self._lock = threading.Lock()  # gigatoken refuses a second thread
@@ -41,19 +48,42 @@ class FastEngine:
         self._tokenizer = load_hf_json(self._json)
         self._growth, self._characters, self._looked_at = Growth(), 0, 0
 
-    def encode(self, texts: Sequence[str]) -> list[Tokens]:
+    def encode(self, texts: Sequence[str], marks: Marks = NO_MARKS) -> Runs:
+        passed = self._screen.passed(texts)
+        if None not in passed:
+            return self._encode(cast(list[bytes], passed), marks)
+        doubtful = np.array([each is None for each in passed])
+        quick = self._encode([each for each in passed if each is not None], marks)
+        both = Runs.joined([quick, self._reference().encode(list(compress(texts, doubtful)), marks)])
+        return both.take(np.argsort(np.argsort(doubtful, kind="stable")))
+
+    def _encode(self, texts: list[bytes], marks: Marks) -> Runs:
+        if not texts:
+            return Runs.of([], self._dtype)
+        before, after = (self._divider.encode() * len(each) for each in marks)
+        if not (before or after):
+            found = self._ids(self._divider.encode().join(texts))
+            if len(texts) == 1:
+                return Runs(found.astype(self._dtype), np.array([len(found)]))
+            is_text = found != self._divider_id
+            lengths = np.diff(np.flatnonzero(~is_text), prepend=-1, append=len(found)) - 1
+            return Runs(found.astype(self._dtype)[is_text], lengths)
+        texts[0] = before + texts[0]
+        texts[-1] += after
+        found = self._ids((after + before).join(texts))
+        ids, places = found.astype(self._dtype), np.flatnonzero(found == self._divider_id).reshape(len(texts), -1)
+        ids[places] = marks.before + marks.after
+        return Runs(ids, np.diff(places[:, 0], append=len(ids)) if before else np.diff(places[:, -1], prepend=-1))
+
+    def _ids(self, text: bytes) -> Tokens:
         with self._lock:
             if self._characters - self._looked_at >= _LOOK_EVERY_CHARACTERS:
                 self._looked_at = self._characters
                 # No prose adds more bytes to the cache than it has characters.
                 if self._growth.exceeds(CACHE_BYTES, estimate=self._characters):
                     self._load()
-            self._characters += sum(map(len, texts))
-            encode = self._tokenizer.encode
-            return [
-                self._reference().encode([text])[0] if passed is None else encode(passed)
-                for text, passed in zip(texts, self._screen.passed(texts), strict=True)
-            ]
+            self._characters += len(text)
+            return self._tokenizer.encode(text)
 
 
 def passes_probe(definition: Definition, shape: Shape) -> bool:
@@ -72,25 +102,25 @@ def passes_probe(definition: Definition, shape: Shape) -> bool:
     vocab = {piece: number for number, piece in enumerate(pieces)}
     model = definition.settings["model"] | {"vocab": vocab, "merges": merges, "unk_token": None}
     file = definition.settings | {"model": model, "added_tokens": [dict(token) for token in added]}
-    number_added_tokens(file, vocab)
+    size = max([len(vocab) - 1, *number_added_tokens(file, vocab).values()]) + 1
 
-    tiny = Definition.of(file)
+    tiny = Definition.of(file, size)
     tiny_shape = replace(shape, digits={digit: vocab[digit] for digit in shape.digits}, missing=b"")
     reference = ReferenceEngine(tiny, "the probe")
     found = FastEngine(tiny, tiny_shape, lambda: reference).encode(texts)
     return all(map(np.array_equal, found, reference.encode(texts)))
 
 
-def _for_gigatoken(definition: Definition, shape: Shape) -> bytes:
+def _for_gigatoken(definition: Definition, shape: Shape, own_tokens: dict[str, int]) -> bytes:
     added = definition.spellable_tokens()
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
-    added += [flags | {"content": digit, "id": number} for digit, number in shape.digits.items()]
+    added += [flags | {"content": name, "id": number} for name, number in {**shape.digits, **own_tokens}.items()]
     # The screen lets through only text that is in normal form already.
     changes = {"added_tokens": added, "pre_tokenizer": shape.pre_tokenizer, "normalizer": None}
 
     vocab = definition.vocab
     if shape.missing:  # it insists on a token for each byte, though the screen keeps these from it
         ids = orjson.loads(vocab)
-        free = max([*ids.values(), *(token["id"] for token in added)]) + 1
+        free = max(own_tokens.values()) + 1
         vocab = orjson.dumps(ids | {BYTE_NAMES[byte]: free + n for n, byte in enumerate(shape.missing)})
     return replace(definition, settings=definition.settings | changes, vocab=vocab).to_json()

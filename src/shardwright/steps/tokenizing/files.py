@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -68,8 +69,8 @@ class TokenizerFiles:
     def _from_hub(self, filename: str, commit: str | None = None) -> Location | None:
         from shardwright.core.storage.hub_cache import cached_model_file
 
-        if file := cached_model_file(self.name, commit or self.revision, filename):
-            return file
+        with suppress(KeyError):
+            return cached_model_file(self.name, commit or self.revision, filename)
         from shardwright.core.storage import hub
 
         try:

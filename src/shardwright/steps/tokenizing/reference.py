@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
 from shardwright.core.errors import RecipeError
 from shardwright.steps.tokenizing.definition import Definition
-
-Tokens = npt.NDArray[Any]
+from shardwright.steps.tokenizing.runs import NO_MARKS, Marks, Runs, Tokens
 
 
 def library_version() -> str:
@@ -23,7 +21,7 @@ class ReferenceEngine:
     def __init__(self, definition: Definition, name: str) -> None:
         import tokenizers
 
-        self._seal = definition.seal
+        self._seal, self._dtype = definition.seal, definition.dtype
         self._compiled = hasattr(tokenizers, "CompiledTokenizer")
         # The workers are the parallelism; a pool of threads in each would only contend.
         if self._compiled:
@@ -38,7 +36,12 @@ class ReferenceEngine:
         except Exception as error:  # 0.x raises nothing narrower
             raise RecipeError(f"tokenizers {library_version()} cannot load {name!r}: {error}") from None
 
-    def encode(self, texts: Sequence[str]) -> list[Tokens]:
+    def encode(self, texts: Sequence[str], marks: Marks = NO_MARKS) -> Runs:
+        before, after = (np.array(each, self._dtype) for each in marks)
+        runs = Runs.of([run for ids in self._each(texts) for run in (before, ids, after)], self._dtype)
+        return runs.merged(np.full(len(texts), 3))
+
+    def _each(self, texts: Sequence[str]) -> list[Tokens]:
         if self._compiled:
             return [np.from_dlpack(each.ids_dlpack) for each in self._tokenizer.encode_batch(texts)]
         # One at a time, because an encoding of this line takes some hundred bytes for each token.

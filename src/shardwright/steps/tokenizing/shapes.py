@@ -8,6 +8,8 @@ import sys
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress, count
+from operator import not_
 from typing import Any
 
 import numpy as np
@@ -43,6 +45,22 @@ class Shape:
     """The ids of 0 to 9, if each digit is split off before anything else."""
     missing: bytes
     """The bytes that have no token."""
+    spaced_tokens: bool
+    """Whether a text can spell an added token that holds white space."""
+
+    def cut_in(self, delimiter: str) -> int | None:
+        """A place in the delimiter where a text can be cut in two, and its parts encoded apart, for the same ids.
+
+        The text on both sides of the delimiter must touch it with something other than white space.
+        """
+        if self.spaced_tokens:
+            return None
+        # GPT-2's pattern ends a word before any white space. The others let punctuation keep its line breaks.
+        keeps_line_breaks = "pretokenizers" in self.pre_tokenizer
+        if delimiter.startswith(" " if keeps_line_breaks else (" ", "\n", "\t")):
+            return 0
+        cut = delimiter.rfind("\n") + 1
+        return cut if keeps_line_breaks and cut and not delimiter[cut : cut + 1].isspace() else None
 
 
 def shape_of(file: dict[str, Any]) -> Shape | None:
@@ -57,6 +75,7 @@ def shape_of(file: dict[str, Any]) -> Shape | None:
         or not model.get("merges")
         or any(model.get(key) for key in ("byte_fallback", "continuing_subword_prefix", "end_of_word_suffix"))
         or any(token.get(key) for token in added for key in ("lstrip", "rstrip", "single_word"))
+        or any("\0" in token["content"] for token in added)  # it could reach into the engine's divider
         or len({token.get("normalized") for token in added}) > 1
         or (normalizer and not all(unicodedata.is_normalized("NFC", token["content"]) for token in added))
         or _has_repeats(model["merges"])
@@ -77,7 +96,8 @@ def shape_of(file: dict[str, Any]) -> Shape | None:
         case _:
             return None
     missing = bytes(byte for byte, name in BYTE_NAMES.items() if name not in vocab)
-    return Shape(pre_tokenizer, normalizer is not None, digits, missing)
+    spaced = any(character.isspace() for token in added for character in token["content"])
+    return Shape(pre_tokenizer, normalizer is not None, digits, missing, spaced)
 
 
 def _is_byte_level(stage: dict[str, Any], splits: bool) -> bool:
@@ -100,19 +120,19 @@ class Screen:
         self._doubtful = {"Cn", "Nd", "Nl", "No"} if shape.digits else {"Cn"}
         self._verdicts = np.full(sys.maxunicode + 1, _UNSEEN, np.uint8)
 
-    def passed(self, texts: Sequence[str]) -> list[str | bytes | None]:
-        """Each text in the form that is quickest to encode, or None if it is for the reference."""
-        ascii_is_safe = self._present is None
-        forms: list[str | bytes | None] = [
-            text if ascii_is_safe and text.isascii() else text.encode() for text in texts
-        ]
-        encoded = {place: form for place, form in enumerate(forms) if type(form) is bytes}
+    def passed(self, texts: Sequence[str]) -> list[bytes | None]:
+        """Each text in UTF-8, or None if it is for the reference."""
+        forms: list[Any] = list(map(str.encode, texts))
+        suspects = range(len(texts)) if self._present else list(compress(count(), map(not_, map(str.isascii, texts))))
         # Nearly every batch is safe as a whole, which is several times cheaper to find out.
-        if self._nfc or not self._is_safe(b"".join(encoded.values())):
-            for place, data in encoded.items():
-                if not self._is_safe(data) or (self._nfc and not unicodedata.is_normalized("NFC", texts[place])):
+        if self._nfc or not self._is_safe(b"".join(map(forms.__getitem__, suspects))):
+            for place in suspects:
+                if not (self._is_safe(forms[place]) and self._is_normal(texts[place])):
                     forms[place] = None
         return forms
+
+    def _is_normal(self, text: str) -> bool:
+        return not self._nfc or unicodedata.is_normalized("NFC", text)
 
     def _is_safe(self, data: bytes) -> bool:
         if self._present is not None and data.translate(None, self._present):

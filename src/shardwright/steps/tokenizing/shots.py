@@ -1,27 +1,54 @@
 """Which solved examples go before each question."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import cached_property
+from itertools import chain, repeat
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from shardwright.core import ids
+from shardwright.core.records import values
+from shardwright.steps.tokenizing.runs import Numbers, Runs, Tokens
+
+
+class Solved(NamedTuple):
+    """Questions with their answers, as they read among the shots of another."""
+
+    texts: Sequence[str]
+    categories: Sequence[Hashable] | None
+    """None if the step has no `category`."""
+
+    def by_category(self) -> dict[Hashable, Sequence[int]]:
+        if self.categories is None:
+            return {None: range(len(self.texts))}
+        found = defaultdict(list)
+        for place, category in enumerate(self.categories):
+            found[category].append(place)
+        return dict(found)
+
+
+class Drawn(NamedTuple):
+    """A row for each question. Only the first `counts` places of a row stand for shots."""
+
+    places: Numbers
+    counts: Numbers
 
 
 class Pool:
     """The distinct shots in order. A question is known by its text, so no copy of it is ever its shot."""
 
     def __init__(self, shots: Iterable[str]) -> None:
-        self._places: dict[str, int] = {}
-        for shot in shots:
-            self._places.setdefault(shot, len(self._places))
-        self.shots = np.array(list(self._places), object)
+        self.shots = list(dict.fromkeys(shots))
+        self._places = dict(zip(self.shots, range(len(self.shots)), strict=True))
 
-    def draw(self, own_shots: Sequence[str], record_ids: ids.Ids, count: int, seed: int) -> list[list[str]]:
+    def draw(self, own_shots: Sequence[str], record_ids: ids.Ids, count: int, seed: int) -> Drawn:
         """`count` shots for each record, or as many as there are. Asking for more only adds to them."""
         size = len(self.shots)
         # A record that is not in the pool gets the place past its end, which excludes nothing.
-        own = np.array([self._places.get(shot, size) for shot in own_shots], np.int64)
+        own = np.fromiter(map(self._places.get, own_shots, repeat(size)), np.int64, len(own_shots))
         available = size - (own < size)
         taken = own[:, None]
         for number in range(min(count, size)):
@@ -30,34 +57,60 @@ class Pool:
             for earlier in np.sort(taken).T:  # from a rank among the free places to a place
                 places += places >= earlier
             taken = np.column_stack([taken, places])
-        drawn: list[list[str]] = self.shots.take(taken[:, 1:], mode="clip").tolist()
-        for record in np.flatnonzero(available < count).tolist():
-            del drawn[record][available[record] :]
-        return drawn
+        return Drawn(taken[:, 1:], np.minimum(available, count))
+
+
+class EncodedShots:
+    """The ids of the shots that have been needed so far. A shot is known by its place in the pools."""
+
+    def __init__(self, shots: int) -> None:
+        self._entries = np.full(shots, -1)
+        self._ids: Tokens = np.empty(0, np.uint16)
+        self._lengths: Numbers = np.empty(0, np.int64)
+
+    def of(self, shots: Numbers, encode: Callable[[Numbers], Runs]) -> Runs:
+        if len(new := np.unique(shots[self._entries[shots] < 0])):
+            self._append(encode(new))
+            self._entries[new] = np.arange(len(self._lengths) - len(new), len(self._lengths))
+        return Runs(self._ids, self._lengths).take(self._entries[shots])
+
+    def _append(self, runs: Runs) -> None:
+        used = int(self._lengths.sum())
+        if (needed := used + len(runs.ids)) > len(self._ids):  # doubling spares a copy of them all for each batch
+            earlier, self._ids = self._ids, np.empty(2 * needed, runs.ids.dtype)
+            self._ids[:used] = earlier[:used]
+        self._ids[used:needed], self._lengths = runs.ids, np.append(self._lengths, runs.lengths)
 
 
 class Pools:
-    """A pool for each category. Without categories, every record's is None."""
+    """A pool for each category. `shots` has those of one pool after another."""
 
-    def __init__(self, shots: Iterable[tuple[Hashable, str]]) -> None:
-        self.shots = list(dict.fromkeys(shots))
-        by_category = defaultdict(list)
-        for category, shot in self.shots:
-            by_category[category].append(shot)
-        self._pools = {category: Pool(own) for category, own in by_category.items()}
+    def __init__(self, solved: Iterable[Solved]) -> None:
+        self.solved = list(solved)
+        texts: dict[Hashable, list[str]] = defaultdict(list)
+        for each in self.solved:
+            for category, places in each.by_category().items():
+                texts[category] += map(each.texts.__getitem__, places)
+        self._pools = {category: Pool(own) for category, own in texts.items()}
+        self.shots = list(chain.from_iterable(pool.shots for pool in self._pools.values()))
+        sizes = np.array([len(pool.shots) for pool in self._pools.values()], np.int64)
+        self._starts = dict(zip(self._pools, np.cumsum(sizes) - sizes, strict=True))
+        self.column = values.to_array(self.shots, "shots").cast(pa.large_string())
+        self.encoded = EncodedShots(len(self.shots))
 
-    def draw(
-        self, own_shots: Sequence[tuple[Hashable, str]], record_ids: ids.Ids, count: int, seed: int
-    ) -> list[list[str]]:
-        """`Pool.draw`, for each record from the pool of its category."""
-        members = defaultdict(list)
-        for record, (category, _) in enumerate(own_shots):
-            members[category].append(record)
-        drawn: list[list[str]] = [[] for _ in own_shots]
-        for category in members.keys() & self._pools.keys():
-            records = members[category]
-            own = [own_shots[record][1] for record in records]
-            found = self._pools[category].draw(own, record_ids[records], count, seed)
-            for record, shots in zip(records, found, strict=True):
-                drawn[record] = shots
+    @cached_property
+    def are_trimmed(self) -> bool:
+        """Whether every shot starts and ends with something other than white space."""
+        return all(self.shots) and self.shots == list(map(str.strip, self.shots))
+
+    def draw(self, own: Solved, record_ids: ids.Ids, count: int, seed: int) -> Drawn:
+        """`Pool.draw`, for each record from the pool of its category. The places are in `shots`."""
+        count, records = min(count, len(self.shots)), len(own.texts)
+        drawn = Drawn(np.zeros((records, count), np.int64), np.zeros(records, np.int64))
+        for category, members in own.by_category().items():
+            if pool := self._pools.get(category):
+                rows = np.array(members)
+                found = pool.draw(list(map(own.texts.__getitem__, members)), record_ids[rows], count, seed)
+                drawn.places[rows, : found.places.shape[1]] = found.places + self._starts[category]
+                drawn.counts[rows] = found.counts
         return drawn

@@ -46,11 +46,15 @@ class QuestionKind(ABC):
     @abstractmethod
     def questions(self, batch: Batch) -> Questions: ...
 
-    def preamble(self, shots: Sequence[str]) -> str:
-        """All that comes before the question."""
-        if not shots:
-            return self.prompt
-        return self.prompt + self._lead(bool(self.prompt)) + self._lead(True).join(shots)
+    @property
+    def opening(self) -> str:
+        """What stands before the first shot."""
+        return self.prompt + self._lead(bool(self.prompt))
+
+    @property
+    def between(self) -> str:
+        """What stands between two shots."""
+        return self._lead(True)
 
     def ask(self, context: str, follows: bool) -> str:
         """The question. The space before its answer belongs to the answer's first token."""
@@ -73,7 +77,8 @@ class QuestionKind(ABC):
         return self.fields.get(field, field)
 
     def _texts(self, batch: Batch, field: str) -> list[str]:
-        return list(map(self._stripped, required(batch, self._name(field), str, "text")))
+        texts = required(batch, self._name(field), str, "text")
+        return list(map(str.strip, texts)) if self.strip else texts
 
     def _solved(self, contexts: Iterable[str], answers: Iterable[str]) -> list[str]:
         return list(map(self.continuation_delimiter.join, zip(contexts, answers, strict=True)))

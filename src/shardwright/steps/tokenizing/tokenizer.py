@@ -2,24 +2,20 @@
 
 import contextlib
 import functools
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-
-import numpy as np
-import numpy.typing as npt
-import pyarrow as pa
 
 from shardwright.core import digests
 from shardwright.core.errors import RecipeError, ShardwrightError, suggest
 from shardwright.core.manifest import TokenizerEntry
-from shardwright.core.records import arrays
 from shardwright.steps.tokenizing import definition
 from shardwright.steps.tokenizing.batches import Unusable
 from shardwright.steps.tokenizing.declared import Declared
 from shardwright.steps.tokenizing.definition import Definition
 from shardwright.steps.tokenizing.fast import FastEngine, passes_probe
 from shardwright.steps.tokenizing.files import TokenizerFiles, parse_object, portable
-from shardwright.steps.tokenizing.reference import ReferenceEngine, Tokens, library_version
+from shardwright.steps.tokenizing.reference import ReferenceEngine, library_version
+from shardwright.steps.tokenizing.runs import NO_MARKS, Marks, Runs
 from shardwright.steps.tokenizing.shapes import Shape, shape_of
 
 
@@ -74,6 +70,7 @@ class Tokenizer:
                 raise RecipeError(f"{what} has no token {mark!r}{advice}")
         if file.get("version") == "2.0" and library_version().startswith("0."):
             raise RecipeError(f"{what} was saved by tokenizers 1, and {library_version()} cannot read it")
+        size = max((largest_id, *opening)) + 1
         return cls(
             name=files.name,
             digest=digests.of_json(digests.of_bytes(content), changed) if changed else digests.of_bytes(content),
@@ -81,14 +78,14 @@ class Tokenizer:
             entry=TokenizerEntry(
                 name=portable(files.name),
                 sha256=digests.sha256([content]),
-                vocab_size=max((largest_id, *opening)) + 1,
+                vocab_size=size,
                 revision=files.revision,
             ),
             controls=controls,
             control_names={added[name]: name for name in controls},
             opening=opening,
             marks=mark_ids,
-            definition=Definition.of(file),
+            definition=Definition.of(file, size),
             shape=shape,
         )
 
@@ -102,11 +99,11 @@ class Tokenizer:
         proven_alike = self.shape is not None and not self.shape.digits and not self.shape.nfc
         return {} if proven_alike else {"tokenizers": library_version()}
 
-    def encode(self, texts: Sequence[str]) -> list[Tokens]:
-        """Each text's ids, with nothing added."""
+    def encode(self, texts: Sequence[str], marks: Marks = NO_MARKS) -> Runs:
+        """Each text's ids, with nothing added but these marks."""
         engine = _fast_engine(self) or _reference_engine(self)
         try:
-            return engine.encode(texts)
+            return engine.encode(texts, marks)
         except (ShardwrightError, MemoryError, OSError):
             raise
         except Exception as error:  # tokenizers 0.x raises nothing narrower
@@ -116,15 +113,6 @@ class Tokenizer:
 
     def decode(self, ids: list[int]) -> str:
         return _reference_engine(self).decode(ids)
-
-    def column(self, runs: Sequence[Tokens], runs_per_row: int = 1) -> pa.Array:
-        """Lists of ids, each joined from so many consecutive runs, at the narrowest width that fits."""
-        ids = np.concatenate(runs, dtype=np.uint16 if self.largest_id < 2**16 else np.uint32, casting="unsafe")
-        return arrays.list_array(arrays.from_numpy(ids), lengths_of(runs).reshape(-1, runs_per_row).sum(axis=1))
-
-
-def lengths_of(runs: Sequence[Sized]) -> npt.NDArray[np.int64]:
-    return np.fromiter(map(len, runs), np.int64, len(runs))
 
 
 @functools.lru_cache(maxsize=4)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from shardwright.steps.tokenizing.batches import Unusable
@@ -163,15 +163,19 @@ def with_integers(messages: list[Message], tools: Any, doubts: Doubts) -> tuple[
     return messages, restored(tools, None)
 
 
-def texts_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
+def texts_in(value: Any) -> list[str]:
+    members: Iterable[Any]
+    if isinstance(value, dict | Mapping):
+        texts, members = list(map(str, value)), value.values()
     elif isinstance(value, list | tuple):
-        for member in value:
-            yield from texts_in(member)
         # Templates print the parts of a message side by side.
-        yield "".join(str(part.get("text", "")) for part in value if isinstance(part, dict | Mapping))
-    elif isinstance(value, dict | Mapping):
-        for key, member in value.items():
-            yield str(key)
-            yield from texts_in(member)
+        texts, members = ["".join([str(each["text"]) for each in value if _is_text_part(each)])], value
+    else:
+        return [value] if isinstance(value, str) else []
+    for member in members:
+        texts += [member] if type(member) is str else texts_in(member)
+    return texts
+
+
+def _is_text_part(value: Any) -> bool:
+    return isinstance(value, dict | Mapping) and "text" in value

@@ -11,7 +11,8 @@ from shardwright.steps.tokenizing.conversations.forms import Forms
 from shardwright.steps.tokenizing.conversations.losses import Losses
 from shardwright.steps.tokenizing.conversations.messages import WEIGHTS, Doubts, Message, is_trained
 from shardwright.steps.tokenizing.conversations.rendering import Renderer
-from shardwright.steps.tokenizing.conversations.turns import Printed, Span, Turns
+from shardwright.steps.tokenizing.conversations.slots import Slots, Span
+from shardwright.steps.tokenizing.conversations.turns import Printed, Turns
 
 
 class Printer:
@@ -19,14 +20,15 @@ class Printer:
 
     def __init__(self, renderer: Renderer, controls: Sequence[str]) -> None:
         self._renderer, self.forms, self._losses = renderer, Forms(renderer), Losses(renderer)
-        self._turns = Turns(renderer, self.forms, any_of(controls))
+        self._turns, self._slots = Turns(renderer, self.forms, any_of(controls)), Slots(renderer)
 
     def prompt(self, messages: list[Message], tools: Any, doubts: Doubts) -> str:
         """The text that asks for the assistant's answer."""
         return "".join(self._checked(messages, tools, doubts, prompting=True))
 
     def answered(self, messages: list[Message], tools: Any, doubts: Doubts) -> str:
-        return self._closed(self._checked(messages, tools, doubts), messages, tools).text
+        pieces = self._checked(messages, tools, doubts)
+        return "".join(pieces) + self._missing_stop(pieces, messages, tools)
 
     def labelled(
         self, messages: list[Message], tools: Any, doubts: Doubts, prompt_length: int, train_on: str
@@ -36,7 +38,7 @@ class Printer:
         doubts.update(_unheeded_weights(messages, trained=train_on == "all"))
         if train_on == "all":
             left_out = [turn for turn in turns if not is_trained(messages[turn])]
-            printed = Printed(messages, tools, "".join(pieces), "")
+            printed = self._printed(pieces, messages, tools, "")
             edges = chain(*self._spans(pieces, printed, turns, left_out)) if left_out else ()
             return printed.text, list(pairwise([0, *edges, len(printed.text)]))[::2]
         answers = [turn for turn in turns if turn >= prompt_length]
@@ -45,7 +47,7 @@ class Printer:
         wanted = [turn for turn in (answers[-1:] if train_on == "last" else answers) if is_trained(messages[turn])]
         if not wanted:
             raise Unusable("each turn to train on has the weight 0")
-        printed = self._closed(pieces, messages, tools)
+        printed = self._printed(pieces, messages, tools, self._missing_stop(pieces, messages, tools))
         return printed.text, self._spans(pieces, printed, turns, wanted)
 
     def _checked(self, messages: list[Message], tools: Any, doubts: Doubts, prompting: bool = False) -> list[str]:
@@ -54,9 +56,12 @@ class Printer:
         doubts.update(self._losses.check(messages, tools, prompting))
         return pieces
 
-    def _closed(self, pieces: list[str], messages: list[Message], tools: Any) -> Printed:
-        added = "" if len(pieces) > 1 else self._turns.missing_stop(messages, tools)
-        return Printed(messages, tools, "".join(pieces) + added, added)
+    def _missing_stop(self, pieces: list[str], messages: list[Message], tools: Any) -> str:
+        return "" if len(pieces) > 1 else self._turns.missing_stop(messages, tools)
+
+    def _printed(self, pieces: list[str], messages: list[Message], tools: Any, added: str) -> Printed:
+        text = "".join(pieces)
+        return Printed(messages, tools, text + added, added, self._slots.contents(messages, tools, text))
 
     def _spans(self, pieces: list[str], printed: Printed, turns: list[int], wanted: list[int]) -> list[Span]:
         """The spans of some of the assistant's turns. The template's own marks decide, if it has any."""

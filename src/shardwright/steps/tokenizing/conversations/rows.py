@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from shardwright.steps.tokenizing.conversations.layouts import Conversation, Pla
 from shardwright.steps.tokenizing.conversations.messages import Doubts, Message, texts_in
 from shardwright.steps.tokenizing.conversations.printing import Printer
 from shardwright.steps.tokenizing.conversations.rendering import Renderer
-from shardwright.steps.tokenizing.reference import Tokens
+from shardwright.steps.tokenizing.runs import Tokens
 from shardwright.steps.tokenizing.tokenizer import Tokenizer
 
 Row = dict[str, Tokens]
@@ -35,6 +36,10 @@ class RowMaker:
     train_on: str
     _printers: dict[tuple[str, str], Printer] = field(default_factory=dict)
 
+    @cached_property
+    def _labeller(self) -> masks.Labeller:
+        return masks.Labeller(self.tokenizer)
+
     def row(self, task: Task, examples: list[Conversation] | list[PlainText], doubts: Doubts) -> Row:
         if task == "supervised":
             return self._supervised(examples[0], doubts)
@@ -49,13 +54,13 @@ class RowMaker:
     def _supervised(self, example: Example, doubts: Doubts) -> Row:
         if isinstance(example, PlainText):
             text = self._answered(example, doubts)
-            ids, labels = masks.labelled(self.tokenizer, text, [(len(example.prompt), len(text))])
+            ids, labels = self._labeller.labelled(text, [(len(example.prompt), len(text))])
             ids = self._opened(ids)
             labels = np.concatenate([np.full(len(ids) - len(labels), masks.IGNORED, np.int32), labels])
             return {TOKENS: ids, LABELS: ids.astype(np.int32) if self.train_on == "all" else labels}
         printer, messages = self._fitted(example)
         printed = printer.labelled(messages, example.tools, doubts, example.prompt_length, self.train_on)
-        ids, labels = masks.labelled(self.tokenizer, *printed)
+        ids, labels = self._labeller.labelled(*printed)
         if (labels == masks.IGNORED).all():
             raise Unusable("the chat template gives no token to train on")
         return {TOKENS: ids, LABELS: labels}
@@ -77,7 +82,7 @@ class RowMaker:
         return self._screened(example.prompt + example.answer.removesuffix(self.eos)) + self.eos
 
     def _encoded(self, example: Example, text: str) -> Tokens:
-        (ids,) = self.tokenizer.encode([text])
+        ids = self.tokenizer.encode([text]).ids
         return self._opened(ids) if isinstance(example, PlainText) else ids
 
     def _opened(self, ids: Tokens) -> Tokens:

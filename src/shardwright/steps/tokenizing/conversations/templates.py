@@ -3,7 +3,7 @@
 import datetime
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from typing import Any, NoReturn
 
 import jinja2
@@ -65,6 +65,24 @@ class _GenerationTag(ext.Extension):
         return MARK + caller() + MARK
 
 
+class _Sandbox(sandbox.ImmutableSandboxedEnvironment):
+    """Jinja's sandbox with two of its costs remembered. They would take most of the time of a short template."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._is_safe: dict[tuple[type, str], bool] = {}
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        """Jinja decides by the object's type and the attribute's name alone."""
+        if (key := (type(obj), attr)) not in self._is_safe:
+            self._is_safe[key] = super().is_safe_attribute(obj, attr, value)
+        return self._is_safe[key]
+
+    def make_globals(self, d: MutableMapping[str, Any] | None) -> MutableMapping[str, Any]:
+        """Each rendering copies them, which is slow for Jinja's `ChainMap`."""
+        return dict(super().make_globals(d))
+
+
 def _raise_exception(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
 
@@ -76,9 +94,7 @@ def _to_json(value: Any, ensure_ascii: bool = False, indent: Any = None, **optio
 @functools.lru_cache(maxsize=8)
 def compiled(source: str, date: datetime.date | None) -> jinja2.Template:
     """The template with the settings and helpers that transformers gives it, but no clock and no dice."""
-    environment = sandbox.ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, ext.loopcontrols]
-    )
+    environment = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, ext.loopcontrols])
     del environment.filters["random"], environment.globals["lipsum"]
     environment.filters["tojson"] = _to_json
     environment.globals["raise_exception"] = _raise_exception

@@ -15,8 +15,7 @@ from shardwright.steps.tokenizing.conversations.forms import Forms
 from shardwright.steps.tokenizing.conversations.masks import shared_length
 from shardwright.steps.tokenizing.conversations.messages import Message, with_function
 from shardwright.steps.tokenizing.conversations.rendering import GREETING, OPENINGS, STAND_IN, Renderer
-
-Span = tuple[int, int]
+from shardwright.steps.tokenizing.conversations.slots import Span
 
 _CONTENT = f"\ue000{STAND_IN}\ue000"
 """No real content starts or ends as this does."""
@@ -30,6 +29,8 @@ class Printed(NamedTuple):
     text: str
     added: str
     """The end of `text` that the template did not print; see `Turns.missing_stop`."""
+    contents: list[Span] | None
+    """Where each message's content is, if `Slots` can tell."""
 
 
 class _Frame(NamedTuple):
@@ -90,7 +91,7 @@ class Turns:
 
     def _call_start(self, printed: Printed, turn: int) -> int:
         """A call starts where an answer would. An answer cannot stand in for it, as results must follow a call."""
-        messages, tools, text, _ = printed
+        messages, tools, text, *_ = printed
         answered = self._forms.fitted({"role": "assistant", "content": _OTHER_CONTENT})
         if turn == 0:
             return self._header_length(text, self._renderer.text([answered], tools))
@@ -165,6 +166,9 @@ class Turns:
 
     def _around(self, printed: Printed, number: int, stand_in: Message) -> tuple[str, str]:
         """The text before and after a stand-in that takes one message's place."""
+        if printed.contents:
+            start, stop = printed.contents[number]
+            return printed.text[:start], printed.text[stop:]
         changed = [*printed.messages[:number], stand_in, *printed.messages[number + 1 :]]
         text = self._renderer.text(changed, printed.tools) + printed.added
         if STAND_IN not in text:

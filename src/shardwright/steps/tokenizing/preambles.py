@@ -1,0 +1,77 @@
+"""All that stands before each question of a batch: the step's prompt, and the question's shots."""
+
+from functools import partial
+from itertools import product
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardwright.core.records import arrays
+from shardwright.steps.tokenizing.runs import Numbers, Runs
+from shardwright.steps.tokenizing.shots import Drawn, Pools
+from shardwright.steps.tokenizing.tasks import QuestionKind
+from shardwright.steps.tokenizing.tokenizer import Tokenizer
+
+
+class Preambles:
+    """Each reads: `task.opening`, then its shots with `task.between` between them. Without shots it is the prompt."""
+
+    def __init__(self, task: QuestionKind, pools: Pools, drawn: Drawn) -> None:
+        self._task, self._pools, self._drawn = task, pools, drawn
+        self.counts = drawn.counts.copy()
+        """How many shots each still has. Lowering one drops that question's first shots."""
+
+    def are_filled(self) -> npt.NDArray[np.bool_]:
+        """Whether each has any text."""
+        if self._pools.are_trimmed:  # then no shot is empty
+            return (self.counts > 0) | bool(self._task.prompt)
+        return arrays.to_numpy(pc.binary_length(self._texts(np.arange(len(self.counts))))) > 0
+
+    def before(self, asked: pa.Array, questions: Numbers) -> pa.Array:
+        """Each text after the preamble of its question."""
+        whole = self._texts(questions, asked.cast(pa.large_string()))
+        return whole.cast(pa.string()) if whole.nbytes < 2**31 else whole
+
+    def tokens(self, tokenizer: Tokenizer, questions: Numbers) -> Runs:
+        """The ids that each whole text has."""
+        cut = tokenizer.shape.cut_in(self._task.between) if tokenizer.shape and self._pools.are_trimmed else None
+        if cut is None or not len(questions) or not self.counts[questions].all():
+            return tokenizer.encode(self._texts(questions).to_pylist())
+        return self._runs(tokenizer, questions, cut).merged(self.counts[questions])
+
+    def _texts(self, questions: Numbers, *following: pa.Array) -> pa.Array:
+        task, counts = self._task, self.counts[questions]
+        shots = arrays.list_array(self._pools.column.take(arrays.from_numpy(self._shots(questions))), counts)
+        fixed = [each.encode() for each in (task.prompt, task.opening, task.between, "")]
+        prompt, opening, between, nothing = arrays.from_bytes(fixed, text=True).cast(pa.large_string())
+        starts = pc.if_else(arrays.from_numpy(counts > 0), opening, prompt)
+        return pc.binary_join_element_wise(starts, pc.binary_join(shots, between), *following, nothing)
+
+    def _shots(self, questions: Numbers) -> Numbers:
+        """The places in the pools of these questions' shots, one question after another."""
+        stops = self._drawn.counts[questions, None]
+        columns = np.arange(self._drawn.places.shape[1])
+        return self._drawn.places[questions][(stops - self.counts[questions, None] <= columns) & (columns < stops)]
+
+    def _runs(self, tokenizer: Tokenizer, questions: Numbers, cut: int) -> Runs:
+        """The ids of each shot with its share of the text on both sides. No token spans the `cut` in that text.
+
+        A shot between two others reads the same in every prompt, so it is encoded only once.
+        """
+        pools, shots, edges = self._pools, self._shots(questions), arrays.offsets_of(self.counts[questions])
+        after, before = self._task.between[:cut], self._task.between[cut:]
+        is_first, is_last = np.zeros((2, len(shots)), np.bool_)
+        is_first[edges[:-1]], is_last[edges[1:] - 1] = self._task.opening != before, bool(after)
+
+        def encode(start: str, end: str, own: Numbers) -> Runs:
+            return tokenizer.encode([f"{start}{pools.shots[shot]}{end}" for shot in own.tolist()])
+
+        found, places = [], []
+        for first, last in product((False, True), repeat=2):
+            if len(own := np.flatnonzero((is_first == first) & (is_last == last))):
+                in_place = partial(encode, self._task.opening if first else before, "" if last else after)
+                found.append(in_place(shots[own]) if first or last else pools.encoded.of(shots[own], in_place))
+                places.append(own)
+        return Runs.joined(found).take(np.argsort(np.concatenate(places)))
