@@ -120,6 +120,8 @@ def dagster_overhead(inputs, runs):
         plain, through = map(median, zip(*[(side.cold(), dagster.cold()) for _ in range(runs)], strict=True))
         yield f"What Dagster adds with {count:,} chunks", f"{through.seconds - plain.seconds:.1f} s"
     side.clear()
+    empty = Side([*command[:5], "-f", PROGRAMS / "empty_assets.py", *command[-2:]], side.out)
+    yield "Dagster alone, with five empty assets", f"{median([empty.cold() for _ in range(runs)]).seconds:.1f} s"
 
 
 def loader(inputs, runs):

@@ -1,12 +1,17 @@
 """The code location: the recipes that `SHARDWRIGHT_RECIPES` names, or else the bundled example."""
 
+import atexit
+import gc
 import os
 from pathlib import Path
 
 import dagster as dg
 
-from shardwright.pipelines.recipes import folder_definitions, recipe_definitions
-from shardwright.resources import Storage
+from shardwright.core import gc_pause
+
+with gc_pause.paused():
+    from shardwright.pipelines.recipes import folder_definitions, recipe_definitions
+    from shardwright.resources import Storage
 
 EXAMPLE = Path(__file__).parent / "example" / "example.yaml"
 
@@ -20,3 +25,6 @@ def _recipes() -> dg.Definitions:
 
 # The stages fan out to workers of their own. A process for each step would only add start-up time.
 defs = dg.Definitions.merge(_recipes(), dg.Definitions(executor=dg.in_process_executor))
+
+# The process is this code location's alone. Its last collection, of a heap that is about to go, would take a second.
+atexit.register(gc.freeze)

@@ -56,4 +56,5 @@ class Compute(dg.ConfigurableResource["Compute"]):
         if key not in self._executors:
             # Fresh workers: a copy of this process would carry Dagster and its database connections.
             self._executors[key] = self._open.enter_context(open_executor(run, fork=False))
+            self._executors[key].warm_up(open_build.__module__)
         return self._executors[key]

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from shardwright.core import gc_pause
 from shardwright.core.errors import BuildError, DataError, RecipeError, ShardwrightError, StorageError
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from shardwright.uploading.cards import card
     from shardwright.uploading.pushing import push
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 __all__ = [
     "Audio",
     "BuildError",
@@ -72,7 +73,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("shardwright.litdata_names").of_litdata(name)
     if name not in _HOMES:
         raise AttributeError(f"module 'shardwright' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"shardwright.{_HOMES[name]}"), name)
+    with gc_pause.paused():
+        return getattr(importlib.import_module(f"shardwright.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,5 +1,4 @@
 import json
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -9,15 +8,12 @@ from shardwright.cli.verifying import verify
 from shardwright.core.storage import locate
 from shardwright.formats import FORMATS
 from support.building import jsonl_chunks, manifest_of, quick_build, tree, write_jsonl
-from support.stored import MODES, keys, tokens_in
+from support.stored import MODES, keys, tokens_in, unpack
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("stored-v*.tar.xz")), ids=lambda path: path.name)
 def stored(request, tmp_path):
-    with tarfile.open(request.param) as tar:
-        tar.extraction_filter = getattr(tarfile, "data_filter", None)  # new in Python 3.11.4
-        tar.extractall(tmp_path)
-    return tmp_path
+    return unpack(request.param, tmp_path)
 
 
 def expected(stored):

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import shardwright as sw
 from shardwright.core.records import canonical
 from shardwright.engine import scattering
 from shardwright.engine.build import open_build
@@ -134,3 +135,19 @@ def test_small_files_share_pieces_whatever_was_built_before(tmp_path, monkeypatc
     assert tree(grown.path) == tree(clean.path)
     monkeypatch.undo()
     assert tree(grown.path) == tree(quick_build(tmp_path, **keys, output={"path": "ungrouped"}).path)
+
+
+def test_long_values_of_every_kind_are_shuffled_whole(tmp_path):
+    def record(n):
+        long = {"text": "é" * (n % 5 * 900), "blob": bytes([n]) * 1500, "ids": list(range(n % 4 * 300))}
+        # Nulls, another type and a missing field each occur in only one of the files.
+        return long | {"n": n, "late": None if n == 45 else "x" * 700, "wide": [n / 2 if n >= 40 else n] * 99}
+
+    (tmp_path / "raw").mkdir()
+    for start in (0, 20, 40):
+        records = [record(n) | ({"rare": "y" * 500} if start == 20 else {}) for n in range(start, start + 20)]
+        pq.write_table(pa.Table.from_pylist(records), tmp_path / "raw" / f"{start}.parquet")
+    found = list(sw.open(quick_build(tmp_path, shuffle=True, chunk={"rows": 25})))
+    assert [each["n"] for each in found] != list(range(60))
+    expected = [record(n) | {"rare": "y" * 500 if 20 <= n < 40 else None} for n in range(60)]
+    assert sorted(found, key=lambda each: each["n"]) == expected

@@ -320,3 +320,28 @@ def test_what_is_no_image_or_sound_is_refused(make, message):
 def test_one_field_holds_one_family(tmp_path):
     with pytest.raises(sw.DataError, match=r"'x' is image in .* but audio in"):
         quick_build(tmp_path, inputs=[{"x": sw.Image(bytes=FILES[0])}, {"x": sw.Audio(bytes=b"fLaC")}])
+
+
+def drawn(n):
+    grey = picture(n).convert("L")
+    return {"colour": picture(n), "grey": grey, "pages": [picture(n)], "n": n}
+
+
+@pytest.mark.parametrize("format", [each for each in FORMATS if each != "litdata"])
+def test_pixels_that_were_staged_for_litdata_give_any_other_format_its_usual_bytes(format, tmp_path):
+    keys = {"dedup": {"field": "colour"}, "splits": {"val": {"fraction": 0.5, "by": "grey"}, "train": "rest"}}
+    keys |= {"inputs": [0, 1, 2, 3, 1, 4, 5], "chunk": {"bytes": 1100}}
+    build(tmp_path / "a", drawn, format="litdata", **keys)
+    staged = b"".join(path.read_bytes() for path in (tmp_path / "a" / "out" / ".work" / "pieces").glob("*.blocks"))
+    assert pixels(0).tobytes() in staged
+    changed, clean = (build(tmp_path / name, drawn, format=format, **keys) for name in "ab")
+    assert (changed.pieces_built, changed.rows, changed.digest) == (0, 6, clean.digest)
+
+
+def pixels_then_a_file(n):
+    return {"image": picture(n) if n < 40 else sw.Image(bytes=FILES[0])}
+
+
+def test_pixels_become_png_where_a_later_file_makes_the_field_one_of_files(tmp_path):
+    found = [each["image"] for each in sw.open(build(tmp_path, pixels_then_a_file, range(41), "litdata"))]
+    assert [each.bytes for each in found] == [*map(encoded, range(40)), FILES[0]]

@@ -59,6 +59,13 @@ def make(folder):
     (folder / "expected.json").write_text(json.dumps(expected))
 
 
+def unpack(archive, folder):
+    with tarfile.open(archive) as tar:
+        tar.extraction_filter = getattr(tarfile, "data_filter", None)  # new in Python 3.11.4
+        tar.extractall(folder)
+    return folder
+
+
 def without_caches_or_owners(member):
     if ".work" in member.name or "__pycache__" in member.name:
         return None

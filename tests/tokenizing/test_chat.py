@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 from shardwright.core.errors import RecipeError
+from shardwright.steps.tokenizing.conversations.rendering import Renderer
 from support.chats import talk
 from support.needs import need
 from support.steps import make_step, prepare, run_step
@@ -220,3 +221,19 @@ def test_the_template_comes_from_the_tokenizers_folder_and_is_fingerprinted(tmp_
     given = chat(template=tmp_path / "chat_template.jinja", train_on="all")
     assert trained_text(given, CHATS[0]) == "file"
     assert make_step(given).describe()["template"] == "chat_template.jinja"
+
+
+def test_a_long_conversation_is_rendered_once_and_labelled_as_one_that_is_not_plain(monkeypatch):
+    renderings, render = [], Renderer.marked
+    monkeypatch.setattr(Renderer, "marked", lambda self, *given: renderings.append(given[0]) or render(self, *given))
+    plain = [{"role": ("user", "assistant")[n % 2], "content": f"Turn {n} of many."} for n in range(12)]
+    weighted = [each | ({"weight": 1} if n % 2 else {}) for n, each in enumerate(plain)]
+    template = TEMPLATES["chatml"].replace("«", "").replace("»", "")
+
+    def converted(messages):
+        renderings.clear()
+        table = run_step({"chat": {"tokenizer": str(SMALL), "template": template}}, [{"messages": messages}]).table
+        return table.to_pylist(), sum(each[0]["content"] == "Turn 0 of many." for each in renderings)
+
+    (rows, count), (other_rows, other_count) = converted(plain), converted(weighted)
+    assert (rows, count, other_count) == (other_rows, 1, 7)

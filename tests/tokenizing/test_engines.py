@@ -6,7 +6,7 @@ import sys
 import threading
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -17,6 +17,7 @@ from shardwright.steps.tokenizing import fast, shapes
 from shardwright.steps.tokenizing.fast import FastEngine, passes_probe
 from shardwright.steps.tokenizing.files import TokenizerFiles
 from shardwright.steps.tokenizing.reference import ReferenceEngine
+from shardwright.steps.tokenizing.runs import Marks
 from shardwright.steps.tokenizing.tokenizer import Tokenizer
 from support.tokenizing import (
     BERT,
@@ -219,3 +220,34 @@ def test_a_50_mb_document_and_a_million_spaces():
     document, spaces = tokenizer.encode([sentence * 1_350_000, " " * 1_000_000])
     assert np.array_equal(document, np.tile(np.array(encode(sentence), np.uint32), 1_350_000))
     assert np.array_equal(spaces, np.tile(encode(" "), 1_000_000))
+
+
+@pytest.mark.parametrize("marks", [Marks(), Marks((1,)), Marks((), (2,)), Marks((1,), (2,))], ids=str)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_texts_that_are_encoded_together_keep_their_own_ids_and_marks(shape, marks, tmp_path):
+    path, texts = saved(revealing_file(shape), tmp_path), ["", "\0", *hard_texts()[:150], "\0a", "", ""]
+    expected = [[*marks.before, *library_encoder(path)(text), *marks.after] for text in texts]
+    for engine in engines(load(path)):
+        assert not differences(texts, engine.encode(texts, marks), expected)
+        assert not differences(texts[5:6], engine.encode(texts[5:6], marks), expected[5:6])
+        assert len(engine.encode([], marks)) == 0
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_text_may_be_cut_where_its_shape_says(shape, tmp_path):
+    file = revealing_file(shape)
+    merges = [list(pair) for pair in product(".!", "ĊĠĉ")]
+    file["model"]["vocab"] |= {"".join(pair): n for n, pair in enumerate(merges, len(file["model"]["vocab"]))}
+    file["model"]["merges"] += merges
+    tokenizer = load(saved(file, tmp_path))
+    sides = [text.strip() for text in hard_texts()[:300] if text.strip()]
+    delimiters = ["".join(each) for size in range(4) for each in product(" \n\t.a", repeat=size)]
+    cuts = {each: cut for each in delimiters if (cut := tokenizer.shape.cut_in(each)) is not None}
+    assert {" ", "\n", "\n\n", "\n\na"} <= cuts.keys()
+    for delimiter, cut in cuts.items():
+        pairs = [(left + delimiter[:cut], delimiter[cut:] + right) for left, right in pairwise(sides)]
+        apart = tokenizer.encode([half for pair in pairs for half in pair])
+        assert np.array_equal(apart.ids, tokenizer.encode(list(map("".join, pairs))).ids), delimiter
+
+    file["added_tokens"].append(added_token(".\n"))
+    assert load(saved(file, tmp_path)).shape.cut_in("\n") is None

@@ -9,10 +9,12 @@ from shardwright.core import ids
 from shardwright.core.errors import DataError, RecipeError
 from shardwright.sources import base as source_base
 from shardwright.sources.shared import lines
+from shardwright.steps.tokenizing.shapes import PATTERNS
+from shardwright.steps.tokenizing.tokenizer import Tokenizer
 from support.building import manifest_of, quick_build, write_jsonl
 from support.eval_sets import records_of
 from support.steps import make_step, prepare, run_step
-from support.tokenizing import BERT, GPT2, SMALL, T5, hub_file, library_encoder
+from support.tokenizing import BERT, GPT2, SMALL, T5, hub_file, library_encoder, saved, small_file
 
 encode = library_encoder(SMALL)
 GENERATION = "generation_task_with_answers"
@@ -327,3 +329,27 @@ def test_rows_for_llm_foundrys_collator_are_padded_under_its_names(task):
                 "continuation_indices": [list(range(*span)) for span in spans],
             }
         assert row == record | added
+
+
+@pytest.mark.parametrize("prompt", ["", "Go on."])
+@pytest.mark.parametrize("delimiter", ["\n", "\n\n", " ", "|", ".\n"])
+@pytest.mark.parametrize("pattern", [None, "llama3"])
+def test_a_preamble_has_the_ids_of_its_whole_text_though_shots_are_encoded_once(pattern, delimiter, prompt, tmp_path):
+    file = small_file()
+    if pattern:
+        split = {"type": "Split", "pattern": {"Regex": PATTERNS[pattern]}, "behavior": "Isolated", "invert": False}
+        stages = [split, file["pre_tokenizer"] | {"use_regex": False}]
+        file["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": stages}
+    path, records = saved(file, tmp_path), [{"context": f"The {n} planes", "continuation": "cut."} for n in range(9)]
+    step = few_shot(shots=4, tokenizer=path, example_delimiter=delimiter, prompt=prompt)
+    for record, made in zip(records, run_step(step, records).table.to_pylist(), strict=True):
+        asked = delimiter + record["context"]
+        parts = (made["prompt"].removesuffix(asked), asked, " cut.")
+        assert made["input_ids"] == [number for part in parts for number in library_encoder(path)(part)]
+
+
+def test_a_shot_between_others_is_encoded_once(monkeypatch):
+    seen, encode_all = Counter(), Tokenizer.encode
+    monkeypatch.setattr(Tokenizer, "encode", lambda self, texts: seen.update(texts) or encode_all(self, texts))
+    run_step(few_shot(shots=5, tokenizer=str(SMALL)), numbered(30))
+    assert [seen[f"\nAfter {n} comes {n + 1}"] for n in range(30)] == [1] * 30

@@ -63,9 +63,12 @@ def forecast(build: Build) -> Forecast:
     written = set(cache.receipts.children())
     unwritten = [number for number, chunk in enumerate(plan.chunks) if chunk.key not in written]
     reusable = len(plan.chunks) - len(unwritten) + (len(snapshot.base.chunks) if snapshot.base else 0)
-    if freed := len(freed_pieces(build, snapshot, plan, unwritten)):
+    freed, steps = freed_pieces(build, snapshot, plan, unwritten), []
+    if freed:
         reasons.append("these chunks need pieces that were freed (run.keep_pieces)")
-    return Forecast([*reasons, *plan.warnings], freed, len(snapshot.pieces) - freed, len(unwritten), reusable)
+        steps = reruns.reruns(build.prepared, snapshot, earlier.chains, set(earlier.checkpoints), freed)
+    kept = len(snapshot.pieces) - len(freed)
+    return Forecast([*reasons, *plan.warnings], len(freed), kept, len(unwritten), reusable, steps)
 
 
 def _reasons(build: Build, earlier: store.StoredSnapshot, snapshot: Snapshot) -> list[str]:

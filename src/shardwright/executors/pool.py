@@ -3,6 +3,7 @@
 import math
 import time
 from collections import deque
+from functools import partial
 from typing import TYPE_CHECKING
 
 from shardwright.executors.channel import wait_for
@@ -20,11 +21,13 @@ _START_UP_SECONDS = 60
 # After a task this short, a worker gets its next one in advance. Behind a long task, that one would wait
 # while other workers idle.
 _SHORT_SECONDS = 0.02
+# A build with little to do would not use more, and a long one does not mind waiting for the others.
+_MOST_WARMED = 4
 
 
 class _Worker(WorkerProcess):
-    def __init__(self, settings: dict[str, str], *, fork: bool = False) -> None:
-        super().__init__(run_calls, settings, fork=fork)
+    def __init__(self, settings: dict[str, str], *, fork: bool = False, preload: str | None = None) -> None:
+        super().__init__(partial(run_calls, preload=preload), settings, fork=fork)
         self.settings = settings
         self.attempts: deque[Attempt] = deque()
         """The first is running."""
@@ -62,6 +65,10 @@ class LocalPool(Executor):
         if fork:
             with blas_limited():
                 self._workers = [_Worker(self.worker_settings(), fork=True) for _ in range(self.workers)]
+
+    def warm_up(self, module: str) -> None:
+        while len(self._workers) < min(self.workers, _MOST_WARMED):
+            self._workers.append(_Worker(self.worker_settings(), preload=module))
 
     def worker_settings(self) -> dict[str, str]:
         """The environment variables of the next worker."""

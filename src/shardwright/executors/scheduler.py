@@ -119,6 +119,9 @@ class Executor(ABC):
         self.workers = run.workers or usable_cores()
         """About how many tasks run at once."""
 
+    def warm_up(self, module: str) -> None:  # noqa: B027
+        """A hint that tasks from this module will come soon, so that workers may start and import it side by side."""
+
     def run(
         self,
         function: Callable[[Any, Any], Result],

@@ -1,6 +1,8 @@
 """What runs inside a local worker process."""
 
 import fcntl
+import gc
+import importlib
 import os
 import signal
 import socket
@@ -11,6 +13,7 @@ import traceback
 from contextlib import suppress
 from typing import NoReturn
 
+from shardwright.core import gc_pause
 from shardwright.executors.base import progress_sink
 from shardwright.executors.calls import Shared
 from shardwright.executors.channel import Channel
@@ -70,9 +73,13 @@ class _Progress:
             self._channel.send(self._reached)
 
 
-def run_calls(channel: Channel) -> None:
+def run_calls(channel: Channel, preload: str | None = None) -> None:
     """Be a worker of the local pool. For each call, send its clock's readings and progress, then its outcome."""
     pid = os.getpid()
+    if preload:
+        with gc_pause.paused():
+            importlib.import_module(preload)
+        gc.freeze()
 
     # A process that a task forks must not write to our socket.
     os.register_at_fork(after_in_child=lambda: progress_sink.set(None))

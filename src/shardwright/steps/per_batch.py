@@ -101,9 +101,8 @@ def _in_form(batch: Batch, form: str) -> tuple[Any, pa.Schema]:
     """What the function gets, and the types that its results get back where they fit."""
     if form == "dict" and isinstance(batch.data, list) and all(isinstance(each, Mapping) for each in batch.data):
         # Not through Arrow, which would give the values of a field one type.
-        return {name: objects.copied(batch.column(name)) for name in batch.field_names()}, batch.earlier or pa.schema(
-            []
-        )
+        columns = {name: objects.copied(batch.column(name)) for name in batch.field_names()}
+        return columns, batch.earlier or pa.schema([])
     if form == "dict":
         table = batch.exact_table()
         return dict(zip(table.column_names, map(values.to_values, table.columns), strict=True)), table.schema

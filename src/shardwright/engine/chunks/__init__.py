@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import compress
 
 import pyarrow as pa
 
@@ -84,17 +83,24 @@ def chunks(
 
 
 def _reusable(build: Build, planned: Sequence[PlannedChunk]) -> set[str]:
-    """The keys of those that are in the cache and right. Only those that have been touched are read."""
+    """The keys of those that are in the cache and right."""
     written = set(build.prepared.cache.receipts.children()) if planned else set()
-    candidates, untouched = [chunk for chunk in planned if chunk.key in written], set()
-    if candidates and not build.repair:
-        receipts = build.fetch_all(lambda chunk: Receipt.load(build.cache, chunk.key), candidates)
-        untouched = {chunk.key for chunk in compress(candidates, map(Stamps(build.prepared.cache).confirm, receipts))}
-    return untouched | check_chunks(build, [chunk for chunk in candidates if chunk.key not in untouched])
+    candidates = [chunk for chunk in planned if chunk.key in written]
+    if build.repair or not candidates:
+        return _check_contents(build, candidates)
+    return check_chunks(build, candidates, Stamps(build.prepared.cache))[1]
 
 
-def check_chunks(build: Build, candidates: Sequence[PlannedChunk]) -> set[str]:
-    """The keys of those that are in the cache and right, by content."""
+def check_chunks(build: Build, planned: Sequence[PlannedChunk], stamps: Stamps) -> tuple[dict[str, Receipt], set[str]]:
+    """The receipts by key, and the keys of the chunks that are right. Only those that have been touched are read."""
+    loaded = build.fetch_all(lambda chunk: Receipt.load(build.cache, chunk.key), planned)
+    receipts = {chunk.key: receipt for chunk, receipt in zip(planned, loaded, strict=True) if receipt}
+    untouched = {key for key, receipt in receipts.items() if stamps.confirm(receipt)}
+    touched = [chunk for chunk in planned if chunk.key in receipts and chunk.key not in untouched]
+    return receipts, untouched | _check_contents(build, touched)
+
+
+def _check_contents(build: Build, candidates: Sequence[PlannedChunk]) -> set[str]:
     prepared = build.prepared
     if not candidates:
         return set()

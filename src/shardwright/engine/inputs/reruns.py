@@ -48,13 +48,23 @@ def summary_of(chain: Chain) -> Summary:
     }
 
 
-def reruns(prepared: PreparedRecipe, snapshot: Snapshot, chains: list[Summary], earlier_keys: set[str]) -> list[Rerun]:
-    """`chains` and `earlier_keys`, which are those of the checkpoints that it may have kept, are the last build's."""
+def reruns(
+    prepared: PreparedRecipe,
+    snapshot: Snapshot,
+    chains: list[Summary],
+    earlier_keys: set[str],
+    freed: Sequence[int] = (),
+) -> list[Rerun]:
+    """`chains` and `earlier_keys`, which are those of the checkpoints that it may have kept, are the last build's.
+
+    `freed` names pieces that are built again although their ledgers are there.
+    """
     stored = set(prepared.cache.checkpoints.children())
     records: Counter[tuple[int, int]] = Counter()
     met_before: set[tuple[int, int]] = set()
     estimated: set[tuple[int, int]] = set()
-    for piece in missing_pieces(prepared, dict(enumerate(snapshot.pieces))).values():
+    missing = missing_pieces(prepared, dict(enumerate(snapshot.pieces)))
+    for piece in (*missing.values(), *(snapshot.pieces[number] for number in freed)):
         chain = prepared.chains[piece.input]
         for depth, key, parts in _to_run(chain, piece.parts, len(chain.steps), stored):
             records[piece.input, depth] += sum(part.expected_rows for part in parts)

@@ -68,19 +68,16 @@ def _remark(build: Build, manifest: Manifest) -> None:
 
 
 def _receipts(build: Build, planned: list[PlannedChunk]) -> list[Receipt]:
-    """A chunk that has been touched since it was last checked is checked again."""
-    cache = build.prepared.cache
-    receipts = build.fetch_all(lambda chunk: Receipt.load(build.cache, chunk.key), planned)
-    stamps = Stamps(cache)
-    doubtful = [number for number, receipt in enumerate(receipts) if not stamps.confirm(receipt)]
-    whole = check_chunks(build, [planned[number] for number in doubtful if receipts[number]])
-    if missing := [number for number in doubtful if planned[number].key not in whole]:
-        if not cache.root.is_local and (receipt := receipts[missing[0]]):  # a store may keep less than it accepts
+    cache, stamps = build.prepared.cache, Stamps(build.prepared.cache)
+    receipts, whole = check_chunks(build, planned, stamps)
+    if missing := [number for number, chunk in enumerate(planned) if chunk.key not in whole]:
+        # A store may keep less than it accepts.
+        if not cache.root.is_local and (receipt := receipts.get(planned[missing[0]].key)):
             for file in receipt.files.values():
                 if stat := stamps.stats.get(file.sha256):
                     check_size(cache.chunks / file.sha256, file.size, stat)
         raise StageTooEarly(name_missing(missing, lambda number: name_chunk(planned[number]), "chunks"))
-    return [receipt for receipt in receipts if receipt]
+    return [receipts[chunk.key] for chunk in planned]
 
 
 def _damaged(build: Build, folder: Location, entries: list[FileEntry]) -> list[FileEntry]:

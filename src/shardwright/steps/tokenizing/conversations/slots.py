@@ -32,7 +32,8 @@ class Slots:
             self._surroundings[key] = self._around_contents(messages, tools)
         if (surroundings := self._surroundings[key]) is None:
             return None
-        spans, parts, stop = [], [], 0
+        parts: list[str] = []
+        spans, stop = [], 0
         for before, message in zip(surroundings, messages, strict=False):
             start = stop + len(before)
             stop = start + len(message["content"])

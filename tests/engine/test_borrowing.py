@@ -1,0 +1,107 @@
+"""Values that no step changes stay in a local input file, and are not written to the cache."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import datasets
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import shardwright as sw
+from shardwright.core.storage import locate
+from shardwright.engine.build import open_build
+from shardwright.engine.cache import borrowing
+from shardwright.engine.chunks import chunks
+from shardwright.engine.gc import collect
+from shardwright.engine.inputs import raw_inputs
+from shardwright.engine.pieces import pieces
+from shardwright.engine.plan import chunk_plan
+from support.building import quick_build, quick_recipe
+
+ROWS = 600
+
+
+def table(seed=0):
+    chance = np.random.default_rng(seed)
+    frames = chance.normal(size=(ROWS, 4, 250)).astype(np.float32)
+    frames[[200, 400], 0, 0] = np.nan
+    return pa.table(
+        {
+            "n": range(ROWS),
+            "text": [f"é{n} " + chance.bytes(n % 7 * 700).hex() for n in range(ROWS)],
+            "frames": pa.array(frames.tolist(), pa.list_(pa.list_(pa.float32()))),
+            "nested": [{"code": chance.bytes(900).hex(), "note": None if n % 2 else "x"} for n in range(ROWS)],
+        }
+    )
+
+
+def saved(folder, seed=0):
+    datasets.Dataset(table(seed)).save_to_disk(folder)
+    return sum(path.stat().st_size for path in folder.iterdir())
+
+
+def staged_bytes(folder):
+    return sum(path.stat().st_size for path in (folder / "out" / ".work" / "pieces").iterdir())
+
+
+def with_double(batch):
+    return batch.append_column("double", pa.compute.multiply(batch["n"], 2))
+
+
+STEPS = [{"map": {"function": with_double, "batch": "arrow"}}, {"drop_nonfinite": {}}]
+
+
+@pytest.mark.parametrize("keys", [{}, {"shuffle": True}, {"shuffle": True, "run": {"memory": "4MB"}}], ids=str)
+def test_the_chunks_are_those_of_a_build_that_copies_everything(keys, tmp_path, monkeypatch):
+    size = saved(tmp_path / "raw")
+    keys = {"steps": STEPS, "chunk": {"rows": 250}, **keys}
+    result = quick_build(tmp_path, **keys)
+    assert staged_bytes(tmp_path) < size / 5
+    expected = [each | {"double": 2 * each["n"]} for each in table().to_pylist() if each["n"] not in (200, 400)]
+    assert sorted(sw.open(result), key=lambda each: each["n"]) == expected
+
+    shutil.rmtree(tmp_path / "out" / ".work")
+    monkeypatch.setattr(borrowing, "_LEAST_BYTES", size)
+    copying = quick_build(tmp_path, **keys)
+    assert staged_bytes(tmp_path) > size * 0.9
+    assert (copying.digest, copying.chunks_built) == (result.digest, 3)
+
+
+def test_an_input_that_moves_costs_no_piece(tmp_path, capsys):
+    saved(tmp_path / "raw")
+    quick_build(tmp_path)
+    (tmp_path / "raw").rename(tmp_path / "moved")
+    result = quick_build(tmp_path, inputs="moved", shuffle=True)
+    assert (result.pieces_built, result.rows) == (0, ROWS)
+    assert "warning" not in capsys.readouterr().err
+
+
+def test_a_lost_path_is_found_again_by_building_the_piece(tmp_path, capsys):
+    saved(tmp_path / "raw")
+    quick_build(tmp_path)
+    shutil.rmtree(tmp_path / "out" / ".work" / "lenders")
+    assert sorted(each["n"] for each in sw.open(quick_build(tmp_path, shuffle=True))) == list(range(ROWS))
+    assert "building again what is damaged" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("change", ["rewritten", "removed"])
+def test_an_input_that_changes_between_the_stages_fails_the_build(change, tmp_path):
+    saved(tmp_path / "raw")
+    with ThreadPoolExecutor(1) as threads, open_build(quick_recipe(tmp_path, threads)) as build:
+        pieces(build, snapshot := raw_inputs(build))
+        chunk_plan(build, snapshot)
+        saved(tmp_path / "raw", seed=1) if change == "rewritten" else shutil.rmtree(tmp_path / "raw")
+        with pytest.raises(sw.DataError, match="changed while the build was using it"):
+            chunks(build, snapshot)
+
+
+def test_gc_forgets_the_paths_of_inputs_that_are_no_longer_used(tmp_path):
+    for seed in (0, 1):
+        saved(tmp_path / "raw", seed)
+        quick_build(tmp_path)
+    lenders = tmp_path / "out" / ".work" / "lenders"
+    assert len(list(lenders.iterdir())) == 2
+    collect(locate(tmp_path / "out"), keep=1, dry_run=False)
+    assert len(list(lenders.iterdir())) == 1
+    assert quick_build(tmp_path, shuffle=True).pieces_built == 0
