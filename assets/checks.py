@@ -46,7 +46,7 @@ def dataset_checks(entry: Entry, max_rejected: float) -> dg.AssetChecksDefinitio
         if "rejected_share" in wanted:
             yield _rejected_share(found, max_rejected)
 
-    # One step for all three, since each step costs more than they do.
+    # The three checks share one Dagster step, since starting a step takes longer than they do.
     @dg.multi_asset_check(
         name=f"{entry.name}__checks", specs=specs, can_subset=True, required_resource_keys={STORAGE, COMPUTE}
     )

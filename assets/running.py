@@ -52,7 +52,7 @@ class StageRunner:
                 raise error
 
     def _remove_cause(self, stage: Stage, work: Work, error: BaseException) -> bool:
-        """Whether it is worth trying again. No stage is stood in for twice, so the tries come to an end."""
+        """Run the earlier stage that may cure the error, each at most once. Returns whether to try again."""
         if isinstance(error, StageTooEarly):
             earlier = STAGES[STAGES.index(stage) - 1]
             if earlier in self._stood_in or not (earlier in self._launch.asked or self._looks_done(earlier)):
@@ -65,7 +65,7 @@ class StageRunner:
         return _identity(self._stand_in(raw_inputs).snapshot) != _identity(work.snapshot)
 
     def _looks_done(self, stage: Stage) -> bool:
-        """Then the work is missing only from a newer snapshot, and nobody could tell from the graph what to run."""
+        """Whether Dagster shows the stage as done. If so, a user could not tell that it has to run again."""
         instance, key = self._context.instance, self._entry.key(stage.__name__)
         if stage in PARTITIONED:
             return instance.get_materialized_partitions(key) >= set(PARTITION_KEYS)

@@ -15,7 +15,7 @@ from shardwright.recipe import Recipe
 
 @dataclass
 class Listing:
-    """Of one size for any number of files."""
+    """The progress of a listing of the inputs. Its size does not grow with the number of files."""
 
     started: float
     input: int = 0

@@ -82,7 +82,7 @@ def _definitions(
     prepared: PreparedRecipe | str
     try:
         recipe = entry.load()
-        cron = recipe.run.schedule  # first: a tokenizer that cannot be fetched just now must not take it away
+        cron = recipe.run.schedule  # read first, so that the schedule stays even if `prepare` fails
         prepared = PreparedRecipe.prepare(recipe)
     except Exception as error:  # of any kind, or one recipe would hide all the others
         prepared = without_credentials(str(error))

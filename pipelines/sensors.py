@@ -28,7 +28,7 @@ Decision = dg.RunRequest | dg.SkipReason
 
 
 class _SensorState(NamedTuple):
-    """Of one size for any number of files. What became of the runs is Dagster's to remember."""
+    """What the sensor keeps between ticks. It does not grow with the files, and Dagster tracks the runs."""
 
     listing: str = ""
     since: float = 0.0

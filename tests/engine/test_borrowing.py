@@ -105,3 +105,23 @@ def test_gc_forgets_the_paths_of_inputs_that_are_no_longer_used(tmp_path):
     collect(locate(tmp_path / "out"), keep=1, dry_run=False)
     assert len(list(lenders.iterdir())) == 1
     assert quick_build(tmp_path, shuffle=True).pieces_built == 0
+
+
+@pytest.mark.parametrize("keys", [{}, {"shuffle": True, "run": {"memory": "4MB"}}], ids=["chunks", "scatter"])
+def test_an_input_that_is_overwritten_while_it_is_mapped_leaves_nothing_wrong(keys, tmp_path, monkeypatch):
+    saved(tmp_path / "raw")
+    (file,) = (tmp_path / "raw").glob("*.arrow")
+    good, load = file.read_bytes(), borrowing.filled
+
+    def overwriting(*arguments):
+        loaded = load(*arguments)
+        with open(file, "r+b") as stream:
+            stream.write(good.replace("é".encode(), b"ZZ"))
+        return loaded
+
+    with monkeypatch.context() as patch, pytest.raises(sw.DataError, match="changed while the build was using it"):
+        patch.setattr(borrowing, "filled", overwriting)
+        quick_build(tmp_path, chunk={"rows": 250}, **keys)
+    file.write_bytes(good)
+    found = sw.open(quick_build(tmp_path, chunk={"rows": 250}, **keys))
+    assert sorted(each["text"] for each in found) == sorted(table()["text"].to_pylist())

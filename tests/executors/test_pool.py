@@ -103,7 +103,9 @@ def test_workers_outlive_the_thread_that_started_them():
 def test_no_child_outlives_the_parent(tmp_path, start, ending):
     body = """
         import ctypes, signal, subprocess
+        # A shell's background job inherits an ignored SIGINT, and after Dagster has run there, an ignored SIGTERM.
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
         def busy(_, n):
             grandchild = subprocess.Popen(["sleep", "600"])
             Path(f"pid-{grandchild.pid}").touch()

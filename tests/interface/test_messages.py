@@ -10,7 +10,7 @@ import pytest
 import shardwright as sw
 from shardwright.assets.steps import attempt
 from shardwright.core.progress import Progress
-from support.building import quick_build, shardwright, write_jsonl, write_recipe
+from support.building import TOKENIZER, quick_build, shardwright, write_jsonl, write_recipe
 
 NAME = "a\x1b[2J\nforged\r\x9b\u202e é"
 SHOWN = r"a\x1b[2J\nforged\r\x9b\u202e é"
@@ -89,3 +89,29 @@ def test_no_message_is_written_with_a_line_break_which_would_be_shown_escaped():
                 if any(isinstance(part, ast.Constant) and "\n" in str(part.value) for part in parts):
                     found.append(f"{file}:{call.lineno}")
     assert not found, "give each line as an argument of its own"
+
+
+def test_a_path_is_not_taken_for_a_samplers_rows():
+    with pytest.raises(sw.RecipeError, match=r"rows is a path.*sw\.open"):
+        sw.RowSampler("shards", batch_size=1)
+
+
+def test_a_wrong_member_of_a_list_is_not_also_called_an_empty_list():
+    with pytest.raises(sw.RecipeError, match="gopher") as raised:
+        sw.Recipe(inputs="raw", steps=[{"quality": {"rules": ["gofer"]}}], output={"path": "out"})
+    assert "at least 1" not in str(raised.value)
+
+
+def test_a_format_that_would_lose_a_chats_labels_warns(tmp_path, capsys):
+    template = "{% for m in messages %}{{ m.content }}<|endoftext|>{% endfor %}"
+    records = [{"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]}]
+    steps = [{"chat": {"tokenizer": str(TOKENIZER), "template": template}}]
+    for name, warns in [("npy", True), ("parquet", False)]:
+        quick_build(tmp_path, inputs=records, steps=steps, output={"format": name})
+        assert ("trained on the prompts too" in capsys.readouterr().err) == warns
+
+
+def test_a_misspelled_dedup_field_names_the_records_fields(tmp_path):
+    steps = [{"tokenize": {"tokenizer": str(TOKENIZER)}}]
+    with pytest.raises(sw.DataError, match=r"`dedup` needs the field 'link'.*the record has 'url'"):
+        quick_build(tmp_path, inputs=[{"url": "a", "text": "b"}], steps=steps, dedup={"field": "link"})

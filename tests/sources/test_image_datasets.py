@@ -60,7 +60,9 @@ def test_init_gives_class_folders_labels_splits_and_one_field(pets):
     assert [shown(row["image"]) for row in found["train"]] == list(map(shown, TRAIN))
     assert found["train"].column_names == ["__key__", "image", "label"]
     save(pets / "train/ant/8.png", encoded(8))
-    with pytest.raises(sw.DataError, match=r"8\.png, row 1: field 'label' holds 'ant', which does not fit the names"):
+    with pytest.raises(
+        sw.DataError, match=r"8\.png, row 1: field 'label' holds 'ant', which is not among.*: bird, cat"
+    ):
         built_from(recipe)
 
 

@@ -30,13 +30,13 @@ def command_line() -> None:
 
 def main() -> None:
     keep_freed_memory()
-    atexit.register(gc.freeze)  # spares the last collection, of a heap that is about to go
+    atexit.register(gc.freeze)  # skips Python's garbage collection at exit, which only takes time
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         with storage_errors():
             sys.exit(command_line.main(prog_name="shardwright", standalone_mode=False))
     except click.ClickException as error:
-        if not isinstance(error, click.exceptions.NoArgsIsHelpError):  # the others may quote an argument
+        if not isinstance(error, click.exceptions.NoArgsIsHelpError):  # other errors may quote the user's text
             vars(error)["message"] = escaped(error.message)
         error.show()
         sys.exit(error.exit_code)

@@ -61,7 +61,7 @@ def first_of_each_reason(examples: Iterable[Origin], most: int) -> Iterator[Orig
 
 def dropped_by(folder: Location, manifest: Manifest, step: str, most: int) -> tuple[list[Count], list[Origin]]:
     """The counts of the steps with this name or kind, and up to `most` examples for each reason and input."""
-    if step == "exclude" and step in manifest.recipe:  # it works while the records are read
+    if step == "exclude" and step in manifest.recipe:  # `exclude` is counted under the step that reads
         step = READ
     pairs = list(zip(step_names(manifest.counts), manifest.counts, strict=True))
     if not (names := {name for name, count in pairs if step in (name, count.name, count.step)}):

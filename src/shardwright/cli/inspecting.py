@@ -82,11 +82,11 @@ def shortened(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(name): shortened(each) for name, each in value.items()}
     if isinstance(value, list | tuple):
-        return [*map(shortened, value[:_ITEMS]), *["…"] * (len(value) > _ITEMS)]
+        return [*map(shortened, value[:_ITEMS]), *(["…"] if len(value) > _ITEMS else [])]
     if isinstance(value, bytes):
         return f"<{counted(len(value), 'byte')}>"
     if kind := arrays.kind_of_value(value):
         return f"<{kind} array of shape {list(value.shape)}>"
     if value is None or isinstance(value, int | float):
         return value
-    return str(value)[:_CHARACTERS] + "…" * (len(str(value)) > _CHARACTERS)
+    return str(value)[:_CHARACTERS] + ("…" if len(str(value)) > _CHARACTERS else "")

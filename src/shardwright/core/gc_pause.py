@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def paused() -> Iterator[None]:
-    """It would spend a quarter of the time that making them takes, and find nothing."""
+    """Turn the cycle collector off. It would take a quarter of the time, and find nothing to free."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

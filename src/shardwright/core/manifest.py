@@ -291,7 +291,7 @@ def read(folder: Location, with_inputs: bool = True) -> Manifest | None:
 
 
 def _without_inputs(data: bytes) -> bytes:
-    """As `to_bytes` indents, only the top level's keys and brackets follow a single space."""
+    """Empty the list `inputs` without parsing it. Only top-level lines are indented by exactly one space."""
     opening = b'\n "inputs": [\n'
     if (start := data.find(opening)) < 0 or (end := data.find(b"\n ]", start)) < 0:
         return data
@@ -321,5 +321,6 @@ def find(path: Location) -> tuple[Location, Manifest]:
     """The newest whole dataset at an output path, or the one version given."""
     folder = resolve(path)
     if (manifest := read(folder)) is None:
-        raise DataError(f"{path} holds no finished dataset: there is no {NAME} of Shardwright's in it")
+        cause = f"there is no {NAME} of Shardwright's in it" if path.children() else "it is empty or does not exist"
+        raise DataError(f"{path} holds no finished dataset: {cause}")
     return folder, manifest

@@ -15,6 +15,7 @@ _QUANTITY = re.compile(r"([\d_]+\.?\d*(?:e\d+)?)\s*(?:([kmgt])(i?))?(b?)", re.IG
 
 _PLAINER = {
     "missing": "this key is required",
+    "int_parsing": "expected a whole number",
     "tuple_type": "expected a list",
     "dict_type": "expected a mapping of keys and values",
 }
@@ -96,6 +97,8 @@ def explained(where: str = "") -> Iterator[None]:
     except ValidationError as error:
         problems = []
         for problem in error.errors():
+            if problem["type"] == "too_short" and problem["input"]:  # only because its members were refused
+                continue
             steps = (f"[{key}]" if isinstance(key, int) else f".{key}" for key in problem["loc"])
             place = (where + "".join(steps)).lstrip(".")
             cause = _PLAINER.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")

@@ -11,16 +11,15 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright.core import digests
 from shardwright.core.errors import DataError
 from shardwright.core.manifest import FileEntry, Manifest
 from shardwright.core.records import arrays
+from shardwright.core.records.arrays import Numbers
 from shardwright.core.storage import Location
 
-Numbers = npt.NDArray[np.int64]
 Origin = dict[str, Any]
 """`input`, `file` and `row`, and what else applies of the keys in docs/tracing.md."""
 

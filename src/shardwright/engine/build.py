@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from shardwright.core import origins
 from shardwright.core.errors import storage_errors
-from shardwright.core.manifest import Manifest, digest_of
+from shardwright.core.manifest import Manifest
 from shardwright.core.options import explained
 from shardwright.core.progress import Progress, counted, for_standard_error, in_bytes
 from shardwright.engine.cache import running
@@ -18,11 +18,11 @@ from shardwright.engine.inputs.downloads import Downloads
 from shardwright.engine.inputs.listings import Listings
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.inputs.unchanged import Unchanged
-from shardwright.engine.output.base import Release
 from shardwright.engine.pieces import pieces
 from shardwright.engine.plan import chunk_plan
 from shardwright.engine.prepared import PreparedRecipe
 from shardwright.engine.publish import assemble, index
+from shardwright.engine.publish.origins import publish_with_origins
 from shardwright.engine.publish.taking_back import take_back
 from shardwright.engine.stage import Build, StageProgress
 from shardwright.executors import Executor, open_executor
@@ -177,16 +177,7 @@ def _add_origins(opened: Build, snapshot: Snapshot) -> bool:
             opened.progress.warn("some appends get no origins, since their inputs no longer give the same chunks")
             break
         files = {entry.file: entry for entry in replayed.files if origins.is_ours(entry.file)} | files
-    entries = sorted(files.values(), key=lambda entry: entry.file)
-    changes = {
-        "files": entries,
-        "digest": digest_of(base.chunks, entries),
-        "recipe": base.recipe | {"output": base.recipe["output"] | {"origins": True}},
-        "encoders": prepared.encoders | base.encoders,
-    }
-    release = Release(base.model_copy(update=changes), prepared.cache.chunks)
-    prepared.destination.publish(release, snapshot.sequence_number)
-    prepared.destination.memory.forget()
+    publish_with_origins(opened, snapshot, files.values())
     return True
 
 

@@ -40,7 +40,7 @@ class KeyedPart:
     chosen: npt.NDArray[np.int64] | None = None
     """The rows of the file to read, where a `limit` or a `sample` leaves out others."""
     joins_at: float = math.inf
-    """It shares a group with the part before it where batches of more records than this span files. Below 1, always."""
+    """It joins the previous part's group if `Chain.span` is greater than this. So below 1, it always joins."""
     excluded: Sequence[int] = ()
     """The rows of the file in this part that `exclude` lists, in order."""
 
@@ -113,7 +113,7 @@ class Chain:
 
     @property
     def batch_multiple(self) -> int:
-        """Rows that we divide ourselves are divided so that no batch of a batch function comes up short."""
+        """The first batch size among the steps. Parts of samples and data in memory hold a multiple of it."""
         return next(filter(None, (step.operation.batch_size for step in self.steps)), 1)
 
     def reads_whole_file(self, depth: int | None = None) -> bool:

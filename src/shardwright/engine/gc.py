@@ -187,7 +187,7 @@ def _unneeded(cache: Cache, live: list[_Pointer], own: Destination | None, kept:
     in_plans, awaited = set().union(*planned.values()), set().union(*map(planned.__getitem__, unfinished))
     receipts, chunks, spare = set(), kept.harmless_files(), set()
     if own and not (cache.root.is_local and own.path.is_local) and (newest := own.published()):
-        # Not hard links but second copies, and a build can take them back from the newest version.
+        # Here cached chunks are real copies, not hard links. They can go: the newest version has them too.
         spare = {entry.sha256 for entry in newest[1].entries}
     for key in cache.receipts.children():
         receipt = Receipt.load(cache, key)

@@ -42,7 +42,7 @@ class PreparedRecipe:
     @classmethod
     def prepare(cls, recipe: Recipe) -> Self:
         """Raises `RecipeError` for all that can be found wrong without reading an input. Writes nothing."""
-        if recipe.exclude and recipe.output.mode == "append":  # they lead to the chunks that hold a listed record
+        if recipe.exclude and recipe.output.mode == "append":  # origins find a listed record's chunk
             recipe = recipe.model_copy(update={"output": recipe.output.model_copy(update={"origins": True})})
         commits: dict[str, str] = {}
         with pinning_to(commits):
@@ -59,6 +59,10 @@ class PreparedRecipe:
         destination.check_cache(work)
         owner = "" if work == destination.control else f"-{digests.of_json(destination.path.url)}"
         return cls(recipe, chains, writer, destination, Cache(work, owner), commits, exclusions)
+
+    @property
+    def keeps_input_order(self) -> bool:
+        return not (self.recipe.shuffle or self.recipe.mix)
 
     @cached_property
     def description(self) -> dict[str, Any]:

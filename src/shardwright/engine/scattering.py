@@ -15,10 +15,11 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.core.records import arrays, schemas
+from shardwright.core.records.arrays import Numbers, runs_of
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
 from shardwright.engine.cache.gathering import Selection, address_of, addresses_of, block_and_row, fetch, take
-from shardwright.engine.partitions import Workspace, runs_of, sorting
-from shardwright.engine.partitions.rows import Joined, Loadable, Numbers, Partition, TaskStore
+from shardwright.engine.partitions import Workspace, sorting
+from shardwright.engine.partitions.rows import Joined, Loadable, Partition, TaskStore
 from shardwright.engine.stage import Build
 
 _DIRECT_BYTES = 2 << 30
@@ -45,7 +46,7 @@ def is_worth_scattering(build: Build, size: int) -> bool:
 def scatter(
     space: Workspace, staged: Sequence[StoredBlock], wanted: Sequence[Loadable], buckets: int, schema: pa.Schema
 ) -> list[list[StoredBlock]]:
-    """For each bucket, new blocks that hold just its records, where `locate` finds them.
+    """For each bucket, new blocks that hold just its records, where `find_in_bucket` finds them.
 
     `wanted` has the `address` of each record with the `bucket` that it goes to, or with each of several.
     """
@@ -65,7 +66,7 @@ def scatter(
     return ranges
 
 
-def locate(reader: BlockReader, bucket: Sequence[StoredBlock], addresses: Numbers) -> Selection:
+def find_in_bucket(reader: BlockReader, bucket: Sequence[StoredBlock], addresses: Numbers) -> Selection:
     """Where in their bucket's blocks the records are that were staged at these addresses."""
     held = np.concatenate([_numbers(reader.table(block), _ADDRESS) for block in bucket])
     return Selection.at(dict(enumerate(bucket)), addresses_of(bucket, np.searchsorted(held, addresses)))
@@ -84,8 +85,9 @@ def _first_pass(
 ) -> _Made:
     blocks, wanted = task[0], Joined(task[1]).load(store.cache)
     distinct, places = Selection(blocks, *block_and_row(wanted["address"])).distinct()
-    records = fetch(BlockReader(store.cache.root, 0), distinct, schemas.from_text(schema))
-    return _write(store, records, places, wanted["address"], wanted["bucket"], width)
+    with BlockReader(store.cache.root, 0).watching() as reader:
+        records = fetch(reader, distinct, schemas.from_text(schema))
+        return _write(store, records, places, wanted["address"], wanted["bucket"], width)
 
 
 def _later_pass(width: int, store: TaskStore, blocks: list[StoredBlock]) -> _Made:
@@ -100,7 +102,7 @@ def _write(
     """One block for each range of `width` buckets. `places` says which row of `records` each address is."""
     ranges = buckets // width
     order, made = np.argsort(ranges, kind="stable"), []
-    for start, stop in pairwise(sorting.run_edges(ranges[order])):
+    for start, stop in pairwise(arrays.run_edges(ranges[order])):
         own = order[start:stop]
         table = take(records, places[own])
         for name, column in ((_ADDRESS, addresses), (_BUCKET, buckets)):

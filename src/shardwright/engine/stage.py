@@ -5,12 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
 from typing import Any, TypeVar
 
 from shardwright.core.errors import RecipeError
 from shardwright.core.progress import Progress, listed
-from shardwright.core.records.arrays import offsets_of, under_ceiling
+from shardwright.core.records.arrays import runs_of
 from shardwright.core.storage.memory import Memory
 from shardwright.engine.cache import Cache
 from shardwright.engine.chain import BoundStep
@@ -133,8 +132,8 @@ def fetch_all(cache: Cache, fetch: Callable[[Any], T], items: Iterable[Any]) -> 
 def in_groups(items: Sequence[T], sizes: Sequence[int], most_bytes: int, workers: int) -> Iterator[list[T]]:
     """Neighbours share a task, so that tiny ones are not all overhead, while every worker still gets several."""
     most = min(max(len(items) // (4 * workers), 1), 256)
-    for start, stop in pairwise(under_ceiling(offsets_of(sizes), most_bytes, 0, len(items))):
-        yield from (list(items[first : min(first + most, stop)]) for first in range(start, stop, most))
+    for run in runs_of(sizes, most_bytes):
+        yield from (list(items[first : min(first + most, run.stop)]) for first in range(run.start, run.stop, most))
 
 
 def name_missing(numbers: list[int], name: Callable[[int], str], what: str) -> str:

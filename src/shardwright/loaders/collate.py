@@ -8,8 +8,9 @@ import numpy as np
 import numpy.typing as npt
 
 from shardwright.core.errors import DataError
+from shardwright.core.records.arrays import IGNORED_LABEL
 from shardwright.loaders.arguments import tensor_maker, whole
-from shardwright.loaders.documents import IGNORED, as_tensors, document_fields
+from shardwright.loaders.documents import as_tensors, document_fields
 
 # Given an attention mask, transformers lets every document attend to those before it.
 _NOT_PASSED_ON = ("seq_lengths", "attention_mask")
@@ -42,10 +43,10 @@ def collate_packed(
     if given is None or not {"input_ids", "position_ids"} <= batch.keys():
         raise DataError("in each row, input_ids, position_ids and any labels must be equally long lists of numbers")
 
-    labels = np.full(inside.shape, IGNORED, np.int64)
+    labels = np.full(inside.shape, IGNORED_LABEL, np.int64)
     labels[inside] = given
     for number, row in enumerate(rows):
-        labels[number, _unpadded_length(row, pad_id) :] = IGNORED
+        labels[number, _unpadded_length(row, pad_id) :] = IGNORED_LABEL
     # What fills a short row is one more run.
     begins = (inside & (batch["position_ids"] == 0)) | (np.arange(inside.shape[1]) == lengths[:, None])
     begins[:, 0] = True
@@ -72,7 +73,7 @@ def _unpadded_length(row: Mapping[str, Any], pad_id: int | None) -> int:
     length = len(row["input_ids"])
     if "seq_lengths" in row and (filled := int(sum(row["seq_lengths"]))) < length:
         return filled
-    if "labels" in row:  # which are blank in the padding already
+    if "labels" in row:  # a row's own labels already ignore its padding
         return length
     last = np.asarray(row["input_ids"][-1 - int(row["position_ids"][-1]) :])
     if pad_id is not None:

@@ -100,7 +100,9 @@ class Cursor:
 
 
 def check_version(state: Mapping[str, Any]) -> None:
-    if not isinstance(state, Mapping) or type(state.get("version")) is not int:
+    if not isinstance(state, Mapping):
+        raise RecipeError(f"this is no state from state_dict(): it is a {type(state).__name__}, and a state is a dict")
+    if type(state.get("version")) is not int:
         raise RecipeError("this is no state from state_dict(): it has no version")
     if state["version"] != STATE_VERSION:
         raise RecipeError(

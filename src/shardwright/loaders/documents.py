@@ -9,12 +9,10 @@ import numpy as np
 import numpy.typing as npt
 
 from shardwright.core.errors import RecipeError
+from shardwright.core.records.arrays import IGNORED_LABEL
 from shardwright.loaders.arguments import whole
 from shardwright.loaders.batch_reader import BatchReader
 from shardwright.loaders.stream import ShardStream
-
-IGNORED = -100
-"""The label that torch's cross entropy leaves out."""
 
 # A source that shows no boundary token in so many tokens very likely has another.
 _SUSPICIOUS_TOKENS = 1 << 20
@@ -47,7 +45,7 @@ def document_fields(begins: npt.NDArray[np.bool_], labels: npt.NDArray[np.int64]
     starts, lengths = edges[:-1], edges[1:] - edges[:-1]
     positions = np.repeat(starts, lengths)
     np.subtract(_counting(begins.size), positions, out=positions)
-    labels.reshape(-1)[starts] = IGNORED
+    labels.reshape(-1)[starts] = IGNORED_LABEL
     return {
         "labels": labels,
         "position_ids": positions.reshape(begins.shape),
@@ -90,7 +88,7 @@ class DocumentReader:
             if self._without_token:
                 self._watch(firsts, found.any(axis=1).tolist(), width)
         begins.reshape(-1)[stored] = True
-        y[begins[:, 1:]] = IGNORED
+        y[begins[:, 1:]] = IGNORED_LABEL
         begins[:, 0] = True
         fields = document_fields(begins[:, :-1], self._reader.widened(tokens[:, :-1]))
         return as_tensors({"input_ids": x, "shift_labels": y, **fields}, from_numpy)

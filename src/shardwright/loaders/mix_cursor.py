@@ -102,7 +102,7 @@ class MixCursor:
                     raise RecipeError(
                         f"the state knows the data of source {name!r} as {old!r}: use that name, or it is read again"
                     )
-        # Under another global batch the step may have no batch that begins there. Only the clock is rounded.
+        # With another global batch size this may fall inside a batch. Round the batch count up, not the cursors.
         within = min(-(-state["within_step"] // self.stride), self.batches_per_step)
         blend = state["blend"]
         return replace(

@@ -1,5 +1,6 @@
 """`RowSampler`: which rows each rank reads next."""
 
+import os
 from collections.abc import Iterator, Mapping, Sized
 from itertools import accumulate
 from typing import Any
@@ -181,6 +182,8 @@ class RowSampler:
 
 
 def _count(rows: Any) -> int:
+    if isinstance(rows, str | bytes | os.PathLike):  # whose length would be that of the name
+        raise RecipeError(f"rows is a path, {os.fsdecode(rows)!r}: give the dataset, as `sw.open(path)` returns it")
     return len(rows) if isinstance(rows, Sized) else whole("rows", rows, 0)
 
 

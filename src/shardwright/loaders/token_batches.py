@@ -17,7 +17,7 @@ from shardwright.loaders.mix_cursor import MixCursor
 from shardwright.loaders.order import Places, own_places
 from shardwright.loaders.origins import SplitOrigins
 from shardwright.loaders.split import PinnedSplit
-from shardwright.loaders.token_source import Downloads
+from shardwright.loaders.token_source import ShardFetcher
 
 if TYPE_CHECKING:
     from shardwright.loaders.torch_dataset import LoaderDataset
@@ -65,7 +65,7 @@ class TokenBatches(ABC, Generic[Position]):
         self._stride = self.batch_size * self.world_size
         self._batches_per_step = _batches_per_step(tokens_per_step, self._stride * self.seq_len)
         self._from_numpy = tensor_maker(tensors)
-        self._downloads = Downloads()
+        self._downloads = ShardFetcher()
         self._origins: dict[str | None, SplitOrigins] = {}
         self._made_in, self._read_in = _process, 0
         """The processes that made this loader, and that last read from it."""

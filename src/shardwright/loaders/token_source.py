@@ -64,7 +64,7 @@ class TokenSource:
         return int(elsewhere[0]) if len(elsewhere) else len(firsts)
 
 
-class Downloads:
+class ShardFetcher:
     """Fetches what a loader's remote sources need next. Sources that share a cache take turns in it."""
 
     def __init__(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from shardwright.core.gathering import gathered
+from shardwright.core.batching import batched
 from shardwright.sources import base
 from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan
 from shardwright.sources.shared import json_layouts, json_records, json_tables, lines
@@ -88,7 +88,7 @@ class Json(json_records.JsonSource):
 
 def _grouped(rows: Iterator[Row]) -> Iterator[tuple[Any, ...]]:
     """The texts, lines and labels of a block's worth of rows at a time."""
-    runs = gathered(rows, lambda row: len(row[0]), lines.RUN_BYTES, base.BLOCK_ROWS)
+    runs = batched(rows, lambda row: len(row[0]), lines.RUN_BYTES, base.BLOCK_ROWS)
     return (tuple(zip(*run, strict=True)) for run in runs)
 
 

@@ -14,6 +14,7 @@ from pydantic import Field, JsonValue, model_validator
 from shardwright.core import digests
 from shardwright.core.errors import RecipeError, suggest
 from shardwright.core.options import Names, PathText
+from shardwright.core.records import arrays
 from shardwright.core.records.batch import Batch
 from shardwright.core.storage import locate
 from shardwright.steps.base import Operation
@@ -181,7 +182,7 @@ class _Converter:
         return None
 
     def _column(self, name: str, made: tuple[rows.Row, ...]) -> pa.Array:
-        dtype = np.int32 if name == rows.LABELS else self.maker.tokenizer.definition.dtype
+        dtype = np.int32 if name == arrays.LABELS else self.maker.tokenizer.definition.dtype
         return Runs.of([row[name] for row in made], dtype).column()
 
     def _warn_of_overwriting(self, batch: Batch, names: list[str]) -> None:

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import pairwise
 
 import huggingface_hub as hf
 
@@ -15,7 +14,7 @@ from shardwright.core import manifest
 from shardwright.core.errors import DataError, RecipeError, storage_errors
 from shardwright.core.manifest import FileEntry
 from shardwright.core.progress import Progress, counted, for_standard_error, in_bytes, listed
-from shardwright.core.records.arrays import offsets_of, under_ceiling
+from shardwright.core.records.arrays import runs_of
 from shardwright.core.storage import Location, locate
 from shardwright.uploading.cards import README, with_card
 from shardwright.uploading.repository import Address, Repository, Unconfirmed
@@ -109,13 +108,13 @@ class _Push:
         """In batches, so that a file is still in the system's cache when it is sent after being checked."""
         additions = [hf.CommitOperationAdd(name, data) for name, data in small.items()]
         self._repository.upload(additions)
-        offsets = offsets_of([entry.file_bytes for entry in entries])
-        for start, stop in pairwise(under_ceiling(offsets, _BATCH_BYTES, 0, len(entries))):
-            batch = list(map(self._checked, entries[start:stop]))
+        sizes = [entry.file_bytes for entry in entries]
+        for run in runs_of(sizes, _BATCH_BYTES):
+            batch = list(map(self._checked, entries[run]))
             self._repository.upload(batch)
             additions += batch
-            if stop < len(entries):
-                self._progress.note(f"uploaded {in_bytes(offsets[stop])} of {in_bytes(offsets[-1])}")
+            if run.stop < len(entries):
+                self._progress.note(f"uploaded {in_bytes(sum(sizes[: run.stop]))} of {in_bytes(sum(sizes))}")
         return additions
 
     def _checked(self, entry: FileEntry) -> hf.CommitOperationAdd:

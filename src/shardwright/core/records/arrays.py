@@ -8,7 +8,7 @@ Each is a plain struct known by its field names, so every Arrow kernel and Parqu
 """
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -24,7 +24,9 @@ BARE = "_value"
 FEATURE = b"shardwright.feature"
 """Field metadata: the field's Hugging Face feature, as JSON."""
 
-TOKENS = "input_ids"
+TOKENS, LABELS = "input_ids", "labels"
+IGNORED_LABEL = -100
+"""The label that PyTorch's cross-entropy passes over."""
 
 MEDIA_KINDS = {kind: f"shardwright.{kind}" for kind in ("image", "pil", "audio", "video")}
 """The name of the member that marks each kind of struct in `media`."""
@@ -32,6 +34,7 @@ MEDIA_KINDS = {kind: f"shardwright.{kind}" for kind in ("image", "pil", "audio",
 MAX_DEPTH = 48
 """Arrow's files nest 64 levels at most, and arrays and formats add a few of their own."""
 
+Numbers = npt.NDArray[np.int64]
 TypeTest = Callable[[pa.DataType], Any]
 
 _SLICE_BYTES = 1 << 16
@@ -171,7 +174,7 @@ def cast(column: Any, target: pa.DataType) -> Any:
         return pa.chunked_array([cast(chunk, target) for chunk in column.chunks], target)
     if pa.types.is_null(column.type):
         return pa.nulls(len(column), target)
-    column = pa.concat_arrays([column])  # so that it starts its buffers
+    column = pa.concat_arrays([column])  # a copy, so that its offset into its buffers is 0
     if pa.types.is_struct(target):
         children = [cast(column.field(place), child.type) for place, child in enumerate(target)]
         return pa.Array.from_buffers(target, len(column), column.buffers()[:1], children=children)
@@ -210,6 +213,10 @@ def from_bytes(pieces: Sequence[bytes | memoryview], *, text: bool) -> pa.Array:
     else:
         arrow_type, ends = pa.large_string() if text else pa.large_binary(), pa.py_buffer(offsets)
     return pa.Array.from_buffers(arrow_type, len(pieces), [None, ends, pa.py_buffer(b"".join(pieces))])
+
+
+def from_texts(texts: Iterable[str]) -> pa.Array:
+    return from_bytes(list(map(str.encode, texts)), text=True)
 
 
 def spread(values: pa.Array, rows: Sequence[int] | npt.NDArray[Any], length: int) -> pa.Array:
@@ -260,6 +267,18 @@ def under_ceiling(offsets: Ascending, ceiling: int, start: int, stop: int) -> It
         fitting = int(offsets.searchsorted(min(int(offsets[start]) + ceiling, 2**63 - 1), "right")) - 1
         start = min(max(fitting, start + 1), stop)
         yield start
+
+
+def runs_of(sizes: Sequence[int] | npt.NDArray[Any], most: int) -> list[slice]:
+    """The longest runs of neighbours whose sizes add up to no more than `most`. A larger one is a run alone."""
+    return [slice(*each) for each in pairwise(under_ceiling(offsets_of(sizes), most, 0, len(sizes)))]
+
+
+def run_edges(values: npt.NDArray[Any]) -> Numbers:
+    """Where each run of equal values starts, and where the last one ends."""
+    if len(values) == 0:
+        return np.zeros(1, np.int64)
+    return np.concatenate([[0], np.flatnonzero(values[1:] != values[:-1]) + 1, [len(values)]])
 
 
 def list_array(values: pa.Array, lengths: npt.ArrayLike, missing: Any = None) -> pa.Array:
@@ -376,6 +395,6 @@ def _shaped(flat: npt.NDArray[Any], shape: list[int], kind: ArrayKind) -> Any:
     if kind.library == "numpy":
         return flat.view(kind.dtype).reshape(shape)
     torch = require("torch", "reading a field of tensors", "torch")
-    if not len(flat):  # torch cannot view nothing as another type
+    if not len(flat):  # torch cannot view an empty tensor as another dtype
         return torch.empty(shape, dtype=getattr(torch, kind.dtype))
     return torch.from_numpy(flat).view(getattr(torch, kind.dtype)).reshape(shape)

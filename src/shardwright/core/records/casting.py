@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.progress import listed
 from shardwright.core.records import (
     arrays,
     class_labels,
@@ -116,6 +117,8 @@ def _inner(feature: Any, key: str) -> Any:
 
 
 def _why_not(value: Any, target: pa.DataType) -> str:
+    if isinstance(value, str) and (names := class_labels.names_of(target)):
+        return f"is not among the names of its `class_label`: {listed(list(names))}"
     if arrays.holds(target, class_labels.names_of):
         return "does not fit the names of its `class_label`"
     name = "json" if target == JSON else schemas.describe(target)

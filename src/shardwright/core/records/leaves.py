@@ -30,7 +30,7 @@ class Leaf(NamedTuple):
         if pa.types.is_integer(kind) or pa.types.is_floating(kind):
             width = kind.byte_width
             return cls(kind, values.buffers()[1].slice(values.offset * width, len(values) * width), None)
-        if kind not in _OFFSET_TYPES:
+        if isinstance(kind, pa.BaseExtensionType) or kind not in _OFFSET_TYPES:
             return None
         _, stored, data = values.buffers()
         offsets = np.frombuffer(stored, _OFFSET_TYPES[kind], values.offset + len(values) + 1)[values.offset :]

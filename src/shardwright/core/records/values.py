@@ -268,7 +268,7 @@ def _flat(values: Sequence[Any], classes: set[type], kind: str, field: str) -> p
         return arrays.from_bytes(values if classes == {bytes} else list(map(bytes, values)), text=False)
     texts = values if classes == {str} else list(map(os.fsdecode, values))
     try:
-        return arrays.from_bytes(list(map(str.encode, texts)), text=True)
+        return arrays.from_texts(texts)
     except UnicodeEncodeError as error:
         raise Unstorable(f"field {field!r} holds a lone surrogate", [texts.index(error.object)]) from None
 

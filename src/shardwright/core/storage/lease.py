@@ -64,7 +64,7 @@ def is_held(place: Location, on_wait: Callable[[], None] | None = None) -> bool:
 @contextmanager
 def _lock(place: Location, on_wait: Callable[[], None]) -> Iterator[None]:
     with ExitStack() as held:
-        with suppress(locks.NoLocks):  # then everyone works, which is safe
+        with suppress(locks.NoLocks):  # without locks, builds may repeat each other's work, which is safe
             try:
                 held.enter_context(locks.locked(place.url, wait=False))
             except BlockingIOError:

@@ -71,7 +71,7 @@ class S3Path(RemotePath):
         return dict(self._entries() if recursive else self._entries(Delimiter="/"))
 
     def walk_from(self, after: str | None) -> Iterator[tuple[str, Stat]]:
-        if is_directory_bucket(self._address["Bucket"]):  # those list in no order
+        if is_directory_bucket(self._address["Bucket"]):  # directory buckets list their keys unsorted
             yield from super().walk_from(after)
             return
         start = {"StartAfter": self._prefix + after} if after else {}

@@ -150,7 +150,7 @@ async def _drained(stream: Any) -> bytes:
 
 def _add_md5(params: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
     """Without it, some servers store an upload that was cut as an empty file, and older MinIO deletes nothing."""
-    if not is_directory_bucket(context["input_params"]["Bucket"]):  # those do not take it
+    if not is_directory_bucket(context["input_params"]["Bucket"]):  # directory buckets refuse Content-MD5
         body = params["body"]
         checksum = hashlib.md5(body if isinstance(body, bytes) else body.getvalue(), usedforsecurity=False)
         params["headers"]["Content-MD5"] = base64.b64encode(checksum.digest()).decode()

@@ -4,14 +4,13 @@ A run's hash covers its letters and not the gaps between them, so `e-mail`, `e m
 `append` stores signatures that are made of these hashes: they never change.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from itertools import pairwise
 
 import numpy as np
 
 from shardwright.core import ids
-from shardwright.core.records.arrays import offsets_of, under_ceiling
+from shardwright.core.records.arrays import offsets_of, runs_of
 from shardwright.core.text.folding import ALONE, GAP, Folded, Positions, pick
 
 _SLAB = 1 << 18
@@ -19,10 +18,9 @@ _SLAB = 1 << 18
 _BASE = 0xD1342543DE82EF95
 
 
-def slabs(texts: Sequence[str]) -> Iterator[slice]:
+def slabs(texts: Sequence[str]) -> list[slice]:
     """Stretches of the texts that are a good size for `Words`."""
-    offsets = offsets_of(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
-    return (slice(*each) for each in pairwise(under_ceiling(offsets, _SLAB, 0, len(texts))))
+    return runs_of(np.fromiter(map(len, texts), np.int64, len(texts)) + 1, _SLAB)
 
 
 class Words:

@@ -1,11 +1,12 @@
 """Staged records: files of Arrow blocks, each with its own schema and checksum."""
 
+import copy
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import chain
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -139,31 +140,59 @@ def _large_parts(table: pa.Table) -> list[pa.Table]:
     return [table]
 
 
+class _Loaded(NamedTuple):
+    table: pa.Table
+    lenders: Collection[borrowing.Lender]
+
+
+class _Recent:
+    """The blocks that were used last, up to so many bytes."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self.most_bytes, self._bytes = most_bytes, 0
+        self._kept: OrderedDict[StoredBlock, _Loaded] = OrderedDict()
+
+    def get(self, block: StoredBlock, load: Callable[[StoredBlock], _Loaded]) -> _Loaded:
+        # Popping and putting back marks it recent, and is safe where tasks are threads.
+        loaded = self._kept.pop(block, None)
+        if loaded is None:
+            loaded = load(block)
+            self._bytes += block.table_size
+        self._kept[block] = loaded
+        while self._bytes > self.most_bytes and len(self._kept) > 1:
+            self._bytes -= self._kept.popitem(last=False)[0].table_size
+        return loaded
+
+
 class BlockReader:
     """Checks each block it loads, and keeps the most recent `keep_bytes` of them. Local ones are mapped."""
 
     def __init__(self, cache: Location, keep_bytes: int) -> None:
-        self._cache, self._keep_bytes = cache, keep_bytes
-        self._kept: OrderedDict[StoredBlock, pa.Table] = OrderedDict()
-        self._kept_bytes = 0
+        self._cache, self._recent = cache, _Recent(keep_bytes)
+        self._lenders: set[borrowing.Lender] = set()
+
+    @contextmanager
+    def watching(self) -> Iterator[Self]:
+        """For work whose result is stored. Raises `DamagedCache` if an input file that it used changed meanwhile."""
+        own = copy.copy(self)
+        own._lenders = set()
+        try:
+            yield own
+        finally:
+            for lender in own._lenders:
+                lender.check()
 
     def table(self, block: StoredBlock) -> pa.Table:
-        # Popping and putting back marks it recent, and is safe where tasks are threads.
-        table = self._kept.pop(block, None)
-        if table is None:
-            table = self._load(block)
-            self._kept_bytes += block.table_size
-        self._kept[block] = table
-        while self._kept_bytes > self._keep_bytes and len(self._kept) > 1:
-            self._kept_bytes -= self._kept.popitem(last=False)[0].table_size
+        table, lenders = self._recent.get(block, self._load)
+        self._lenders.update(lenders)
         return table
 
     def can_keep(self, blocks: Iterable[StoredBlock]) -> bool:
-        return sum(block.table_size for block in blocks) <= self._keep_bytes
+        return sum(block.table_size for block in blocks) <= self._recent.most_bytes
 
-    def _load(self, block: StoredBlock) -> pa.Table:
+    def _load(self, block: StoredBlock) -> _Loaded:
         table = pa.ipc.open_stream(self.checked(block)).read_all()
-        return borrowing.filled(table, Cache(self._cache)) if block.borrowed else table
+        return _Loaded(*borrowing.filled(table, Cache(self._cache))) if block.borrowed else _Loaded(table, ())
 
     def is_whole(self, block: StoredBlock) -> bool:
         try:

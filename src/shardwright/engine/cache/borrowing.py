@@ -1,7 +1,8 @@
 """Values that reach the end of the steps just as a local input file holds them are not written to the cache again.
 
 A block then *borrows* them: it keeps only their place in that file, and their checksum. The file is known by its
-digest, and `Cache.lenders` says where it is now, so inputs may be moved.
+digest, and `Cache.lenders` says where it is now, so inputs may be moved. Borrowed values are mapped and not copied,
+so whoever has used them must then check that the file is unchanged.
 """
 
 import os
@@ -18,12 +19,27 @@ import pyarrow as pa
 from shardwright.core import digests
 from shardwright.core.records import arrays, leaves
 from shardwright.core.records.leaves import Leaf
-from shardwright.core.storage import Location
+from shardwright.core.storage import LocalPath, Location
 from shardwright.engine.cache import Cache, DamagedCache
 
 _LOANS = b"shardwright.loans"
 _LEAST_BYTES = 1 << 18
 """Less than this is quicker to write than to look up."""
+
+
+class Lender(NamedTuple):
+    """An input file as a snapshot saw it."""
+
+    path: str
+    stamp: str
+
+    def check(self) -> None:
+        if (stat := LocalPath(self.path).stat()) is None or stat.stamp != self.stamp:
+            raise DamagedCache(f"the cache relies on {self.path}, which has changed or is gone")
+
+    def note(self, pointer: Location) -> None:
+        if pointer.read_if_any() != (content := os.fsencode("\0".join(self))):
+            pointer.write(content, durable=False)
 
 
 class _Loan(NamedTuple):
@@ -39,8 +55,8 @@ class Lenders:
     """The files that one piece may borrow from."""
 
     cache: Cache
-    paths: Mapping[str, str]
-    """By each file's digest."""
+    files: Mapping[str, Lender]
+    """By their digests."""
 
     def hollowed(self, table: pa.Table) -> tuple[pa.Table, int]:
         """The table without the values that it can borrow, and how many bytes those take."""
@@ -56,7 +72,7 @@ class Lenders:
                 return pa.Array.from_buffers(pa.binary(0), len(values), [None, pa.py_buffer(b"")])
             return arrays.from_numpy(leaf.offsets[1:])
 
-        hollow_table = leaves.changed(table, hollow) if self.paths else table
+        hollow_table = leaves.changed(table, hollow) if self.files else table
         if not loans:
             return table, 0
         metadata = {_LOANS: orjson.dumps(loans, default=list)}
@@ -70,34 +86,34 @@ class Lenders:
         while whole.parent is not None:
             whole = whole.parent
         offset = data.address - whole.address
-        for digest, path in self.paths.items():
+        for digest, lender in self.files.items():
             with suppress(FileNotFoundError):  # the reader reports that
-                if os.path.getsize(path) == whole.size and mapped(path, offset, data.size).equals(data):
-                    _note(self.cache.lenders / digest, path)
+                if os.path.getsize(lender.path) == whole.size and mapped(lender.path, offset, data.size).equals(data):
+                    lender.note(self.cache.lenders / digest)
                     return _Loan(str(leaf.type), digest, offset, data.size, digests.of_bytes(data))
         return None
 
 
-def filled(table: pa.Table, cache: Cache) -> pa.Table:
-    """The reverse of `Lenders.hollowed`. Raises `DamagedCache` if a file no longer holds what it lent."""
-    loans, numbers = orjson.loads(table.schema.metadata[_LOANS]), count()
+def filled(table: pa.Table, cache: Cache) -> tuple[pa.Table, set[Lender]]:
+    """The reverse of `Lenders.hollowed`, with the files that the table now maps."""
+    loans, numbers, lenders = orjson.loads(table.schema.metadata[_LOANS]), count(), set()
 
     def fill(values: pa.Array) -> pa.Array:
         if (stored := loans.get(str(next(numbers)))) is None:
             return values
-        loan = _Loan(*stored)
+        lender, data = _lent(loan := _Loan(*stored), cache)
+        lenders.add(lender)
         offsets = None if values.type == pa.binary(0) else np.append(0, arrays.to_numpy(values))
-        return Leaf(pa.type_for_alias(loan.type), _lent(loan, cache), offsets).array()
+        return Leaf(pa.type_for_alias(loan.type), data, offsets).array()
 
-    return leaves.changed(table.replace_schema_metadata(), fill)
+    return leaves.changed(table.replace_schema_metadata(), fill), lenders
 
 
-def follow(cache: Cache, files: Iterable[tuple[str, Location]]) -> None:
+def follow(cache: Cache, files: Iterable[tuple[str, Lender | None]]) -> None:
     """Note where the files that have lent values are now. Each is given with its digest."""
-    lenders = set(cache.lenders.children()) if cache.root.is_local else set()
-    for digest, place in files if lenders else ():
-        if digest in lenders and place.is_local:
-            _note(cache.lenders / digest, place.url)
+    if known := set(cache.lenders.children()) if cache.root.is_local else None:
+        for digest, lender in {digest: lender for digest, lender in files if lender and digest in known}.items():
+            lender.note(cache.lenders / digest)
 
 
 def mapped(path: str, offset: int, size: int) -> pa.Buffer:
@@ -107,14 +123,12 @@ def mapped(path: str, offset: int, size: int) -> pa.Buffer:
         return file.read_buffer(min(size, file.size() - file.tell()))
 
 
-def _note(pointer: Location, path: str) -> None:
-    if pointer.read_if_any() != os.fsencode(path):
-        pointer.write(os.fsencode(path), durable=False)
-
-
-def _lent(loan: _Loan, cache: Cache) -> pa.Buffer:
-    path = os.fsdecode((cache.lenders / loan.file_digest).read_if_any() or b"")
+def _lent(loan: _Loan, cache: Cache) -> tuple[Lender, pa.Buffer]:
+    pointer = cache.lenders / loan.file_digest
+    path, _, stamp = os.fsdecode(pointer.read_if_any() or b"").partition("\0")
     with suppress(OSError, ValueError):  # whatever is wrong with the input, reading it again will say
-        if digests.of_bytes(data := mapped(path, loan.offset, loan.size)) == loan.checksum:
-            return data
-    raise DamagedCache(f"the cache relies on {path or 'an input file'}, which has changed or is gone")
+        if stamp:
+            (lender := Lender(path, stamp)).check()
+            if digests.of_bytes(data := mapped(path, loan.offset, loan.size)) == loan.checksum:
+                return lender, data
+    raise DamagedCache(f"{pointer} does not lead to the input file that the cache relies on")

@@ -60,7 +60,7 @@ def as_table(by_step: Iterable[Iterable[Drops]]) -> pa.Table | None:
     numbers = {"step": np.repeat([step for step, _ in steps], lengths)}
     numbers |= {name: np.concatenate([getattr(drops, name) for _, drops in steps]) for name in ("file", "row", "span")}
     columns = {name: arrays.from_numpy(arrays.narrowed(each)) for name, each in numbers.items()}
-    names = arrays.from_bytes([reason.encode() for reason in reasons], text=True)
+    names = arrays.from_texts(reasons)
     columns["reason"] = pa.DictionaryArray.from_arrays(arrays.from_numpy(codes), names)
     return pa.Table.from_arrays(list(columns.values()), list(columns))
 

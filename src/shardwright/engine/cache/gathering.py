@@ -121,7 +121,7 @@ def _slices(table: pa.Table, field: pa.Field, rows: npt.NDArray[Any]) -> list[me
 
 
 def _by_block(distinct: Selection) -> Iterator[tuple[StoredBlock, npt.NDArray[Any]]]:
-    for start, stop in pairwise(np.flatnonzero(np.diff(distinct.block, prepend=-1, append=-1)).tolist()):
+    for start, stop in pairwise(arrays.run_edges(distinct.block).tolist()):
         yield distinct.blocks[int(distinct.block[start])], distinct.row[start:stop]
 
 

@@ -16,8 +16,13 @@ _MOST_WARNINGS = 20
 """For one step. A message may quote its record, so there could be as many as there are records."""
 
 
+def ledger_file(key: str) -> str:
+    """Where a piece's ledger is, relative to the cache."""
+    return f"pieces/{key}.ledger"
+
+
 def records_file(key: str) -> str:
-    """Where a piece's records are, relative to the cache."""
+    """Where its records are."""
     return f"pieces/{key}.blocks"
 
 
@@ -111,11 +116,11 @@ class Ledger:
     def save(self, cache: Cache, key: str) -> None:
         lists = [self.blocks, self.rejected, self.dropped, self.drops, self.signatures]
         header = [self.counts, *lists, self.schemas, self.uneven]
-        checksummed.write(cache.pieces / f"{key}.ledger", [*header, self.sampled_files], self.columns)
+        checksummed.write(cache.root / ledger_file(key), [*header, self.sampled_files], self.columns)
 
     @classmethod
     def load(cls, cache: Cache, key: str) -> Self | None:
-        if (found := checksummed.read(cache.pieces / f"{key}.ledger")) is None:
+        if (found := checksummed.read(cache.root / ledger_file(key))) is None:
             return None
         counts, *lists, schemas, uneven, sampled_files = found.value
         blocks, rejected, dropped, drops, signatures = ([StoredBlock(*block) for block in each] for each in lists)

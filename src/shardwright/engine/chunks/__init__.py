@@ -1,7 +1,6 @@
 """Stage 4: write each chunk that the cache lacks."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
 
 import pyarrow as pa
 
@@ -9,29 +8,26 @@ from shardwright.core.errors import DataError
 from shardwright.core.records import schemas, varying
 from shardwright.engine.cache.blocks import BlockReader
 from shardwright.engine.cache.gathering import address_of
-from shardwright.engine.cache.receipts import Receipt
-from shardwright.engine.cache.untouched import Stamps
 from shardwright.engine.chunks.early import EarlyChunks
 from shardwright.engine.chunks.freeing import freed_pieces
-from shardwright.engine.chunks.guessing import Guesses, can_guess, keeps_input_order
-from shardwright.engine.chunks.reusing import whole_chunks
-from shardwright.engine.chunks.tasks import name_chunk, tasks_for, write_chunks, writer_of
+from shardwright.engine.chunks.guessing import Guesses, can_guess
+from shardwright.engine.chunks.reusing import reusable
+from shardwright.engine.chunks.tasks import tasks_for, write_chunks, writer_of
 from shardwright.engine.chunks.writing import SchemaMismatch
 from shardwright.engine.inputs import results
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.pieces import build_pieces, pieces
 from shardwright.engine.plan import healing, replan, shapes_of, stored_plan
 from shardwright.engine.plan.ledgers import Ledgers
-from shardwright.engine.plan.model import Plan, PlannedChunk
+from shardwright.engine.plan.model import Plan
 from shardwright.engine.stage import Build, Partitions, StageProgress, is_whole
-from shardwright.executors import Task
 
 
 def pieces_and_first_chunks(
     build: Build, snapshot: Snapshot, partitions: Partitions = None, progress: StageProgress | None = None
 ) -> StageProgress:
     """The pieces stage, with the chunks that can be written before it ends."""
-    if not (is_whole(partitions) and can_guess(build.prepared.recipe)):
+    if not (is_whole(partitions) and can_guess(build.prepared)):
         return pieces(build, snapshot, partitions, progress)
     with Guesses(build, snapshot) as guesses:
         return pieces(build, snapshot, partitions, progress, guesses)
@@ -52,7 +48,7 @@ def chunks(
         if results.finished(build, snapshot):
             own.reuse(wanted)
             return []
-        whole = _reusable(build, [plan.chunks[number] for number in wanted])
+        whole = reusable(build, [plan.chunks[number] for number in wanted])
         early = whole & build.early_chunks
         own.build([number for number in wanted if plan.chunks[number].key in early])
         own.reuse(number for number in wanted if plan.chunks[number].key in whole)
@@ -62,7 +58,7 @@ def chunks(
         plan = replan(build, snapshot, afresh=True) if healed else stored_plan(build, snapshot)
         missing = missing_of(plan)
         if freed := freed_pieces(build, snapshot, plan, missing):
-            overlaps = is_whole(partitions) and keeps_input_order(build.prepared.recipe)
+            overlaps = is_whole(partitions) and build.prepared.keeps_input_order
             early = EarlyChunks(build, snapshot, plan, missing) if overlaps else None
             build_pieces(build, snapshot, freed, piece_progress or StageProgress(), early)
             plan = replan(build, snapshot, afresh=False)  # a step may give other records this time
@@ -80,40 +76,6 @@ def chunks(
     except SchemaMismatch:
         healing(build, snapshot, piece_progress, lambda _: _name_the_mismatch(build, snapshot))
         raise
-
-
-def _reusable(build: Build, planned: Sequence[PlannedChunk]) -> set[str]:
-    """The keys of those that are in the cache and right."""
-    written = set(build.prepared.cache.receipts.children()) if planned else set()
-    candidates = [chunk for chunk in planned if chunk.key in written]
-    if build.repair or not candidates:
-        return _check_contents(build, candidates)
-    return check_chunks(build, candidates, Stamps(build.prepared.cache))[1]
-
-
-def check_chunks(build: Build, planned: Sequence[PlannedChunk], stamps: Stamps) -> tuple[dict[str, Receipt], set[str]]:
-    """The receipts by key, and the keys of the chunks that are right. Only those that have been touched are read."""
-    loaded = build.fetch_all(lambda chunk: Receipt.load(build.cache, chunk.key), planned)
-    receipts = {chunk.key: receipt for chunk, receipt in zip(planned, loaded, strict=True) if receipt}
-    untouched = {key for key, receipt in receipts.items() if stamps.confirm(receipt)}
-    touched = [chunk for chunk in planned if chunk.key in receipts and chunk.key not in untouched]
-    return receipts, untouched | _check_contents(build, touched)
-
-
-def _check_contents(build: Build, candidates: Sequence[PlannedChunk]) -> set[str]:
-    prepared = build.prepared
-    if not candidates:
-        return set()
-    folder, newest = prepared.destination.published() or (prepared.destination.path, None)
-    published = {entry.sha256: folder / entry.file for entry in (newest.entries if newest else [])}
-    tasks = (
-        Task(f"checking {name_chunk(group[0])}", [chunk.key for chunk in group], len(group))
-        for group in build.in_groups(candidates, [chunk.size for chunk in candidates])
-    )
-    found = build.run("checking", whole_chunks, (prepared.cache, published), tasks, len(candidates), "chunks")
-    whole = {key for keys in found for key in keys}
-    build.written.forget(prepared.cache.receipts.url)  # the tasks may have changed them
-    return whole
 
 
 def _name_the_mismatch(build: Build, snapshot: Snapshot) -> None:

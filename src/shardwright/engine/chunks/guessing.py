@@ -20,10 +20,10 @@ from shardwright.engine.partitions import Workspace
 from shardwright.engine.pieces.errands import Errands
 from shardwright.engine.plan.ledgers import Ledgers
 from shardwright.engine.plan.planner import make_plan
+from shardwright.engine.prepared import PreparedRecipe
 from shardwright.engine.stage import Build
 from shardwright.executors import Task
 from shardwright.executors.inline import InlineExecutor
-from shardwright.recipe import Recipe
 
 _SHARE_OF_TIME = 1 / 20
 """What guesses may take of one core. Each plans from the first record on, so they grow rarer."""
@@ -32,14 +32,11 @@ _SHARE_OF_ROOM = 1 / 8
 """Where pieces are freed, a guess is also made whenever the staged records have grown by this much."""
 
 
-def keeps_input_order(recipe: Recipe) -> bool:
-    return not (recipe.shuffle or recipe.mix)
-
-
-def can_guess(recipe: Recipe) -> bool:
-    """Whether later records leave the earlier ones in their chunks. One may join two clusters of near-duplicates."""
+def can_guess(prepared: PreparedRecipe) -> bool:
+    """Whether later records cannot move earlier ones. With near-dedup they can, by joining two clusters."""
+    recipe = prepared.recipe
     looks_ahead = recipe.chunk.count or (recipe.pack and recipe.pack.strategy == "best_fit")
-    return keeps_input_order(recipe) and not (looks_ahead or any(rule.near for rule in recipe.dedup_rules))
+    return prepared.keeps_input_order and not (looks_ahead or any(rule.near for rule in recipe.dedup_rules))
 
 
 class Guesses(ExitStack, Errands):
@@ -112,7 +109,7 @@ class Guesses(ExitStack, Errands):
             written = set(cache.receipts.children())
             wanted = [n for n, chunk in enumerate(plan.chunks) if n not in last and chunk.key not in written]
             return EarlyChunks(self._build, so_far, plan, wanted, unfinished=last)
-        except Exception:  # the whole may be free of a fault that a part has, such as too many rejections
+        except Exception:  # a partial plan may fail where the full one does not, as on too many rejections
             return None
         finally:
             self._guessed_at = time.monotonic()

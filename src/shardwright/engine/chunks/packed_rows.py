@@ -6,12 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.core.records import arrays, measures
-from shardwright.engine.partitions.rows import Numbers
+from shardwright.core.records.arrays import IGNORED_LABEL, LABELS, Numbers
 from shardwright.engine.plan.model import PlannedRows, per_row
-from shardwright.engine.plan.shapes import LABELS, POSITIONS, SEQ_LENGTHS
+from shardwright.engine.plan.shapes import POSITIONS, SEQ_LENGTHS
 from shardwright.recipe.sections import Pack
 
-IGNORED_LABEL = -100
 _TOKENS_AT_ONCE = 1 << 19
 
 

@@ -1,15 +1,54 @@
-"""Checking stored files by content, before anything trusts them again."""
+"""Finding out which stored chunks are right, before anything trusts them again."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from shardwright.core.faults import fault
 from shardwright.core.storage import Location
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.receipts import Receipt, StoredFile
+from shardwright.engine.cache.untouched import Stamps
+from shardwright.engine.chunks.tasks import name_chunk
+from shardwright.engine.plan.model import PlannedChunk
+from shardwright.engine.stage import Build
+from shardwright.executors import Task
 
 
-def whole_chunks(shared: tuple[Cache, Mapping[str, Location]], keys: list[str]) -> list[str]:
+def reusable(build: Build, planned: Sequence[PlannedChunk]) -> set[str]:
+    """The keys of those that are in the cache and right."""
+    written = set(build.prepared.cache.receipts.children()) if planned else set()
+    candidates = [chunk for chunk in planned if chunk.key in written]
+    if build.repair or not candidates:
+        return _check_contents(build, candidates)
+    return check_chunks(build, candidates, Stamps(build.prepared.cache))[1]
+
+
+def check_chunks(build: Build, planned: Sequence[PlannedChunk], stamps: Stamps) -> tuple[dict[str, Receipt], set[str]]:
+    """The receipts by key, and the keys of the chunks that are right. Only those that have been touched are read."""
+    loaded = build.fetch_all(lambda chunk: Receipt.load(build.cache, chunk.key), planned)
+    receipts = {chunk.key: receipt for chunk, receipt in zip(planned, loaded, strict=True) if receipt}
+    untouched = {key for key, receipt in receipts.items() if stamps.confirm(receipt)}
+    touched = [chunk for chunk in planned if chunk.key in receipts and chunk.key not in untouched]
+    return receipts, untouched | _check_contents(build, touched)
+
+
+def _check_contents(build: Build, candidates: Sequence[PlannedChunk]) -> set[str]:
+    prepared = build.prepared
+    if not candidates:
+        return set()
+    folder, newest = prepared.destination.published() or (prepared.destination.path, None)
+    published = {entry.sha256: folder / entry.file for entry in (newest.entries if newest else [])}
+    tasks = (
+        Task(f"checking {name_chunk(group[0])}", [chunk.key for chunk in group], len(group))
+        for group in build.in_groups(candidates, [chunk.size for chunk in candidates])
+    )
+    found = build.run("checking", _whole_chunks, (prepared.cache, published), tasks, len(candidates), "chunks")
+    whole = {key for keys in found for key in keys}
+    build.written.forget(prepared.cache.receipts.url)  # the tasks may have changed them
+    return whole
+
+
+def _whole_chunks(shared: tuple[Cache, Mapping[str, Location]], keys: list[str]) -> list[str]:
     """The keys whose chunks are in the cache and right. One that is not is taken from what is published."""
     cache, published = shared
     whole = []

@@ -11,9 +11,9 @@ import pyarrow as pa
 from shardwright.core.errors import DataError
 from shardwright.core.faults import fault
 from shardwright.core.manifest import ChunkEntry, FileEntry
-from shardwright.core.origins import ChunkOrigins, Numbers
+from shardwright.core.origins import ChunkOrigins
 from shardwright.core.records import arrays
-from shardwright.core.records.arrays import TOKENS
+from shardwright.core.records.arrays import TOKENS, Numbers
 from shardwright.core.records.batch import taken
 from shardwright.core.storage import Location
 from shardwright.engine.cache import Cache

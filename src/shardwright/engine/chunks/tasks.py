@@ -21,7 +21,7 @@ def name_chunk(chunk: PlannedChunk) -> str:
 
 def writer_of(build: Build, snapshot: Snapshot, plan: Plan) -> ChunkWriter:
     prepared, recipe = build.prepared, build.prepared.recipe
-    gathers_widely = (recipe.shuffle or recipe.mix) and not plan.scatters
+    gathers_widely = not (prepared.keeps_input_order or plan.scatters)
     keep_bytes = max(direct_bytes(build) if gathers_widely else 0, 2 * build.window_bytes)
     return ChunkWriter(prepared.cache, prepared.format, shapes_of(build, snapshot, plan), recipe.pack, keep_bytes)
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -20,7 +19,7 @@ from shardwright.engine.cache.receipts import Receipt, StoredFile
 from shardwright.engine.chunks.packed_rows import packed_rows
 from shardwright.engine.plan.model import PlannedChunk, PlannedRows, Window
 from shardwright.engine.plan.shapes import ChunkSchemas
-from shardwright.engine.scattering import locate
+from shardwright.engine.scattering import find_in_bucket
 from shardwright.executors import report_progress
 from shardwright.formats import Format
 from shardwright.formats.base import Encoded
@@ -63,27 +62,33 @@ class ChunkWriter:
         def opened(number: int) -> tuple[PlannedRows, Selection]:
             rows = task.windows[number].load(self.cache)
             if task.scattered:
-                return rows, locate(self._reader, task.scattered[number], rows.address)
+                return rows, find_in_bucket(self._reader, task.scattered[number], rows.address)
             return rows, Selection.at(task.staged, rows.address)
 
-        for planned in task.chunks:
-            tables: Iterable[pa.Table] = chain.from_iterable(
-                self._gather(*opened(number), *task.windows[number].rows_of(planned)) for number in planned.windows
-            )
-            if self.format.token_stream:
-                tables = _trimmed(tables, planned.skip, planned.tokens or 0)
-            yield write_chunk(self.cache, self.format, planned, tables, self.shapes.stored)
+        def gathered(reader: BlockReader, planned: PlannedChunk) -> Iterator[pa.Table]:
+            for number in planned.windows:
+                yield from self._gather(reader, *opened(number), *task.windows[number].rows_of(planned))
 
-    def _gather(self, window: PlannedRows, located: Selection, start: int, stop: int) -> Iterator[pa.Table]:
+        for planned in task.chunks:
+            with self._reader.watching() as reader:
+                tables = gathered(reader, planned)
+                if self.format.token_stream:
+                    tables = _trimmed(tables, planned.skip, planned.tokens or 0)
+                receipt = write_chunk(self.cache, self.format, planned, tables, self.shapes.stored)
+            yield receipt
+
+    def _gather(
+        self, reader: BlockReader, window: PlannedRows, located: Selection, start: int, stop: int
+    ) -> Iterator[pa.Table]:
         rows, own = window.between(start, stop), window.segments(start, stop)
         selection = replace(located, block=located.block[own], row=located.row[own])
         try:
             if self.pack:
                 distinct, document = selection.distinct()
-                documents = fetch(self._reader, distinct, self.shapes.gathered)
+                documents = fetch(reader, distinct, self.shapes.gathered)
                 yield from packed_rows(documents, document, rows, self.pack, self.shapes.rows)
             else:
-                for table in gather(self._reader, selection, self.shapes.gathered, int(rows.size.sum())):
+                for table in gather(reader, selection, self.shapes.gathered, int(rows.size.sum())):
                     yield _as_token_lists(table) if self.format.tokens_only else table
         except DataError as error:
             raise SchemaMismatch(str(error)) from None

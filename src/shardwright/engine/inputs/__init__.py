@@ -27,8 +27,7 @@ def raw_inputs(build: Build, pin: str | None = None, listings: Listings | None =
         with known.keeping():
             snapshot = look(build, earlier, listings, known)
             store.save(prepared, snapshot, earlier, build.cache_as_seen.newest, pin)
-        places = ((each.scan.digest, each.file.location) for each in snapshot.files if each.file)
-        borrowing.follow(prepared.cache, places)
+        borrowing.follow(prepared.cache, ((each.scan.digest, each.lender) for each in snapshot.files))
     if earlier.id not in ("", snapshot.id) and snapshot.new_files and not results.finished(build, snapshot):
         for line in reruns.as_lines(reruns.reruns(prepared, snapshot, earlier.chains, set(earlier.checkpoints))):
             build.progress.note(line)

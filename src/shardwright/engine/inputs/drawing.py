@@ -6,12 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from shardwright.core import digests, ids
-from shardwright.core.records.arrays import offsets_of
+from shardwright.core.records.arrays import Numbers, offsets_of, runs_of
 from shardwright.engine.chain import KeyedPart
 from shardwright.engine.inputs.grouping import with_groups
 from shardwright.engine.inputs.snapshot import DrawnRecords, ScannedFile
-from shardwright.engine.partitions import runs_of
-from shardwright.engine.partitions.rows import Numbers
 from shardwright.engine.prepared import PreparedRecipe
 
 AT_ONCE = 1 << 20
@@ -35,7 +33,7 @@ def sample(
         if rows == part.rows:
             holders.append(part)
         elif rows:
-            # They are the part's own lowest draws too, so their number says which they are.
+            # The chosen rows are the part's lowest draws, so the seed and their count identify them in the key.
             key, size = digests.of_json(part.key, seed, rows), part.size * rows // (part.rows or 1)
             holders.append(replace(part, key=key, rows=rows, size=size))
             among[key] = part.rows or 0

@@ -15,7 +15,7 @@ from shardwright.engine.stage import Build
 from shardwright.sources.base import InputFile, Scan
 
 _SAVE_EVERY_SECONDS = 1.0
-# There each save is a request, and so is removing it.
+# On an object store, each save costs one request to write it and another to remove it.
 _SAVE_TO_A_STORE_EVERY_SECONDS = 10.0
 _SAVE_EVERY_BYTES = 256_000_000
 """Large files are saved at once, since the next to be hashed may take very long."""
@@ -81,7 +81,7 @@ def _by_place(files: Iterable[ScannedFile]) -> dict[tuple[int, str], ScannedFile
 
 
 def _place(input: int, file: InputFile) -> tuple[int, str]:
-    """The same in every commit."""
+    """What a file's scan is looked up by: its input, and its URL without the Hub's commit."""
     return input, file.location.url.replace(file.location.commit, "", 1)
 
 

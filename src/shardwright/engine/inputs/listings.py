@@ -15,7 +15,7 @@ class Listings:
         self.sequence_number = 0 if read_only else destination.next_sequence_number(cache.root)
         self.read_only = read_only
         self.said: list[tuple[bool, str]] = []
-        """What every build of these inputs and this recipe says, each message after whether it is a warning."""
+        """Pairs of (is a warning, message), kept so that a build with nothing to do can repeat them."""
 
     @cached_property
     def by_input(self) -> dict[int, sources.Listing]:

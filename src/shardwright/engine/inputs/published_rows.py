@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from shardwright.core import origins
 from shardwright.core.errors import DataError
 from shardwright.core.manifest import Manifest
-from shardwright.core.origins import Numbers
 from shardwright.core.progress import listed
 from shardwright.core.records import arrays
+from shardwright.core.records.arrays import Numbers
 from shardwright.core.storage import Location
 from shardwright.engine.chain import READ
 from shardwright.engine.exclusions import EXCLUDED, TAKEN_BACK
@@ -86,4 +86,4 @@ def _dropped_rows(folder: Location, base: Manifest, files: Collection[int], reas
 
 
 def _is_one_of(column: pa.ChunkedArray, texts: list[str]) -> pa.ChunkedArray:
-    return pc.is_in(column, arrays.from_bytes([each.encode() for each in texts], text=True))
+    return pc.is_in(column, arrays.from_texts(texts))

@@ -55,7 +55,7 @@ def reruns(
     earlier_keys: set[str],
     freed: Sequence[int] = (),
 ) -> list[Rerun]:
-    """`chains` and `earlier_keys`, which are those of the checkpoints that it may have kept, are the last build's.
+    """The steps that must run. `chains` and `earlier_keys` are the last build's chains and checkpoint keys.
 
     `freed` names pieces that are built again although their ledgers are there.
     """
@@ -89,7 +89,7 @@ def as_lines(found: list[Rerun]) -> list[str]:
         records[each.name, each.reason] += each.records
     estimated = {(each.name, each.reason) for each in found if each.estimated}
     return [
-        f"step {name} runs on {'about ' * ((name, reason) in estimated)}{counted(amount, 'record')}: {reason}"
+        f"step {name} runs on {'about ' if (name, reason) in estimated else ''}{counted(amount, 'record')}: {reason}"
         for (name, reason), amount in records.items()
     ]
 
@@ -129,7 +129,7 @@ def _reason(chain: Chain, depth: int, earlier: Summary | None, excludes: bool) -
         return "a new `batch_size` divides the input differently"
     if picking := list(changed_keys("input", earlier["picking"], now["picking"])):
         return "; ".join(line.removeprefix("input.") for line in picking)
-    return "they are new or have changed" + ", or `exclude` lists others of them" * excludes
+    return "they are new or have changed" + (", or `exclude` lists others of them" if excludes else "")
 
 
 def _differences(old: Summary, new: Summary) -> list[str]:

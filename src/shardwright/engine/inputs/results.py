@@ -49,7 +49,7 @@ def confirmed(build: Build, snapshot: Snapshot) -> Published | None:
 
 
 def missing_pieces(prepared: PreparedRecipe, wanted: dict[int, Piece]) -> dict[int, Piece]:
-    """One whose records the recipe has had freed is not missing."""
+    """The pieces that the cache lacks. With `keep_pieces: false`, a piece's ledger is enough."""
     present = set(prepared.cache.pieces.children())
     kinds = ("ledger", "blocks") if prepared.recipe.run.keep_pieces else ("ledger",)
     return {n: piece for n, piece in wanted.items() if any(f"{piece.key}.{kind}" not in present for kind in kinds)}

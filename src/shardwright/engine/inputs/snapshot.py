@@ -8,6 +8,7 @@ import numpy.typing as npt
 
 from shardwright.core import digests
 from shardwright.core.manifest import InputEntry, Manifest
+from shardwright.engine.cache.borrowing import Lender
 from shardwright.engine.chain import KeyedPart
 from shardwright.sources.base import InputFile, Scan, Source
 
@@ -50,6 +51,12 @@ class ScannedFile:
     @property
     def excluded(self) -> list[int]:
         return self.matches.rows if self.matches else []
+
+    @property
+    def lender(self) -> Lender | None:
+        """None unless it is on a local disk."""
+        file = self.file
+        return Lender(file.location.url, file.stat.stamp) if file and file.location.is_local else None
 
     @property
     def shown(self) -> str:

@@ -77,7 +77,7 @@ def save(
 
 
 def make_newest(prepared: PreparedRecipe, newest: Location, name: str, sequence_number: int) -> None:
-    """Unless a later one is."""
+    """Point `newest` to this snapshot, unless it already points to a later one."""
 
     def is_later(number: int) -> bool:
         # A number above the output's last one is no later build's: the output was deleted, and counts from 1 again.
@@ -88,7 +88,7 @@ def make_newest(prepared: PreparedRecipe, newest: Location, name: str, sequence_
 
 
 def newest_name(cache: Cache) -> tuple[str, int]:
-    """With its sequence number. It is empty if there is none."""
+    """The newest snapshot's name and sequence number. The name is empty if there is no snapshot."""
     target = _target_of(cache.newest)
     return target.get("snapshot", ""), target.get("ticket", 0)
 

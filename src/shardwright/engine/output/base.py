@@ -62,7 +62,7 @@ class Destination(ABC):
 
     @property
     def seen(self) -> Location:
-        """The output as it was seen last. That does for the checks before a build, and as the start of a swap."""
+        """The output, with the store's earlier answers reused. Those suffice for checks, and to start a swap."""
         return self.path.remembering(self.memory)
 
     @property

@@ -149,7 +149,7 @@ class InPlace(Destination):
         # A store has no lock to keep the folder as it is seen, so older builds are stopped before the look.
         claimed_early = not self.path.is_local and self._claim(sequence_number)
         self._forget_output()
-        self._finish_pending(afresh=bool(self.seen.children()))  # any files may be half of a rival's append
+        self._finish_pending(afresh=bool(self.seen.children()))  # files here may be from an unfinished append
         base = version_in(self.seen)
         self.check_ours()
         current, present = self._current(self.seen), base == release.name
@@ -224,7 +224,7 @@ class InPlace(Destination):
             copies.remove()
 
     def _finish_pending(self, afresh: bool) -> None:
-        """Unless `afresh`, only an append that has been seen already. A commit fails on any other, and so sees it."""
+        """Finish a pending append. Only `afresh` asks the store again: our commit would fail on one we missed."""
         if self.append and not self.path.is_local:
             if afresh:
                 self.memory.forget(str(self._pending.record))

@@ -24,7 +24,7 @@ _PENDING, _FINISHED = b"pending ", b"finished "
 
 def extends(new: Manifest, old: Manifest) -> bool:
     if (later := len(new.taken_back or ()) - len(old.taken_back or ())) != 0:
-        return later == 1 and new.inputs == old.inputs  # it has taken records out of the very same appends
+        return later == 1 and new.inputs == old.inputs  # `new` is `old` after one more take-back
     return new.inputs[: len(old.inputs)] == old.inputs and new.chunks[: len(old.chunks)] == old.chunks
 
 

@@ -7,10 +7,9 @@ fewer rows than one partition holds runs in this process, and stores nothing.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import pairwise
 from typing import Any, TypeVar
 
-from shardwright.core.records.arrays import offsets_of, under_ceiling
+from shardwright.core.records.arrays import runs_of
 from shardwright.engine.cache import Cache, DamagedCache, checksummed
 from shardwright.engine.partitions.rows import Joined, Loadable, TaskStore
 from shardwright.engine.stage import Build
@@ -101,11 +100,6 @@ class Workspace:
     def remove(self) -> None:
         if self.has_files:
             (self.build.prepared.cache.root / self.folder).remove()
-
-
-def runs_of(sizes: Sequence[int], most: int) -> list[slice]:
-    """The longest runs of neighbours whose sizes add up to no more than `most`. A larger one is a run alone."""
-    return [slice(*each) for each in pairwise(under_ceiling(offsets_of(sizes), most, 0, len(sizes)))]
 
 
 def _perform(

@@ -12,7 +12,6 @@ from shardwright.engine.cache.blocks import BlockReader, LazyFile, StoredBlock
 from shardwright.engine.stage import fetch_all
 
 Rows = npt.NDArray[Any]
-Numbers = npt.NDArray[np.int64]
 
 
 def rows_of(**columns: npt.NDArray[Any]) -> Rows:

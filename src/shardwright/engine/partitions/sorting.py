@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
+from shardwright.core.records.arrays import Numbers, run_edges
 from shardwright.engine.partitions import Result, Workspace
 from shardwright.engine.partitions.rows import (
     Joined,
     Loadable,
-    Numbers,
     Partition,
     Rows,
     TaskStore,
@@ -131,13 +131,6 @@ def stable_order(keys: npt.NDArray[Any]) -> Numbers:
     packed.sort()
     order = (packed & place_mask).view(np.int64)
     return order[np.argsort(keys[order], kind="stable")]
-
-
-def run_edges(ascending: npt.NDArray[Any]) -> Numbers:
-    """Where each run of equal values starts, and where the last one ends."""
-    if len(ascending) == 0:
-        return np.zeros(1, np.int64)
-    return np.concatenate([[0], np.flatnonzero(ascending[1:] != ascending[:-1]) + 1, [len(ascending)]])
 
 
 def _in_order(

@@ -54,7 +54,7 @@ def _changed(batch: Batch, change: Callable[[Batch], Any], scope: StepScope) -> 
 
 
 def _reason(error: BaseException) -> tuple[str, BaseException | None]:
-    """With the cause if the system gave one, which then decides whether the record may be skipped."""
+    """The reason to report, and the error itself if it has an errno: such a record must not be skipped."""
     if isinstance(error, FileNotFoundError):  # the reason is published, so it names no folder
         return f"there is no file {media.name_of(error.filename or str(error))!r}", None
     return str(error), error if getattr(error, "errno", None) else None

@@ -14,7 +14,7 @@ from shardwright.core.text import minhash
 
 
 def hashed(batch: Batch, name: str, sign: bool) -> Batch:
-    """With the field's hashes in its origins. A null has zeros for a hash, and all but text for a signature."""
+    """With the field's hashes in its origins. A null's hash is zeros, as is the signature of any non-text."""
     values, origins = batch.column(name), batch.origins
     origins = replace(origins, keys={**origins.keys, name: measures.key_hashes(values)})
     if sign:
@@ -25,14 +25,14 @@ def hashed(batch: Batch, name: str, sign: bool) -> Batch:
     return replace(batch, origins=origins)
 
 
-def with_keys(names: Sequence[str], signed: Sequence[str], batch: Batch) -> Batch:
-    """The records that have a value in these fields, with its hash. A step that removed a field left that."""
+def with_keys(user: str, names: Sequence[str], signed: Sequence[str], batch: Batch) -> Batch:
+    """The records that have a value in these fields, with its hash. A removed field keeps its earlier hash."""
     for name in names:
         present = lifted(batch, [name]).field_names()
         if name in present or name not in batch.origins.keys:
             batch = hashed(batch, name, name in signed)
         if not (hashes := batch.origins.keys[name]).any(axis=1).all():
-            reason = f"`dedup` or a split needs the field {name!r}, which is missing{_hint(name, present)}"
+            reason = f"`{user}` needs the field {name!r}, which is missing{_hint(name, present)}"
             batch = _unless_zero(batch, hashes, reason)
         if name in signed:
             reason = f"`dedup` with `near` needs text in the field {name!r}"
@@ -51,5 +51,6 @@ def _hint(name: str, present: list[str]) -> str:
     if name in present:
         return ""
     if arrays.TOKENS in present:
-        return ": a batch function after `tokenize` needs `keep: true`"
+        fields = ", ".join(map(repr, present))
+        return f"; the record has {fields}. If `tokenize` removed it before a batch function, give it `keep: true`"
     return f": {suggest(name, present)}"

@@ -1,29 +1,27 @@
 """Readers: each travels to a worker with a part, and gives it the part's records."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from shardwright import sources
 from shardwright.core import ids
-from shardwright.core.errors import DataError
 from shardwright.core.records import leaves
 from shardwright.core.records.batch import Batch, Origins, Scope, taken
+from shardwright.engine.cache.borrowing import Lender
 from shardwright.engine.chain import Chain, KeyedPart
 from shardwright.engine.exclusions import EXCLUDED
+from shardwright.engine.inputs import reading
 from shardwright.engine.inputs.dividing import keyed_parts
 from shardwright.engine.inputs.downloads import Downloads
 from shardwright.engine.inputs.snapshot import ScannedFile, Snapshot
-from shardwright.engine.inputs.stamps import unchanged
 from shardwright.engine.prepared import PreparedRecipe
-from shardwright.sources.base import BadRecord, Block, InputFile, Scan, row_count
+from shardwright.sources.base import BadRecord, Block, row_count
 
 NumberedBlocks = Iterator[tuple[npt.NDArray[np.int64], Block]]
 """Blocks of records, each with their rows in the file."""
@@ -32,8 +30,8 @@ NumberedBlocks = Iterator[tuple[npt.NDArray[np.int64], Block]]
 @dataclass(frozen=True)
 class PartReader(ABC):
     part: KeyedPart
-    lender: tuple[str, str] | None = field(default=None, kw_only=True)
-    """The digest and path of its file, if that is on a local disk."""
+    lender: Lender | None = field(default=None, kw_only=True)
+    """Its file, if blocks may borrow from that."""
 
     @property
     def files(self) -> list[int]:
@@ -93,71 +91,39 @@ class FileReaders:
     def __init__(self, prepared: PreparedRecipe, snapshot: Snapshot) -> None:
         self._prepared, self._files = prepared, snapshot.files
         self._downloads = Downloads.of(prepared.cache)
-        self._selected: dict[int, Any] = {}
+        self._in_memory = reading.FromMemory(prepared.recipe.inputs)
 
     def of_part(self, part: KeyedPart) -> FileReader:
         assert part.file is not None
         each, chain = self._files[part.file], self._prepared.chains[part.input]
         if each.file:
             return file_reader(chain, each, part, self._downloads)
-        from shardwright.sources import memory
-
-        given = self._prepared.recipe.inputs[each.input]
-        if each.input not in self._selected:
-            self._selected[each.input] = memory.select(given)
         where = each.scan.parts[part.number].where
         start, stop = where if part.chosen is None else (int(part.chosen[0]), int(part.chosen[-1]) + 1)
-        payload = memory.pack(self._selected[each.input], start, stop)
-        blocks = partial(_from_memory, payload, given.fields, given.types, start, part.chosen)
+        blocks = partial(_numbered, self._in_memory.rows(each.input, start, stop), start, part.chosen)
         return FileReader(part, chain.file_id(each.name), blocks)
 
     def of_whole_file(self, number: int) -> list[PartReader]:
-        """Whatever `limit` or `sample` leave out."""
+        """Readers for all of a file's records, even those that `limit` or `sample` leave out."""
         each = self._files[number]
         return list(map(self.of_part, keyed_parts(self._prepared.chains[each.input].reading_key, [(number, each)])))
 
 
 def file_reader(chain: Chain, scanned: ScannedFile, part: KeyedPart, downloads: Downloads) -> FileReader:
-    assert scanned.file is not None
-    # A task would otherwise carry the list of all its file's parts.
-    scan = replace(scanned.scan, parts=[scanned.scan.parts[part.number]])
-    blocks, place = partial(_from_file, scanned.file, scan, part, downloads), scanned.file.location
-    lender = (scan.digest, place.url) if place.is_local else None
-    return FileReader(part, chain.file_id(scanned.name), blocks, lender=lender)
+    blocks = partial(_numbered, reading.from_file(scanned, part.number, downloads), part.first_row, part.chosen)
+    return FileReader(part, chain.file_id(scanned.name), blocks, lender=scanned.lender)
 
 
-def _from_file(file: InputFile, scan: Scan, part: KeyedPart, downloads: Downloads) -> NumberedBlocks:
-    (stored,) = scan.parts
-
-    def counted(file: InputFile) -> Iterator[Block]:
-        rows = 0
-        for block in sources.read(file, stored):
-            rows += row_count(block)
-            yield block
-        if stored.rows not in (None, rows):
-            raise DataError(f"{file.location} gave {rows:,} records where {stored.rows:,} were counted")
-
-    with unchanged(downloads.through(file), scan.digest, scan.depends_on) as watched:
-        yield from _numbered(counted(watched), part.first_row, part.chosen)
-
-
-def _from_memory(
-    payload: bytes, fields: Any, types: Any, first_row: int, chosen: npt.NDArray[np.int64] | None
-) -> NumberedBlocks:
-    from shardwright.sources import memory
-
-    return _numbered(sources.shape(memory.unpack(payload), fields, types), first_row, chosen)
-
-
-def _numbered(blocks: Iterable[Block], first_row: int, chosen: npt.NDArray[np.int64] | None) -> NumberedBlocks:
+def _numbered(read: reading.Read, first_row: int, chosen: npt.NDArray[np.int64] | None) -> NumberedBlocks:
     stop = first_row
-    for block in blocks:
-        start, stop = stop, stop + row_count(block)
-        rows = np.arange(start, stop) if chosen is None else chosen[slice(*np.searchsorted(chosen, [start, stop]))]
-        if len(rows):
-            yield rows, _detached(block) if len(rows) == stop - start else taken(block, rows - start)
-        if chosen is not None and stop > chosen[-1]:
-            return
+    with read() as blocks:
+        for block in blocks:
+            start, stop = stop, stop + row_count(block)
+            rows = np.arange(start, stop) if chosen is None else chosen[slice(*np.searchsorted(chosen, [start, stop]))]
+            if len(rows):
+                yield rows, _detached(block) if len(rows) == stop - start else taken(block, rows - start)
+            if chosen is not None and stop > chosen[-1]:
+                return
 
 
 def _detached(block: Block) -> Block:

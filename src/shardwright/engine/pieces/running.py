@@ -114,7 +114,7 @@ class ChainRun:
         counts = [StepCounts.from_json(each, files) for each in checkpoint.summary]
         if place.name in self.fresh or self.runner.may_reuse(counts):
             return _Kept(checkpoint, counts)
-        if self.runner.retries_rejected:  # the new results may not be kept, and so not replace it
+        if self.runner.retries_rejected:  # remove it now, since the new run may store no checkpoint over it
             place.remove()
         return None
 

@@ -12,6 +12,7 @@ from shardwright.core.records.arrays import offsets_of
 from shardwright.engine.cache import Cache, DamagedCache, checksummed
 from shardwright.engine.cache.blocks import StoredBlock
 from shardwright.engine.cache.gathering import address_of, addresses_of
+from shardwright.engine.cache.ledger import ledger_file
 from shardwright.engine.chain import KeyedPart
 from shardwright.engine.inputs.drawing import draws_of
 from shardwright.engine.partitions import Workspace, sorting
@@ -34,7 +35,7 @@ class Copied:
         return sum(block.rows for block in self.blocks)
 
     def load(self, cache: Cache) -> Rows:
-        if (found := checksummed.read(cache.pieces / f"{self.key}.ledger")) is None:
+        if (found := checksummed.read(cache.root / ledger_file(self.key))) is None:
             raise DamagedCache(f"the ledger of a sample in {cache.pieces} is missing or damaged")
         return rows_of(
             **found.arrays,

@@ -18,20 +18,20 @@ from shardwright import __version__
 from shardwright.core import digests, ids, usercode
 from shardwright.core.errors import DataError
 from shardwright.core.records import arrays, canonical, measures, schemas, values, varying
+from shardwright.core.records.arrays import Numbers
 from shardwright.core.records.batch import INFERRED, Batch, Origins, Scope
 from shardwright.core.storage import Location
 from shardwright.engine.cache import Cache, blocks, checksummed
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
 from shardwright.engine.cache.gathering import Selection, block_and_row, gather
-from shardwright.engine.cache.ledger import records_file
+from shardwright.engine.cache.ledger import ledger_file, records_file
 from shardwright.engine.chain import KeyedPart
 from shardwright.engine.inputs.drawing import with_chosen_rows
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.partitions import Workspace
-from shardwright.engine.partitions.rows import Numbers
 from shardwright.engine.pieces.readers import Excluded, FileReader, FileReaders, PartReader, without_excluded
 from shardwright.engine.pieces.sample_order import Copied, SampleOrder
-from shardwright.engine.scattering import is_worth_scattering, locate
+from shardwright.engine.scattering import find_in_bucket, is_worth_scattering
 from shardwright.engine.stage import Build
 from shardwright.executors import Task
 from shardwright.sources.base import BadRecord, Block
@@ -68,7 +68,7 @@ class SampleReader(PartReader):
     def batches(self, scope: Scope) -> Iterator[Batch]:
         """One batch, since the edges between gathered tables depend on the memory budget."""
         reader = BlockReader(self.cache, sum(block.size for block in self.scattered))
-        located = locate(reader, self.scattered, self.addresses) if self.scattered else None
+        located = find_in_bucket(reader, self.scattered, self.addresses) if self.scattered else None
         selection = located or Selection.at(self.copies, self.addresses)
         copies = pa.concat_tables(gather(reader, selection, schemas.from_text(self.wrapped), self.size))
         data = _unwrapped(copies)
@@ -150,7 +150,7 @@ def _copy_all(build: Build, snapshot: Snapshot, number: int) -> list[_Copy]:
 def _copy(shared: tuple[Cache, bool], task: tuple[int, str, Sequence[FileReader]]) -> tuple[int, _Copy]:
     (cache, in_memory), (place, key, readers) = shared, task
     # Data in memory may hold the user's own classes, and their pickles are good for one build only.
-    done = None if in_memory else checksummed.read(cache.pieces / f"{key}.ledger")
+    done = None if in_memory else checksummed.read(cache.root / ledger_file(key))
     if done and all(BlockReader(cache.root, 0).is_whole(StoredBlock(*each)) for each in _Copy(*done.value).blocks):
         return place, _Copy(*done.value)
     dumps = partial(usercode.dumps, label="an item of the input") if in_memory else _plain_pickle
@@ -177,7 +177,7 @@ def _copy(shared: tuple[Cache, bool], task: tuple[int, str, Sequence[FileReader]
             wrapped.append(schemas.to_text(table.schema))
     copy = _Copy(writer.blocks, wrapped, as_tables and list(dict.fromkeys(as_tables)))
     columns = {"id": np.concatenate(record_ids), "row": np.concatenate(rows), "size": np.concatenate(sizes)}
-    checksummed.write(cache.pieces / f"{key}.ledger", copy, columns)
+    checksummed.write(cache.root / ledger_file(key), copy, columns)
     return place, copy
 
 

@@ -60,7 +60,7 @@ class Built(NamedTuple):
     size: int
     """Of its records, in bytes."""
     ledger: Memory
-    """Holds it if it is small."""
+    """The stored ledger, if it is small, so that the driver need not fetch it."""
     warnings: set[str]
     """All that this worker has for the piece's input."""
 
@@ -79,7 +79,7 @@ def try_piece(runner: Runner, task: PieceTask) -> Built:
 
 
 def _stage(runner: Runner, task: PieceTask) -> Ledger:
-    """Storing the ledger then marks the piece as done."""
+    """Write the piece's blocks and return its ledger. The piece is done once the caller stores that."""
     chain, cache = runner.chain, runner.cache
     run = task.chain_run(runner)
     counts = [StepCounts() for _ in range(1 + len(chain.steps))]
@@ -91,9 +91,10 @@ def _stage(runner: Runner, task: PieceTask) -> Ledger:
         batches = scope.entering(batches)
         if names := chain.key_fields.get(user):
             signed = chain.signed_fields if user == "dedup" else ()
-            batches = scope.leaving(map(partial(keys.with_keys, names, signed), batches))
+            batches = scope.leaving(map(partial(keys.with_keys, user, names, signed), batches))
     stager = _Stager(list(task.labels), chain)
-    lenders = Lenders(cache, dict(filter(None, (each.lender for each in task.readers))) if cache.root.is_local else {})
+    local_files = {each.part.file_digest: each.lender for each in task.readers if each.lender}
+    lenders = Lenders(cache, local_files if cache.root.is_local else {})
     records: list[blocks.StoredBlock] = []
     signatures: list[blocks.StoredBlock] = []
     with blocks.LazyFile(cache.root, extras_file(task.key)) as extras:

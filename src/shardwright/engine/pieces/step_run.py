@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from shardwright.core.errors import DataError
+from shardwright.core.records.arrays import run_edges
 from shardwright.core.records.batch import Batch, Origins
 from shardwright.core.usercode import ImportedFile, ImportWatch
 from shardwright.engine.cache import Cache
@@ -163,7 +164,7 @@ def _by_file(batch: Batch) -> Iterable[Batch]:
     files = batch.origins.file
     if files[0] == files[-1]:
         return [batch]
-    edges = np.flatnonzero(np.diff(files, prepend=-1, append=-1)).tolist()
+    edges = run_edges(files).tolist()
     return (batch.take(slice(*each)) for each in pairwise(edges))
 
 

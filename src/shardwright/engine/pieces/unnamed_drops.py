@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import numpy.typing as npt
 
+from shardwright.core.records.arrays import Numbers
 from shardwright.core.records.batch import Origins
 
-Numbers = npt.NDArray[np.int64]
 _ROW_BITS = 40
 
 

@@ -60,7 +60,7 @@ def replan(build: Build, snapshot: Snapshot, afresh: bool) -> Plan:
         plan = make_plan(space, ledgers, key, f"{cache.plans.name}/{snapshot.id}.blocks/{key}")
         plan.save(build.cache, snapshot.id)
         space.remove()
-    may_be_freed = not build.prepared.recipe.run.keep_pieces  # then `chunks` builds those again, and scatters
+    may_be_freed = not build.prepared.recipe.run.keep_pieces  # `chunks` rebuilds freed pieces, then scatters
     if plan.scatters and not may_be_freed and {chunk.key for chunk in plan.chunks} - set(cache.receipts.children()):
         scattered(build, snapshot, plan)
     return plan

@@ -11,10 +11,11 @@ import pyarrow as pa
 from shardwright.core import origins
 from shardwright.core.manifest import Count
 from shardwright.core.records import arrays
+from shardwright.core.records.arrays import Numbers
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.blocks import BlockReader
 from shardwright.engine.partitions import Workspace, sorting
-from shardwright.engine.partitions.rows import Joined, Loadable, Mapped, Numbers, Partition, Rows, TaskStore, rows_of
+from shardwright.engine.partitions.rows import Joined, Loadable, Mapped, Partition, Rows, TaskStore, rows_of
 from shardwright.engine.plan.accounting import name_of, named_counts
 from shardwright.engine.plan.dedup import reason_of
 from shardwright.engine.plan.ledgers import Columns, Ledgers, Stretch, first_addresses
@@ -100,7 +101,7 @@ def _list(
     for name, texts in (("step", [each.step for each in found]), ("reason", [each.reason for each in found])):
         distinct, codes = np.unique(texts, return_inverse=True)
         indices = arrays.from_numpy(np.repeat(codes.astype(np.int32), lengths)[order])
-        names = arrays.from_bytes([each.encode() for each in distinct.tolist()], text=True)
+        names = arrays.from_texts(distinct.tolist())
         columns[name] = pa.DictionaryArray.from_arrays(indices, names)
     kept_file, kept_row, kept_span = (joined(name)[order] for name in _KEPT)
     if len(known := np.flatnonzero(kept_file >= 0)):

@@ -9,10 +9,11 @@ import numpy as np
 from shardwright.core import digests, ids
 from shardwright.core.manifest import Manifest
 from shardwright.core.records import schemas
+from shardwright.core.records.arrays import runs_of
 from shardwright.engine import cache
 from shardwright.engine.cache.gathering import block_and_row
 from shardwright.engine.inputs.numbering import Numbering
-from shardwright.engine.partitions import Workspace, runs_of
+from shardwright.engine.partitions import Workspace
 from shardwright.engine.partitions.rows import Rows, TaskStore, rows_of, total_rows
 from shardwright.engine.plan.cutting import Cut
 from shardwright.engine.plan.model import PlannedChunk, PlannedRows, Window

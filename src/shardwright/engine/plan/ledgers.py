@@ -11,15 +11,15 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright.core import digests, origins
-from shardwright.core.records.arrays import offsets_of
+from shardwright.core.records.arrays import Numbers, offsets_of, runs_of
 from shardwright.core.records.schemas import from_text
 from shardwright.engine.cache import Cache, DamagedCache
 from shardwright.engine.cache.blocks import BlockList, StoredBlock
 from shardwright.engine.cache.gathering import address_of, block_and_row
 from shardwright.engine.cache.ledger import Ledger
 from shardwright.engine.inputs.snapshot import ScannedFile, Snapshot
-from shardwright.engine.partitions import partition_rows, runs_of
-from shardwright.engine.partitions.rows import Numbers, Partition
+from shardwright.engine.partitions import partition_rows
+from shardwright.engine.partitions.rows import Partition
 from shardwright.engine.pieces import name_piece
 from shardwright.engine.plan.counting import Lengths, StepTotals
 from shardwright.engine.stage import Build, fetch_all, name_missing
@@ -152,7 +152,7 @@ class Ledgers:
 
     @property
     def has_tokens(self) -> bool:
-        """Whether every record has."""
+        """Whether there are records, and every one of them has tokens."""
         return len(self) > 0 and self._without_tokens is None
 
     @property

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from shardwright.core import ids
+from shardwright.core.records.arrays import Numbers
 from shardwright.engine.cache import Cache
 from shardwright.engine.chain import Chain
 from shardwright.engine.partitions import Workspace, sorting
 from shardwright.engine.partitions.rows import (
     Loadable,
-    Numbers,
     Partition,
     Rows,
     TaskStore,

@@ -9,9 +9,10 @@ import numpy.typing as npt
 
 from shardwright.core.manifest import InputCounts
 from shardwright.core.origins import Origin
+from shardwright.core.records.arrays import Numbers
 from shardwright.engine.cache import Cache, checksummed
 from shardwright.engine.cache.blocks import BlockList, BlockReader, StoredBlock
-from shardwright.engine.partitions.rows import Numbers, Partition, Rows, columns_of
+from shardwright.engine.partitions.rows import Partition, Rows, columns_of
 from shardwright.formats.base import ChunkSpec
 
 if TYPE_CHECKING:

@@ -11,11 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from shardwright.core.errors import DataError
-from shardwright.core.records.arrays import offsets_of
+from shardwright.core.records.arrays import Numbers, offsets_of, run_edges
 from shardwright.engine.partitions import Workspace
 from shardwright.engine.partitions.rows import (
     Loadable,
-    Numbers,
     Partition,
     Rows,
     TaskStore,
@@ -23,7 +22,6 @@ from shardwright.engine.partitions.rows import (
     rows_of,
     stacked,
 )
-from shardwright.engine.partitions.sorting import run_edges
 from shardwright.engine.plan.model import per_row
 from shardwright.recipe.sections import Pack
 

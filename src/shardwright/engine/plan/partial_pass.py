@@ -9,8 +9,9 @@ import numpy as np
 import numpy.typing as npt
 
 from shardwright.core import ids
+from shardwright.core.records.arrays import Numbers
 from shardwright.engine.partitions import Workspace
-from shardwright.engine.partitions.rows import Loadable, Numbers, Rows, TaskStore, rows_of, stacked, total_rows
+from shardwright.engine.partitions.rows import Loadable, Rows, TaskStore, rows_of, stacked, total_rows
 
 _BITS = 8
 """How many more bits of the last draw each pass finds."""

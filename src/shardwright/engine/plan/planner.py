@@ -10,6 +10,7 @@ from shardwright.core.errors import DataError
 from shardwright.core.manifest import Count
 from shardwright.core.progress import counted, listed
 from shardwright.core.records import schemas
+from shardwright.core.records.arrays import LABELS
 from shardwright.core.storage.urls import without_credentials
 from shardwright.engine.partitions import Workspace
 from shardwright.engine.partitions.rows import Loadable, total_rows
@@ -21,7 +22,7 @@ from shardwright.engine.plan.identifying import content_digests, identify
 from shardwright.engine.plan.ledgers import Ledgers
 from shardwright.engine.plan.model import Plan, rejected_lines
 from shardwright.engine.plan.order import FinalOrder
-from shardwright.engine.plan.shapes import LABELS, SEQ_LENGTHS, check_alignment
+from shardwright.engine.plan.shapes import SEQ_LENGTHS, check_alignment
 from shardwright.engine.plan.staged_fields import StagedFields
 from shardwright.engine.scattering import is_worth_scattering
 from shardwright.recipe.sections import Split
@@ -129,7 +130,7 @@ class _Planner:
     def dedup(self, into: str) -> dedup.Deduplicated:
         found = dedup.without_duplicates(self.space, self.ledgers, into)
         if rules := self.recipe.dedup_rules:
-            # Datasets whose counts have no figures for one exact rule must keep their manifests.
+            # A single exact rule gets no figures, so that the manifests of existing datasets stay the same.
             figures = dict(found.figures) if len(rules) > 1 or rules[0].near else None
             rows_out = sum(each.rows for each in found.stretches)
             self.counts[-1] = self.counts[-1].model_copy(update={"rows_out": rows_out, "figures": figures})
@@ -141,7 +142,7 @@ class _Planner:
         largest = (max(self.ledgers.lengths.bound, pack.length if pack else 0) + 4) * (token_bytes or 1)
         steps = (step for chain in self.prepared.chains for step in chain.steps)
         return choosing.Fields(
-            id=bool(self.recipe.shuffle or self.recipe.mix),
+            id=not self.prepared.keeps_input_order,
             tokens=self.ledgers.has_tokens,
             origin=self.recipe.output.origins,
             span=self.recipe.output.origins and any(step.operation.renumbers for step in steps),

@@ -9,11 +9,11 @@ from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.manifest import Manifest
 from shardwright.core.progress import counted
 from shardwright.core.records import measures, schemas, varying
-from shardwright.core.records.arrays import TOKENS
+from shardwright.core.records.arrays import LABELS, TOKENS
 from shardwright.formats import Format
 from shardwright.recipe.sections import Pack
 
-LABELS, POSITIONS, SEQ_LENGTHS = "labels", "position_ids", "seq_lengths"
+POSITIONS, SEQ_LENGTHS = "position_ids", "seq_lengths"
 
 _SEQ_LENGTH_BYTES = 4
 _VARIABLE_WIDTH_BYTES = 8

@@ -8,10 +8,10 @@ import pyarrow as pa
 from shardwright.core.errors import DataError, suggest
 from shardwright.core.manifest import Manifest
 from shardwright.core.records import measures, schemas
-from shardwright.core.records.arrays import TOKENS
+from shardwright.core.records.arrays import LABELS, TOKENS
 from shardwright.engine.plan import objects
 from shardwright.engine.plan.ledgers import Ledgers
-from shardwright.engine.plan.shapes import LABELS, POSITIONS, SEQ_LENGTHS, ChunkSchemas, published_schema
+from shardwright.engine.plan.shapes import POSITIONS, SEQ_LENGTHS, ChunkSchemas, published_schema
 from shardwright.engine.prepared import PreparedRecipe
 
 

@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardwright.core.records.arrays import under_ceiling
+from shardwright.core.records.arrays import Numbers, run_edges, under_ceiling
 from shardwright.engine.cache.gathering import block_and_row
 from shardwright.engine.partitions import Workspace
 from shardwright.engine.partitions.rows import (
     Loadable,
     Mapped,
-    Numbers,
     Rows,
     TaskStore,
     columns_of,
@@ -21,7 +20,6 @@ from shardwright.engine.partitions.rows import (
     stacked,
     total_rows,
 )
-from shardwright.engine.partitions.sorting import run_edges
 from shardwright.engine.plan.cutting import Cut
 from shardwright.engine.plan.model import Window, row_edges
 from shardwright.engine.plan.order import FinalOrder

@@ -6,13 +6,14 @@ from shardwright.core.errors import DataError, StageTooEarly
 from shardwright.core.faults import fault
 from shardwright.core.manifest import FileEntry, Manifest
 from shardwright.core.progress import listed
+from shardwright.core.records.arrays import LABELS
 from shardwright.core.storage import Location
 from shardwright.core.storage.base import check_size
 from shardwright.engine.cache import checksummed
 from shardwright.engine.cache.receipts import Receipt
 from shardwright.engine.cache.untouched import Stamps, relinking
-from shardwright.engine.chunks import check_chunks
 from shardwright.engine.chunks.freeing import StagedPieces
+from shardwright.engine.chunks.reusing import check_chunks
 from shardwright.engine.chunks.tasks import name_chunk
 from shardwright.engine.inputs import results
 from shardwright.engine.inputs.downloads import Downloads
@@ -63,6 +64,12 @@ def assemble(build: Build, snapshot: Snapshot, healed: bool = False) -> Manifest
 def _remark(build: Build, manifest: Manifest) -> None:
     if manifest.left_out:
         build.progress.note(f"not stored in the output: {listed(manifest.left_out, 20)}")
+    chats = any(step.kind == "chat" for chain in build.prepared.chains for step in chain.steps)
+    if chats and LABELS in manifest.left_out and build.prepared.format.tokens_only:
+        build.progress.warn(
+            f"the format {manifest.format} does not store `labels`, so a model would be trained on the prompts too: "
+            "to keep them, use a format such as parquet or hf"
+        )
     if empty := [name for name, kind in manifest.fields.items() if kind == "null"]:
         build.progress.warn(f"no record has a value for {listed(empty)}: is a name in the recipe misspelled?")
 

@@ -9,9 +9,9 @@ import orjson
 from shardwright.core import manifest, origins
 from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.manifest import ChunkEntry, FileEntry, Manifest, TakeBack
-from shardwright.core.origins import Numbers
 from shardwright.core.progress import counted
 from shardwright.core.records import arrays, schemas
+from shardwright.core.records.arrays import Numbers
 from shardwright.engine.chain import READ
 from shardwright.engine.chunks.rewriting import ChunkRewriter, PublishedChunk, Rewritten
 from shardwright.engine.chunks.writing import store
@@ -167,6 +167,6 @@ def _drops(listed: Mapping[int, Numbers], changes: Mapping[int, Rewritten], take
     reasons = [TAKEN_BACK if place in own else _BESIDE_A_LISTED_ONE for place in places]
     columns = dict(zip(("file", "row", "span"), np.array(places, np.int64).T, strict=True))
     for name, texts in (("step", [READ] * len(places)), ("reason", reasons)):
-        columns[name] = arrays.from_bytes([each.encode() for each in texts], text=True).dictionary_encode()
+        columns[name] = arrays.from_texts(texts).dictionary_encode()
     names = (origins.drops_name(places[0][0], places[-1][0], number) for number in count())
     return {next(name for name in names if name not in taken): origins.encode(columns)}

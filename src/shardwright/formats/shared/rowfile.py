@@ -27,7 +27,7 @@ def check_plan(chunk: ChunkSpec) -> None:
 
 
 def checked_size(size: int) -> int:
-    """For what the plan could not know."""
+    """Refuse a chunk that turns out too large only as it is written, which the plan could not foresee."""
     if size > MAX_BYTES:
         raise DataError(f"a chunk takes {size:,} bytes or more, but {_TOO_LARGE}")
     return size

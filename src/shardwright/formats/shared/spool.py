@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import IO
 
 import pyarrow as pa
@@ -12,10 +13,16 @@ from shardwright.core.memory_use import Growth
 MEMORY_BYTES = 64 << 20
 
 
+@cache
+def _growth() -> Growth:
+    """Since the first chunk. Counted anew for each, the limit would rise by what the allocator kept of the last."""
+    return Growth()
+
+
 @contextmanager
 def spooled(tables: Iterable[pa.Table]) -> Iterator[Iterator[pa.Table]]:
     """Run `tables` to their end, then give them again: the first as they are, the rest from a file."""
-    held, size, growth = [], 0, Growth()
+    held, size, growth = [], 0, _growth()
     tables = iter(tables)
     with ExitStack() as stack:
         for table in tables:

@@ -14,8 +14,8 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
+from shardwright.core.batching import batched
 from shardwright.core.errors import DataError, RecipeError
-from shardwright.core.gathering import gathered
 from shardwright.core.manifest import ChunkEntry
 from shardwright.core.records import arrays, features, values, varying
 from shardwright.core.storage import Location
@@ -28,7 +28,7 @@ from shardwright.formats.shared.samples import KEY, Sample
 from shardwright.formats.shared.shards import check_rows, merged, naming_damage
 from shardwright.formats.webdataset import member_rules
 from shardwright.formats.webdataset.keys import DEFAULT_TEMPLATE, Stems, check_template
-from shardwright.formats.webdataset.member_rules import FieldPath, MemberRule, column_at, locate
+from shardwright.formats.webdataset.member_rules import FieldPath, MemberRule, column_at, find_field
 
 if TYPE_CHECKING:
     from shardwright.recipe.sections import Output
@@ -162,7 +162,7 @@ def _layout(naming: Mapping[str, Any], schema: pa.Schema) -> tuple[list[MemberRu
     members, key = naming.get("members"), naming.get("key")
     if "key_template" in naming or (key is None and KEY not in schema.names):
         return member_rules.plan(members, schema, ()), ()
-    path, arrow_type = locate(schema, key or KEY, "output.key")
+    path, arrow_type = find_field(schema, key or KEY, "output.key")
     if not (plain.is_text(arrow_type) or pa.types.is_integer(arrow_type)):
         raise plain.refusal("webdataset", key or KEY, arrow_type, " as a key")
     return member_rules.plan(members, schema, path), path
@@ -230,7 +230,7 @@ def _sample_starts(file: Location, stamp: str) -> Sequence[int]:
 
 
 def _blocks(found: Iterable[Sample]) -> Iterator[list[Sample]]:
-    return gathered(found, lambda sample: sample.size + tars.BLOCK, cells.BLOCK_BYTES)
+    return batched(found, lambda sample: sample.size + tars.BLOCK, cells.BLOCK_BYTES)
 
 
 def _table(block: list[Sample], shard: Shard) -> pa.Table:

@@ -118,7 +118,7 @@ def plan(option: Mapping[str, Any] | None, schema: pa.Schema, key: FieldPath) ->
     return [_member(name, given, schema) for name, given in option.items()]
 
 
-def locate(schema: pa.Schema, name: str, option: str) -> tuple[FieldPath, pa.DataType]:
+def find_field(schema: pa.Schema, name: str, option: str) -> tuple[FieldPath, pa.DataType]:
     """The field with this name, or else with this dotted path."""
     known = {".".join(path): (path, each) for path, each in _paths(schema) if len(path) > 1}
     known |= {field.name: ((field.name,), field.type) for field in schema}
@@ -171,7 +171,7 @@ def _encoding(suffix: str, arrow_type: pa.DataType) -> Encoding | None:
 
 def _member(name: str, given: str | Sequence[str], schema: pa.Schema) -> MemberRule:
     listed = [given] if isinstance(given, str) else given
-    fields, suffix = dict(locate(schema, each, f"output.members.{name}") for each in listed), _suffix(name)
+    fields, suffix = dict(find_field(schema, each, f"output.members.{name}") for each in listed), _suffix(name)
     encoding = _encoding(suffix, next(iter(fields.values()))) if len(fields) == 1 else None
     as_json = suffix in samples.JSON_SUFFIXES
     if encoding and not (as_json and given is listed and not plain.is_bytes(next(iter(fields.values())))):

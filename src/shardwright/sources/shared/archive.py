@@ -11,8 +11,8 @@ from typing import Any, Literal, Protocol
 from pydantic import Field, field_validator
 
 from shardwright.core import digests
+from shardwright.core.batching import batched
 from shardwright.core.errors import DataError, RecipeError
-from shardwright.core.gathering import gathered
 from shardwright.core.options import explained
 from shardwright.core.storage import LocalPath, Stat, names
 from shardwright.formats.shared import samples
@@ -170,7 +170,7 @@ class Archive(Source):
                 return BadRecord(str(error)), 0
             return record, _memory(record, sample)
 
-        for run in gathered(map(sized, self.part_samples(file, part)), itemgetter(1), BLOCK_BYTES, BLOCK_ROWS):
+        for run in batched(map(sized, self.part_samples(file, part)), itemgetter(1), BLOCK_BYTES, BLOCK_ROWS):
             yield from lines.in_blocks(record for record, _ in run)
 
     def _records(self, file: InputFile) -> Iterator[Block]:
@@ -214,7 +214,7 @@ def load(reader: Reader, member: Member) -> bytes:
 
 def cut(whole: list[Sample], size: int) -> Iterator[range]:
     """Runs of samples that hold about `size` bytes."""
-    return (range(run[0], run[-1] + 1) for run in gathered(range(len(whole)), lambda row: whole[row].size, size))
+    return (range(run[0], run[-1] + 1) for run in batched(range(len(whole)), lambda row: whole[row].size, size))
 
 
 def is_aside(sample: Sample) -> bool:

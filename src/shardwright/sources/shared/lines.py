@@ -252,7 +252,7 @@ def in_blocks(records: Iterable[Any]) -> Iterator[Block]:
 
 
 def _range(file: InputFile, start: int, stop: int) -> Iterator[bytes]:
-    # From afar, one exact request: a stream would read ahead into the next part.
+    # A remote file is read with one exact request: a stream would read ahead into the next part.
     local = file.location.is_local
     with file.location.open() if local else io.BytesIO(file.location.read(start, stop)) as stream:
         stream.seek(start if local else 0)

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -11,7 +10,7 @@ import pyarrow as pa
 from shardwright.core import digests
 from shardwright.core.errors import DataError
 from shardwright.core.records import schemas
-from shardwright.core.records.arrays import cast_table, offsets_of, under_ceiling
+from shardwright.core.records.arrays import cast_table, runs_of
 from shardwright.core.storage import names
 from shardwright.formats.shared.shards import is_system_error
 from shardwright.sources import base
@@ -93,9 +92,8 @@ def _range_indexes(stored: pa.Schema) -> list[str]:
 
 def _parts(digest: str, extents: Sequence[Extent]) -> list[Part]:
     """Small extents joined, and huge ones sliced."""
-    edges = under_ceiling(offsets_of([extent.size for extent in extents]), base.PART_BYTES, 0, len(extents))
     found = []
-    for run in (extents[first:after] for first, after in pairwise(edges)):
+    for run in (extents[each] for each in runs_of([extent.size for extent in extents], base.PART_BYTES)):
         rows, size = sum(extent.rows for extent in run), sum(extent.size for extent in run)
         slices = min(max(size // (2 * base.PART_BYTES), 1), _MOST_SLICES, rows)
         for number in range(slices):

@@ -89,7 +89,7 @@ class DroppingStep(TextStep):
 def _marks(verdicts: Verdicts) -> pa.Array:
     if verdicts.marks is not None:
         return verdicts.marks
-    names = arrays.from_bytes([b"", *map(str.encode, verdicts.reasons)], text=True)
+    names = arrays.from_texts(["", *verdicts.reasons])
     return names.take(arrays.from_numpy(verdicts.failed - PASSED))
 
 

@@ -53,7 +53,7 @@ class ExtractText(DroppingStep):
         for batch, pages in self.texts(batches):
             found = [self._text_of(page.as_py()) for page in pages]
             failed = np.array([1 if text is None else PASSED if text.strip() else 0 for text in found])
-            texts = arrays.from_bytes([(text or "").encode() for text in found], text=True)
+            texts = arrays.from_texts(text or "" for text in found)
             batch = with_field(batch if self.keep else _without(batch, self.field), self.into, texts)
             yield from self.settled(batch, Verdicts(_REASONS, failed))
 

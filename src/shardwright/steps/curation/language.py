@@ -64,7 +64,7 @@ class Language(DroppingStep):
             found.append(_standard(code) if percent / 100 >= self.min_share else UNKNOWN)
         codes, places = np.unique(found, return_inverse=True)
         is_kept = np.isin(codes, self.keep or codes)
-        marks = arrays.from_bytes(list(map(str.encode, found)), text=True)
+        marks = arrays.from_texts(found)
         return Verdicts(codes.tolist(), np.where(is_kept[places], PASSED, places), marks=marks)
 
 

@@ -61,7 +61,7 @@ class MaskPii(TextStep):
             lines, counts = arrays.list_parts(pc.split_pattern(texts, "\n"))
             hinted = pc.match_substring_regex(lines, _HINT)
             mask = partial(_ADDRESS.sub, partial(self._replacement, figures))
-            masked = arrays.from_bytes([mask(line).encode() for line in lines.filter(hinted).to_pylist()], text=True)
+            masked = arrays.from_texts(map(mask, lines.filter(hinted).to_pylist()))
             for label, amount in figures.items():
                 batch.scope.count(label, amount)
             lines = pc.replace_with_mask(lines, hinted, masked.cast(pa.large_string()))

@@ -1,7 +1,6 @@
 """`quality`: drop texts by the published rules of Gopher, C4 and FineWeb."""
 
 from importlib.metadata import version
-from itertools import pairwise
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from shardwright.core.options import one_or_more
 from shardwright.core.records import arrays
+from shardwright.core.records.arrays import Numbers
 from shardwright.steps.base import Operation
 from shardwright.steps.curation.dropping import PASSED, DroppingStep, Verdicts
 from shardwright.steps.curation.rules.base import RuleSet, Texts
@@ -18,7 +18,6 @@ from shardwright.steps.curation.rules.c4 import C4
 from shardwright.steps.curation.rules.fineweb import FineWeb
 from shardwright.steps.curation.rules.gopher import Gopher
 from shardwright.steps.curation.rules.repetition import GopherRepetition
-from shardwright.steps.curation.rules.tokens import Numbers
 
 RuleSetName = Literal["gopher", "gopher_repetition", "c4", "fineweb"]
 _ALL: tuple[RuleSetName, ...] = ("gopher", "gopher_repetition", "c4", "fineweb")
@@ -54,9 +53,8 @@ class Quality(DroppingStep):
 
     def _judge(self, texts: pa.Array) -> Verdicts:
         reasons: dict[str, int] = {}
-        offsets = arrays.offsets_of(arrays.to_numpy(pc.binary_length(texts)))
-        edges = arrays.under_ceiling(offsets, _BYTES_AT_ONCE, 0, len(texts))
-        failed, passed = zip(*(self._sift(texts[start:stop], reasons) for start, stop in pairwise(edges)), strict=True)
+        runs = arrays.runs_of(arrays.to_numpy(pc.binary_length(texts)), _BYTES_AT_ONCE)
+        failed, passed = zip(*(self._sift(texts[run], reasons) for run in runs), strict=True)
         return Verdicts(
             list(reasons), np.concatenate(failed), edited=pa.concat_arrays(passed) if "c4" in self.rules else None
         )

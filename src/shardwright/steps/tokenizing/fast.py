@@ -79,7 +79,7 @@ class FastEngine:
         with self._lock:
             if self._characters - self._looked_at >= _LOOK_EVERY_CHARACTERS:
                 self._looked_at = self._characters
-                # No prose adds more bytes to the cache than it has characters.
+                # Where memory cannot be measured, assume that the cache grows by one byte for each character.
                 if self._growth.exceeds(CACHE_BYTES, estimate=self._characters):
                     self._load()
             self._characters += len(text)

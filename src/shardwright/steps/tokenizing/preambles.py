@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.core.records import arrays
-from shardwright.steps.tokenizing.runs import Numbers, Runs
+from shardwright.core.records.arrays import Numbers
+from shardwright.steps.tokenizing.runs import Runs
 from shardwright.steps.tokenizing.shots import Drawn, Pools
 from shardwright.steps.tokenizing.tasks import QuestionKind
 from shardwright.steps.tokenizing.tokenizer import Tokenizer
@@ -44,8 +45,8 @@ class Preambles:
     def _texts(self, questions: Numbers, *following: pa.Array) -> pa.Array:
         task, counts = self._task, self.counts[questions]
         shots = arrays.list_array(self._pools.column.take(arrays.from_numpy(self._shots(questions))), counts)
-        fixed = [each.encode() for each in (task.prompt, task.opening, task.between, "")]
-        prompt, opening, between, nothing = arrays.from_bytes(fixed, text=True).cast(pa.large_string())
+        fixed = arrays.from_texts([task.prompt, task.opening, task.between, ""])
+        prompt, opening, between, nothing = fixed.cast(pa.large_string())
         starts = pc.if_else(arrays.from_numpy(counts > 0), opening, prompt)
         return pc.binary_join_element_wise(starts, pc.binary_join(shots, between), *following, nothing)
 

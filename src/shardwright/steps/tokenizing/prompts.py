@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.core.records import arrays, values
+from shardwright.core.records.arrays import Numbers
 from shardwright.steps.tokenizing.batches import Unusable
 from shardwright.steps.tokenizing.preambles import Preambles
-from shardwright.steps.tokenizing.runs import Numbers, Runs
+from shardwright.steps.tokenizing.runs import Runs
 from shardwright.steps.tokenizing.tasks import QuestionKind, Questions
 from shardwright.steps.tokenizing.tokenizer import Tokenizer
 

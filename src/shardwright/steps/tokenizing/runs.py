@@ -10,9 +10,9 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright.core.records import arrays
+from shardwright.core.records.arrays import Numbers
 
 Tokens = npt.NDArray[Any]
-Numbers = npt.NDArray[np.int64]
 
 
 class Marks(NamedTuple):

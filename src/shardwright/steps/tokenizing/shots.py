@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from shardwright.core import ids
 from shardwright.core.records import values
-from shardwright.steps.tokenizing.runs import Numbers, Runs, Tokens
+from shardwright.core.records.arrays import Numbers
+from shardwright.steps.tokenizing.runs import Runs, Tokens
 
 
 class Solved(NamedTuple):

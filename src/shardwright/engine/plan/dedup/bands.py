@@ -9,20 +9,19 @@ from typing import Self
 import numpy as np
 
 from shardwright.core import ids
+from shardwright.core.records.arrays import Numbers, run_edges, runs_of
 from shardwright.core.text.minhash import HASHES
 from shardwright.engine.cache import Cache
-from shardwright.engine.partitions import runs_of
 from shardwright.engine.partitions.rows import (
     Joined,
     Loadable,
-    Numbers,
     Partition,
     Rows,
     TaskStore,
     rows_of,
     stacked,
 )
-from shardwright.engine.partitions.sorting import run_edges, stable_order
+from shardwright.engine.partitions.sorting import stable_order
 from shardwright.engine.plan.dedup.clusters import unite
 
 _FINEWEB_WIDTH = 8

@@ -9,7 +9,7 @@ import numpy as np
 
 from shardwright.engine.partitions import Workspace, sorting
 from shardwright.engine.partitions.rows import Joined, Loadable, Partition, TaskStore
-from shardwright.engine.plan.dedup.earlier import Published
+from shardwright.engine.plan.dedup.earlier import EarlierRows
 from shardwright.engine.plan.ledgers import Ledgers, Stretch, first_addresses
 from shardwright.recipe.sections import Dedup
 
@@ -30,7 +30,7 @@ class Rule(ABC):
     """Whether that file also has a row for each record that the rule removed."""
 
     @abstractmethod
-    def duplicates(self, stretches: Sequence[Stretch], published: Sequence[Published]) -> list[Partition]:
+    def duplicates(self, stretches: Sequence[Stretch], published: Sequence[EarlierRows]) -> list[Partition]:
         """For each stretch, the `address` of every record to remove, ascending, and that of the earlier one `kept`."""
 
     @abstractmethod

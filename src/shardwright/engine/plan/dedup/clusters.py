@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from shardwright.core.records.arrays import Numbers
 from shardwright.engine.partitions import Workspace, sorting
-from shardwright.engine.partitions.rows import Loadable, Numbers, Partition, Rows, TaskStore, rows_of
+from shardwright.engine.partitions.rows import Loadable, Partition, Rows, TaskStore, rows_of
 
 _LABEL = "clustering"
 

@@ -15,7 +15,7 @@ from shardwright.engine.prepared import PreparedRecipe
 
 
 @dataclass(frozen=True)
-class Published:
+class EarlierRows:
     """Rows of a file that an earlier append left. Their addresses are negative, so they come before all records."""
 
     file: Location
@@ -39,18 +39,18 @@ class EarlierAppends:
     def __init__(self, prepared: PreparedRecipe, base: Manifest | None) -> None:
         self.first_address = 0
         self._prepared, self._base = prepared, base
-        self._added: dict[str, Published] = {}
+        self._added: dict[str, EarlierRows] = {}
 
-    def add(self, ending: str, dtype: np.dtype[Any]) -> list[Published]:
+    def add(self, ending: str, dtype: np.dtype[Any]) -> list[EarlierRows]:
         """Give addresses to the rows of one rule's files, ascending from the first append to the last."""
         entries = [entry for entry in append.dedup_entries(self._base) if entry.file.endswith(ending)]
         for entry in reversed(entries):
             self.first_address -= (rows := entry.file_bytes // dtype.itemsize)
             file = append.whole_copy(self._prepared, entry)
-            self._added[entry.file] = Published(file, dtype, 0, rows, self.first_address)
+            self._added[entry.file] = EarlierRows(file, dtype, 0, rows, self.first_address)
         return [self._added[entry.file] for entry in entries]
 
-    def places(self, dtype: np.dtype[Any]) -> list[Published]:
+    def places(self, dtype: np.dtype[Any]) -> list[EarlierRows]:
         """The places that go with those rows, in the order of addresses. An append without origins has none."""
         entries = {entry.file: entry for entry in self._base.entries} if self._base else {}
         return [

@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 
 from shardwright.core import ids
+from shardwright.core.records.arrays import Numbers
 from shardwright.engine.cache import Cache
 from shardwright.engine.partitions import sorting
-from shardwright.engine.partitions.rows import Joined, Loadable, Numbers, Partition, Rows, TaskStore, rows_of
+from shardwright.engine.partitions.rows import Joined, Loadable, Partition, Rows, TaskStore, rows_of
 from shardwright.engine.plan.dedup.base import Rule
-from shardwright.engine.plan.dedup.earlier import Published
+from shardwright.engine.plan.dedup.earlier import EarlierRows
 from shardwright.engine.plan.ledgers import Stretch, first_addresses
 
 
@@ -20,7 +21,7 @@ class Exact(Rule):
     stored = np.dtype([("high", "<u8"), ("low", "<u8")])
     remembers_removed = False
 
-    def duplicates(self, stretches: Sequence[Stretch], published: Sequence[Published]) -> list[Partition]:
+    def duplicates(self, stretches: Sequence[Stretch], published: Sequence[EarlierRows]) -> list[Partition]:
         space, column = self.space, f"key:{self.options.field}"
         sources: list[Loadable] = [part for each in published for part in each.divided(space.partition_rows)]
         sources += [_Candidates(each, column) for each in stretches]

@@ -6,20 +6,20 @@ from functools import partial
 
 import numpy as np
 
+from shardwright.core.records.arrays import Numbers
 from shardwright.engine.cache import Cache
 from shardwright.engine.partitions import Workspace, sorting
 from shardwright.engine.partitions.rows import (
     Joined,
     Loadable,
     Mapped,
-    Numbers,
     Partition,
     Rows,
     TaskStore,
     columns_of,
     rows_of,
 )
-from shardwright.engine.plan.dedup.earlier import Published
+from shardwright.engine.plan.dedup.earlier import EarlierRows
 from shardwright.engine.plan.ledgers import Ledgers, Stretch, first_addresses
 
 KEPT = np.dtype([("kept_file", "<i8"), ("kept_row", "<i8"), ("kept_span", "<i8")])
@@ -43,7 +43,7 @@ class _Places:
 
 
 def named_duplicates(
-    space: Workspace, ledgers: Ledgers, stretches: Sequence[Stretch], earlier: Sequence[Published], first_address: int
+    space: Workspace, ledgers: Ledgers, stretches: Sequence[Stretch], earlier: Sequence[EarlierRows], first_address: int
 ) -> list[Partition]:
     """Each duplicate's `address` and `rule`, with the `KEPT` fields. `earlier` has those for published addresses."""
     if not stretches:

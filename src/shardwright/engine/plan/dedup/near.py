@@ -7,15 +7,16 @@ from itertools import pairwise
 import numpy as np
 
 from shardwright.core.records import arrays
+from shardwright.core.records.arrays import Numbers, runs_of
 from shardwright.core.text.minhash import HASHES
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
 from shardwright.engine.cache.gathering import addresses_of
-from shardwright.engine.partitions import runs_of, sorting
-from shardwright.engine.partitions.rows import Loadable, Mapped, Numbers, Partition, Rows, TaskStore, rows_of
+from shardwright.engine.partitions import sorting
+from shardwright.engine.partitions.rows import Loadable, Mapped, Partition, Rows, TaskStore, rows_of
 from shardwright.engine.plan.dedup import bands, clusters
 from shardwright.engine.plan.dedup.base import Rule, in_stretches
-from shardwright.engine.plan.dedup.earlier import Published
+from shardwright.engine.plan.dedup.earlier import EarlierRows
 from shardwright.engine.plan.ledgers import Stretch, first_addresses
 from shardwright.engine.stage import fetch_all
 
@@ -27,7 +28,7 @@ class Near(Rule):
     stored = np.dtype([("signature", "<u2", HASHES)])
     remembers_removed = True  # a later record may be like one of those, and not like the one that stayed
 
-    def duplicates(self, stretches: Sequence[Stretch], published: Sequence[Published]) -> list[Partition]:
+    def duplicates(self, stretches: Sequence[Stretch], published: Sequence[EarlierRows]) -> list[Partition]:
         space, banding = self.space, bands.Banding.of(self.options.near)
         with space.rows_of_size(banding.row_bytes), space.keeping_last():
             most = max(space.partition_rows // banding.bands, 1)

@@ -14,7 +14,8 @@ from pydantic import Field
 
 from shardwright.core.options import Options
 from shardwright.core.records import arrays
-from shardwright.steps.curation.rules.tokens import Mask, Numbers, Tokens, tokenized
+from shardwright.core.records.arrays import Numbers
+from shardwright.steps.curation.rules.tokens import Mask, Tokens, tokenized
 
 Measures = Iterator[tuple[str, npt.NDArray[Any]]]
 """The name of each rule's option, with what the rule measures in each text."""
@@ -26,7 +27,7 @@ Count = Annotated[int, Field(ge=0, strict=True)] | None
 
 
 @dataclass(frozen=True)
-class Pieces:
+class Fragments:
     """The lines or paragraphs of some texts, in order, without blank ones and without spaces at their ends."""
 
     strings: pa.Array
@@ -37,8 +38,8 @@ class Pieces:
     @classmethod
     def of(cls, lists: pa.Array) -> Self:
         strings, counts = arrays.list_parts(lists)
-        pieces = cls(pc.utf8_rtrim_whitespace(strings), np.repeat(np.arange(len(lists)), counts), len(lists))
-        return pieces.where(arrays.to_numpy(pc.binary_length(pieces.strings)) > 0)
+        fragments = cls(pc.utf8_rtrim_whitespace(strings), np.repeat(np.arange(len(lists)), counts), len(lists))
+        return fragments.where(arrays.to_numpy(pc.binary_length(fragments.strings)) > 0)
 
     def where(self, chosen: Mask) -> Self:
         if chosen.all():
@@ -50,7 +51,7 @@ class Pieces:
         return lengths(self.strings)
 
     def total(self, amounts: Mask | Numbers | None = None) -> Numbers:
-        """Each text's sum of a number for each piece, or its number of pieces."""
+        """Each text's sum of a number for each fragment, or its number of fragments."""
         return np.bincount(self.owners, amounts, self.texts).astype(np.int64)
 
     def share(self, chosen: Mask) -> npt.NDArray[np.float64]:
@@ -76,8 +77,8 @@ class Texts:
         return tokenized(self.strings)
 
     @cached_property
-    def lines(self) -> Pieces:
-        return Pieces.of(pc.split_pattern(self.strings, "\n"))
+    def lines(self) -> Fragments:
+        return Fragments.of(pc.split_pattern(self.strings, "\n"))
 
     def count(self, substring: str) -> Numbers:
         # Arrow's plain search is several times slower than its regular expressions.

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from shardwright.core.records import arrays
-from shardwright.steps.curation.rules.base import Count, Measures, Pieces, RuleSet, Texts, lengths, matches
+from shardwright.steps.curation.rules.base import Count, Fragments, Measures, RuleSet, Texts, lengths, matches
 from shardwright.steps.curation.texts import joined_lines
 
 _CITATION = r"\[(\d*|edit|citation needed)\]"
@@ -38,7 +38,7 @@ class C4(RuleSet):
         }
         return Texts(joined_lines(lines.strings, lines.total())), iter(measures.items())
 
-    def _staying(self, lines: Pieces) -> Pieces:
+    def _staying(self, lines: Fragments) -> Fragments:
         strings = pc.replace_substring_regex(lines.strings, _CITATION, "") if self.citations else lines.strings
         lines = replace(lines, strings=pc.utf8_trim_whitespace(strings))
         lines = lines.where(lines.lengths > 0)

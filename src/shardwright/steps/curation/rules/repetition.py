@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow.compute as pc
 from pydantic import Field
 
-from shardwright.steps.curation.rules.base import Measures, Pieces, RuleSet, Share, Texts, numbered, ratio, repeats
-from shardwright.steps.curation.rules.tokens import Numbers, Tokens
+from shardwright.core.records.arrays import Numbers
+from shardwright.steps.curation.rules.base import Fragments, Measures, RuleSet, Share, Texts, numbered, ratio, repeats
+from shardwright.steps.curation.rules.tokens import Tokens
 
 _TOP = "The share of characters that the commonest run of {} tokens may take."
 _REPEATED = "The share of characters that repeats of earlier runs of {} tokens may take."
@@ -38,11 +39,11 @@ class GopherRepetition(RuleSet):
 
 
 def _measures(texts: Texts) -> Measures:
-    paragraphs = Pieces.of(pc.split_pattern_regex(texts.strings, r"\n\s*\n"))
-    for name, pieces in (("paragraph", paragraphs), ("line", texts.lines)):
-        repeated = pieces.repeats()
-        yield f"max_repeated_{name}s", pieces.share(repeated)
-        yield f"max_repeated_{name}_chars", ratio(pieces.total(pieces.lengths * repeated), texts.lengths)
+    paragraphs = Fragments.of(pc.split_pattern_regex(texts.strings, r"\n\s*\n"))
+    for name, fragments in (("paragraph", paragraphs), ("line", texts.lines)):
+        repeated = fragments.repeats()
+        yield f"max_repeated_{name}s", fragments.share(repeated)
+        yield f"max_repeated_{name}_chars", ratio(fragments.total(fragments.lengths * repeated), texts.lengths)
     tokens = texts.tokens
     owners = tokens.owners()
     for n, starts, ids in _recurring(tokens, owners, longest=10):

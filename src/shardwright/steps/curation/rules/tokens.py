@@ -17,8 +17,8 @@ import pyarrow.compute as pc
 import regex
 
 from shardwright.core.records import arrays
+from shardwright.core.records.arrays import Numbers
 
-Numbers = npt.NDArray[np.int64]
 Mask = npt.NDArray[np.bool_]
 
 _UNSEEN, _SPACE, _SYMBOL, _DIVIDER, _DIGIT, _LETTER, _IDEOGRAPH = range(7)

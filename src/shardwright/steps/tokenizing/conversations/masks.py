@@ -6,11 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import numpy.typing as npt
 
+from shardwright.core.records.arrays import IGNORED_LABEL
 from shardwright.steps.tokenizing.runs import Tokens
 from shardwright.steps.tokenizing.tokenizer import Tokenizer
-
-IGNORED = -100
-"""The label that PyTorch's cross-entropy passes over."""
 
 _HEADER_CHARACTERS, _MOST_HEADERS = 100, 256
 
@@ -25,9 +23,9 @@ class Labeller:
         self._headers: dict[str, Tokens] = {}
 
     def labelled(self, text: str, spans: Sequence[tuple[int, int]]) -> tuple[Tokens, npt.NDArray[np.int32]]:
-        """A text's ids, and the same with `IGNORED` for each token that lies wholly outside the spans."""
+        """A text's ids, and the same with `IGNORED_LABEL` for each token that lies wholly outside the spans."""
         ids = self._tokenizer.encode([text]).ids
-        labels = np.full(len(ids), IGNORED, np.int32)
+        labels = np.full(len(ids), IGNORED_LABEL, np.int32)
         characters, tokens = self._landmarks(text, ids)
 
         def tokens_before(place: int) -> tuple[int, bool]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from shardwright.steps.tokenizing.batches import Unusable
@@ -164,16 +164,17 @@ def with_integers(messages: list[Message], tools: Any, doubts: Doubts) -> tuple[
 
 
 def texts_in(value: Any) -> list[str]:
-    members: Iterable[Any]
+    texts: list[str] = []
     if isinstance(value, dict | Mapping):
-        texts, members = list(map(str, value)), value.values()
+        for key, member in value.items():
+            texts += (str(key), member) if type(member) is str else (str(key), *texts_in(member))
     elif isinstance(value, list | tuple):
+        for member in value:
+            texts += texts_in(member)
         # Templates print the parts of a message side by side.
-        texts, members = ["".join([str(each["text"]) for each in value if _is_text_part(each)])], value
-    else:
-        return [value] if isinstance(value, str) else []
-    for member in members:
-        texts += [member] if type(member) is str else texts_in(member)
+        texts.append("".join([str(each["text"]) for each in value if _is_text_part(each)]))
+    elif isinstance(value, str):
+        texts.append(value)
     return texts
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shardwright.core.records.arrays import TOKENS
+from shardwright.core.records.arrays import IGNORED_LABEL, LABELS, TOKENS
 from shardwright.steps.tokenizing.batches import Unusable
 from shardwright.steps.tokenizing.conversations import masks
 from shardwright.steps.tokenizing.conversations.layouts import Conversation, PlainText, Task
@@ -21,7 +21,6 @@ from shardwright.steps.tokenizing.tokenizer import Tokenizer
 Row = dict[str, Tokens]
 Example = Conversation | PlainText
 
-LABELS = "labels"
 PROMPT, CHOSEN, REJECTED = "prompt_ids", "chosen_ids", "rejected_ids"
 _MOST_PRINTERS = 64
 
@@ -56,12 +55,12 @@ class RowMaker:
             text = self._answered(example, doubts)
             ids, labels = self._labeller.labelled(text, [(len(example.prompt), len(text))])
             ids = self._opened(ids)
-            labels = np.concatenate([np.full(len(ids) - len(labels), masks.IGNORED, np.int32), labels])
+            labels = np.concatenate([np.full(len(ids) - len(labels), IGNORED_LABEL, np.int32), labels])
             return {TOKENS: ids, LABELS: ids.astype(np.int32) if self.train_on == "all" else labels}
         printer, messages = self._fitted(example)
         printed = printer.labelled(messages, example.tools, doubts, example.prompt_length, self.train_on)
         ids, labels = self._labeller.labelled(*printed)
-        if (labels == masks.IGNORED).all():
+        if (labels == IGNORED_LABEL).all():
             raise Unusable("the chat template gives no token to train on")
         return {TOKENS: ids, LABELS: labels}
 
@@ -120,7 +119,7 @@ def truncated(row: Row, length: int) -> Row | None:
     """The row's first tokens. None if there is nothing to learn from them."""
     if LABELS in row:
         # Labels are unshifted, and nothing predicts the first token.
-        teaches = (row[LABELS][1:length] != masks.IGNORED).any()
+        teaches = (row[LABELS][1:length] != IGNORED_LABEL).any()
         return {name: tokens[:length] for name, tokens in row.items()} if teaches else None
     if PROMPT not in row:  # a prompt without its end asks for no answer
         return None

@@ -7,7 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def gathered(items: Iterable[T], size_of: Callable[[T], int], enough: int, most: float = math.inf) -> Iterator[list[T]]:
+def batched(items: Iterable[T], size_of: Callable[[T], int], enough: int, most: float = math.inf) -> Iterator[list[T]]:
     """Runs of neighbours. Each ends once its sizes add up to `enough`, or it has `most` items."""
     run, size = [], 0
     for item in items:
