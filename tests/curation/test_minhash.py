@@ -36,6 +36,7 @@ def test_signatures_are_those_of_a_plain_version_in_many_scripts():
         assert not text or signature == plain_signature(text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("without", ["", "X86_V3 X86_V4 AVX2 AVX512F AVX512_SKX AVX512_ICL AVX512_SPR"])
 def test_signatures_never_change_whatever_the_processor_has(without):
     texts = ["", "C++", "Die Straße ist naß, und 中文 steht an der Wand. " + " ".join(map(str, range(500)))]
@@ -44,6 +45,7 @@ def test_signatures_never_change_whatever_the_processor_has(without):
     assert hashlib.sha256(printed.stdout).hexdigest()[:16] == "97ae8d9e8f67b982"
 
 
+@pytest.mark.slow
 def test_texts_of_one_shingle_differ_in_more_than_32_bits():
     # Among this many, about nine pairs would agree in a signature that was made of 31 bits.
     bands = minhash.sign([f"this is text number {n}" for n in range(200_000)])[:, :8]

@@ -61,6 +61,7 @@ def plain_firsts(texts, near=True):
     return list(map(first, range(len(texts))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("near", [True, 0.8])
 def test_the_first_of_each_cluster_stays_in_partitions_of_any_size(tmp_path, near):
     texts = families(1, 1200)
@@ -73,6 +74,7 @@ def test_the_first_of_each_cluster_stays_in_partitions_of_any_size(tmp_path, nea
     assert manifest_of(tmp_path / "small" / "latest")["counts"][-1]["figures"] == {"similar text": 1200 - len(expected)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("near", [True, 0.8])
 def test_a_cluster_that_is_larger_than_a_partition(tmp_path, near):
     chance, page = random.Random(0), prose(0, 60)
@@ -92,6 +94,7 @@ def test_any_workers_give_the_same_bytes(tmp_path):
     assert tree(tmp_path / "out" / "latest") == tree(one.path)
 
 
+@pytest.mark.slow
 def test_recall_follows_theory_and_a_threshold_spares_what_is_less_similar(tmp_path):
     chance, texts, similarity = random.Random(0), [], []
     for n in range(2000):
@@ -193,6 +196,7 @@ def stayed_for(out, starts):
     return {number(each): number(each["kept"]) for each in fates}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("run", "origins_from"), [({}, 300), (SMALL_PARTITIONS, 0)])
 def test_an_append_removes_what_one_build_would_and_names_who_stayed(tmp_path, run, origins_from):
     texts, expected = families(3, 450), []

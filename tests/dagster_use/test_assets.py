@@ -47,6 +47,7 @@ def verdicts(result):
     return {each.check_name: each.passed for each in result.get_asset_check_evaluations()}
 
 
+@pytest.mark.slow
 def test_partitions_run_singly_in_reverse_give_the_bytes_of_a_direct_build(tmp_path, threads, instance):
     defs = recipe_definitions(in_threads(small_recipe(tmp_path), threads))
     for stage in STAGES:
@@ -55,6 +56,7 @@ def test_partitions_run_singly_in_reverse_give_the_bytes_of_a_direct_build(tmp_p
     assert tree(tmp_path / "out/latest") == built_directly(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_gpu_step_fails_the_first_asset_without_a_gpu_and_runs_with_one(tmp_path, threads, monkeypatch):
     (tmp_path / "model.py").write_text(
         "import os\ndef seen(_):\n    return {'gpu': os.environ['CUDA_VISIBLE_DEVICES']}"
@@ -70,6 +72,7 @@ def test_a_gpu_step_fails_the_first_asset_without_a_gpu_and_runs_with_one(tmp_pa
     assert list(sw.open(tmp_path / "out")) == [{"gpu": "4,5"}] * 40
 
 
+@pytest.mark.slow
 def test_index_refuses_and_names_the_missing_chunks_after_one_partition(tmp_path):
     defs = recipe_definitions(small_recipe(tmp_path))
     assert materialize(defs, "docs/raw_inputs", "docs/pieces", "docs/chunk_plan").success
@@ -80,6 +83,7 @@ def test_index_refuses_and_names_the_missing_chunks_after_one_partition(tmp_path
     assert not (tmp_path / "out/latest").exists()
 
 
+@pytest.mark.slow
 def test_a_stage_run_too_early_says_what_comes_first(tmp_path):
     defs = recipe_definitions(small_recipe(tmp_path))
     assert "materialize raw_inputs first" in failure(materialize(defs, "docs/pieces"))
@@ -87,6 +91,7 @@ def test_a_stage_run_too_early_says_what_comes_first(tmp_path):
     assert "Materialize `pieces` partitions 00, 01, 02, 04" in failure(materialize(defs, "docs/chunk_plan"))
 
 
+@pytest.mark.slow
 def test_a_failed_range_leaves_its_finished_partitions_green(tmp_path, instance):
     (tmp_path / "steps.py").write_text(FRAGILE)
     defs = recipe_definitions(small_recipe(tmp_path, steps=[{"map": {"function": "steps:fragile"}}]))
@@ -101,6 +106,7 @@ def test_a_failed_range_leaves_its_finished_partitions_green(tmp_path, instance)
     assert materialize(defs, "docs/chunk_plan", "docs/chunks", "docs/index").success
 
 
+@pytest.mark.slow
 def test_a_backfill_keeps_to_its_own_snapshot(tmp_path, threads):
     defs, backfill = recipe_definitions(in_threads(small_recipe(tmp_path), threads)), {"dagster/backfill": "abcdefgh"}
     assert materialize(defs, "docs/raw_inputs", tags=backfill).success
@@ -111,6 +117,7 @@ def test_a_backfill_keeps_to_its_own_snapshot(tmp_path, threads):
     assert facts(materialize(defs, *rest), "docs/index")["dagster/row_count"] == 41
 
 
+@pytest.mark.slow
 def test_versions_follow_the_digests_and_old_definitions_never_build_old_code(tmp_path):
     def versions(result, kind):
         return [materializations(result, f"docs/{stage}")[0].tags[f"dagster/{kind}_version"] for stage in STAGES]
@@ -139,6 +146,7 @@ def test_versions_follow_the_digests_and_old_definitions_never_build_old_code(tm
     assert [[record["mark"] for record in chunk] for chunk in chunks] == [[2] * 8] * 5
 
 
+@pytest.mark.slow
 def test_materializations_describe_the_build(tmp_path):
     steps = [{"tokenize": {"tokenizer": str(TOKENIZER), "field": "text"}}]
     recipe = small_recipe(tmp_path, steps=steps, shuffle=False, on_bad_record="skip")
@@ -160,6 +168,7 @@ def bars(markdown):
     return [int(foot) - int(top) for foot, top in re.findall(r"(\d+)V(\d+)", image[0].get("d"))]
 
 
+@pytest.mark.slow
 def test_mixing_and_packing_show_what_they_drop(tmp_path, threads):
     keys = {
         "inputs": [{"path": "raw/0.jsonl", "weight": 1}, {"path": "raw/1?.jsonl", "weight": 1}],
@@ -172,6 +181,7 @@ def test_mixing_and_packing_show_what_they_drop(tmp_path, threads):
     assert (dropped["mix"], dropped["pack"]) == ("14", "0 tokens")  # 6 of 20 are taken, and 2 three times each
 
 
+@pytest.mark.slow
 def test_each_input_shows_its_tokens_reasons_epochs_and_examples_as_text(tmp_path, threads):
     markup = "<img src=x> **short**"
     tracing.write_corpus(tmp_path)
@@ -199,6 +209,7 @@ def test_pictures_are_to_scale_and_stay_small():
     assert len(pictures.record_lengths("tokens", [2**n for n in range(33)], [1] * 31 + [10**12])) < 1000
 
 
+@pytest.mark.slow
 def test_checks_find_damage_and_read_everything_when_run_alone(tmp_path, monkeypatch):
     def check():
         job = dg.define_asset_job("checking", dg.AssetSelection.all_asset_checks())
@@ -221,6 +232,7 @@ def test_checks_find_damage_and_read_everything_when_run_alone(tmp_path, monkeyp
     assert not verdicts(check())["complete"]
 
 
+@pytest.mark.slow
 def test_resources_move_the_output_and_the_work_and_change_no_byte(tmp_path, monkeypatch):
     (tmp_path / "steps.py").write_text(
         "import os, sys\ndef note(record):\n    assert 'dagster' not in sys.modules\n"
@@ -245,6 +257,7 @@ def test_resources_move_the_output_and_the_work_and_change_no_byte(tmp_path, mon
     assert failure(materialize(defs, run_config=wrong)).startswith("shardwright_compute.workers")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [{"shuffle": False}, {"output": {"format": "parquet", "mode": "replace"}}, {"output": {"mode": "append"}}],
@@ -280,6 +293,7 @@ def test_a_dask_cluster_builds_the_same_dataset_from_a_bucket_into_a_bucket(tmp_
         assert download(index["path"]) == tree(sw.build(recipe).path)
 
 
+@pytest.mark.slow
 def test_no_credential_reaches_the_event_log(tmp_path):
     (tmp_path / "steps.py").write_text(
         "def fetch(record):\n    raise ValueError('https://ann:hunter' + '2@127.0.0.1/x?sig=hunter' + '2 refused')\n"

@@ -32,6 +32,7 @@ def test_a_recipe_is_a_chain_of_five_assets_with_a_job_a_sensor_and_a_schedule(t
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_two_recipes_merge_and_build_in_one_run(tmp_path):
     defs = dg.Definitions.merge(*(recipe_definitions(small_recipe(tmp_path / n, f"{n}.yaml")) for n in "ab"))
     assert not defs.schedules
@@ -49,6 +50,7 @@ def test_names_become_valid_in_dagster(tmp_path, given, name):
     assert description(defs, name).startswith("The published dataset")
 
 
+@pytest.mark.slow
 def test_broken_recipes_are_reported_and_hide_no_other(tmp_path):
     small_recipe(tmp_path, "good.yml")
     small_recipe(tmp_path, "typo.yaml", name="named", shufle=True)
@@ -84,6 +86,7 @@ def test_an_error_of_any_kind_hides_no_other_recipe(tmp_path):
     assert description(defs, "docs").startswith("The published dataset")
 
 
+@pytest.mark.slow
 def test_a_recipe_that_breaks_or_is_mended_is_taken_as_it_is_now(tmp_path):
     defs = recipe_definitions(small_recipe(tmp_path, shufle=True))
     small_recipe(tmp_path)

@@ -10,6 +10,8 @@ from shardwright.pipelines import recipe_definitions
 from support.building import manifest_of, write_jsonl
 from support.orchestration import facts, failure, in_threads, materializations, materialize, small_recipe
 
+pytestmark = pytest.mark.slow
+
 LATER_STAGES = ["docs/pieces", "docs/chunk_plan", "docs/chunks", "docs/index"]
 
 

@@ -51,6 +51,7 @@ def watching(tmp_path, monkeypatch):
         yield start
 
 
+@pytest.mark.slow
 def test_each_change_starts_one_run(tmp_path, watching):
     watch, extra, keys = watching(), tmp_path / "raw/extra.jsonl", set()
     changes = [
@@ -81,6 +82,7 @@ def test_a_changed_list_of_excluded_records_is_a_change(tmp_path):
     assert digest("1") != digest("1\n2")
 
 
+@pytest.mark.slow
 def test_a_growing_file_is_waited_for_however_long(tmp_path, watching):
     watch = watching()
     for rows in range(1, 4):
@@ -99,6 +101,7 @@ def test_steady_uploads_to_a_bucket_cannot_put_a_build_off_for_ever(watching, bu
     assert outcomes == [False, False, True, False]
 
 
+@pytest.mark.slow
 def test_sensor_and_schedule_wait_for_a_running_build(tmp_path, watching):
     watch = watching(run={"schedule": "* * * * *"})
     watch.tick()
@@ -114,6 +117,7 @@ def test_sensor_and_schedule_wait_for_a_running_build(tmp_path, watching):
     watch.launch(watch.tick())
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_tried_again_later_and_only_so_often(tmp_path, watching):
     def fail(request):
         watch.instance.report_run_failed(watch.instance.get_run_by_id(watch.launch(request, "STARTED")))
@@ -213,6 +217,7 @@ def test_ticks_that_run_out_of_time_go_on_in_a_bucket_where_they_stopped(watchin
     assert "being written" in decision()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("status", "seconds", "end"),
     [("STARTED", 70, "FAILURE"), ("STARTING", 190, "FAILURE"), ("CANCELING", 70, "CANCELED")],
@@ -229,6 +234,7 @@ def test_the_schedule_ends_a_run_that_has_gone_silent(watching, monkeypatch, sta
     assert skip_message(seconds) is None and watch.instance.get_run_by_id(run_id).status.name == end
 
 
+@pytest.mark.slow
 def test_a_long_step_keeps_its_run_alive(watching, monkeypatch):
     def last_sign():
         return watch.instance.get_run_record_by_id(run_id).update_timestamp

@@ -102,6 +102,7 @@ def test_skip_lists_each_record_with_its_file_row_and_reason(tmp_path):
         quick_build(tmp_path, steps=steps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error", [OSError(5, "I/O error"), ConnectionError("reset"), TimeoutError(), MemoryError()])
 @pytest.mark.parametrize("wrapped", [False, True])
 def test_skip_never_covers_a_fault_of_the_machine(tmp_path, error, wrapped):

@@ -52,6 +52,7 @@ def with_double(batch):
 STEPS = [{"map": {"function": with_double, "batch": "arrow"}}, {"drop_nonfinite": {}}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [{}, {"shuffle": True}, {"shuffle": True, "run": {"memory": "4MB"}}], ids=str)
 def test_the_chunks_are_those_of_a_build_that_copies_everything(keys, tmp_path, monkeypatch):
     size = saved(tmp_path / "raw")
@@ -96,6 +97,7 @@ def test_an_input_that_changes_between_the_stages_fails_the_build(change, tmp_pa
             chunks(build, snapshot)
 
 
+@pytest.mark.slow
 def test_gc_forgets_the_paths_of_inputs_that_are_no_longer_used(tmp_path):
     for seed in (0, 1):
         saved(tmp_path / "raw", seed)
@@ -107,6 +109,7 @@ def test_gc_forgets_the_paths_of_inputs_that_are_no_longer_used(tmp_path):
     assert quick_build(tmp_path, shuffle=True).pieces_built == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [{}, {"shuffle": True, "run": {"memory": "4MB"}}], ids=["chunks", "scatter"])
 def test_an_input_that_is_overwritten_while_it_is_mapped_leaves_nothing_wrong(keys, tmp_path, monkeypatch):
     saved(tmp_path / "raw")

@@ -106,6 +106,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
 def test_a_later_change_does_not_run_the_slow_step_again(tmp_path, calls, change):
     keys = {"steps": [SLOW, at_least(2), TOKENIZE]}
@@ -154,6 +155,7 @@ def test_checkpoint_overrides_the_builds_choice(tmp_path, calls):
     assert (calls(), len(checkpoints(tmp_path))) == (20, 2)
 
 
+@pytest.mark.slow
 def test_cheap_steps_and_a_last_tokenizer_store_nothing_more(tmp_path, calls):
     write_jsonl(tmp_path / "many.jsonl", [{"text": "the river", "n": n} for n in range(60_000)])
     steps = [{"map": {"function": "scoring:same"}}, {"select": {"fields": ["text"]}}, TOKENIZE]
@@ -161,6 +163,7 @@ def test_cheap_steps_and_a_last_tokenizer_store_nothing_more(tmp_path, calls):
     assert checkpoints(tmp_path) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", [{}, {"batch": "dict", "batch_size": 4}, {"batch": "dict", "aligned": True}])
 def test_a_slow_filter_keeps_only_a_mask(tmp_path, calls, batch):
     write_jsonl(tmp_path / "raw" / "c.jsonl", [{"n": n, "text": os.urandom(5000).hex()} for n in range(10)])
@@ -188,6 +191,7 @@ def test_a_filter_cannot_change_a_record(tmp_path):
 RAGGED = [{"a": 1}, {"b": "x", "a": 1.5}, {"a": None, "c": {"k": [1, 2.5]}}, {"c": {}}, {"a": "text"}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", [{}, {"memory": "100"}])
 @pytest.mark.parametrize("sample", [None, "all"])
 @pytest.mark.parametrize("source", ["jsonl", "memory", "parquet"])
@@ -252,6 +256,7 @@ def test_a_damaged_checkpoint_costs_only_its_own_work(tmp_path, calls, place):
     assert_clean(tmp_path, result, steps=[SLOW, at_least(2)])
 
 
+@pytest.mark.slow
 def test_an_aligned_step_after_a_slow_one_leaves_its_groups_of_files_alone(tmp_path, calls, monkeypatch):
     monkeypatch.setattr(grouping, "ENOUGH_PIECES", 10)
     for number in range(40):

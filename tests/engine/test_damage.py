@@ -42,6 +42,7 @@ def delete(path):
 harms = pytest.mark.parametrize("harm", [flip, cut, delete])
 
 
+@pytest.mark.slow
 @harms
 @pytest.mark.parametrize("run", [{}, {"memory": "20kB"}])
 @pytest.mark.parametrize("pattern", ["pieces/*.blocks", "pieces/*.ledger"])
@@ -54,6 +55,7 @@ def test_a_damaged_piece_is_built_again_alone(tmp_path, harm, pattern, run):
     assert result.digest == quick_build(tmp_path, **token_keys(seed=1, output={"format": "npy", "path": "b"})).digest
 
 
+@pytest.mark.slow
 @harms
 @pytest.mark.parametrize("pattern", ["chunks/*", "receipts/*", "plans/*", "snapshots/*", "results/*", "newest", "head"])
 def test_no_damage_to_the_cache_reaches_a_new_version(tmp_path, harm, pattern):
@@ -93,6 +95,7 @@ def test_a_rebuild_reads_only_the_chunks_that_were_touched(tmp_path, monkeypatch
     assert tree(result.path) == tree(clean.path)
 
 
+@pytest.mark.slow
 @harms
 @pytest.mark.parametrize("mode", ["versions", "replace", "append"])
 def test_verify_names_a_damaged_file_and_repair_rebuilds_only_that(tmp_path, harm, mode):

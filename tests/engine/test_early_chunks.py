@@ -11,6 +11,8 @@ from support import killing
 from support.building import build_json, quick_build, quick_recipe, tree, write_jsonl, write_recipe
 from support.corpus import documents, write_corpus
 
+pytestmark = pytest.mark.slow
+
 FILES = 24
 FREEING = {"memory": "100kB", "keep_pieces": False}
 
@@ -163,7 +165,6 @@ def test_a_value_that_an_early_chunk_cannot_hold_is_named_as_ever(folder):
         quick_build(folder, **keys, run=FREEING)
 
 
-@pytest.mark.slow
 def test_early_chunks_do_not_make_workers_set_up_again(folder):
     steps = [{"filter": WATCH["filter"] | {"setup": "watching:setup"}}]
     build_json(write_recipe(folder, **ROWS | {"steps": steps}, run=FREEING), "--workers", 2)
@@ -171,7 +172,6 @@ def test_early_chunks_do_not_make_workers_set_up_again(folder):
     assert most_seen(folder)[1] > 0 and len(pids) == len(set(pids))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("pattern", "nth"), [("/receipts/", 4), (r"\.ledger$", 15), ("/results/", 1)])
 def test_a_kill_among_freed_pieces_loses_nothing(folder, pattern, nth):
     recipe = write_recipe(folder, **TOKENS, run=FREEING)

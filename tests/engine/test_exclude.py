@@ -160,6 +160,7 @@ def test_a_record_is_no_shot_for_the_others_of_its_file(tmp_path):
     assert holding(tmp_path) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edited", [False, True], ids=["same file", "taken out of the file too"])
 def test_a_shared_cache_loses_the_record_and_the_other_output_is_named(tmp_path, edited):
     run = {"work": "work"}

@@ -110,6 +110,7 @@ def test_an_output_that_moved_with_its_cache_is_not_taken_for_deleted(tmp_path):
     assert cached(tmp_path / "new") == of_builds(1)
 
 
+@pytest.mark.slow
 def test_the_cache_grows_in_step_with_the_appends(tmp_path):
     sizes = []
     for number in range(24):

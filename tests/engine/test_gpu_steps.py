@@ -144,6 +144,7 @@ def test_gpus_change_no_byte_even_past_a_dead_worker(folder):
     assert (folder / "calls.died").exists()
 
 
+@pytest.mark.slow
 def test_results_are_kept_so_a_later_change_needs_no_gpu_and_keeps_the_scores(folder, monkeypatch):
     def scores(n, gpus):
         steps = [step("noisy", gpus=gpus), step("above", "filter", kwargs={"n": n}, checkpoint=False)]
@@ -161,6 +162,7 @@ def test_results_are_kept_so_a_later_change_needs_no_gpu_and_keeps_the_scores(fo
     assert not (folder / "calls").exists()
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_is_made_again_on_a_gpu(folder):
     quick_build(folder, steps=[step("noisy", gpus=1)])
     (folder / "calls").unlink()
@@ -180,6 +182,7 @@ def test_a_repair_tries_rejected_records_again_and_comes_to_an_end(folder):
     assert quick_build(folder, repair=True, **keys).rows == 24
 
 
+@pytest.mark.slow
 def test_what_cannot_be_stored_is_a_warning_before_the_step_and_an_error_after_it(folder, capfd):
     assert quick_build(folder, steps=[step("boxed"), step("unboxed", gpus=1)]).rows == 24
     assert "step unboxed gets cannot be stored" in capfd.readouterr().err

@@ -98,6 +98,7 @@ def test_a_stream_that_was_never_counted_is_counted_for_a_limit(tmp_path):
     assert_rebuild_is_fresh(tmp_path, {}, reading(limit=4))
 
 
+@pytest.mark.slow
 def test_a_question_follows_a_change_to_a_shot_in_another_part_of_its_file(tmp_path):
     def write(last):
         answers = [*"abcde", last]

@@ -45,6 +45,7 @@ def test_workers_folder_zone_umask_and_hash_seed_change_nothing(tmp_path, format
     assert str(tmp_path).encode() not in b"".join(trees[0][1].values())
 
 
+@pytest.mark.slow
 def test_partitions_run_singly_in_reverse_give_the_same_bytes(tmp_path):
     write_corpus(tmp_path, files=20, rows=10)
     keys = token_keys(chunk={"tokens": 300})
@@ -71,6 +72,7 @@ def test_partitions_run_singly_in_reverse_give_the_same_bytes(tmp_path):
         assert tree(run(index).folder.url) == tree(whole.path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format_name", FORMATS.builtin)
 def test_a_scattered_shuffle_has_the_direct_shuffles_bytes(tmp_path, format_name, monkeypatch):
     write_corpus(tmp_path, files=8, rows=150)
@@ -122,6 +124,7 @@ def test_what_lies_under_a_null_is_scrubbed():
     assert stream(7) == stream(9)
 
 
+@pytest.mark.slow
 def test_small_files_share_pieces_whatever_was_built_before(tmp_path, monkeypatch):
     monkeypatch.setattr(grouping, "ENOUGH_PIECES", 30)
     for number in range(0, 400, 2):

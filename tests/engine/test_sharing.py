@@ -120,6 +120,7 @@ def shared_build(folder, **keys):
         return sw.build(quick_recipe(folder, threads, run={"workers": 3}, **keys))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(14))
 def test_a_shared_chain_gives_the_same_batches_keys_and_bytes(tmp_path, calls, always, monkeypatch, seed):
     chance = random.Random(seed)
@@ -154,6 +155,7 @@ def test_a_shared_chain_gives_the_same_batches_keys_and_bytes(tmp_path, calls, a
     assert not list(other.glob("shares/*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("picking", [{}, {"sample": 40}], ids=["whole", "sample"])
 @pytest.mark.parametrize("name", ["a.jsonl.zst", "a.warc.gz"])
 def test_the_cleaning_of_one_compressed_file_is_shared(tmp_path, always, monkeypatch, name, picking):

@@ -67,6 +67,7 @@ def number_of(origin):
     return int(origin["file"][:2]) + origin["row"] - 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORMATS.builtin)
 def test_only_the_chunks_that_held_the_record_are_written_again(tmp_path, name):
     options = {"output": {"format": name}, "shuffle": True}
@@ -164,6 +165,7 @@ def test_older_loader_states_are_refused(tmp_path):
             make().load_state_dict(state)
 
 
+@pytest.mark.slow
 def test_a_rejected_records_reason_goes_too(tmp_path):
     def refuse(record):
         if record["input_ids"][0] in (1002, 1003):

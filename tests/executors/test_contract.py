@@ -179,6 +179,7 @@ def test_a_run_may_start_inside_another(executor):
     assert sorted(map(inner, executor.run(lambda _, number: number + 1, None, tasks))) == [3, 12, 21, 30]
 
 
+@pytest.mark.slow
 def test_a_hung_task_is_tried_again_and_at_last_named(settings, tmp_path):
     def hang(folder, times):
         with open(folder / str(times), "a+") as attempts:
@@ -193,6 +194,7 @@ def test_a_hung_task_is_tried_again_and_at_last_named(settings, tmp_path):
             list(executor.run(hang, tmp_path, [Task("hangs always", 9)]))
 
 
+@pytest.mark.slow
 def test_the_clock_stops_for_a_set_up_and_then_runs_on(settings, tmp_path):
     def load_then_hang(loaded, _):
         with untimed():

@@ -58,6 +58,7 @@ def test_spawned_workers_start_only_for_tasks_and_end_with_the_pool():
     assert not any(map(psutil.pid_exists, pids))
 
 
+@pytest.mark.slow
 @either_start
 def test_a_script_needs_no_guard_and_keeps_its_standard_output(tmp_path, start):
     (tmp_path / "late").mkdir()
@@ -76,6 +77,7 @@ def test_a_script_needs_no_guard_and_keeps_its_standard_output(tmp_path, start):
     assert (err.count("said"), err.count("wrote")) == (2, 2)
 
 
+@pytest.mark.slow
 def test_a_daemonic_process_can_have_a_pool(tmp_path):
     body = """
         import multiprocessing
@@ -98,6 +100,7 @@ def test_workers_outlive_the_thread_that_started_them():
         assert list(pool.run(lambda *_: time.sleep(0.2) or os.getpid(), 0, [Task("b", 0)])) == pids
 
 
+@pytest.mark.slow
 @either_start
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda s: s.name)
 def test_no_child_outlives_the_parent(tmp_path, start, ending):
@@ -138,6 +141,7 @@ def test_a_fork_of_the_parent_does_not_keep_workers_alive(tmp_path):
             os.kill(copy, signal.SIGKILL)
 
 
+@pytest.mark.slow
 @either_start
 def test_workers_hold_none_of_the_parents_locks(tmp_path, start):
     body = """
@@ -152,6 +156,7 @@ def test_workers_hold_none_of_the_parents_locks(tmp_path, start):
     output_of(tmp_path, start, body)
 
 
+@pytest.mark.slow
 @either_start
 @pytest.mark.parametrize(("environment", "expected"), [({}, 1), ({"OMP_NUM_THREADS": "2"}, 2)])
 def test_libraries_get_one_thread_unless_the_user_says_otherwise(tmp_path, start, environment, expected):
@@ -170,6 +175,7 @@ def test_libraries_get_one_thread_unless_the_user_says_otherwise(tmp_path, start
     assert output_of(tmp_path, start, body, **environment)[0].split() == [str(expected)] * 3
 
 
+@pytest.mark.slow
 @either_start
 def test_a_task_that_keeps_dying_is_named_with_its_ending(tmp_path, start):
     body = """
@@ -229,6 +235,7 @@ def test_a_worker_that_died_while_idle_costs_no_attempt():
         assert list(pool.run(lambda *_: "ran", None, [Task("b", 0)])) == ["ran"]
 
 
+@pytest.mark.slow
 def test_a_time_out_ends_a_task_that_keeps_reporting_progress():
     def spin(*_):
         while True:
@@ -239,6 +246,7 @@ def test_a_time_out_ends_a_task_that_keeps_reporting_progress():
         list(pool.run(spin, None, [Task("a", 0, size=10**9)]))
 
 
+@pytest.mark.slow
 def test_a_slow_caller_does_not_time_tasks_out():
     with open_executor(Run(workers=1, retries=0, timeout=1)) as pool:
         results = pool.run(lambda *_: bytes(5_000_000), None, [Task("a", 0), Task("b", 0)])

@@ -150,6 +150,7 @@ def test_a_damaged_or_missing_shard_of_mosaics_fails_by_name(compression, hashed
         input_tables(folder)
 
 
+@pytest.mark.slow
 def test_damage_anywhere_gives_records_or_an_error_with_the_name(tmp_path):
     dataset = save(tmp_path, "mds", [TABLE[5:]])
     assert refused_mutations(dataset, 7, 300) > 60

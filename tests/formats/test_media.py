@@ -103,6 +103,7 @@ READERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS)
 def test_each_formats_own_reader_gives_images(tmp_path, format):
     result = build(tmp_path, record, format=format)
@@ -262,6 +263,7 @@ def test_pixels_count_at_their_size_in_memory(tmp_path):
     assert [chunk["rows"] for chunk in manifest_of(result.path)["chunks"]] == [2, 2, 1]
 
 
+@pytest.mark.slow
 def test_a_damaged_image_is_a_bad_record_and_dedup_goes_by_content(tmp_path):
     files = [FILES[0], FILES[0][:-40], FILES[1], FILES[0]]
     keys = {"inputs": [{"data": each} for each in files], "dedup": {"field": "image"}}
@@ -327,6 +329,7 @@ def drawn(n):
     return {"colour": picture(n), "grey": grey, "pages": [picture(n)], "n": n}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", [each for each in FORMATS if each != "litdata"])
 def test_pixels_that_were_staged_for_litdata_give_any_other_format_its_usual_bytes(format, tmp_path):
     keys = {"dedup": {"field": "colour"}, "splits": {"val": {"fraction": 0.5, "by": "grey"}, "train": "rest"}}

@@ -61,6 +61,7 @@ def test_jsonl_gives_objects_back_however_they_fall_into_files(in_each, tmp_path
     assert spelt(sw.open(again.path)) == spelt(RECORDS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [
@@ -147,6 +148,7 @@ def test_any_stays_any_through_a_batch_function(form, tmp_path):
     assert spelt(sw.open(quick_build(tmp_path, inputs=RECORDS, steps=steps).path)) == spelt(RECORDS)
 
 
+@pytest.mark.slow
 def test_each_formats_own_reader_gives_the_values_of_any(tmp_path):
     from litdata import StreamingDataset
 
@@ -168,6 +170,7 @@ def test_each_formats_own_reader_gives_the_values_of_any(tmp_path):
     assert spelt(sample["json"] for sample in tars.decode()) == spelt(records)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_each", [1, 2])
 def test_columns_for_objects_that_vary_come_with_a_warning(in_each, tmp_path):
     write_files(tmp_path, [{"m": {"a": 1}}, {"m": {"b": "x"}}], in_each)
@@ -191,6 +194,7 @@ def test_parquet_names_the_remedy_for_empty_objects(tmp_path):
     assert list(sw.open(result.path)) == [{"m": [{"e": {}}]}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("records", "in_each"),
     [
@@ -220,6 +224,7 @@ def test_keys_may_explode_in_a_field_that_is_not_written(tmp_path):
     assert len(sw.open(quick_build(tmp_path, pack={"length": 4}).path)) == 600
 
 
+@pytest.mark.slow
 def test_many_keys_take_little_memory(tmp_path):
     def capped():
         resource.setrlimit(resource.RLIMIT_DATA, (2 << 30, 2 << 30))

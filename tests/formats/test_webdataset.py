@@ -205,6 +205,7 @@ def test_no_key_breaks_a_sample_or_names_a_folder(tmp_path):
     check_keys(tmp_path, HARD_KEYS)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(st.lists(st.text("._/~%2é", max_size=3).flatmap(lambda text: st.sampled_from([text, text * 40])), min_size=1))
 def test_any_keys_read_back(tmp_path_factory, keys):

@@ -134,6 +134,7 @@ def test_init_says_what_its_recipe_skips_and_what_comes_next(tmp_path, monkeypat
     assert "shardwright build 'my data.yaml'" in result.stderr
 
 
+@pytest.mark.slow
 def test_splits_converted_into_folders_of_their_names_open_as_one_dataset(tmp_path):
     write_jsonl(tmp_path / "raw" / "a.jsonl", [{"n": n} for n in range(3)])
     built = quick_build(tmp_path, splits={"val": {"rows": 1}, "train": "rest"})

@@ -47,6 +47,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
 
 
+@pytest.mark.slow
 def test_the_json_schema_is_current_and_judges_recipes_as_the_model_does():
     schema = json.loads((TOP / "docs" / "recipe.schema.json").read_text())
     assert schema == recipe_schema()

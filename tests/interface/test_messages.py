@@ -26,6 +26,7 @@ def said(*arguments, **options):
     return done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_an_error_is_escaped_in_python_in_the_command_and_in_dagster(tmp_path):
     write_jsonl(file := tmp_path / f"raw/{NAME}.jsonl", [{"n": 1}])
     file.write_text(file.read_text() + "{broken\n")
@@ -47,6 +48,7 @@ def test_a_traceback_keeps_its_lines(tmp_path):
         assert rest[-1] == "ZeroDivisionError: division by zero"
 
 
+@pytest.mark.slow
 def test_what_the_commands_print_is_escaped(tmp_path):
     folder = tmp_path / NAME
     write_jsonl(folder / "raw/b.jsonl", [{"n": 1}])
@@ -80,6 +82,7 @@ def test_an_error_keeps_its_lines_through_pickling_and_wrapping(kind):
     assert str(kind(*error.at("place"))) == f"place: {SHOWN}\nsecond line"
 
 
+@pytest.mark.slow
 def test_no_message_is_written_with_a_line_break_which_would_be_shown_escaped():
     found = []
     for file in Path(sw.__file__).parent.rglob("*.py"):

@@ -35,6 +35,7 @@ def test_an_empty_split_and_a_token_stream_as_frames(tmp_path):
     assert sw.open(result, "val").to_pandas().empty
 
 
+@pytest.mark.slow
 def test_a_dataset_dict_keeps_its_splits(tmp_path):
     given = {"train.100": [1, 2, 3], "test": [4]}
     splits = datasets.DatasetDict({name: datasets.Dataset.from_dict({"n": own}) for name, own in given.items()})
@@ -129,6 +130,7 @@ def test_litdatas_first_examples_run_with_only_the_import_changed(tmp_path):
     assert sw.open(tmp_path / "tokens")[2]["input_ids"].dtype == torch.int32
 
 
+@pytest.mark.slow
 def test_tokens_keep_their_type_under_litdatas_own_loader(tmp_path):
     import litdata
 

@@ -41,6 +41,7 @@ def refusal(tmp_path, text, *arguments):
     return line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", REFUSED)
 def test_a_file_is_refused_in_one_line(tmp_path, case):
     value, cause = REFUSED[case]
@@ -49,6 +50,7 @@ def test_a_file_is_refused_in_one_line(tmp_path, case):
     assert cause in line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["aliases", "cyclic list", "deep"])
 def test_an_override_is_refused_in_one_line(tmp_path, case):
     value, cause = REFUSED[case]

@@ -61,6 +61,7 @@ def built(folder, documents, format, **keys):
     return quick_build(folder, inputs=inputs, output={"format": format, "path": format}, **keys).path
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     st.lists(st.lists(st.integers(0, 4), max_size=3), min_size=2, max_size=14),

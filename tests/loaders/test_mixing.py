@@ -67,6 +67,7 @@ def worst_error(names, weights_of_steps):
     return worst
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.lists(st.tuples(WEIGHTS, st.integers(1, 7)), min_size=1, max_size=4), st.none() | st.just(5), st.data())
 def test_runs_that_restart_under_new_weights_and_worlds_equal_one_schedule_and_each_source_alone(

@@ -18,6 +18,7 @@ def out(request, tmp_path):
     return f"{tmp_path if request.param == 'local' else request.getfixturevalue('bucket')}/out"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["npy", "megatron"])
 def test_a_new_version_changes_nothing(tmp_path, out, format):
     build_tokens(tmp_path / "raw", out, OLD, format)
@@ -29,6 +30,7 @@ def test_a_new_version_changes_nothing(tmp_path, out, format):
     assert sw.open(out)[-1]["input_ids"][-1] == 5499
 
 
+@pytest.mark.slow
 def test_replaced_files_are_reported_and_never_read(tmp_path, out):
     build_tokens(tmp_path / "raw", out, OLD, mode="replace")
     world, rows = World(out, 2, 5), sw.open(out)
@@ -65,6 +67,7 @@ def test_a_replacement_with_the_same_bytes_is_read_on(tmp_path):
     assert rows[9]["input_ids"][0] == 900
 
 
+@pytest.mark.slow
 def test_a_replacement_during_opening_gives_the_new_data_whole(tmp_path, monkeypatch):
     build_tokens(tmp_path / "raw", tmp_path / "out", OLD, mode="replace")
     pin = split._pin
@@ -91,6 +94,7 @@ def test_a_shard_overwritten_in_place_is_reported(tmp_path, size):
         world.take(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [None, 4])
 def test_after_an_append_a_state_finishes_its_epoch_on_the_chunks_it_began_with(tmp_path, seed):
     raw, out = tmp_path / "raw", tmp_path / "out"
@@ -110,6 +114,7 @@ def test_after_an_append_a_state_finishes_its_epoch_on_the_chunks_it_began_with(
     assert sorted(flat(after.take(50))) == list(range(500))
 
 
+@pytest.mark.slow
 def test_after_an_append_a_sampler_finishes_its_epoch_too(tmp_path):
     raw, out = tmp_path / "raw", tmp_path / "out"
     build_tokens(raw, out, [range(200)], "jsonl", mode="append")
@@ -121,6 +126,7 @@ def test_after_an_append_a_sampler_finishes_its_epoch_too(tmp_path):
     assert sorted(flat(list(after))) == list(range(32))
 
 
+@pytest.mark.slow
 def test_a_split_that_no_record_fell_into_is_empty(tmp_path):
     splits = {"val": {"fraction": 1e-9}, "train": "rest"}
     build_tokens(tmp_path / "raw", tmp_path / "out", [range(30)], "jsonl", splits=splits)

@@ -30,6 +30,7 @@ def usual_loader(shards, batch_size, seq_len, world_size):
                 offset += stride
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(SIZES, st.integers(1, 3), st.integers(1, 5), st.integers(1, 3), st.integers(1, 3), SEEDS, st.data())
 def test_stopping_anywhere_and_resuming_continues_the_unbroken_run(
@@ -82,6 +83,7 @@ def test_ranks_are_disjoint_and_cover_all_but_the_last_incomplete_batch(sizes, b
         assert all(row[0] % seq_len == 0 for batch in epoch for row in batch)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(SIZES, st.integers(1, 3), st.integers(1, 5), st.integers(1, 3))
 def test_dropping_tails_gives_the_usual_loaders_batches(sizes, batch_size, seq_len, world_size):
@@ -106,6 +108,7 @@ def test_a_seed_reshuffles_each_epoch_and_its_order_never_changes(tmp_path):
     assert flat(World(tmp_path / "data", 5, 4, seed=1).take(2))[::4] != list(first * 4)
 
 
+@pytest.mark.slow
 def test_resuming_is_exact_across_windows_and_plans(tmp_path, monkeypatch):
     monkeypatch.setattr(token_source, "_WINDOW_TOKENS", 400)
     monkeypatch.setattr(token_batches, "_PLANNED_SEQUENCES", 14)
@@ -222,6 +225,7 @@ def test_a_loader_pickles_at_its_position(tmp_path):
     assert np.array_equal(pickle.loads(pickle.dumps(loader)).next_batch(), loader.next_batch())
 
 
+@pytest.mark.slow
 def test_a_pass_over_large_shards_takes_little_memory_and_no_heavy_import(tmp_path):
     for number in range(2):
         np.lib.format.open_memmap(tmp_path / f"train_{number}.npy", "w+", np.uint16, (100_000_000,))

@@ -42,6 +42,7 @@ def take(batches, count):
     return [np.asarray(x).tolist() for x, _ in islice(batches, count)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1, 3])
 def test_any_number_of_workers_gives_the_loaders_batches_and_a_state_that_resumes(make, workers):
     expected, dataset = take(make(), 25), make().as_dataset()
@@ -73,6 +74,7 @@ def test_a_data_loader_that_is_given_the_loader_itself_is_told_of_the_dataset(ma
     assert make()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("workers", "every"), [(0, 1), (1, 1), (3, 1), (2, 3)])
 def test_a_stateful_data_loader_resumes_exactly_again_and_again(make, workers, every):
     read, state = [], {}
@@ -123,6 +125,7 @@ class Warned(IterableDataset):
         yield from (str(each.message) for each in caught)
 
 
+@pytest.mark.slow
 def test_copies_of_one_loader_in_several_workers_are_warned_of(make):
     def warned(loader_of, workers=2):
         return list(DataLoader(Warned(loader_of), batch_size=None, num_workers=workers))

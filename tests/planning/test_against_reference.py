@@ -38,6 +38,7 @@ def size_of(record, kind):
     return len(record["input_ids"]) if kind == "tokens" else 8 + 8 * len(record["input_ids"])
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(
     lengths_by_file,
@@ -61,6 +62,7 @@ def test_the_same_records_land_in_the_same_chunks(lengths, chunk, splits, shuffl
         assert result.rows == len(identified)
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(
     lengths_by_file, st.integers(7, 120), st.booleans(), st.sampled_from([{"chunks": 1}, {"chunks": 3}, {"rows": 4}])

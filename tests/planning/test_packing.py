@@ -50,6 +50,7 @@ def best_fit(documents, size):
     return [[tokens for _, tokens in sorted(row)] for row in sorted(rows)]
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(
     st.lists(st.integers(0, 40), min_size=1, max_size=40),
@@ -88,6 +89,7 @@ def test_packed_rows_equal_the_reference(lengths, size, strategy, overlong, pad_
         assert manifest["left_out"] == ["name"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["concat", "best_fit"])
 def test_a_scattered_shuffle_packs_the_same_bytes(tmp_path, strategy):
     write_documents(tmp_path, [n * 37 % 500 for n in range(300)])
@@ -116,6 +118,7 @@ def test_labels_of_another_length_are_refused_rather_than_dropped(tmp_path):
         quick_build(tmp_path, pack={"length": 5})
 
 
+@pytest.mark.slow
 def test_best_fit_keeps_every_token_across_its_windows(tmp_path):
     lengths = np.random.default_rng(0).integers(1, 10, 2 * whole_plan.WINDOW + 5).tolist()
     write_jsonl(tmp_path / "raw" / "a.jsonl", [{"input_ids": [n] * length} for n, length in enumerate(lengths)])
@@ -125,6 +128,7 @@ def test_best_fit_keeps_every_token_across_its_windows(tmp_path):
     assert max(map(len, rows)) == 16
 
 
+@pytest.mark.slow
 def test_best_fit_wastes_under_two_percent_on_gsm8k(tmp_path):
     need("hub")
     problems = write_jsonl(tmp_path / "gsm8k_test.jsonl", records := records_of("gsm8k_test"))

@@ -124,6 +124,7 @@ recipes = st.fixed_dictionaries(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(recipes, one_of(*KEYS), one_of(*KEYS), one_of(3, 10, 30), one_of(2, 3, 512), st.integers(0, 2**32))
 def test_any_partitions_give_the_plan_of_one_process(keys, key_kind, id_kind, rows, fan_out, seed):
@@ -228,6 +229,7 @@ sw.build(sw.Recipe.from_file(sys.argv[1], {"run.executor": ThreadPoolExecutor(1)
 """
 
 
+@pytest.mark.slow
 def test_a_killed_plan_keeps_its_finished_partitions(tmp_path):
     write_inputs(tmp_path)
     recipe = write_recipe(tmp_path, **EVERYTHING, run=TINY)
@@ -285,6 +287,7 @@ def test_a_sample_is_ordered_in_partitions(tmp_path, sample, monkeypatch):
 SAMPLED = {"inputs": {"path": "raw", "sample": "all"}, "run": TINY}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["_sort", "_route"])
 def test_a_run_that_is_overtaken_in_a_sort_takes_the_results_of_the_other(tmp_path, task, capfd):
     """Dagster's partitions of `pieces` run side by side, and each needs the whole sample's order."""
@@ -308,6 +311,7 @@ def test_a_run_that_is_overtaken_in_a_sort_takes_the_results_of_the_other(tmp_pa
     assert quick_build(tmp_path, **SAMPLED).digest == quick_build(tmp_path, **SAMPLED, output={"path": "clean"}).digest
 
 
+@pytest.mark.slow
 def test_a_sample_whose_order_is_damaged_is_ordered_again(tmp_path):
     write_inputs(tmp_path)
     with mock.patch.object(staging._Stager, "measure", side_effect=ZeroDivisionError), pytest.raises(ZeroDivisionError):

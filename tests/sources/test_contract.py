@@ -165,6 +165,7 @@ def test_reading_changes_no_input(sample):
     assert {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in sample.folder.iterdir()} == before
 
 
+@pytest.mark.slow
 def test_damage_gives_records_or_an_error_with_the_name_and_never_a_crash(sample, monkeypatch):
     shrink(monkeypatch, run=400)  # still several runs and parts, for some 80 readings
     path = min(sample.folder.glob(f"*{sample.source.suffixes[0].upper()}"))

@@ -196,6 +196,7 @@ def test_impossible_dialects_are_refused(tmp_path, keys):
         read(save(tmp_path / "a.csv", CLEAN), **keys)
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(
     st.lists(st.lists(st.text('x ,;\t"\r\n\ufeff\\é', max_size=5), min_size=2, max_size=2), max_size=8),
@@ -225,6 +226,7 @@ def test_pyarrow_and_pythons_parser_agree_on_any_bytes(pieces, width):
         assert "quote" in str(error)
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.text('ab1,,;\t"" \n\n\r', max_size=40), st.integers(1, 9))
 def test_any_text_reads_the_same_wherever_reads_end(tmp_path, text, run):

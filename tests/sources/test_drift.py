@@ -130,6 +130,7 @@ NESTED = st.fixed_dictionaries(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(st.lists(st.lists(NESTED, min_size=1, max_size=2), min_size=1, max_size=3))
 def test_unifying_blocks_equals_reading_them_as_one(blocks):

@@ -60,9 +60,7 @@ def test_init_gives_class_folders_labels_splits_and_one_field(pets):
     assert [shown(row["image"]) for row in found["train"]] == list(map(shown, TRAIN))
     assert found["train"].column_names == ["__key__", "image", "label"]
     save(pets / "train/ant/8.png", encoded(8))
-    with pytest.raises(
-        sw.DataError, match=r"8\.png, row 1: field 'label' holds 'ant', which is not among.*: bird, cat"
-    ):
+    with pytest.raises(sw.DataError, match=r"8\.png, row 1: field 'label' holds 'ant', which is not .*: bird, cat"):
         built_from(recipe)
 
 
@@ -96,6 +94,7 @@ def test_kinds_take_sidecars_and_refuse_what_is_no_image(tmp_path):
     assert "2.jpg is no image file" in records[1].reason
 
 
+@pytest.mark.slow
 def test_convert_keeps_the_splits_of_folders(tmp_path):
     for name, count in [("train", 3), ("Test", 1)]:
         write_jsonl(tmp_path / "raw" / name / "a.jsonl", [{"n": n} for n in range(count)])
@@ -250,6 +249,7 @@ except sw.RecipeError as error:
 """
 
 
+@pytest.mark.slow
 def test_no_reader_or_image_library_is_needed_to_build(pets):
     done = subprocess.run([sys.executable, "-c", WITHOUT_LIBRARIES], capture_output=True, text=True)
     assert "install pillow" in done.stdout, done.stdout + done.stderr

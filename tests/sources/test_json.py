@@ -160,6 +160,7 @@ def test_a_long_value_is_tried_a_logarithmic_number_of_times(tmp_path, monkeypat
     assert sum(lengths) < 400_000
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(OBJECTS, st.integers(1, 40), st.booleans())
 def test_any_records_come_back_as_the_standard_library_wrote_them(tmp_path, records, run, escaped):

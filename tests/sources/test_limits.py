@@ -49,6 +49,7 @@ def test_an_oversized_text_in_a_zip(tmp_path, pytestconfig):
     assert "the limit for one text is 256,000,000" in outcome(tmp_path / "a.zip", pytestconfig)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("suffix", "keys"), [("jsonl", {}), ("json", {}), ("csv", {}), ("txt", {}), ("txt", {"by": "line"})]
 )

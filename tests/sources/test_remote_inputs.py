@@ -34,6 +34,7 @@ def check(root):
     assert [file.name for file in discover(f"{root}/**/*.jsonl*").files] == ["data/1 a.jsonl", "data/2.jsonl.gz"]
 
 
+@pytest.mark.slow
 def test_http_names_hold_no_query_or_credentials(raw):
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=raw)) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

@@ -142,6 +142,7 @@ def test_a_page_that_the_crawler_cut_short_says_so(tmp_path):
     assert [(each["html"], each["truncated"]) for each in found] == [("caf", True), ("caf", True), ("caf", False)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "pack"), [("a.warc", bytes), ("a.warc.gz", gzip.compress)])
 def test_a_cut_anywhere_but_between_records_fails_by_name(tmp_path, name, pack):
     first = pack(response(PAGE))

@@ -56,6 +56,7 @@ def test_an_aligned_result_of_another_length_is_refused(tmp_path):
         quick_build(tmp_path, steps=[batched(lambda batch: {"n": batch["n"][1:]}, aligned=True)])
 
 
+@pytest.mark.slow
 def test_aligned_batches_span_small_files_and_later_steps_get_each_file_apart(tmp_path):
     for number in range(400):
         write_jsonl(tmp_path / "raw" / f"{number}.jsonl", [{"n": number}])

@@ -64,6 +64,7 @@ def test_addresses_planted_in_any_script_are_all_that_changes():
     assert masked(given) == expected
 
 
+@pytest.mark.slow
 def test_it_equals_a_plain_version_on_scraps_of_addresses_among_any_script():
     scraps = [
         *[
@@ -107,6 +108,7 @@ def test_it_equals_a_plain_version_on_scraps_of_addresses_among_any_script():
     assert min(sum(mask in text for text in expected) for mask in ("E", "IP")) > 50
 
 
+@pytest.mark.slow
 def test_long_runs_that_nearly_match_are_left():
     texts = [f"{run * 50_000} @a@b." for run in ("a", "a.", "1.", "2000:12345:", "a@", "a'")] + ["a@" + "b1." * 50_000]
     assert masked([f"a@b.org{'-a' * 50_000}"]) == [f"E{'-a' * 50_000}"]

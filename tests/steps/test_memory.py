@@ -93,6 +93,7 @@ def test_an_item_and_the_function_agree_on_the_users_class(tmp_path):
     assert jsonl_chunks(result.path) == {"train": [[{"mine": True, "path": 1}]]}
 
 
+@pytest.mark.slow
 def test_a_tables_digest_follows_its_values_and_not_its_chunks():
     def table(**changed):
         columns = {
@@ -117,6 +118,7 @@ def test_a_tables_digest_follows_its_values_and_not_its_chunks():
     assert len({scan(each).digest for each in [whole, *others]}) == 7
 
 
+@pytest.mark.slow
 def test_the_digest_is_the_same_under_any_hash_seed_and_whichever_values_are_one_object():
     word = "word" * 3
     program = "from shardwright.sources import memory; print(memory.scan([{'a', 'b', 'c'}, 'word' * 3] * 4000).digest)"

@@ -82,6 +82,7 @@ def waits_to_be_heard(batch, progress, heard):
     return batch
 
 
+@pytest.mark.slow
 def test_the_build_hears_of_progress_while_the_function_runs(tmp_path):
     step = {"function": waits_to_be_heard, "batch": "dict", "kwargs": {"heard": str(tmp_path / "heard")}}
     recipe = sw.Recipe(inputs=RECORDS, steps=[{"map": step}], output={"path": tmp_path / "out"}, run={"workers": 1})

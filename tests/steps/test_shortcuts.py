@@ -46,6 +46,7 @@ def test_optimize_takes_litdatas_arguments_in_their_order_and_litdata_reads_the_
     assert list(litdata.StreamingDataset(str(tmp_path / "1"))) == [square(n) for n in range(100)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fn",
     [count_up, functools.partial(count_up, start=0), lambda stop: count_up(stop), Counter(), Counter().__call__],
@@ -57,16 +58,19 @@ def test_a_function_may_yield(tmp_path, fn):
     assert sizes(result.path) == [2, 2, 1]
 
 
+@pytest.mark.slow
 def test_a_returned_list_is_one_record_even_if_a_generator_made_it(tmp_path):
     result = sw.optimize(lambda n: sorted(each for each in (n, 0)), [1, 2], tmp_path / "out", num_workers=1)
     assert rows(result.path) == [[0, 1], [0, 2]]
 
 
+@pytest.mark.slow
 def test_a_function_that_returns_gets_a_piece_for_each_of_a_few_items(tmp_path):
     result = sw.optimize(square, range(10), tmp_path / "out", chunk_size=4, num_workers=1, compression="zstd")
     assert (result.pieces_built, result.chunks_built, rows(result.path)) == (10, 3, [square(n) for n in range(10)])
 
 
+@pytest.mark.slow
 def test_batch_size_fast_dev_run_and_verbose_are_honoured(tmp_path, capfd):
     options = {"batch_size": 3, "fast_dev_run": 2, "verbose": False, "chunk_bytes": "1MB", "storage_options": {}}
     result = sw.optimize(lambda group: {"group": group}, range(100), tmp_path / "out", num_workers=1, **options)
@@ -74,6 +78,7 @@ def test_batch_size_fast_dev_run_and_verbose_are_honoured(tmp_path, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.slow
 def test_append_adds_chunks_and_overwrite_replaces_them(tmp_path):
     build = functools.partial(sw.optimize, square, output_dir=tmp_path / "out", chunk_size=4, num_workers=1)
     build(range(5), mode="append")
@@ -81,6 +86,7 @@ def test_append_adds_chunks_and_overwrite_replaces_them(tmp_path):
     assert rows(build(range(2), mode="overwrite").path) == [square(0), square(1)]
 
 
+@pytest.mark.slow
 def test_append_follows_a_first_call_that_named_no_mode(tmp_path):
     build = functools.partial(sw.optimize, square, output_dir=tmp_path / "out", chunk_size=4, num_workers=1)
     build(range(5))
@@ -111,6 +117,7 @@ def test_a_wrong_call_is_explained(tmp_path, options, message):
         sw.optimize(**{"fn": square, "inputs": [1], "output_dir": tmp_path / "out", "num_workers": 1} | options)
 
 
+@pytest.mark.slow
 def test_a_failure_shows_the_row_and_the_users_traceback(tmp_path):
     with pytest.raises(sw.DataError, match=r"(?s)inputs\[0\], row 3: map function <lambda> raised Zero.*1 / n"):
         sw.optimize(lambda n: 1 / n, [2, 1, 0], tmp_path / "out", chunk_size=2, num_workers=1)
@@ -154,6 +161,7 @@ def test_a_script_rebuilds_what_changed_and_nothing_else(tmp_path):
     assert run(1, SCRIPT.replace('"the", ', ""))[1] == ["the-red-fox", "cat"]
 
 
+@pytest.mark.slow
 def test_convert_rechunks_and_shuffles(tmp_path):
     records = [{"n": n} for n in range(10)]
     write_jsonl(tmp_path / "raw.jsonl", records)
@@ -165,6 +173,7 @@ def test_convert_rechunks_and_shuffles(tmp_path):
     assert sorted(one + two, key=str) == records
 
 
+@pytest.mark.slow
 def test_convert_keeps_all_splits_or_picks_one(tmp_path):
     write_jsonl(tmp_path / "raw" / "a.jsonl", [{"n": n} for n in range(5)])
     built = sw.build(write_recipe(tmp_path, splits={"val": {"rows": 2}, "train": "rest"}), workers=1)

@@ -323,6 +323,7 @@ def constant(n):
     return lambda: n
 
 
+@pytest.mark.slow
 def test_values_that_differ_in_any_way_have_different_fingerprints():
     circle = [1]
     circle.append(circle)

@@ -57,6 +57,7 @@ def test_a_repository_is_a_folder_that_follows_its_commits(hub):
     assert locate(f"{URL}@{first}/data/a b.bin").read() == CONTENT
 
 
+@pytest.mark.slow
 def test_a_hundred_files_fit_a_quota_of_300_and_give_the_shards_of_a_local_copy(hub, tmp_path):
     hub.page_size = 1000
     for number in range(100):

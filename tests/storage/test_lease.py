@@ -57,6 +57,7 @@ def test_a_lease_is_held_exactly_inside_its_block(place):
         pass
 
 
+@pytest.mark.slow
 def test_a_waiter_outwaits_a_living_holder_and_takes_over_from_a_dead_one(place, monkeypatch):
     monkeypatch.setattr(lease, "EXPIRY_SECONDS", 3)
     waits, taken = [], threading.Event()

@@ -94,6 +94,7 @@ def test_any_server_gives_the_same_bytes(site, manners, content):
         assert stream.read(9) == content[300_000:300_009]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("validator", ["etag", "weak etag", "date", "none"])
 def test_a_stamp_changes_exactly_when_the_file_does(site, validator):
     site.validator = validator
@@ -136,6 +137,7 @@ def test_credentials_reach_the_server_and_no_message(site):
         assert not re.search("ssword|sig=", "".join(traceback.format_exception(caught.value)))
 
 
+@pytest.mark.slow
 def test_a_build_reads_from_a_plain_file_server(tmp_path):
     write_jsonl(tmp_path / "raw/a.jsonl", ({"n": n} for n in range(50)))
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:

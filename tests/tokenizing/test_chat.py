@@ -117,6 +117,7 @@ def test_ids_and_masks_equal_transformers_with_and_without_generation_marks():
         assert {name: record[name] for name in wanted} == wanted
 
 
+@pytest.mark.slow
 def test_a_hub_tokenizers_own_template_masks_its_default_system_message():
     need("hub")
     assert trained_text(chat(SMOL, None), talk("Hi", "Hello", "Bye", "Goodbye")) == "Hello<|im_end|>Goodbye<|im_end|>"

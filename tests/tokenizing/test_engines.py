@@ -136,6 +136,7 @@ def test_real_tokenizers_give_the_old_lines_ids_on_both_lines(model):
             assert not differences(texts, engine.encode(texts), expected)
 
 
+@pytest.mark.slow
 def test_gpt2_equals_tiktoken():
     byte_of = {name: byte for byte, name in shapes.BYTE_NAMES.items()}
     vocab = json.loads(hub_file(GPT2).read_text())["model"]["vocab"]
@@ -233,6 +234,7 @@ def test_texts_that_are_encoded_together_keep_their_own_ids_and_marks(shape, mar
         assert len(engine.encode([], marks)) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_text_may_be_cut_where_its_shape_says(shape, tmp_path):
     file = revealing_file(shape)

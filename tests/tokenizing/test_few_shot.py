@@ -99,6 +99,7 @@ def test_each_task_equals_the_reference(task, shots, texts):
     assert outcome.scope.counts == Counter({"shots the pool lacked": 9 * max(shots - 8, 0)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "task", "fields"),
     [
@@ -194,6 +195,7 @@ def test_generation_leaves_room_for_its_answer():
     assert record["input_ids"] == encode(records[0]["context"])[len(encode(" to the left")) - 8 :]
 
 
+@pytest.mark.slow
 def test_only_the_opening_marks_of_a_tokenizer_are_added():
     records = [{"context": "green", "continuation": "tea"}]
     for model, opening in ((BERT, [101]), (T5, [])):

@@ -71,6 +71,7 @@ def test_a_control_token_that_merges_could_make_stays_text(tmp_path):
     assert operation.decode(record["input_ids"]) == "ing things"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("largest", "width"), [(65535, pa.uint16()), (65536, pa.uint32())])
 def test_the_width_follows_the_largest_id_with_added_tokens(largest, width, tmp_path):
     file = small_file()
@@ -91,6 +92,7 @@ def test_the_files_padding_truncation_and_dropout_are_ignored(tmp_path):
     assert step_ids(saved(file, tmp_path), [text]) == [encode(text)]
 
 
+@pytest.mark.slow
 def test_a_file_saved_by_tokenizers_1_works_there_and_is_refused_by_the_old_line(tmp_path):
     from tokenizers import Tokenizer
 
@@ -160,6 +162,7 @@ def test_the_fingerprint_follows_content_and_not_place(tmp_path):
     assert prepare(tokenize(saved(file, tmp_path))).fingerprint != prepare(tokenize()).fingerprint
 
 
+@pytest.mark.slow
 def test_a_worker_needs_no_file_and_imports_no_pandas(tmp_path):
     operation = pickle.dumps(prepare(tokenize(shutil.copy(SMALL, tmp_path))))
     (tmp_path / "tokenizer.json").unlink()

@@ -111,6 +111,7 @@ def test_examples_come_from_the_inputs_and_nothing_published_holds_their_text(tm
         said("inspect", copy, "--dropped", "islong")
 
 
+@pytest.mark.slow
 def test_steps_of_one_name_are_told_apart_and_each_result_of_a_flat_map_counts(tmp_path):
     write_corpus(tmp_path)
     texts = ["ab river cdef", "copper copper", "a river b", None, "abc river defg"]
@@ -125,6 +126,7 @@ def test_steps_of_one_name_are_told_apart_and_each_result_of_a_flat_map_counts(t
     assert "1 dropped by filter#1: filtered out (row 3)" in shown and ".parquet (rows 1, 5)" in shown
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["sample", "excluded", "small files", "memory"])
 def test_records_keep_their_rows_however_they_are_read(tmp_path, kind):
     write_corpus(tmp_path)

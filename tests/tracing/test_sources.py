@@ -44,6 +44,7 @@ def folder(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pack", [None, {"length": 48}, PADDED], ids=["whole", "concat", "padded"])
 @pytest.mark.parametrize("format", FORMATS.names())
 def test_every_token_leads_to_the_record_that_gives_it(folder, format, pack):
@@ -61,6 +62,7 @@ def test_every_token_leads_to_the_record_that_gives_it(folder, format, pack):
         assert traced(built.path, "--row", len(rows) - 1) == rows.origin(-1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pack", [None, {"length": 48}])
 def test_a_row_that_shards_cut_is_named_whole(folder, pack):
     keys = PLAIN | {"pack": pack, "chunk": {"tokens": 31}}
@@ -121,6 +123,7 @@ def test_a_mixed_step_names_its_sources(folder):
         assert_made_of(folder, tokens, [each for each in found if each["sequence"] == number])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["versions", "replace", "append"])
 def test_origins_are_added_without_rewriting_a_chunk_and_work_on_a_copy(folder, mode):
     output = {"format": "jsonl", "mode": mode}
@@ -145,6 +148,7 @@ def test_origins_are_added_without_rewriting_a_chunk_and_work_on_a_copy(folder, 
     assert said("verify", copy, "--workers", 1).startswith("ok")
 
 
+@pytest.mark.slow
 def test_origins_are_the_same_in_any_partitions_and_from_checkpoints(folder):
     steps = [{kind: options | {"checkpoint": True}} for step in MIXED["steps"] for kind, options in step.items()]
     keys = MIXED | {"dedup": {"field": "input_ids"}, "pack": {"length": 48, "overlong": "drop"}, "chunk": {"rows": 9}}

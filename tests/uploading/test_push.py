@@ -168,6 +168,7 @@ def test_the_evaluation_items_that_a_report_quotes_stay_behind(hub, tmp_path):
     assert json.loads(on_hub(hub)["manifest.json"])["withheld"] == ["dropped.jsonl"]
 
 
+@pytest.mark.slow
 def test_rejected_records_stay_behind_unless_asked_for(hub, tmp_path):
     result = built(
         tmp_path, [*RECORDS, {"n": 12}], dedup={"field": "text"}, on_bad_record="skip", output={"origins": True}
