@@ -109,7 +109,7 @@ def _load_saved(function: Callable[..., Any], batch: Any, /, **arguments: Any) -
         return datasets.Dataset.load_from_disk(path, keep_in_memory=True)
 
 
-def _generators(batch: Batch) -> Iterator[np.random.Generator]:
+def _generators(batch: Batch) -> Iterator["np.random.Generator"]:  # quoted, since that import is slow
     seeds = ids.draw(batch.origins.id, "rng", batch.scope.seed).tolist()
     # Named, because numpy is free to change the generator behind `default_rng`.
     return (np.random.Generator(np.random.PCG64(seed)) for seed in seeds)

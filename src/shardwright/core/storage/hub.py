@@ -18,7 +18,7 @@ from huggingface_hub.utils import build_hf_headers, http_backoff, tqdm
 
 from shardwright.core.errors import RecipeError, StorageError
 from shardwright.core.storage.base import Stat
-from shardwright.core.storage.hub_cache import COMMIT
+from shardwright.core.storage.hub_cache import COMMIT, note_absent
 from shardwright.core.storage.local import LocalPath
 from shardwright.core.storage.memory import Span
 from shardwright.core.storage.ranged import range_header
@@ -102,9 +102,10 @@ def pinned(url: str, commits: dict[str, str]) -> hf.HfUri:
 def model_file(model: str, revision: str | None, name: str) -> LocalPath | None:
     """A file in the client's cache, in a folder named for its commit. None only if it is known not to exist."""
     with suppress(FileNotFoundError), _translated(f"{name} of {model}"):
-        if COMMIT.fullmatch(revision or ""):
+        if revision and COMMIT.fullmatch(revision):
             with suppress(errors.CachedRepoTreeNotFoundError):
                 if all(file.path != name for file in hf.get_cached_repo_tree(model, revision=revision)):
+                    note_absent(model, revision, name)
                     return None
         return LocalPath(hf.hf_hub_download(model, name, revision=revision, endpoint=_endpoint()))
     return None

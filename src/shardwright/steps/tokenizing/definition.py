@@ -16,6 +16,7 @@ The library's own switch is not enough: a Unigram or WordLevel model still finds
 """
 
 _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
+_FEW_NAMES = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,9 +119,15 @@ def seal_control_tokens(file: dict[str, Any], ids: Mapping[str, int]) -> None:
         model["vocab"] = [[piece + SEAL if piece in known else piece, score] for piece, score in vocab]
     if model.get("unk_token") in known:
         model["unk_token"] += SEAL
-    if merges := model.get("merges"):
-        prefix = model.get("continuing_subword_prefix") or ""
+    prefix = model.get("continuing_subword_prefix") or ""
+    if (merges := model.get("merges")) and (prefix or _may_touch(merges, known)):
         model["merges"] = [merge for merge in merges if not _touches(merge, known, prefix)]
+
+
+def _may_touch(merges: list[Any], names: set[str]) -> bool:
+    """Hardly any tokenizer's merges do, and one search of them all is several times quicker than `_touches`."""
+    products = "".join(merges if isinstance(merges[0], str) else map("".join, merges)).replace(" ", "")
+    return len(names) > _FEW_NAMES or any(name.replace(" ", "") in products for name in names)
 
 
 def _touches(merge: str | list[str], names: set[str], prefix: str) -> bool:

@@ -60,10 +60,11 @@ class Labeller:
     def _tokens_in(self, ids: Tokens, beginning: str) -> tuple[int, bool]:
         """How many of a text's tokens lie within its beginning, and whether the next one starts there too."""
         alone, decode = self._encoded(beginning), self._tokenizer.decode
-        if (shared := shared_tokens(ids, alone)) == len(alone):
+        if ids[: len(alone)].tobytes() == alone.tobytes():
             return len(alone), False
 
         # The last word or run of spaces was cut differently for lack of what follows: compare it as text.
+        shared = shared_tokens(ids, alone)
         rest, count, straddles = decode(alone[shared:].tolist()), shared, True
         for stop in range(shared + 1, len(ids) + 1):
             piece = decode(ids[shared:stop].tolist())

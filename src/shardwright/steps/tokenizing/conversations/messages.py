@@ -16,6 +16,8 @@ THOUGHTS = ("reasoning_content", "thinking", "reasoning")
 WEIGHTS = ("weight", "train", "training")
 """Whether a turn is trained on, as OpenAI and axolotl say it."""
 
+# A union that is written in a call of `isinstance` is made anew for each message.
+_MAPPINGS, _LISTS, _CONTENTS = (dict, Mapping), (list, tuple), (str, list)
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "observation": "tool"}
 _RESULT_ROLES = ("tool", "function", "observation")
 _THOUGHT_AND_CALL = re.compile(r"(\s*<think>.*</think>\s*)?(.*)", re.DOTALL)
@@ -40,7 +42,7 @@ def messages_of(turns: Sequence[Any], roles: Mapping[str, str]) -> list[Message]
 def _message(turn: Any, roles: Mapping[str, str], what: str) -> Message:
     if isinstance(turn, str) and turn.startswith("{"):
         turn = parsed(turn, what)
-    if not isinstance(turn, dict | Mapping):
+    if not isinstance(turn, _MAPPINGS):
         raise Unusable(f"{what} must be a mapping, not {type(turn).__name__}")
     # Templates test whether a key is there.
     message = {key: value for key, value in turn.items() if value is not None}
@@ -53,7 +55,7 @@ def _message(turn: Any, roles: Mapping[str, str], what: str) -> Message:
         message["content"] = message.pop("value")
     if len(message) > 2 or "content" not in message or message.get("role") == "function_call":
         message = _with_extras(message, what)
-    has_content = isinstance(message.get("content"), str | list) or (
+    has_content = isinstance(message.get("content"), _CONTENTS) or (
         "tool_calls" in message and "content" not in message
     )
     if not isinstance(message.get("role"), str) or not has_content:
@@ -94,7 +96,7 @@ def tools_of(given: Any, bare: bool) -> list[Any] | None:
 def _listed(given: Any, what: str) -> list[Any]:
     """Calls and tools differ too much for one table's schema, so datasets often hold them as JSON text."""
     given = parsed(given, what)
-    members = [parsed(each, what) for each in given] if isinstance(given, list | tuple) else [given] if given else []
+    members = [parsed(each, what) for each in given] if isinstance(given, _LISTS) else [given] if given else []
     if not all(isinstance(each, Mapping) for each in members):
         raise Unusable(f"{what} must be a list of objects")
     return members
@@ -165,10 +167,10 @@ def with_integers(messages: list[Message], tools: Any, doubts: Doubts) -> tuple[
 
 def texts_in(value: Any) -> list[str]:
     texts: list[str] = []
-    if isinstance(value, dict | Mapping):
+    if isinstance(value, _MAPPINGS):
         for key, member in value.items():
             texts += (str(key), member) if type(member) is str else (str(key), *texts_in(member))
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, _LISTS):
         for member in value:
             texts += texts_in(member)
         # Templates print the parts of a message side by side.
@@ -179,4 +181,4 @@ def texts_in(value: Any) -> list[str]:
 
 
 def _is_text_part(value: Any) -> bool:
-    return isinstance(value, dict | Mapping) and "text" in value
+    return isinstance(value, _MAPPINGS) and "text" in value
