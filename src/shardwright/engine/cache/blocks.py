@@ -4,6 +4,7 @@ import copy
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from typing import Any, BinaryIO, NamedTuple, Self
@@ -13,6 +14,7 @@ import pyarrow as pa
 
 from shardwright.core import digests
 from shardwright.core.records import arrays
+from shardwright.core.records.flat_columns import FlatColumn
 from shardwright.core.storage import Location
 from shardwright.engine.cache import Cache, DamagedCache, borrowing
 
@@ -140,9 +142,16 @@ def _large_parts(table: pa.Table) -> list[pa.Table]:
     return [table]
 
 
-class _Loaded(NamedTuple):
+@dataclass(frozen=True)
+class LoadedBlock:
     table: pa.Table
-    lenders: Collection[borrowing.Lender]
+    lenders: Collection[borrowing.Lender] = ()
+
+    @cached_property
+    def flat_columns(self) -> dict[str, FlatColumn]:
+        """Kept with the block, since a shuffle comes back to it for every window."""
+        found = zip(self.table.column_names, map(FlatColumn.of, map(arrays.single, self.table.columns)), strict=True)
+        return {name: column for name, column in found if column}
 
 
 class _Recent:
@@ -150,9 +159,9 @@ class _Recent:
 
     def __init__(self, most_bytes: int) -> None:
         self.most_bytes, self._bytes = most_bytes, 0
-        self._kept: OrderedDict[StoredBlock, _Loaded] = OrderedDict()
+        self._kept: OrderedDict[StoredBlock, LoadedBlock] = OrderedDict()
 
-    def get(self, block: StoredBlock, load: Callable[[StoredBlock], _Loaded]) -> _Loaded:
+    def get(self, block: StoredBlock, load: Callable[[StoredBlock], LoadedBlock]) -> LoadedBlock:
         # Popping and putting back marks it recent, and is safe where tasks are threads.
         loaded = self._kept.pop(block, None)
         if loaded is None:
@@ -182,17 +191,20 @@ class BlockReader:
             for lender in own._lenders:
                 lender.check()
 
+    def loaded(self, block: StoredBlock) -> LoadedBlock:
+        loaded = self._recent.get(block, self._load)
+        self._lenders.update(loaded.lenders)
+        return loaded
+
     def table(self, block: StoredBlock) -> pa.Table:
-        table, lenders = self._recent.get(block, self._load)
-        self._lenders.update(lenders)
-        return table
+        return self.loaded(block).table
 
     def can_keep(self, blocks: Iterable[StoredBlock]) -> bool:
         return sum(block.table_size for block in blocks) <= self._recent.most_bytes
 
-    def _load(self, block: StoredBlock) -> _Loaded:
+    def _load(self, block: StoredBlock) -> LoadedBlock:
         table = pa.ipc.open_stream(self.checked(block)).read_all()
-        return _Loaded(*borrowing.filled(table, Cache(self._cache))) if block.borrowed else _Loaded(table, ())
+        return LoadedBlock(*borrowing.filled(table, Cache(self._cache))) if block.borrowed else LoadedBlock(table)
 
     def is_whole(self, block: StoredBlock) -> bool:
         try:

@@ -10,7 +10,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright.core.records import arrays, schemas
-from shardwright.core.records.leaves import Leaf
+from shardwright.core.records.flat_columns import Picked
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
 
 _OUTPUT_BYTES = 4 << 20
@@ -66,58 +66,25 @@ def gather(reader: BlockReader, selection: Selection, schema: pa.Schema, size: i
             yield schemas.conform(table.slice(int(row[start]), stop - start), schema)
         return
     distinct, places = selection.distinct()
-    long = _long_columns(reader, distinct, schema) if size >= _LONG_BYTES * len(block) else {}
-    table = fetch(reader, distinct, pa.schema([field for field in schema if field.name not in long], schema.metadata))
+    picked = _picked(reader, distinct, schema) if size >= _LONG_BYTES * len(block) else {}
+    others = pa.schema([field for field in schema if field.name not in picked], schema.metadata)
+    table = fetch(reader, distinct, others) if others.names or not picked else None
     for part in np.array_split(places, min(size // _OUTPUT_BYTES + 1, len(places))):
-        taken = take(table, part) if table.num_columns or not long else table
-        columns = [long[name].take(part) if name in long else taken[name] for name in schema.names]
-        yield pa.Table.from_arrays(columns, schema=schema) if long else taken
+        taken: Any = None if table is None else take(table, part)
+        columns = [picked[name].take(part) if name in picked else taken[name] for name in schema.names]
+        yield pa.Table.from_arrays(columns, schema=schema) if picked else taken
 
 
-@dataclass(frozen=True)
-class _LongColumn:
-    """Texts, bytes or lists of numbers, left in their blocks until `take` copies each to its place."""
-
-    type: pa.DataType
-    values: list[memoryview]
-
-    def take(self, places: npt.NDArray[np.int64]) -> pa.Array:
-        chosen = [self.values[place] for place in places.tolist()]
-        if not pa.types.is_list(self.type):
-            return arrays.from_bytes(chosen, text=self.type in (pa.string(), pa.large_string())).cast(self.type)
-        numbers, sizes = self.type.value_type, np.fromiter(map(len, chosen), np.int64, len(chosen))
-        values = Leaf(numbers, pa.py_buffer(b"".join(chosen)), None)
-        return arrays.list_array(values.array(), sizes // numbers.byte_width)
-
-
-def _long_columns(reader: BlockReader, distinct: Selection, schema: pa.Schema) -> dict[str, _LongColumn]:
-    """The columns for which a slice of each value is quicker than Arrow's `take`, which would copy it three times."""
-    stretches = list(_by_block(distinct))
+def _picked(reader: BlockReader, distinct: Selection, schema: pa.Schema) -> dict[str, Picked]:
+    """The fields that are flat, and of their final type, in every block. The others take three copies."""
+    stretches, found = list(_by_block(distinct)), {}
     if not reader.can_keep(block for block, _ in stretches):
         return {}
-    tables, found = [(reader.table(block), rows) for block, rows in stretches], {}
-    for field in schema:
-        values: list[memoryview] = []
-        for table, rows in tables:
-            if (own := _slices(table, field, rows)) is None:
-                break
-            values += own
-        else:
-            found[field.name] = _LongColumn(field.type, values)
+    blocks = [(reader.loaded(block).flat_columns, rows) for block, rows in stretches]
+    for name, final_type in zip(schema.names, schema.types, strict=True):
+        if all(name in columns and columns[name].type == final_type for columns, _ in blocks):
+            found[name] = Picked([(columns[name], rows) for columns, rows in blocks])
     return found
-
-
-def _slices(table: pa.Table, field: pa.Field, rows: npt.NDArray[Any]) -> list[memoryview] | None:
-    """None unless the block holds the field in just that type, without nulls."""
-    number = table.schema.get_field_index(field.name)
-    if number < 0 or (column := arrays.single(table.column(number))).type != field.type or column.null_count:
-        return None
-    is_list = pa.types.is_list(field.type)
-    if (leaf := Leaf.of(column.values if is_list else column)) is None or (leaf.offsets is None) != is_list:
-        return None
-    offsets = arrays.to_numpy(column.offsets) * np.int64(leaf.type.byte_width) if leaf.offsets is None else leaf.offsets
-    data = memoryview(leaf.data)
-    return [data[start:stop] for start, stop in zip(offsets[rows].tolist(), offsets[rows + 1].tolist(), strict=True)]
 
 
 def _by_block(distinct: Selection) -> Iterator[tuple[StoredBlock, npt.NDArray[Any]]]:
