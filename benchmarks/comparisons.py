@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import xxhash
 from inputs import GPT2, SMOLLM2, tokenizer_file
-from measuring import Side, alternate, ours, program
+from measuring import Side, alternate, ours, program, read_all
 
 import shardwright as sw
 from shardwright.core.storage import locate
@@ -60,10 +60,7 @@ def bare_io_seconds(source, out, work):
     """Reading the input, and writing and syncing as many bytes as the output has."""
     size = sum(stat.size for name, stat in locate(out).walk(lambda name: name in (".work", "latest")).items())
     block, started = bytearray(1 << 20), time.perf_counter()
-    for path in sorted(source.rglob("*.*")) if source else []:
-        with open(path, "rb", buffering=0) as stream:
-            while stream.readinto(block):
-                pass
+    read_all(source)
     with open(work / "bare-io", "wb") as stream:
         stream.writelines(block for _ in range(size >> 20))
         stream.flush()
@@ -98,7 +95,7 @@ def _tokens(inputs, runs, times, label):
         command += ["-m", "shardwright.pipelines.definitions", "--partition-range", "00...15"]
         sides["dagster"] = Side(command, work / "dagster", {"SHARDWRIGHT_RECIPES": str(recipe)})
         same_stream += ["one worker", "dagster"]
-    found = alternate(sides, runs)
+    found = alternate(sides, runs, corpus)
 
     require_equal(label, [stream_digest(sides[name].out) for name in same_stream])
     documents = [documents_of(joined(sides[name].out)) for name in ("ours", "shuffled")]
@@ -133,7 +130,7 @@ def tokens_1gb(inputs, runs):
 
 
 def _compare(inputs, runs, job, against, mine, theirs, records, source=None):
-    found = alternate({"ours": mine, "theirs": theirs}, runs)
+    found = alternate({"ours": mine, "theirs": theirs}, runs, source)
     require_equal(job, [records(side.out) for side in (mine, theirs)])
     io_seconds = bare_io_seconds(source, mine.out, inputs.work)
     mine.clear()
@@ -153,7 +150,7 @@ def _optimize(inputs, runs, name, job, key, *arguments):
 
     outs = {who: inputs.work / who for who in ("shardwright", "litdata")}
     sides = [Side(program(name, who, out, *arguments), out) for who, out in outs.items()]
-    return _compare(inputs, runs, job, "litdata.optimize", *sides, records)
+    return _compare(inputs, runs, job, "litdata.optimize", *sides, records, *arguments[:1])
 
 
 def tensors(inputs, runs):
@@ -218,7 +215,7 @@ def chat(inputs, runs):
     folder = snapshot_download(SMOLLM2["tokenizer"], revision=SMOLLM2["revision"], allow_patterns="*.json")
     mine = ours(inputs.work / "ours", inputs=str(chats), steps=[{"chat": SMOLLM2}], output={"format": "hf"})
     theirs = Side(program("chat_datasets", chats, folder, out), out, {"PYTHONPATH": str(TOOLS / "transformers")})
-    return _compare(inputs, runs, "30,000 conversations to tokens", "datasets.map", mine, theirs, records)
+    return _compare(inputs, runs, "30,000 conversations to tokens", "datasets.map", mine, theirs, records, chats)
 
 
 def images(inputs, runs):

@@ -44,7 +44,7 @@ def rule_sets(inputs, runs):
     corpus, out = inputs.repeated(1), inputs.work / "trove"
     mine = ours(inputs.work / "ours", inputs=str(corpus), steps=[QUALITY], output=JSONL)
     theirs = Side(datatrove("quality_datatrove", "filter", corpus, out), out)
-    found = alternate({"ours": mine, "theirs": theirs}, runs)
+    found = alternate({"ours": mine, "theirs": theirs}, runs, corpus)
     kept = len(sw.open(mine.out)), lines_in(out)
     if abs(kept[0] - kept[1]) > 0.1 * max(kept):
         raise SystemExit(f"the four rule sets: we kept {kept[0]} documents, and datatrove {kept[1]}")

@@ -28,7 +28,7 @@ def _beside_datatrove(inputs, runs, job, keys, count_theirs, *tokenizer):
     corpus, out = inputs.repeated(1), inputs.work / "trove"
     mine = ours(inputs.work / "ours", inputs=str(corpus), **keys)
     theirs = Side(datatrove("dedup_datatrove", corpus, out, *tokenizer), out)
-    found = alternate({"ours": mine, "theirs": theirs}, runs)
+    found = alternate({"ours": mine, "theirs": theirs}, runs, corpus)
     kept = len(sw.open(mine.out)), count_theirs(out)
     print(f"  we kept {kept[0]:,} documents, and datatrove {kept[1]:,}", file=sys.stderr)
     if abs(kept[0] - kept[1]) > 0.1 * max(kept):

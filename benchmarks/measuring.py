@@ -86,12 +86,27 @@ def median(measures):
     return Measure(statistics.median(each.seconds for each in measures), max(each.megabytes for each in measures))
 
 
-def alternate(sides, runs):
+def read_all(source):
+    """Read a file, or all the files in a folder."""
+    block = bytearray(1 << 20)
+    for path in [] if source is None else [source] if source.is_file() else sorted(source.rglob("*.*")):
+        with open(path, "rb", buffering=0) as stream:
+            while stream.readinto(block):
+                pass
+
+
+def alternate(sides, runs, source=None):
     """Each side's median time and highest memory, over cold runs taken in turns.
 
-    A run's speed depends on the one before it, so every other round goes backwards.
+    A run's speed depends on the one before it, so every other round goes backwards. `source` is read before each
+    run, since a virtual machine may drop it from the file cache while a slow side runs.
     """
-    rounds = [{name: sides[name].cold() for name in list(sides)[:: (-1) ** number]} for number in range(runs)]
+
+    def cold(side):
+        read_all(source)
+        return side.cold()
+
+    rounds = [{name: cold(sides[name]) for name in list(sides)[:: (-1) ** number]} for number in range(runs)]
     for name in sides:
         print(f"  {name}: {'; '.join(str(each[name]) for each in rounds)}", file=sys.stderr)
     return {name: median([each[name] for each in rounds]) for name in sides}
