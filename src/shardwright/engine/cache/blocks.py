@@ -16,6 +16,7 @@ from shardwright.core import digests
 from shardwright.core.records import arrays
 from shardwright.core.records.flat_columns import FlatColumn
 from shardwright.core.storage import Location
+from shardwright.core.storage.mapping import mapped
 from shardwright.engine.cache import Cache, DamagedCache, borrowing
 
 _BLOCK_BYTES = 4 << 20
@@ -218,7 +219,7 @@ class BlockReader:
         place = self._cache / block.file
         try:
             if place.is_local and block.size >= _MAPPED_BYTES:
-                data = borrowing.mapped(place.url, block.offset, block.size)
+                data = mapped(place.url, block.offset, block.size)
             else:
                 data = pa.py_buffer(place.read(block.offset, block.offset + block.size))
         except FileNotFoundError:

@@ -20,6 +20,7 @@ from shardwright.core import digests
 from shardwright.core.records import arrays, leaves
 from shardwright.core.records.leaves import Leaf
 from shardwright.core.storage import LocalPath, Location
+from shardwright.core.storage.mapping import mapped
 from shardwright.engine.cache import Cache, DamagedCache
 
 _LOANS = b"shardwright.loans"
@@ -114,13 +115,6 @@ def follow(cache: Cache, files: Iterable[tuple[str, Lender | None]]) -> None:
     if known := set(cache.lenders.children()) if cache.root.is_local else None:
         for digest, lender in {digest: lender for digest, lender in files if lender and digest in known}.items():
             lender.note(cache.lenders / digest)
-
-
-def mapped(path: str, offset: int, size: int) -> pa.Buffer:
-    """Fewer bytes if the file ends before."""
-    with pa.memory_map(path) as file:
-        file.seek(min(offset, file.size()))
-        return file.read_buffer(min(size, file.size() - file.tell()))
 
 
 def _lent(loan: _Loan, cache: Cache) -> tuple[Lender, pa.Buffer]:

@@ -126,8 +126,10 @@ def seal_control_tokens(file: dict[str, Any], ids: Mapping[str, int]) -> None:
 
 def _may_touch(merges: list[Any], names: set[str]) -> bool:
     """Hardly any tokenizer's merges do, and one search of them all is several times quicker than `_touches`."""
+    if len(names) > _FEW_NAMES:
+        return True
     products = "".join(merges if isinstance(merges[0], str) else map("".join, merges)).replace(" ", "")
-    return len(names) > _FEW_NAMES or any(name.replace(" ", "") in products for name in names)
+    return any(name.replace(" ", "") in products for name in names)
 
 
 def _touches(merge: str | list[str], names: set[str], prefix: str) -> bool:

@@ -133,7 +133,8 @@ class Prompts:
                 tokens.replace(_QUESTION, self._context, bare, tokenizer.encode([self._asked[each] for each in bare]))
 
     def _cut_tokens(self, tokens: _Sequences, max_length: int) -> None:
-        overlong = tokens.longer_than(max_length)
+        if not len(overlong := tokens.longer_than(max_length)):
+            return
         self.cut = len(np.unique(self._question[overlong]))
         answers = tokens.lengths()[overlong, _ANSWER]
         for length in answers[answers >= max_length].tolist():
