@@ -13,7 +13,7 @@ import pytest
 
 from shardwright.core.errors import BuildError
 from shardwright.executors import Task, open_executor, report_progress
-from shardwright.executors.cores import usable_cores
+from shardwright.executors.cores import usable_cores, usable_memory
 from shardwright.recipe.sections import Run
 from support.clusters import is_running, wait_until
 
@@ -283,3 +283,16 @@ def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch, membership, 
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert usable_cores(tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("membership", "file"), [("0::/job/step", "job/memory.max"), ("4:memory:/job", "memory/job/memory.limit_in_bytes")]
+)
+def test_a_containers_limit_bounds_the_memory(tmp_path, membership, file):
+    whole = usable_memory(tmp_path)
+    for name, text in {"proc/self/cgroup": membership, f"sys/fs/cgroup/{file}": "1000000"}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert usable_memory(tmp_path) == 1_000_000 < whole
+    (tmp_path / "sys/fs/cgroup" / file).write_text("max\n")
+    assert usable_memory(tmp_path) == whole

@@ -38,8 +38,12 @@ class Build:
     """Check by content what would be checked by size."""
     written: Memory = field(default_factory=Memory)
     """The plan, ledgers and receipts that this build has put on an object store, so that it need not fetch them."""
+    early_pieces: set[str] = field(default_factory=set)
+    """The keys of those that this build made while it hashed the inputs."""
     early_chunks: set[str] = field(default_factory=set)
     """The keys of those that this build wrote among its pieces."""
+    piece_warnings: set[str] = field(default_factory=set)
+    """Those that it has shown. Many pieces may have the same."""
 
     @property
     def cache(self) -> Cache:

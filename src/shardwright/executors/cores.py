@@ -1,4 +1,4 @@
-"""How many cores this process may use, and how many threads a worker's libraries get."""
+"""How many cores and how much memory this process may use, and how many threads a worker's libraries get."""
 
 import math
 import os
@@ -20,27 +20,33 @@ _THREAD_VARIABLES = (
 def usable_cores(root: Path = Path("/")) -> int:
     """The cores that we may run on, or fewer under a container's CPU quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min([cores, *map(math.ceil, _quotas(root))])
+    quotas = _limits(root, "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"])
+    return min([cores, *(math.ceil(quota / period) for quota, period in quotas)])
 
 
-def _quotas(root: Path) -> Iterator[float]:
-    """The quota, in cores, of our control group and of each group above it."""
+def usable_memory(root: Path = Path("/")) -> int:
+    """The machine's memory in bytes, or less under a container's limit."""
+    limits = _limits(root, "memory", ["memory.limit_in_bytes"], ["memory.max"])
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *(limit for limit, *_ in limits)])
+
+
+def _limits(root: Path, controller: str, v1_files: list[str], v2_files: list[str]) -> Iterator[list[int]]:
+    """The numbers in these files, for our control group and for each group above it that has a limit."""
     try:
         memberships = (root / "proc/self/cgroup").read_text().splitlines()
     except OSError:
         return
     for membership in memberships:
         _, controllers, path = membership.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
+        if controllers and controller not in controllers.split(","):
             continue
-        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
         group = Path(path.lstrip("/"))
         for level in (group, *group.parents):
             folder = root / "sys/fs/cgroup" / controllers / level
             with suppress(OSError, ValueError):  # no such file, or "max"
-                quota, period = map(int, " ".join((folder / name).read_text() for name in files).split())
-                if quota > 0:
-                    yield quota / period
+                text = " ".join((folder / name).read_text() for name in (v1_files if controllers else v2_files))
+                if (numbers := list(map(int, text.split()))) and numbers[0] > 0:
+                    yield numbers
 
 
 def thread_settings() -> dict[str, str]:

@@ -12,7 +12,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from shardwright.core.progress import NoBars
-from shardwright.core.records.arrays import offsets_of
 from shardwright.engine.chunks.early import EarlyChunks
 from shardwright.engine.chunks.tasks import Written
 from shardwright.engine.inputs.snapshot import Snapshot
@@ -40,12 +39,16 @@ def can_guess(prepared: PreparedRecipe) -> bool:
 
 
 class Guesses(ExitStack, Errands):
-    """Plans run on a thread, since the driver's own must keep the workers busy."""
+    """Plans run on a thread, since the driver's own must keep the workers busy.
 
-    def __init__(self, build: Build, snapshot: Snapshot) -> None:
+    A snapshot that `grows` gets more files and pieces before each call of `expect`.
+    """
+
+    def __init__(self, build: Build, snapshot: Snapshot, *, grows: bool = False) -> None:
         super().__init__()
         run, chunk = build.prepared.recipe.run, build.prepared.recipe.chunk
-        self._snapshot, self._frees = snapshot, not run.keep_pieces
+        self._snapshot, self._grows, self._frees = snapshot, grows, not run.keep_pieces
+        self._snapshot_id = snapshot.id
         self._least_bytes = max(build.window_bytes, chunk.bytes or 2 * (chunk.tokens or 0))
         executor = InlineExecutor(run.model_copy(update={"workers": build.executor.workers}))
         self._build = replace(build, executor=executor, progress=NoBars())
@@ -58,10 +61,15 @@ class Guesses(ExitStack, Errands):
         self._schemas: set[str | None] = set()
         self._last_seconds = 0.0
         self._bytes = self._guessed_bytes = self._guessed_records = self._first_unbuilt = 0
+        self._guessed_at = time.monotonic()
+        self._unbuilt: set[int] = set()
+        self._records = [0]
+        """How many come before each piece."""
 
-    def begin(self, unbuilt: Collection[int]) -> None:
-        self._unbuilt, self._guessed_at = set(unbuilt), time.monotonic()
-        self._records = offsets_of([sum(part.expected_rows for part in each.parts) for each in self._snapshot.pieces])
+    def expect(self, unbuilt: Collection[int]) -> None:
+        self._unbuilt.update(unbuilt)
+        for piece in self._snapshot.pieces[len(self._records) - 1 :]:
+            self._records.append(self._records[-1] + sum(part.expected_rows for part in piece.parts))
 
     def on_built(self, piece: int, size: int) -> None:
         self._unbuilt.discard(piece)
@@ -89,7 +97,8 @@ class Guesses(ExitStack, Errands):
         while self._unbuilt and self._first_unbuilt not in self._unbuilt:
             self._first_unbuilt += 1
         grown = self._bytes - self._guessed_bytes
-        if self._was_wrong or grown < self._least_bytes or len(self._unbuilt) <= 2 * self._build.executor.workers:
+        is_nearly_done = not self._grows and len(self._unbuilt) <= 2 * self._build.executor.workers
+        if self._was_wrong or grown < self._least_bytes or is_nearly_done:
             return False
         cost = self._last_seconds + _SECONDS_FOR_A_RECORD * (self._records[self._first_unbuilt] - self._guessed_records)
         has_time = cost <= _SHARE_OF_TIME * (time.monotonic() - self._guessed_at)
@@ -98,8 +107,8 @@ class Guesses(ExitStack, Errands):
     def _guess(self, pieces: int) -> EarlyChunks | None:
         started, cache = time.monotonic(), self._build.prepared.cache
         self._clear()
-        self._space = Workspace(self._build, cache.scattered_for(self._snapshot.id, os.urandom(16).hex()))
-        so_far = replace(self._snapshot, pieces=self._snapshot.pieces[:pieces])
+        self._space = Workspace(self._build, cache.scattered_for(self._snapshot_id, os.urandom(16).hex()))
+        so_far = replace(self._snapshot, files=self._snapshot.files[:], pieces=self._snapshot.pieces[:pieces])
         try:
             plan = make_plan(self._space, Ledgers(self._build, so_far), "", self._space.folder)
             self._schemas.add(plan.schema)

@@ -1,5 +1,6 @@
 """Stage 1: take a snapshot of the inputs."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from shardwright.core import gc_pause, manifest
@@ -15,20 +16,32 @@ from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.stage import Build
 
 
-def raw_inputs(build: Build, pin: str | None = None, listings: Listings | None = None) -> Snapshot:
-    """List, hash and divide the inputs. `store.resume` finds the result again by `pin`."""
+def raw_inputs(
+    build: Build,
+    pin: str | None = None,
+    listings: Listings | None = None,
+    hash_first: Callable[[Build, Listings, KnownScans], None] | None = None,
+) -> Snapshot:
+    """List, hash and divide the inputs. `store.resume` finds the result again by `pin`.
+
+    `hash_first` may hash some of the files itself, and build their pieces.
+    """
     prepared, listings = build.prepared, listings or Listings(build)
     with gc_pause.paused():
         earlier = store.nearest(build.cache_as_seen)
-        # Hashing may take hours. Whether a step that is not new has work to do is known only after it.
-        earlier_steps = {step["key"] for chain in earlier.chains for step in chain["steps"]}
-        build.check_gpus(lambda step: step.own_key not in earlier_steps)
         known = KnownScans(build, earlier.files)
-        with known.keeping():
+    # Hashing may take hours. Whether a step that is not new has work to do is known only after it.
+    earlier_steps = {step["key"] for chain in earlier.chains for step in chain["steps"]}
+    build.check_gpus(lambda step: step.own_key not in earlier_steps)
+    with known.keeping():
+        if hash_first:
+            hash_first(build, listings, known)
+        with gc_pause.paused():
             snapshot = look(build, earlier, listings, known)
             store.save(prepared, snapshot, earlier, build.cache_as_seen.newest, pin)
-        borrowing.follow(prepared.cache, ((each.scan.digest, each.lender) for each in snapshot.files))
-    if earlier.id not in ("", snapshot.id) and snapshot.new_files and not results.finished(build, snapshot):
+            borrowing.follow(prepared.cache, ((each.scan.digest, each.lender) for each in snapshot.files))
+    has_changed = earlier.id not in ("", snapshot.id) and snapshot.new_files
+    if has_changed and not build.early_pieces and not results.finished(build, snapshot):
         for line in reruns.as_lines(reruns.reruns(prepared, snapshot, earlier.chains, set(earlier.checkpoints))):
             build.progress.note(line)
     if snapshot.passed_over:

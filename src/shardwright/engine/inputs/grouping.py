@@ -13,13 +13,18 @@ import numpy as np
 from shardwright.core import ids
 from shardwright.engine.chain import KeyedPart
 from shardwright.engine.inputs.snapshot import ScannedFile
-from shardwright.sources.base import PART_BYTES
+from shardwright.sources.base import PART_BYTES, Scan
 
 ENOUGH_PIECES = 1024
 """An input with no more parts than this has a piece for each, unless a step's batches span files."""
 _MOST_FILES = 64
 _BATCHES = 4
 """The average size of a group: in files at most, and in batches where those span files."""
+
+
+def stands_alone(scan: Scan) -> bool:
+    """Whether the file is sure to be in no group with another, where no step's batches span files."""
+    return len(scan.parts) > 1 or any(part.size >= PART_BYTES for part in scan.parts)
 
 
 def with_groups(parts: Sequence[KeyedPart], files: Sequence[ScannedFile]) -> list[KeyedPart]:

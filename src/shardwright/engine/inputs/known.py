@@ -24,7 +24,7 @@ _SAVE_EVERY_BYTES = 256_000_000
 class KnownScans:
     def __init__(self, build: Build, earlier: Sequence[ScannedFile]) -> None:
         self._build = build
-        self._earlier = _by_place(earlier)
+        self._known = _by_place(earlier)
         self._stored: list[Location] = []
         self._unsaved: list[ScannedFile] = []
         self._unsaved_bytes = 0
@@ -34,13 +34,14 @@ class KnownScans:
     def of(self, input: int, file: InputFile, count_rows: bool) -> Scan | None:
         """The file's scan, if one is known that still holds."""
         place = _place(input, file)
-        return _still_valid(self._earlier.get(place), file, count_rows) or _still_valid(
+        return _still_valid(self._known.get(place), file, count_rows) or _still_valid(
             self._unfinished.get(place), file, count_rows
         )
 
     def add(self, scanned: Iterable[ScannedFile]) -> None:
+        self._known |= _by_place(new := list(scanned))
         if self._saved_at is not None:
-            self._unsaved += (new := list(scanned))
+            self._unsaved += new
             self._unsaved_bytes += sum(each.file.stat.size for each in new if each.file)
             is_local = self._build.prepared.cache.root.is_local
             pause = _SAVE_EVERY_SECONDS if is_local else _SAVE_TO_A_STORE_EVERY_SECONDS

@@ -14,6 +14,7 @@ class Listings:
         destination, cache = build.prepared.destination, build.prepared.cache
         self.sequence_number = 0 if read_only else destination.next_sequence_number(cache.root)
         self.read_only = read_only
+        self._discovered: dict[int, sources.Discovery] = {}
         self.said: list[tuple[bool, str]] = []
         """Pairs of (is a warning, message), kept so that a build with nothing to do can repeat them."""
 
@@ -31,12 +32,15 @@ class Listings:
             }
 
     def discover(self, input: int) -> sources.Discovery:
-        """Once for each input, whose listing is then let go."""
-        return self.by_input.pop(input).discover()
+        """The input's listing is then let go."""
+        if input not in self._discovered:
+            self._discovered[input] = self.by_input.pop(input).discover()
+        return self._discovered[input]
 
     def warn(self, message: str) -> None:
-        self.said.append((True, message))
-        self._progress.warn(message)
+        if (True, message) not in self.said:
+            self.said.append((True, message))
+            self._progress.warn(message)
 
     def note(self, message: str) -> None:
         self.said.append((False, message))

@@ -48,11 +48,16 @@ def confirmed(build: Build, snapshot: Snapshot) -> Published | None:
     return done if done and build.prepared.destination.confirm(done.name, snapshot.sequence_number) else None
 
 
+def stored_pieces(prepared: PreparedRecipe) -> set[str]:
+    """The keys of the pieces that the cache has. With `keep_pieces: false`, a piece's ledger is enough."""
+    names = set(prepared.cache.pieces.children())
+    keys = {name.removesuffix(".ledger") for name in names if name.endswith(".ledger")}
+    return {key for key in keys if f"{key}.blocks" in names} if prepared.recipe.run.keep_pieces else keys
+
+
 def missing_pieces(prepared: PreparedRecipe, wanted: dict[int, Piece]) -> dict[int, Piece]:
-    """The pieces that the cache lacks. With `keep_pieces: false`, a piece's ledger is enough."""
-    present = set(prepared.cache.pieces.children())
-    kinds = ("ledger", "blocks") if prepared.recipe.run.keep_pieces else ("ledger",)
-    return {n: piece for n, piece in wanted.items() if any(f"{piece.key}.{kind}" not in present for kind in kinds)}
+    stored = stored_pieces(prepared)
+    return {number: piece for number, piece in wanted.items() if piece.key not in stored}
 
 
 def wrong_sizes(folder: Location, entries: list[FileEntry]) -> list[FileEntry]:

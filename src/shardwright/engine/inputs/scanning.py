@@ -84,17 +84,18 @@ def _scan_files(
 
 
 def _scan(shared: tuple[bool, int, Downloads], files: list[tuple[int, InputFile]]) -> list[tuple[int, Scan]]:
-    count_rows, total, downloads = shared
-    scans = []
-    for place, listed in files:
-        _get_ready(listed, total)
-        with unchanged(downloads.through(listed), None, {}) as file:
-            scan = sources.scan(file)
-            if count_rows and scan.parts and (last := scan.parts[-1]).rows is None:
-                rows = sum(map(row_count, sources.read(file, last)))
-                scan = replace(scan, parts=[*scan.parts[:-1], replace(last, rows=rows)])
-        scans.append((place, scan))
-    return scans
+    return [(place, scan_file(file, *shared)) for place, file in files]
+
+
+def scan_file(listed: InputFile, count_rows: bool, total: int, downloads: Downloads) -> Scan:
+    """`total` is the size of all the files that are to be scanned."""
+    _get_ready(listed, total)
+    with unchanged(downloads.through(listed), None, {}) as file:
+        scan = sources.scan(file)
+        if count_rows and scan.parts and (last := scan.parts[-1]).rows is None:
+            rows = sum(map(row_count, sources.read(file, last)))
+            scan = replace(scan, parts=[*scan.parts[:-1], replace(last, rows=rows)])
+    return scan
 
 
 def _get_ready(file: InputFile, total: int) -> None:

@@ -61,6 +61,7 @@ def _missing(
         missing = _damaged_pieces(build, wanted)
     else:
         missing = {} if results.finished(build, snapshot) else results.missing_pieces(build.prepared, wanted)
+    progress.build([n for n, piece in wanted.items() if piece.key in build.early_pieces and n not in missing])
     progress.reuse(wanted.keys() - missing.keys())
     return list(missing)
 
@@ -74,23 +75,16 @@ def build_pieces(
     build: Build, snapshot: Snapshot, numbers: list[int], progress: StageProgress, errands: Errands | None = None
 ) -> None:
     """Steps on GPUs have rounds of their own, in which no errands are run."""
-    missing, retry = {number: snapshot.pieces[number] for number in numbers}, _retries_rejected(build)
-    indirect_imports: dict[str, ImportedFile] = {}
-    cache, stores_pixels = build.prepared.cache, build.prepared.format.stores_pixels
-    runners = [Runner(chain, cache, retry, indirect_imports, stores_pixels) for chain in build.prepared.chains]
-    warned: set[str] = set()
+    missing, runners = {number: snapshot.pieces[number] for number in numbers}, runners_of(build)
 
     def on_built(built: staging.Built) -> None:
         progress.build([built.number])
-        build.written.learn(built.ledger)
-        for warning in sorted(built.warnings - warned):
-            build.progress.warn(warning)
-        warned.update(built.warnings)
+        take_in(build, built)
 
     if not any(build.prepared.chains[piece.input].gpu_steps() for piece in missing.values()):
-        tasks = _tasks(build, snapshot, missing)
+        tasks = tasks_for(build, snapshot, missing)
         if errands:
-            errands.begin(numbers)
+            errands.expect(numbers)
         for built in Helping(build, runners, missing).run(staging.build_piece, tasks, *_amount(missing), errands):
             on_built(built)
             if errands:
@@ -101,7 +95,21 @@ def build_pieces(
     build.check_gpus(lambda step: step.name in to_run)
     rounds = GpuRounds(build, runners, on_built)
     while missing:
-        missing = rounds.run(missing, _tasks(build, snapshot, missing), *_amount(missing))
+        missing = rounds.run(missing, tasks_for(build, snapshot, missing), *_amount(missing))
+
+
+def runners_of(build: Build) -> list[Runner]:
+    """One for each input."""
+    indirect_imports: dict[str, ImportedFile] = {}
+    cache, retry, stores_pixels = build.prepared.cache, _retries_rejected(build), build.prepared.format.stores_pixels
+    return [Runner(chain, cache, retry, indirect_imports, stores_pixels) for chain in build.prepared.chains]
+
+
+def take_in(build: Build, built: staging.Built) -> None:
+    build.written.learn(built.ledger)
+    for warning in sorted(built.warnings - build.piece_warnings):
+        build.progress.warn(warning)
+    build.piece_warnings.update(built.warnings)
 
 
 def _amount(missing: dict[int, Piece]) -> tuple[int, str]:
@@ -117,7 +125,7 @@ def name_piece(snapshot: Snapshot, number: int) -> str:
     return f"piece {number} ({start}{row}{f' and {len(others)} more' if others else ''})"
 
 
-def _tasks(build: Build, snapshot: Snapshot, missing: dict[int, Piece]) -> Iterator[Task]:
+def tasks_for(build: Build, snapshot: Snapshot, missing: dict[int, Piece]) -> Iterator[Task]:
     """Samples are copied at once. Each task is made only when its turn comes, since it may carry data."""
     readers = FileReaders(build.prepared, snapshot)
     sampled = sorted({piece.input for piece in missing.values()} & snapshot.samples.keys())

@@ -1,13 +1,15 @@
-"""A later stage's tasks, which take their turns among the pieces.
+"""Another stage's tasks, which take their turns among the pieces.
 
 As a run of their own they would leave workers idle, and make each drop what its steps have set up.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from shardwright.executors import Task
+
+T = TypeVar("T")
 
 
 class Errand(NamedTuple):
@@ -20,9 +22,13 @@ class ErrandDone(NamedTuple):
     result: Any
 
 
+def run_either(work: Callable[[Any, Any], T], shared: Any, argument: Any) -> T | ErrandDone:
+    return ErrandDone(argument.perform()) if isinstance(argument, Errand) else work(shared, argument)
+
+
 class Errands(ABC):
-    def begin(self, unbuilt: Collection[int]) -> None:
-        """These are the pieces that are about to be built."""
+    def expect(self, unbuilt: Collection[int]) -> None:
+        """These pieces are about to be built."""
         return
 
     @abstractmethod

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 from shardwright.engine.cache.checkpoints import DamagedCheckpoint
 from shardwright.engine.cache.ledger import StepCounts
 from shardwright.engine.inputs.snapshot import Piece
-from shardwright.engine.pieces.errands import Errand, ErrandDone, Errands
+from shardwright.engine.pieces.errands import ErrandDone, Errands, run_either
 from shardwright.engine.pieces.sharing import Sharing, SlowStep
 from shardwright.engine.pieces.staging import Built, PieceTask
 from shardwright.engine.pieces.step_run import Runner
@@ -43,9 +43,10 @@ class Helping:
     ) -> Generator[T, None, None]:
         tasks = map(self._with_sharing, tasks)
         tasks = errands.among(tasks) if errands else tasks
+        function = partial(run_either, partial(_work_or_stop, work))
         while True:
             stopped = []
-            for outcome in self._build.run("pieces", partial(_work_or_stop, work), self._runners, tasks, total, unit):
+            for outcome in self._build.run("pieces", function, self._runners, tasks, total, unit):
                 if isinstance(outcome, _Stopped):
                     stopped.append(outcome)
                 elif isinstance(outcome, ErrandDone):
@@ -99,9 +100,7 @@ def _with(task: Task, sharing: Sharing) -> Task:
     return replace(task, argument=replace(task.argument, sharing=sharing))
 
 
-def _work_or_stop(work: Work[T], runners: Sequence[Runner], task: PieceTask | Errand) -> T | _Stopped | ErrandDone:
-    if isinstance(task, Errand):
-        return ErrandDone(task.perform())
+def _work_or_stop(work: Work[T], runners: Sequence[Runner], task: PieceTask) -> T | _Stopped:
     try:
         outcome = work(runners, task)
     except SlowStep as slow:
