@@ -90,6 +90,9 @@ class Operation:
     decode: Callable[[list[int]], str] | None = None
     """Turns `input_ids` back into text, for previews."""
 
+    writes_labels: bool = False
+    """Its `labels` say which tokens to train on, so a build warns if the format leaves them out."""
+
 
 class Step(Options, ABC):
     """A step's fields are its options in the recipe."""

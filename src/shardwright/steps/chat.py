@@ -20,6 +20,7 @@ from shardwright.core.storage import locate
 from shardwright.steps.base import Operation
 from shardwright.steps.tokenizing.batches import Unusable, with_columns
 from shardwright.steps.tokenizing.conversations import layouts, rows, templates
+from shardwright.steps.tokenizing.conversations.layouts import Record
 from shardwright.steps.tokenizing.conversations.printing import any_of
 from shardwright.steps.tokenizing.conversations.rendering import Renderer
 from shardwright.steps.tokenizing.declared import declared_tokens, read_json
@@ -90,6 +91,7 @@ class Chat(TokenizingStep):
             replaces=None if self.keep else self.field,
             publishes_dropped=self.max_length is not None,
             drop_reason="longer than max_length",
+            writes_labels=self.task == "supervised",
             largest_token=tokenizer.largest_id,
             tokenizer=tokenizer.entry,
             decode=tokenizer.decode,
@@ -151,27 +153,36 @@ class _Converter:
                 yield with_columns(own, columns, without=removed)
 
     def _converted(self, batch: Batch) -> Iterator[_Converted]:
-        for position, record in enumerate(self.layouts.records(batch)):
-            try:
-                row = self.maker.row(self.options.task, self.layouts.read(record), record.doubts)
-                fitting = self._within_length(row, batch, position)
-            except (Unusable, RecursionError) as error:
-                batch.reject(
-                    position, str(error) if isinstance(error, Unusable) else "its values are nested too deeply"
-                )
+        records = list(self.layouts.records(batch))
+        drafts = list(map(self._draft, records))
+        made = self.maker.rows([each for each in drafts if isinstance(each, rows.Draft)])
+        for position, (record, draft) in enumerate(zip(records, drafts, strict=True)):
+            row = next(made) if isinstance(draft, rows.Draft) else draft
+            fitting = row if isinstance(row, Unusable) else self._within_length(row, batch, position)
+            if isinstance(fitting, Unusable):
+                batch.reject(position, str(fitting))
                 continue
             for doubt in sorted(record.doubts):
                 batch.warn(position, doubt)
             if fitting:
                 yield _Converted(position, fitting, record.taken)
 
-    def _within_length(self, row: rows.Row, batch: Batch, position: int) -> rows.Row | None:
+    def _draft(self, record: Record) -> rows.Draft | Unusable:
+        """Errors wait for their turn, so that the first bad record is the one that a failed build names."""
+        try:
+            return self.maker.draft(self.options.task, self.layouts.read(record), record.doubts)
+        except Unusable as error:
+            return error
+        except RecursionError:
+            return Unusable("its values are nested too deeply")
+
+    def _within_length(self, row: rows.Row, batch: Batch, position: int) -> rows.Row | Unusable | None:
         limit, overlong, length = self.options.max_length, self.options.overlong, rows.length_of(row)
         if limit is None or length <= limit:
             return row
         reason = f"it has {length:,} tokens, and `max_length` is {limit:,}"
         if overlong == "fail":
-            raise Unusable(reason)
+            return Unusable(reason)
         cut = rows.truncated(row, limit) if overlong == "truncate" else None
         if cut:
             batch.scope.count("rows truncated", 1)

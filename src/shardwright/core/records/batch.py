@@ -1,7 +1,7 @@
 """A batch of records on its way through the steps, with where each came from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, TypeVar
@@ -14,6 +14,7 @@ from shardwright.core import ids
 from shardwright.core.records import arrays, leaves, nesting, schemas, values, varying
 
 T = TypeVar("T")
+Rows = TypeVar("Rows", bound=Sized)
 
 INFERRED = {b"shardwright.inferred": b""}
 """The metadata of an `earlier` schema that was found for Python records. They never were in a table of it."""
@@ -283,14 +284,16 @@ def lifted(batch: Batch, names: Collection[str]) -> Batch:
     return batch.with_data(nesting.lifted(batch.data, names))
 
 
-def halved(batch: Batch, attempt: Callable[[Batch], T | BaseException]) -> Iterator[tuple[Batch, T | BaseException]]:
-    """Stretches of the batch in order, each with its outcome. One that fails is halved until it is one record."""
-    outcome = attempt(batch)
-    if len(batch) == 1 or not isinstance(outcome, BaseException):
-        yield batch, outcome
+def halved(
+    rows: Rows, attempt: Callable[[Rows], T | BaseException], take: Callable[[Any, slice], Any] = Batch.take
+) -> Iterator[tuple[Rows, T | BaseException]]:
+    """Stretches of a batch in order, each with its outcome. One that fails is halved until it is one record."""
+    outcome = attempt(rows)
+    if len(rows) <= 1 or not isinstance(outcome, BaseException):
+        yield rows, outcome
     else:
-        yield from halved(batch.take(slice(len(batch) // 2)), attempt)
-        yield from halved(batch.take(slice(len(batch) // 2, None)), attempt)
+        for half in slice(len(rows) // 2), slice(len(rows) // 2, None):
+            yield from halved(take(rows, half), attempt, take)
 
 
 def with_earlier_types(table: pa.Table, earlier: pa.Schema) -> pa.Table:

@@ -64,8 +64,8 @@ def assemble(build: Build, snapshot: Snapshot, healed: bool = False) -> Manifest
 def _remark(build: Build, manifest: Manifest) -> None:
     if manifest.left_out:
         build.progress.note(f"not stored in the output: {listed(manifest.left_out, 20)}")
-    chats = any(step.kind == "chat" for chain in build.prepared.chains for step in chain.steps)
-    if chats and LABELS in manifest.left_out and build.prepared.format.tokens_only:
+    labelled = any(step.operation.writes_labels for chain in build.prepared.chains for step in chain.steps)
+    if labelled and LABELS in manifest.left_out and build.prepared.format.tokens_only:
         build.progress.warn(
             f"the format {manifest.format} does not store `labels`, so a model would be trained on the prompts too: "
             "to keep them, use a format such as parquet or hf"

@@ -1,6 +1,7 @@
 """How the tokenizing steps read a batch, find its bad records, and write their results."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -22,6 +23,13 @@ class Unusable(DataError):
             raise cls("the text holds a lone surrogate") from None
 
 
+def attempted(convert: Callable[..., T], *arguments: Any) -> T | Unusable:
+    try:
+        return convert(*arguments)
+    except Unusable as error:
+        return error
+
+
 def _reject(batch: Batch, reason: str) -> None:
     batch.reject(0, reason)
 
@@ -30,15 +38,8 @@ def converted(
     convert: Callable[[Batch], T], batches: Iterable[Batch], refuse: Callable[[Batch, str], None] = _reject
 ) -> Iterator[T]:
     """Convert whole batches, so that good data pays nothing for the bookkeeping of rows."""
-
-    def attempt(batch: Batch) -> T | Unusable:
-        try:
-            return convert(batch)
-        except Unusable as error:
-            return error
-
     for batch in filter(len, batches):
-        for stretch, outcome in halved(batch, attempt):
+        for stretch, outcome in halved(batch, partial(attempted, convert)):
             if isinstance(outcome, BaseException):
                 refuse(stretch, str(outcome))
             else:

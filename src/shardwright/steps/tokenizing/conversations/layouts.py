@@ -188,7 +188,7 @@ class Layouts:
     def _conversation(self, record: Record, source: str | None, prompt: list[Any], answer: list[Any]) -> Conversation:
         messages = messages_of([*prompt, *answer], self.roles)
         first = [*prompt, *answer][0]
-        is_sharegpt = isinstance(first, dict | Mapping) and first.get("role") is None
+        is_sharegpt = isinstance(first, (dict, Mapping)) and first.get("role") is None
         has_system = messages[0]["role"] == "system"
         if not has_system and (system := self._system(record, belongs=is_sharegpt or source == "instruction")):
             messages.insert(0, {"role": "system", "content": system})

@@ -22,9 +22,8 @@ class Labeller:
         self._is_control[list(tokenizer.control_names)] = True
         self._headers: dict[str, Tokens] = {}
 
-    def labelled(self, text: str, spans: Sequence[tuple[int, int]]) -> tuple[Tokens, npt.NDArray[np.int32]]:
-        """A text's ids, and the same with `IGNORED_LABEL` for each token that lies wholly outside the spans."""
-        ids = self._tokenizer.encode([text]).ids
+    def labels(self, text: str, ids: Tokens, spans: Sequence[tuple[int, int]]) -> npt.NDArray[np.int32]:
+        """A text's ids, with `IGNORED_LABEL` for each token that lies wholly outside the spans."""
         labels = np.full(len(ids), IGNORED_LABEL, np.int32)
         characters, tokens = self._landmarks(text, ids)
 
@@ -39,7 +38,7 @@ class Labeller:
             if start < stop:
                 first, last = tokens_before(start)[0], sum(tokens_before(stop))
                 labels[first:last] = ids[first:last]
-        return ids, labels
+        return labels
 
     def _landmarks(self, text: str, ids: Tokens) -> tuple[list[int], list[int]]:
         """Where the text starts and where each control token does, in characters and in tokens."""

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from shardwright.steps.tokenizing.batches import Unusable
@@ -165,20 +165,25 @@ def with_integers(messages: list[Message], tools: Any, doubts: Doubts) -> tuple[
     return messages, restored(tools, None)
 
 
-def texts_in(value: Any) -> list[str]:
+def texts_in(values: Iterable[Any]) -> list[str]:
     texts: list[str] = []
-    if isinstance(value, _MAPPINGS):
-        for key, member in value.items():
-            texts += (str(key), member) if type(member) is str else (str(key), *texts_in(member))
-    elif isinstance(value, _LISTS):
-        for member in value:
-            texts += texts_in(member)
-        # Templates print the parts of a message side by side.
-        texts.append("".join([str(each["text"]) for each in value if _is_text_part(each)]))
-    elif isinstance(value, str):
-        texts.append(value)
+    _add_texts(values, texts)
     return texts
 
 
-def _is_text_part(value: Any) -> bool:
-    return isinstance(value, _MAPPINGS) and "text" in value
+def _add_texts(values: Iterable[Any], texts: list[str]) -> None:
+    side_by_side = ""  # as templates print the parts of a message
+    for value in values:
+        if isinstance(value, _MAPPINGS):
+            for key, member in value.items():
+                texts.append(str(key))
+                if type(member) is str:
+                    texts.append(member)
+                else:
+                    _add_texts([member], texts)
+            side_by_side += str(value.get("text", ""))
+        elif isinstance(value, _LISTS):
+            _add_texts(value, texts)
+        elif isinstance(value, str):
+            texts.append(value)
+    texts.append(side_by_side)

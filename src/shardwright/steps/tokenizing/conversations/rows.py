@@ -1,20 +1,24 @@
 """A record's tokens for each task, and what is left of them within a length."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from itertools import islice
+from operator import getitem
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shardwright.core.records.arrays import IGNORED_LABEL, LABELS, TOKENS
-from shardwright.steps.tokenizing.batches import Unusable
+from shardwright.core.records.batch import halved
+from shardwright.steps.tokenizing.batches import Unusable, attempted
 from shardwright.steps.tokenizing.conversations import masks
 from shardwright.steps.tokenizing.conversations.layouts import Conversation, PlainText, Task
 from shardwright.steps.tokenizing.conversations.messages import Doubts, Message, texts_in
 from shardwright.steps.tokenizing.conversations.printing import Printer
 from shardwright.steps.tokenizing.conversations.rendering import Renderer
+from shardwright.steps.tokenizing.conversations.slots import Span
 from shardwright.steps.tokenizing.runs import Tokens
 from shardwright.steps.tokenizing.tokenizer import Tokenizer
 
@@ -23,6 +27,14 @@ Example = Conversation | PlainText
 
 PROMPT, CHOSEN, REJECTED = "prompt_ids", "chosen_ids", "rejected_ids"
 _MOST_PRINTERS = 64
+
+
+class Draft(NamedTuple):
+    """A row that only lacks its texts' ids, so that those of a whole batch can be encoded in one call."""
+
+    texts: list[str]
+    finish: Callable[..., Row]
+    """Takes each text's ids. Raises `Unusable` if they give no row."""
 
 
 @dataclass(frozen=True)
@@ -39,28 +51,45 @@ class RowMaker:
     def _labeller(self) -> masks.Labeller:
         return masks.Labeller(self.tokenizer)
 
-    def row(self, task: Task, examples: list[Conversation] | list[PlainText], doubts: Doubts) -> Row:
-        if task == "supervised":
-            return self._supervised(examples[0], doubts)
-        prompt = self._encoded(examples[0], self._prompt(examples[0], doubts))
-        if task == "prompt":
+    def draft(self, task: Task, examples: list[Conversation] | list[PlainText], doubts: Doubts) -> Draft:
+        first = examples[0]
+        if task != "supervised":
+            answered = examples if task == "preference" else []
+            texts = [self._prompt(first, doubts), *(self._answered(each, doubts) for each in answered)]
+            return Draft(texts, partial(self._unlabelled, isinstance(first, PlainText)))
+        if isinstance(first, PlainText):
+            text = self._answered(first, doubts)
+            return Draft([text], partial(self._labelled_text, text, len(first.prompt)))
+        printer, messages = self._fitted(first)
+        text, spans = printer.labelled(messages, first.tools, doubts, first.prompt_length, self.train_on)
+        return Draft([text], partial(self._labelled_conversation, text, spans))
+
+    def rows(self, drafts: Sequence[Draft]) -> Iterator[Row | Unusable]:
+        for stretch, ids in halved(drafts, partial(attempted, self._encoded), getitem):
+            for texts, finish in stretch:
+                yield attempted(finish, *islice(ids, len(texts))) if isinstance(ids, Iterator) else Unusable(str(ids))
+
+    def _encoded(self, drafts: Sequence[Draft]) -> Iterator[Tokens]:
+        return iter(self.tokenizer.encode([text for draft in drafts for text in draft.texts]))
+
+    def _unlabelled(self, is_plain: bool, *each: Tokens) -> Row:
+        prompt, *answered = map(self._opened, each) if is_plain else each
+        if not answered:
             return {TOKENS: prompt}
-        chosen, rejected = (self._encoded(each, self._answered(each, doubts)) for each in examples)
+        chosen, rejected = answered
         # The prompt alone may end in other tokens than it has before an answer.
         length = min(masks.shared_tokens(prompt, chosen), masks.shared_tokens(prompt, rejected))
         return {PROMPT: prompt[:length], CHOSEN: chosen[length:], REJECTED: rejected[length:]}
 
-    def _supervised(self, example: Example, doubts: Doubts) -> Row:
-        if isinstance(example, PlainText):
-            text = self._answered(example, doubts)
-            ids, labels = self._labeller.labelled(text, [(len(example.prompt), len(text))])
-            ids = self._opened(ids)
-            labels = np.concatenate([np.full(len(ids) - len(labels), IGNORED_LABEL, np.int32), labels])
-            return {TOKENS: ids, LABELS: ids.astype(np.int32) if self.train_on == "all" else labels}
-        printer, messages = self._fitted(example)
-        printed = printer.labelled(messages, example.tools, doubts, example.prompt_length, self.train_on)
-        ids, labels = self._labeller.labelled(*printed)
-        if (labels == IGNORED_LABEL).all():
+    def _labelled_text(self, text: str, prompt_length: int, ids: Tokens) -> Row:
+        labels = self._labeller.labels(text, ids, [(prompt_length, len(text))])
+        ids = self._opened(ids)
+        labels = np.concatenate([np.full(len(ids) - len(labels), IGNORED_LABEL, np.int32), labels])
+        return {TOKENS: ids, LABELS: ids.astype(np.int32) if self.train_on == "all" else labels}
+
+    def _labelled_conversation(self, text: str, spans: list[Span], ids: Tokens) -> Row:
+        labels = self._labeller.labels(text, ids, spans)
+        if labels.max(initial=IGNORED_LABEL) == IGNORED_LABEL:
             raise Unusable("the chat template gives no token to train on")
         return {TOKENS: ids, LABELS: labels}
 
@@ -80,10 +109,6 @@ class RowMaker:
             )
         return self._screened(example.prompt + example.answer.removesuffix(self.eos)) + self.eos
 
-    def _encoded(self, example: Example, text: str) -> Tokens:
-        ids = self.tokenizer.encode([text]).ids
-        return self._opened(ids) if isinstance(example, PlainText) else ids
-
     def _opened(self, ids: Tokens) -> Tokens:
         """A template prints its own BOS. Plain text gets the one that the tokenizer's file asks for."""
         return np.concatenate([np.array(self.tokenizer.opening, ids.dtype), ids])
@@ -98,7 +123,7 @@ class RowMaker:
             renderer = replace(renderer, variables={**renderer.variables, **conversation.variables})
             printer = self._printers[key] = Printer(renderer, self.tokenizer.controls)
         messages = list(map(printer.forms.fitted, conversation.messages))
-        self._screened("\0".join(texts_in([messages, conversation.tools, conversation.variables])))
+        self._screened("\0".join(texts_in([*messages, conversation.tools, conversation.variables])))
         return printer, messages
 
     def _screened(self, text: str) -> str:

@@ -30,7 +30,7 @@ class Printed(NamedTuple):
     added: str
     """The end of `text` that the template did not print; see `Turns.missing_stop`."""
     contents: list[Span] | None
-    """Where each message's content is, if `Slots` can tell."""
+    """Where each message's content is, if `slots.py` can tell."""
 
 
 class _Frame(NamedTuple):
