@@ -3,8 +3,10 @@
 import base64
 import io
 import json
+import random
 import tarfile
 import wave
+from contextlib import suppress
 from pathlib import Path
 
 import datasets
@@ -279,6 +281,30 @@ def test_a_damaged_image_is_a_bad_record_and_dedup_goes_by_content(tmp_path):
     assert (step["rows_in"], step["rows_out"], step["rejected"]) == (4, 3, 1)
     odd = [{"image": litdata.Image(array=pixels(0), format=each)} for each in ("png", "no such format")]
     assert quick_build(tmp_path, inputs=odd, on_bad_record="skip").rejected == 1
+
+
+def damaged(file, chance):
+    place = chance.randrange(len(file) // 10, len(file))
+    instead = chance.choice([b"", bytes(50), chance.randbytes(50), b"\xff" + chance.randbytes(1)])
+    return file[:place] + instead + chance.choice([b"", file[place:], file[place + 50 :]])
+
+
+def test_a_jpeg_file_is_a_bad_record_exactly_if_pillow_cannot_decode_it(tmp_path):
+    chance, decodable = random.Random(0), []
+    for number, options in enumerate([{}, {"progressive": True}, {"restart_marker_blocks": 2}] * 100):
+        path = tmp_path / f"{number}.jpg"
+        PIL.Image.fromarray(pixels(number, (40, 56, 3))).save(path, **options)
+        path.write_bytes(damaged(path.read_bytes(), chance))
+        with suppress(OSError, SyntaxError), PIL.Image.open(path) as image:
+            image.load()
+            decodable.append(path.read_bytes())
+
+    def opened(number):
+        return {"image": PIL.Image.open(tmp_path / f"{number}.jpg")}
+
+    result = build(tmp_path, opened, range(300), on_bad_record="skip")
+    assert [row["image"].bytes for row in sw.open(result)] == decodable
+    assert 50 < result.rejected < 250
 
 
 @pytest.mark.parametrize("form", ["dict", "pandas", "arrow", "datasets"])

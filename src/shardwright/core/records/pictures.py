@@ -3,6 +3,7 @@
 import importlib
 import io
 import os
+import re
 import sys
 from typing import Any, BinaryIO
 
@@ -13,6 +14,8 @@ from shardwright.core.records import signatures
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _KEPT_IN_PNG = {"icc_profile", "transparency"}
+# Among coded pixels, FF is followed only by 00 or by the number of a restart.
+_JPEG_MARKER, _JPEG_END = re.compile(rb"\xff[^\0\xd0-\xd7]"), b"\xff\xd9"
 
 
 def pillow() -> Any:
@@ -66,17 +69,31 @@ def own_file(picture: Any) -> bytes | None:
         return None
     with open(name, "rb") as file:
         data, is_its_file = file.read(), _reads_from(picture, file)
-    original = pillow().open(io.BytesIO(data))
+    original = pillow().open(stream := io.BytesIO(data))
     # Closed by a `with`, the file is all that there is of it. Otherwise only `draft` or `seek` can have changed it.
     if is_unread(picture) and (picture.fp is None or (is_its_file and _outline(picture) == _outline(original))):
-        original.draft("L", (1, 1))  # a JPEG's damage shows at its smallest size too, in half the time
-        original.load()
+        _check_decodable(original, stream)
         return data
     picture.load()
     if picture.size != original.size and original.format == "JPEG":  # other formats may change size as they load
         return None
     original.load()
     return data if original == picture else None
+
+
+def _check_decodable(picture: Any, stream: io.BytesIO) -> None:
+    """Raise what decoding would. `stream` must be as `Image.open` left it, and is spent afterwards.
+
+    A JPEG decoder fails on bad headers and on a missing end, but forgives any damage to the coded pixels between
+    them. Those take nearly all of its time, so they are left out.
+    """
+    if picture.format == "JPEG":
+        marker = _JPEG_MARKER.search(stream.getvalue(), stream.tell())
+        if marker and marker[0] == _JPEG_END:
+            stream.truncate()
+            stream.write(_JPEG_END)
+        picture.draft("L", (1, 1))
+    picture.load()
 
 
 def _reads_from(picture: Any, file: BinaryIO) -> bool:
