@@ -1,0 +1,24 @@
+"""The stream that formats write their chunks into."""
+
+import hashlib
+
+import numpy as np
+import pytest
+
+from shardwright.plugins import Sink
+
+
+@pytest.mark.parametrize("header", [b"", b"head"])
+def test_writes_of_any_size_and_shape_are_stored_in_order_and_hashed(tmp_path, header):
+    chance, sink, wanted = np.random.default_rng(0), Sink(str(tmp_path / "chunk")), header
+    if header:
+        sink.reserve(len(header))
+    for rows in (1, 0, 100, 3000, 7, 200, 200, 9000, 1):
+        numbers = chance.integers(0, 2**32, (rows, 256), np.uint32)
+        wanted += numbers.tobytes()
+        assert sink.write(numbers) == numbers.nbytes and sink.tell() == len(wanted)
+        numbers[:] = 0  # Parquet's writer reuses its buffers
+    if header:
+        sink.fill(0, header)
+    assert sink.finish() == (len(wanted), hashlib.sha256(wanted).hexdigest())
+    assert (tmp_path / "chunk").read_bytes() == wanted
