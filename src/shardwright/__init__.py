@@ -73,8 +73,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("shardwright.litdata_names").of_litdata(name)
     if name not in _HOMES:
         raise AttributeError(f"module 'shardwright' has no attribute {name!r}")
-    with gc_pause.paused():
-        return getattr(importlib.import_module(f"shardwright.{_HOMES[name]}"), name)
+    return getattr(gc_pause.imported(f"shardwright.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

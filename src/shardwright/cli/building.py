@@ -2,7 +2,6 @@
 
 import dataclasses
 import gc
-import importlib
 import json
 import os
 import shlex
@@ -106,9 +105,8 @@ COMMANDS = [build_command, plan, convert, init]
 
 def _import_engine() -> None:
     """Modules stay for good, so the cycle collector need never look at them, here or in a forked worker."""
-    with gc_pause.paused():
-        importlib.import_module("shardwright.engine.build")
-        gc.freeze()
+    gc_pause.imported("shardwright.engine.build")
+    gc.freeze()
 
 
 def _read_recipe(path: str, settings: tuple[str, ...]) -> "Recipe":

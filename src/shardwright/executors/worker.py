@@ -2,7 +2,6 @@
 
 import fcntl
 import gc
-import importlib
 import os
 import signal
 import socket
@@ -77,8 +76,7 @@ def run_calls(channel: Channel, preload: str | None = None) -> None:
     """Be a worker of the local pool. For each call, send its clock's readings and progress, then its outcome."""
     pid = os.getpid()
     if preload:
-        with gc_pause.paused():
-            importlib.import_module(preload)
+        gc_pause.imported(preload)
         gc.freeze()
 
     # A process that a task forks must not write to our socket.
