@@ -1,6 +1,7 @@
 """Timing whole processes, and watching their memory."""
 
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -93,6 +94,18 @@ def read_all(source):
         with open(path, "rb", buffering=0) as stream:
             while stream.readinto(block):
                 pass
+
+
+def drop_from_file_cache(folder):
+    os.sync()
+    for path in folder.iterdir():
+        with open(path, "rb") as stream:
+            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def bytes_read_by_children():
+    """From the disk, and not from the file cache, by all descendants that have ended."""
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock * 512
 
 
 def alternate(sides, runs, source=None):

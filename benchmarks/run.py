@@ -2,8 +2,9 @@
 
     .venv/bin/python benchmarks/run.py CORPUS WORK [JOB ...]
 
-CORPUS is a folder of about 100 MB of JSON Lines with a `text` field. WORK needs about 50 GB. Results gather
-in WORK/results.json, so jobs can be run one at a time, and WORK/speed.svg charts the comparisons.
+CORPUS is a folder of about 100 MB of JSON Lines with a `text` field. WORK needs about 50 GB, and for
+`beyond_memory` 2.5 times the memory. Results gather in WORK/results.json, so jobs can be run one at a time, and
+WORK/speed.svg charts the comparisons.
 """
 
 import argparse

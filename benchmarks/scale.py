@@ -1,6 +1,7 @@
 """Rebuilds, memory and growth: ours against ours. Every function yields (what, figure) pairs."""
 
 import json
+import math
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,9 @@ from pathlib import Path
 
 from comparisons import require_equal, stream_digest, token_keys
 from inputs import GPT2, SMOLLM2
-from measuring import PROGRAMS, Side, alternate, median, ours
+from measuring import PROGRAMS, Side, alternate, bytes_read_by_children, drop_from_file_cache, median, ours
+
+from shardwright.executors.cores import usable_memory
 
 
 def rebuilds(inputs, runs):
@@ -29,6 +32,22 @@ def rebuilds(inputs, runs):
     yield "10 GB to token shards, cold", str(cold)
     yield "The same with nothing changed", f"{unchanged}: {unchanged.seconds / cold.seconds:.1%} of cold"
     yield "The same after 1% more input", f"{grown}: {grown.seconds / cold.seconds:.1%} of cold"
+
+
+def beyond_memory(inputs, runs):
+    """An input a quarter larger than the memory. A huge `run.memory` makes the build hash all of it first."""
+    corpus = inputs.repeated(math.ceil(1.25 * usable_memory() / 1e8))
+    size, manifests = sum(path.stat().st_size for path in corpus.iterdir()), []
+    for what, run in [("each file parsed as soon as it is hashed", {}), ("all hashed first", {"memory": 10 * size})]:
+        side = ours(inputs.work / "ours", **token_keys(corpus), run=run | {"keep_pieces": False})
+        drop_from_file_cache(corpus)
+        before, found = bytes_read_by_children(), side.cold()
+        read = bytes_read_by_children() - before
+        manifests.append((side.out / "latest" / "manifest.json").read_bytes())
+        side.clear()
+        yield f"{size / 1e9:.0f} GB to token shards, {what}", f"{found}; {read / 1e9:.1f} GB read from the disk"
+    shutil.rmtree(corpus)
+    require_equal("beyond memory", manifests)
 
 
 def changed_steps(inputs, runs):
@@ -145,6 +164,7 @@ def mixing(inputs, runs):
 
 JOBS = [
     rebuilds,
+    beyond_memory,
     changed_steps,
     large_shuffle,
     budgeted_shuffle,
