@@ -108,6 +108,9 @@ def test_every_spelling_of_a_tool_call_gives_one_text(record):
             {},
             "[system:s][user:p][assistant:«b]»[user:q\ni][assistant:«a]»",
         ),
+        ({"instruction": "q", "Input": "i", "OUTPUT": "a"}, {}, "[user:q\ni][assistant:«a]»"),
+        ({"instruction": "q", "Input": "other", "input": "i", "output": "a"}, {}, "[user:q\ni][assistant:«a]»"),
+        ({"instruction": "q", "Input": "i", "output": "a"}, {"fields": {"input": None}}, "[user:q][assistant:«a]»"),
         ({"q": "q", "a": "a"}, {"fields": {"instruction": "q", "output": "a"}}, "[user:q][assistant:«a]»"),
         (
             {"instruction": "q", "input": "i", "output": "a"},

@@ -94,12 +94,18 @@ class Layouts:
         columns = [
             (meaning, name, own_values(batch, name))
             for meaning in FIELDS
-            for name in reversed(self._names(meaning))
+            for name in reversed(self._spellings(meaning, present))
             if present & nesting.roots([name])
         ]
         for at in range(len(batch)):
             found = {meaning: (name, column[at]) for meaning, name, column in columns if column[at] is not None}
             yield Record(found, batch, at)
+
+    def _spellings(self, meaning: str, present: set[str]) -> list[str]:
+        """The layouts' own names count in any letter case, since spreadsheets have headers such as `Input`."""
+        names = self._names(meaning)
+        others = set() if meaning in self.given else present.difference(names, self.given.values())
+        return [*names, *sorted(name for name in others if name.lower() in names)]
 
     def _names(self, meaning: str) -> tuple[str, ...]:
         if meaning in self.given:
@@ -205,9 +211,10 @@ class Layouts:
             raise Unusable("the chosen and the rejected answer must each start with the assistant's message")
 
         name, given = record.found.get("tools", ("", None))
-        if name == "functions" and "tools" not in self.given and not _are_functions(given):
+        is_older_form = name.lower() == "functions"
+        if is_older_form and "tools" not in self.given and not _are_functions(given):
             given = None  # a dataset of code may have a field of this name
-        tools = tools_of(given, bare=is_sharegpt or name == "functions")
+        tools = tools_of(given, bare=is_sharegpt or is_older_form)
         if tools or any("tool_calls" in message for message in messages):
             messages, tools = with_integers(messages, tools, record.doubts)
         variables = parsed(record.take("chat_template_kwargs"), "field 'chat_template_kwargs'") or {}
