@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from shardwright.core.storage import locate
+from shardwright.engine.gc import collect
 from support.building import tree, write_jsonl, write_recipe
 from support.corpus import documents, write_corpus
 
@@ -14,6 +16,7 @@ pytestmark = pytest.mark.slow
 FILES = 40
 SMALL_MEMORY = {"memory": "100kB", "workers": 2}
 ROWS = {"chunk": {"rows": 70}}
+HELD_OUT = {"shuffle": True, "splits": {"val": {"rows": 10}, "train": "rest"}}
 TOKENS = {
     "steps": [{"tokenize": {"tokenizer": "tokenizer.json"}}],
     "chunk": {"tokens": 5000},
@@ -97,7 +100,7 @@ def assert_as_in_two_passes(folder, built, keys):
 @pytest.mark.parametrize("keys", [TOKENS, ROWS | {"shuffle": True, "dedup": {"field": "text"}}])
 def test_each_file_is_parsed_right_after_it_is_hashed(folder, keys):
     built = Watched(folder, **keys, run=SMALL_MEMORY)
-    assert built.most_waiting <= FILES // 3 and "parsed as soon as it is hashed" in built.said
+    assert built.most_waiting <= FILES // 3 and "parsed while they are being hashed" in built.said
     plain = assert_as_in_two_passes(folder, built, keys)
     assert (built.count("hash"), built.count("parse")) == (FILES, plain.count("parse"))
     assert built.result | {"path": ""} == plain.result | {"path": ""}
@@ -112,12 +115,13 @@ def test_chunks_are_written_and_pieces_freed_before_the_last_file_is_hashed(fold
     assert built.count("parse") == assert_as_in_two_passes(folder, built, ROWS).count("parse")
 
 
-@pytest.mark.parametrize(("small", "goes_on"), [([0, 5, 7], True), (range(5, 15), False)])
+@pytest.mark.parametrize(("small", "goes_on"), [([0, 5, 7], True), (range(5, 15), False), ([0, 1], False)])
 def test_small_files_that_may_share_a_piece_are_never_parsed_twice(folder, small, goes_on):
     for number in small:
         write_file(folder, number, 2)
     built = Watched(folder, **ROWS, run=SMALL_MEMORY)
     assert (built.most_waiting <= FILES // 3) == goes_on
+    assert ("being hashed" in built.said) == (0 not in small or goes_on)
     plain = assert_as_in_two_passes(folder, built, ROWS)
     assert (built.count("parse"), built.result["pieces_built"]) == (plain.count("parse"), plain.result["pieces_built"])
 
@@ -142,8 +146,10 @@ def test_a_doubtful_file_is_told_of_before_the_rest_are_parsed(folder):
 def test_a_bad_record_ends_the_build_before_the_other_files_are_read(folder):
     with open(folder / "raw" / "02.jsonl", "a") as stream:
         stream.write("{broken\n")
+    (folder / "raw" / "notes.xyz").write_text("no data")
     failed = Watched(folder, 1, **ROWS, run=SMALL_MEMORY)
     assert "02.jsonl, row 81" in failed.said and failed.count("hash") < FILES // 2
+    assert "1 file not read: notes.xyz" in failed.said
 
 
 def test_a_kill_loses_no_finished_piece(folder, monkeypatch):
@@ -156,9 +162,39 @@ def test_a_kill_loses_no_finished_piece(folder, monkeypatch):
     assert_as_in_two_passes(folder, built, TOKENS)
 
 
+def test_gc_after_a_kill_spares_most_pieces_and_later_leaves_what_a_plain_build_does(folder, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("KILL_AT", "hash 25.jsonl")
+        Watched(folder, -9, **ROWS, run=SMALL_MEMORY)
+    done = len(list(folder.glob("out/.work/pieces/*.ledger")))
+    collect(locate(folder / "out"), keep=1, dry_run=False)
+    built = Watched(folder, **ROWS, run=SMALL_MEMORY)
+    assert built.result["pieces_reused"] >= 0.8 * done > 0
+    assert_as_in_two_passes(folder, built, ROWS)
+    collect(locate(folder / "out"), keep=1, dry_run=False)
+    assert len(list(folder.glob("out/.work/snapshots/*"))) == 1 and not list(folder.glob("out/.work/pins/*"))
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "news"),
+    [
+        ({"output": {"mode": "replace"}}, {"output": {"mode": "replace", "start_index": 9}}, "deletes the chunks"),
+        ({}, {"steps": TOKENS["steps"]}, "step tokenize runs on"),
+        (HELD_OUT, HELD_OUT, "records may move between splits"),
+    ],
+)
+def test_what_a_rebuild_has_to_tell_comes_before_any_parsing(folder, monkeypatch, before, after, news):
+    Watched(folder, **ROWS | before)
+    for number in range(FILES):
+        write_file(folder, number, 81)
+    monkeypatch.setenv("KILL_AT", "parse 00.jsonl")
+    assert news in Watched(folder, -9, **ROWS | after, run=SMALL_MEMORY).said
+
+
 @pytest.mark.parametrize(
     "keys",
     [
+        {"inputs": ["raw/[0-2]*", {"path": "raw/30.jsonl", "steps": [{"mask_pii": {}}]}]},
         {"exclude": {"field": "id", "values": "listed.txt"}},
         {"output": {"mode": "append"}},
         {"inputs": [{"path": "raw", "sample": 100}]},
@@ -167,4 +203,4 @@ def test_a_kill_loses_no_finished_piece(folder, monkeypatch):
 def test_a_recipe_that_needs_the_whole_snapshot_hashes_first(folder, keys):
     (folder / "listed.txt").write_text("part-3/7\n")
     built = Watched(folder, **ROWS | keys, run=SMALL_MEMORY)
-    assert [what for what, *_ in built.events[:FILES]] == ["hash"] * FILES and "as soon as" not in built.said
+    assert built.events == sorted(built.events, key=lambda each: each[0] != "hash") and "being hashed" not in built.said

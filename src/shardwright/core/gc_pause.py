@@ -21,7 +21,7 @@ def paused() -> Iterator[None]:
 
 
 def imported(module: str) -> ModuleType:
-    """Import a large module. Its objects go straight to the oldest generation, which spares two collections."""
+    """Import a large module, and move all objects to the oldest generation, which spares two collections."""
     is_new = module not in sys.modules
     with paused():
         found = importlib.import_module(module)

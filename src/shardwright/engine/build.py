@@ -12,7 +12,7 @@ from shardwright.core.options import explained
 from shardwright.core.progress import Progress, counted, for_standard_error, in_bytes
 from shardwright.engine.cache import running
 from shardwright.engine.chunks import chunks, pieces_and_first_chunks
-from shardwright.engine.early_pieces import build_early_pieces
+from shardwright.engine.early_pieces import early_pieces
 from shardwright.engine.inputs import append, published_rows, raw_inputs, results
 from shardwright.engine.inputs.dividing import divide
 from shardwright.engine.inputs.downloads import Downloads
@@ -101,11 +101,12 @@ def run_stages(opened: Build) -> BuildResult:
         if found := (unchanged := Unchanged(opened, listings)).confirmed():
             folder, (figures, held) = found
             return _told(opened, BuildResult(**figures | {"path": str(folder)}), held)
-        snapshot, rewritten = update_appends(opened, raw_inputs(opened, None, listings, build_early_pieces))
+        snapshot, rewritten = update_appends(opened, raw_inputs(opened, listings=listings, head_start=early_pieces))
         published = _finished_in_turn(opened, snapshot, turn)
         mended_pieces, mended_chunks = replay_appends(opened, snapshot) if opened.repair else (0, 0)
         mended_chunks += rewritten
         if published:
+            piece_progress.build([n for n, piece in enumerate(snapshot.pieces) if piece.key in opened.early_pieces])
             piece_progress.reuse(range(len(snapshot.pieces)))
         else:
             pieces_and_first_chunks(opened, snapshot, None, piece_progress)

@@ -5,15 +5,17 @@ order of the work changes here: `raw_inputs` and `pieces` follow as always, and 
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 
 from shardwright import sources
-from shardwright.core.progress import in_bytes
+from shardwright.core import gc_pause
 from shardwright.engine import pieces
 from shardwright.engine.chunks.guessing import Guesses, can_guess
-from shardwright.engine.inputs import grouping, results
+from shardwright.engine.inputs import grouping, leaks, results, store
 from shardwright.engine.inputs.dividing import keyed_parts
 from shardwright.engine.inputs.downloads import Downloads
 from shardwright.engine.inputs.known import KnownScans
@@ -25,31 +27,37 @@ from shardwright.engine.pieces.errands import Errand
 from shardwright.engine.stage import Build
 from shardwright.executors import Task
 from shardwright.executors.cores import usable_memory
-from shardwright.sources.base import InputFile
+from shardwright.sources.base import InputFile, Scan
+
+Listed = tuple[int, InputFile]
+"""A file with the number of its input."""
 
 _FILES_FOR_A_WORKER = 8
-"""Workers idle while the last early pieces end, so no file may be a large share of one worker's work."""
+"""Workers do not share an early piece, so no file may be a large part of one worker's work."""
+_PIN_AT_GROWTH = 1.25
+"""A pin lists all the pieces so far, so writing one for each file would take quadratic time."""
 
 
-def build_early_pieces(build: Build, listings: Listings, known: KnownScans) -> None:
-    """Hash files and build their pieces, for as long as that is safe and saves a read."""
+@contextmanager
+def early_pieces(build: Build, earlier: store.StoredSnapshot, listings: Listings, known: KnownScans) -> Iterator[None]:
+    """Hash files and build their pieces, while that is safe and saves a read. The body stores the whole snapshot."""
     prepared = build.prepared
-    if not _needs_no_snapshot(build):
+    with gc_pause.paused():
+        files = _listed(build, listings) if _needs_no_snapshot(build) else []
+        # All the files first, since that needs no look at the stored scans.
+        new = [each for each in files if not _scan_of(each, known)] if _exceed_memory(build, files) else []
+    if not (_exceed_memory(build, new) and _spread_evenly(build, new)) or _may_have_news(build, earlier):
+        yield
         return
-    found = [listings.discover(number) for number in range(len(prepared.chains))]
-    files = [(number, file) for number, each in enumerate(found) for file in each.files]
-    if not _would_be_read_twice(build, [file for _, file in files]):  # first, since it needs no look at the scans
-        return
-    if not _would_be_read_twice(build, new := [file for n, file in files if not known.of(n, file, False)]):
-        return
-    for warning in (*(warning for each in found for warning in each.warnings), *prepared.warnings):
-        listings.warn(warning)
-    size = in_bytes(sum(file.stat.size for file in new))
-    build.progress.note(f"{size} of new files exceed the memory, so each is parsed as soon as it is hashed")
+    _warn_of_listing(build, listings, files)
+    pin = f"early pieces of {prepared.destination.path.url}"
+    # There is no snapshot to take turns by yet, so builds of one recipe take turns.
     with build.turn(prepared.fingerprint), ExitStack() as stack:
         so_far = Snapshot(prepared.fingerprint, listings.sequence_number, [], [], {})
         guesses = stack.enter_context(Guesses(build, so_far, grows=True)) if can_guess(prepared) else None
-        _Pass(build, known, so_far, guesses).run(files, len(new))
+        _Pass(build, known, so_far, guesses, pin).run(files, len(new))
+    yield
+    store.unpin(prepared.cache, pin)
 
 
 def _needs_no_snapshot(build: Build) -> bool:
@@ -64,72 +72,114 @@ def _needs_no_snapshot(build: Build) -> bool:
     )
 
 
-def _would_be_read_twice(build: Build, files: Sequence[InputFile]) -> bool:
-    sizes = [file.stat.size for file in files]
-    return (
-        sum(sizes) > (build.prepared.recipe.run.memory or usable_memory() // 2)
-        and sum(sizes) >= _FILES_FOR_A_WORKER * build.executor.workers * max(sizes)
-        and all(file.location.is_local for file in files)
-    )
+def _listed(build: Build, listings: Listings) -> list[Listed]:
+    return [(number, file) for number in range(len(build.prepared.chains)) for file in listings.discover(number).files]
+
+
+def _scan_of(listed: Listed, known: KnownScans) -> Scan | None:
+    return known.of(*listed, count_rows=False)
+
+
+def _exceed_memory(build: Build, files: Sequence[Listed]) -> bool:
+    room = build.prepared.recipe.run.memory or usable_memory() // 2
+    return sum(file.stat.size for _, file in files) > room and all(file.location.is_local for _, file in files)
+
+
+def _spread_evenly(build: Build, files: Sequence[Listed]) -> bool:
+    """An input with steps of its own is also judged alone, since those may take most of the time."""
+    inputs, least = build.prepared.recipe.inputs, _FILES_FOR_A_WORKER * build.executor.workers
+    alone = [list(own) for number, own in groupby(files, itemgetter(0)) if inputs[number].steps]
+    sizes = ([file.stat.size for _, file in group] for group in (files, *alone))
+    return all(sum(each) >= least * max(each) for each in sizes)
+
+
+def _may_have_news(build: Build, earlier: store.StoredSnapshot) -> bool:
+    """Whether the snapshot may tell of steps that run again, or of harm to what is published, which must come first."""
+    prepared = build.prepared
+    if earlier.fingerprint not in ("", prepared.fingerprint):
+        return True
+    published = prepared.destination.published(as_seen=True)
+    return published is not None and (published[1].recipe != prepared.description or bool(prepared.recipe.splits))
+
+
+def _warn_of_listing(build: Build, listings: Listings, files: Sequence[Listed]) -> None:
+    """The warnings that need no hashes. `raw_inputs` would give them only after most of the work."""
+    found = list(map(listings.discover, range(len(build.prepared.chains))))
+    for warning in (warning for each in found for warning in each.warnings):
+        listings.warn(warning)
+    for warning in (*build.prepared.warnings, *leaks.in_recipe(build.prepared, files)):
+        listings.warn(warning)
+    listings.warn_of_unread([name for each in found for name in each.passed_over])
 
 
 class _Pass:
-    """Goes through the files in order, and adds them and their pieces to a snapshot that starts empty."""
+    """Goes through the files in order, and adds them and their pieces to a snapshot that starts empty.
 
-    def __init__(self, build: Build, known: KnownScans, so_far: Snapshot, guesses: Guesses | None) -> None:
-        self._build, self._known, self._so_far, self._guesses = build, known, so_far, guesses
+    The last few files are still being hashed when it runs out of tasks. The pieces stage takes care of those.
+    """
+
+    def __init__(self, build: Build, known: KnownScans, so_far: Snapshot, guesses: Guesses | None, pin: str) -> None:
+        self._build, self._known, self._so_far, self._guesses, self._pin = build, known, so_far, guesses, pin
         self._stored = results.stored_pieces(build.prepared)
         self._first_of_input: dict[int, ScannedFile] = {}
-        self._divided = 0
-        """How many of the snapshot's files have their pieces. A small one waits, since the next might join it."""
+        self._pinned = 0
 
-    def run(self, files: Sequence[tuple[int, InputFile]], unhashed: int) -> None:
+    def run(self, files: Sequence[Listed], unhashed: int) -> None:
         build, work = self._build, partial(errands.run_either, staging.build_piece)
         for outcome in build.run("pieces", work, pieces.runners_of(build), self._tasks(files), unhashed, "files"):
             if isinstance(outcome, staging.Built):
-                pieces.take_in(build, outcome)
-                build.early_pieces.add(self._so_far.pieces[outcome.number].key)
-                if self._guesses:
-                    self._guesses.on_built(outcome.number, outcome.size)
+                self._on_built(outcome)
             elif isinstance(outcome.result, ScannedFile):
                 self._known.add([outcome.result])
             elif self._guesses:
                 self._guesses.on_done(outcome.result)
 
-    def _tasks(self, files: Sequence[tuple[int, InputFile]]) -> Iterator[Task]:
+    def _on_built(self, built: staging.Built) -> None:
+        build, so_far = self._build, self._so_far
+        if not build.early_pieces:
+            build.progress.note("the new files exceed the memory, so they are parsed while they are being hashed")
+        pieces.take_in(build, built)
+        build.early_pieces.add(so_far.pieces[built.number].key)
+        if self._guesses:
+            self._guesses.on_built(built.number, built.size)
+        if len(so_far.pieces) >= _PIN_AT_GROWTH * self._pinned:  # so that `gc` spares them if this build dies
+            store.save_pinned(build.prepared, replace(so_far), self._pin)  # a copy, since a snapshot keeps its id
+            self._pinned = len(so_far.pieces)
+
+    def _tasks(self, files: Sequence[Listed]) -> Iterator[Task]:
         """A file is hashed only when no piece is ready, so the hashing stays just a few files ahead."""
-        downloads, added = Downloads.of(self._build.prepared.cache), self._so_far.files
-        for number, file in files:
-            if not self._hashed(number, file):
-                yield Task(f"hashing {file.location}", Errand(partial(_scanned, number, file, downloads)))
-            while len(added) < len(files) and (scanned := self._hashed(*files[len(added)])):
-                stands_alone = grouping.stands_alone(scanned.scan)
-                may_be_grouped = not stands_alone and self._divided < len(added)
-                if may_be_grouped or self._raises_doubts(scanned):
+        downloads, taken = Downloads.of(self._build.prepared.cache), 0
+        waiting: list[ScannedFile] = []  # a small file, until the next shows whether the two might share a piece
+        for listed in files:
+            if not _scan_of(listed, self._known):
+                yield Task(f"hashing {listed[1].location}", Errand(partial(_scanned, *listed, downloads)))
+            while taken < len(files) and (scan := _scan_of(files[taken], self._known)):
+                (number, file), is_small = files[taken], not grouping.stands_alone(scan)
+                scanned, taken = ScannedFile(number, file.name, file, scan), taken + 1
+                first = self._first_of_input.setdefault(number, scanned)
+                if (is_small and waiting) or self._is_doubtful(scanned, beside=first):
                     return
-                added.append(scanned)
-                if stands_alone:
-                    yield from self._tasks_for(self._divide())
+                waiting.append(scanned)
+                if not is_small:
+                    yield from self._tasks_for(self._add(waiting))
+                    waiting.clear()
 
-    def _hashed(self, input: int, file: InputFile) -> ScannedFile | None:
-        scan = self._known.of(input, file, False)
-        return ScannedFile(input, file.name, file, scan) if scan else None
-
-    def _raises_doubts(self, scanned: ScannedFile) -> bool:
+    def _is_doubtful(self, scanned: ScannedFile, beside: ScannedFile) -> bool:
         """A warning may lead to another recipe, so users should see it before hours of work and not after."""
-        recipe, first = self._build.prepared.recipe, self._first_of_input.setdefault(scanned.input, scanned)
-        pair = [(each.file, each.scan) for each in (first, scanned) if each.file]
+        recipe = self._build.prepared.recipe
+        pair = [(each.file, each.scan) for each in (beside, scanned) if each.file]
         return bool(scanned.scan.warnings or sources.doubts(recipe.inputs[scanned.input], recipe.folder, pair))
 
-    def _divide(self) -> dict[int, Piece]:
-        """Give the last files their pieces. Returns those that the cache lacks."""
-        files, own, first = self._so_far.files, self._so_far.pieces, len(self._so_far.pieces)
-        for number, each in enumerate(files[self._divided :], self._divided):
+    def _add(self, files: Sequence[ScannedFile]) -> dict[int, Piece]:
+        """Add files and their pieces to the snapshot. Returns those pieces that the cache lacks, by number."""
+        so_far, first = self._so_far, len(self._so_far.pieces)
+        for each in files:
             chain = self._build.prepared.chains[each.input]
-            parts = keyed_parts(chain.reading_key, [(number, each)])
-            own += (Piece(chain.piece_key([part]), (part,)) for part in parts)
-        self._divided = len(files)
-        return {number: piece for number, piece in enumerate(own[first:], first) if piece.key not in self._stored}
+            parts = keyed_parts(chain.reading_key, [(len(so_far.files), each)])
+            so_far.files.append(each)
+            so_far.pieces.extend(Piece(chain.piece_key([part]), (part,)) for part in parts)
+        added = enumerate(so_far.pieces[first:], first)
+        return {number: piece for number, piece in added if piece.key not in self._stored}
 
     def _tasks_for(self, missing: dict[int, Piece]) -> Iterator[Task]:
         # Progress is counted in files, by the tasks that hash them.
@@ -141,4 +191,4 @@ class _Pass:
 
 
 def _scanned(input: int, file: InputFile, downloads: Downloads) -> ScannedFile:
-    return ScannedFile(input, file.name, file, scan_file(file, False, 0, downloads))
+    return ScannedFile(input, file.name, file, scan_file(file, count_rows=False, total=0, downloads=downloads))

@@ -34,7 +34,7 @@ _PIN_SECONDS = 7 * 24 * 3600
 
 
 class _Pointer(NamedTuple):
-    """An output's newest snapshot, or that of a Dagster run."""
+    """An output's newest snapshot, or one that a Dagster run or a build with early pieces has pinned."""
 
     place: Location
     snapshot: StoredSnapshot

@@ -39,11 +39,11 @@ class Build:
     written: Memory = field(default_factory=Memory)
     """The plan, ledgers and receipts that this build has put on an object store, so that it need not fetch them."""
     early_pieces: set[str] = field(default_factory=set)
-    """The keys of those that this build made while it hashed the inputs."""
+    """The keys of the pieces that this build made while it hashed the inputs."""
     early_chunks: set[str] = field(default_factory=set)
-    """The keys of those that this build wrote among its pieces."""
+    """The keys of the chunks that this build wrote among its pieces."""
     piece_warnings: set[str] = field(default_factory=set)
-    """Those that it has shown. Many pieces may have the same."""
+    """The warnings from pieces that this build has shown. Many pieces may have the same."""
 
     @property
     def cache(self) -> Cache:
@@ -73,14 +73,14 @@ class Build:
         for step in steps.values():
             self.gpu_pool(step).close()
 
-    def turn(self, snapshot_id: str) -> AbstractContextManager[None]:
+    def turn(self, work: str) -> AbstractContextManager[None]:
         """Of many processes with the same work, one does it. The others wait here, and then find it done."""
 
         def on_wait() -> None:
             self.progress.note("another process is building this output: waiting for it")
             self.prepared.destination.memory.forget()
 
-        return self.prepared.destination.turn(snapshot_id, on_wait)
+        return self.prepared.destination.turn(work, on_wait)
 
     @cached_property
     def window_bytes(self) -> int:

@@ -1,10 +1,10 @@
 """Stage 1: take a snapshot of the inputs."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from shardwright.core import gc_pause, manifest
-from shardwright.core.progress import counted, listed
 from shardwright.engine.cache import borrowing
 from shardwright.engine.inputs import append, leaks, numbering, published_rows, reruns, results, store
 from shardwright.engine.inputs.dividing import divide
@@ -15,17 +15,17 @@ from shardwright.engine.inputs.scanning import scan_inputs
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.stage import Build
 
+HeadStart = Callable[[Build, store.StoredSnapshot, Listings, KnownScans], AbstractContextManager[None]]
+"""It may hash some of the files itself, and build their pieces. It is left once the snapshot is stored."""
+
 
 def raw_inputs(
     build: Build,
     pin: str | None = None,
     listings: Listings | None = None,
-    hash_first: Callable[[Build, Listings, KnownScans], None] | None = None,
+    head_start: HeadStart = lambda *_: nullcontext(),
 ) -> Snapshot:
-    """List, hash and divide the inputs. `store.resume` finds the result again by `pin`.
-
-    `hash_first` may hash some of the files itself, and build their pieces.
-    """
+    """List, hash and divide the inputs. `store.resume` finds the result again by `pin`."""
     prepared, listings = build.prepared, listings or Listings(build)
     with gc_pause.paused():
         earlier = store.nearest(build.cache_as_seen)
@@ -33,19 +33,15 @@ def raw_inputs(
     # Hashing may take hours. Whether a step that is not new has work to do is known only after it.
     earlier_steps = {step["key"] for chain in earlier.chains for step in chain["steps"]}
     build.check_gpus(lambda step: step.own_key not in earlier_steps)
-    with known.keeping():
-        if hash_first:
-            hash_first(build, listings, known)
-        with gc_pause.paused():
-            snapshot = look(build, earlier, listings, known)
-            store.save(prepared, snapshot, earlier, build.cache_as_seen.newest, pin)
-            borrowing.follow(prepared.cache, ((each.scan.digest, each.lender) for each in snapshot.files))
+    with known.keeping(), head_start(build, earlier, listings, known), gc_pause.paused():
+        snapshot = look(build, earlier, listings, known)
+        store.save(prepared, snapshot, earlier, build.cache_as_seen.newest, pin)
+        borrowing.follow(prepared.cache, ((each.scan.digest, each.lender) for each in snapshot.files))
     has_changed = earlier.id not in ("", snapshot.id) and snapshot.new_files
     if has_changed and not build.early_pieces and not results.finished(build, snapshot):
         for line in reruns.as_lines(reruns.reruns(prepared, snapshot, earlier.chains, set(earlier.checkpoints))):
             build.progress.note(line)
-    if snapshot.passed_over:
-        listings.warn(f"{counted(len(snapshot.passed_over), 'file')} not read: {listed(snapshot.passed_over)}")
+    listings.warn_of_unread(snapshot.passed_over)
     return snapshot
 
 
@@ -64,7 +60,7 @@ def look(build: Build, earlier: store.StoredSnapshot, listings: Listings, known:
     published = (
         prepared.destination.published(as_seen=True) if prepared.recipe.splits and snapshot.id != earlier.id else None
     )
-    for warning in (*prepared.warnings, *leaks.in_recipe(prepared, snapshot)):
+    for warning in (*prepared.warnings, *leaks.in_recipe(prepared, ((each.input, each.file) for each in files))):
         listings.warn(warning)
     for warning in (
         *(append.about_imports(prepared) if base and snapshot.new_files else ()),

@@ -1,6 +1,6 @@
 """Warnings that a rebuild can move records between splits, so that a model is tested on what it was trained on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from typing import Any
 
@@ -10,14 +10,15 @@ from shardwright.engine.chain import BoundStep
 from shardwright.engine.inputs.reruns import Summary
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.prepared import PreparedRecipe
+from shardwright.sources.base import InputFile
 
 _BY_A_FIELD = "split `by` a field that names the record, such as its id, URL or text"
 _REMEDY = f". To avoid it, {_BY_A_FIELD}"
 _ARRANGING = ("seed", "inputs", "steps", "dedup", "mix", "shuffle", "pack")
 
 
-def in_recipe(prepared: PreparedRecipe, snapshot: Snapshot) -> Iterator[str]:
-    """Ways in which a later build may move records."""
+def in_recipe(prepared: PreparedRecipe, files: Iterable[tuple[int, InputFile | None]]) -> Iterator[str]:
+    """Ways in which a later build may move records. Each file comes with the number of its input."""
     if not _by_id(prepared.description) or prepared.recipe.output.mode == "append":
         return
     inputs = prepared.recipe.inputs
@@ -26,7 +27,7 @@ def in_recipe(prepared: PreparedRecipe, snapshot: Snapshot) -> Iterator[str]:
             "adding, dropping or reordering inputs can move records between splits: give each input a `name`. To "
             f"keep the splits that you have, name each by its number in the list today: {listed(unnamed)}"
         )
-    repacked = {each.input for each in snapshot.files if each.file and each.file.source.name == "dataset"}
+    repacked = {number for number, file in files if file and file.source.name == "dataset"}
     for number in sorted(repacked):
         yield (
             f"{prepared.chains[number].label} is a dataset, and building that anew changes its records' files and "

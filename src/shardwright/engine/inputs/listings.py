@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from shardwright import sources
+from shardwright.core.progress import counted, listed
 from shardwright.core.storage import pinning_to
 from shardwright.engine.stage import Build
 
@@ -32,7 +33,7 @@ class Listings:
             }
 
     def discover(self, input: int) -> sources.Discovery:
-        """The input's listing is then let go."""
+        """The files to read. They take the place of the input's listing, which may be large."""
         if input not in self._discovered:
             self._discovered[input] = self.by_input.pop(input).discover()
         return self._discovered[input]
@@ -41,6 +42,10 @@ class Listings:
         if (True, message) not in self.said:
             self.said.append((True, message))
             self._progress.warn(message)
+
+    def warn_of_unread(self, names: list[str]) -> None:
+        if names:
+            self.warn(f"{counted(len(names), 'file')} not read: {listed(names)}")
 
     def note(self, message: str) -> None:
         self.said.append((False, message))

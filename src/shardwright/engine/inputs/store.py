@@ -76,6 +76,12 @@ def save(
             (prepared.cache.snapshots / earlier.name).remove()
 
 
+def save_pinned(prepared: PreparedRecipe, snapshot: Snapshot, pin: str) -> None:
+    """Store it without making it the newest. `gc` keeps its pieces while the pin lasts."""
+    pointer = _pointer_to(_write(prepared, snapshot), snapshot.sequence_number)
+    _pin(prepared.cache, pin).write(pointer, durable=False)
+
+
 def make_newest(prepared: PreparedRecipe, newest: Location, name: str, sequence_number: int) -> None:
     """Point `newest` to this snapshot, unless it already points to a later one."""
 

@@ -50,7 +50,8 @@ class Printer:
     def labelled(
         self, messages: list[Message], tools: Any, doubts: Doubts, prompt_length: int, train_on: str
     ) -> tuple[str, list[Span]]:
-        pieces, _ = rendered = self._checked(messages, tools, doubts)
+        rendered = self._checked(messages, tools, doubts)
+        pieces = rendered.pieces
         turns = [number for number, message in enumerate(messages) if message["role"] == "assistant"]
         doubts.update(_unheeded_weights(messages, trained=train_on == "all"))
         if train_on == "all":

@@ -66,8 +66,10 @@ class RowMaker:
 
     def rows(self, drafts: Sequence[Draft]) -> Iterator[Row | Unusable]:
         for stretch, ids in halved(drafts, partial(attempted, self._encoded), getitem):
-            for texts, finish in stretch:
-                yield attempted(finish, *islice(ids, len(texts))) if isinstance(ids, Iterator) else Unusable(str(ids))
+            if isinstance(ids, BaseException):  # the stretch is one draft
+                yield Unusable(str(ids))
+            else:
+                yield from (attempted(finish, *islice(ids, len(texts))) for texts, finish in stretch)
 
     def _encoded(self, drafts: Sequence[Draft]) -> Iterator[Tokens]:
         return iter(self.tokenizer.encode([text for draft in drafts for text in draft.texts]))

@@ -1,4 +1,7 @@
-"""A conversation with a numbered stand-in in place of each text. What a template does with it, it does with many."""
+"""A conversation with a numbered stand-in in place of each text.
+
+Many conversations have the same skeleton, so what a template does with it needs finding out only once.
+"""
 
 import re
 from collections.abc import Hashable
@@ -22,7 +25,7 @@ def outline(message: Message) -> Hashable:
     content = message.get("content")
     if len(message) == 2 and type(content) is str and content and not content.isspace() and "</think>" not in content:
         return message["role"]
-    return (repr(Skeleton([message]).messages),)
+    return (repr(Skeleton([message]).messages),)  # in a tuple, so that no role equals it
 
 
 class Skeleton:
