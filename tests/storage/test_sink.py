@@ -18,7 +18,18 @@ def test_writes_of_any_size_and_shape_are_stored_in_order_and_hashed(tmp_path, h
         wanted += numbers.tobytes()
         assert sink.write(numbers) == numbers.nbytes and sink.tell() == len(wanted)
         numbers[:] = 0  # Parquet's writer reuses its buffers
+        wanted += (data := chance.bytes(rows * 500))
+        sink.write(data)
     if header:
         sink.fill(0, header)
     assert sink.finish() == (len(wanted), hashlib.sha256(wanted).hexdigest())
     assert (tmp_path / "chunk").read_bytes() == wanted
+
+
+@pytest.mark.parametrize("size", [10, 3 << 20])
+def test_a_failed_write_is_raised_at_the_latest_by_finish(size):
+    sink = Sink("/dev/full")
+    with pytest.raises(OSError, match="No space left"):
+        sink.write(bytes(size))
+        sink.finish()
+    sink.abandon()

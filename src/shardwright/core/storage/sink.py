@@ -3,7 +3,7 @@
 import hashlib
 import io
 import os
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from shardwright.core import digests
@@ -16,7 +16,7 @@ _WRITE_OUT_BYTES = 8 << 20
 class Sink(io.RawIOBase):
     """A stream into a scratch file. `finish` closes it; `close`, which libraries call, does not.
 
-    Small writes are gathered into large ones, and a thread hashes each of those while it is being written.
+    Small writes are gathered into large ones. One thread writes each of those, while another hashes it.
     """
 
     def __init__(self, path: str) -> None:
@@ -25,7 +25,8 @@ class Sink(io.RawIOBase):
         self._hasher: Any = hashlib.sha256()
         self._size = self._written_out = 0
         self._gathered = bytearray()
-        self._thread = ThreadPoolExecutor(1)
+        self._threads = ThreadPoolExecutor(2)
+        self._storing: list[Future[None]] = []
 
     def writable(self) -> bool:
         return True
@@ -36,17 +37,20 @@ class Sink(io.RawIOBase):
     def write(self, data: Any) -> int:
         view = memoryview(data)
         if view.nbytes >= _LARGE_BYTES:
-            self._drain()
+            self._store_gathered()
             self._store(view)
+            if not isinstance(data, bytes):  # the caller may reuse its memory
+                self._wait()
         else:
             self._gathered += view
             if len(self._gathered) >= _LARGE_BYTES:
-                self._drain()
+                self._store_gathered()
         self._size += view.nbytes
         return view.nbytes
 
     def reserve(self, size: int) -> None:
         """Leave room for a header that is known only at the end. The file is then hashed when finished."""
+        self._wait()
         self._hasher = None
         self.write(bytes(size))
 
@@ -61,25 +65,36 @@ class Sink(io.RawIOBase):
         pass
 
     def abandon(self) -> None:
-        self._thread.shutdown()
+        self._threads.shutdown()
         self._file.raw.close()
 
     def finish(self) -> tuple[int, str]:
         """The file's size and SHA-256."""
         self._drain()
-        self._thread.shutdown()
+        self._threads.shutdown()
         self._file.close()
         checksum = self._hasher.hexdigest() if self._hasher else digests.sha256(LocalPath(self._path).blocks())
         return self._size, checksum
 
+    def _wait(self) -> None:
+        for each in self._storing:
+            each.result()
+
     def _drain(self) -> None:
+        self._store_gathered()
+        self._wait()
+
+    def _store_gathered(self) -> None:
         if gathered := self._gathered:
             self._gathered = bytearray()
             self._store(memoryview(gathered))
 
     def _store(self, data: memoryview) -> None:
-        """It waits for the hash, since the caller may reuse its memory afterwards."""
-        hashing = self._thread.submit(self._hasher.update, data) if self._hasher else None
+        self._wait()
+        jobs = [self._write_out, *([self._hasher.update] if self._hasher else [])]
+        self._storing = [self._threads.submit(job, data) for job in jobs]
+
+    def _write_out(self, data: memoryview) -> None:
         self._file.write(data)
         if (end := self._file.tell()) - self._written_out >= _WRITE_OUT_BYTES and hasattr(os, "posix_fadvise"):
             # On Linux this starts writing dirty pages out, so the final fsync finds little left to wait for.
@@ -87,5 +102,3 @@ class Sink(io.RawIOBase):
             first = 0 if self._hasher else self._written_out
             os.posix_fadvise(self._file.fileno(), first, end - first, os.POSIX_FADV_DONTNEED)
             self._written_out = end
-        if hashing:
-            hashing.result()
