@@ -130,7 +130,7 @@ class _Pass:
             if isinstance(outcome, staging.Built):
                 self._on_built(outcome)
             elif isinstance(outcome.result, ScannedFile):
-                self._known.add([outcome.result])
+                self._known.learn(outcome.result)
             elif self._guesses:
                 self._guesses.on_done(outcome.result)
 

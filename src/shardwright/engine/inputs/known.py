@@ -38,10 +38,14 @@ class KnownScans:
             self._unfinished.get(place), file, count_rows
         )
 
+    def learn(self, scanned: ScannedFile) -> None:
+        """`add`, for a scan that this same build will ask for again."""
+        self._known |= _by_place([scanned])
+        self.add([scanned])
+
     def add(self, scanned: Iterable[ScannedFile]) -> None:
-        self._known |= _by_place(new := list(scanned))
         if self._saved_at is not None:
-            self._unsaved += new
+            self._unsaved += (new := list(scanned))
             self._unsaved_bytes += sum(each.file.stat.size for each in new if each.file)
             is_local = self._build.prepared.cache.root.is_local
             pause = _SAVE_EVERY_SECONDS if is_local else _SAVE_TO_A_STORE_EVERY_SECONDS

@@ -63,7 +63,7 @@ def save(
         return  # an append that adds nothing has nothing to hand over
     name = earlier.name if same and snapshot.id == earlier.id else _write(prepared, snapshot)
     if pin:
-        _pin(prepared.cache, pin).write(_pointer_to(name, snapshot.sequence_number), durable=False)
+        _write_pin(prepared.cache, pin, name, snapshot.sequence_number)
     make_newest(prepared, newest, name, snapshot.sequence_number)
     # Each append's snapshot lists all the files and chunks before it, so keeping them all would take quadratic space.
     if (
@@ -78,8 +78,7 @@ def save(
 
 def save_pinned(prepared: PreparedRecipe, snapshot: Snapshot, pin: str) -> None:
     """Store it without making it the newest. `gc` keeps its pieces while the pin lasts."""
-    pointer = _pointer_to(_write(prepared, snapshot), snapshot.sequence_number)
-    _pin(prepared.cache, pin).write(pointer, durable=False)
+    _write_pin(prepared.cache, pin, _write(prepared, snapshot), snapshot.sequence_number)
 
 
 def make_newest(prepared: PreparedRecipe, newest: Location, name: str, sequence_number: int) -> None:
@@ -189,6 +188,10 @@ def resume(prepared: PreparedRecipe, pin: str | None = None) -> Snapshot:
 
 def unpin(cache: Cache, pin: str) -> None:
     _pin(cache, pin).remove()
+
+
+def _write_pin(cache: Cache, pin: str, name: str, sequence_number: int) -> None:
+    _pin(cache, pin).write(_pointer_to(name, sequence_number), durable=False)
 
 
 def _pin(cache: Cache, pin: str) -> Location:
