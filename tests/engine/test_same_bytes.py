@@ -154,3 +154,15 @@ def test_long_values_of_every_kind_are_shuffled_whole(tmp_path):
     assert [each["n"] for each in found] != list(range(60))
     expected = [record(n) | {"rare": "y" * 500 if 20 <= n < 40 else None} for n in range(60)]
     assert sorted(found, key=lambda each: each["n"]) == expected
+
+
+@pytest.mark.slow
+def test_a_shuffle_that_exceeds_a_containers_memory_is_scattered(tmp_path, monkeypatch):
+    write_corpus(tmp_path, files=8, rows=150)
+    passes, by_range = [], scattering._by_range
+    monkeypatch.setattr(scattering, "_by_range", lambda made: passes.append(1) or by_range(made))
+    direct = quick_build(tmp_path, shuffle=True, output={"format": "jsonl"})
+    assert not passes
+    monkeypatch.setattr(scattering, "usable_memory", lambda: 50_000)
+    scattered = quick_build(tmp_path, shuffle=True, output={"format": "jsonl", "path": "b"})
+    assert passes and tree(scattered.path) == tree(direct.path)

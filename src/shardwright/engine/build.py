@@ -19,7 +19,7 @@ from shardwright.engine.inputs.downloads import Downloads
 from shardwright.engine.inputs.listings import Listings
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.inputs.unchanged import Unchanged
-from shardwright.engine.pieces import pieces
+from shardwright.engine.pieces import count_present, pieces
 from shardwright.engine.plan import chunk_plan
 from shardwright.engine.prepared import PreparedRecipe
 from shardwright.engine.publish import assemble, index
@@ -106,8 +106,7 @@ def run_stages(opened: Build) -> BuildResult:
         mended_pieces, mended_chunks = replay_appends(opened, snapshot) if opened.repair else (0, 0)
         mended_chunks += rewritten
         if published:
-            piece_progress.build([n for n, piece in enumerate(snapshot.pieces) if piece.key in opened.early_pieces])
-            piece_progress.reuse(range(len(snapshot.pieces)))
+            count_present(opened, snapshot, range(len(snapshot.pieces)), piece_progress)
         else:
             pieces_and_first_chunks(opened, snapshot, None, piece_progress)
         Downloads.of(opened.prepared.cache).remove()  # the later stages need the room

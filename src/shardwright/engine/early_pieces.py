@@ -15,8 +15,8 @@ from shardwright import sources
 from shardwright.core import gc_pause
 from shardwright.engine import pieces
 from shardwright.engine.chunks.guessing import Guesses, can_guess
-from shardwright.engine.inputs import grouping, leaks, results, store
-from shardwright.engine.inputs.dividing import keyed_parts
+from shardwright.engine.inputs import grouping, results, store
+from shardwright.engine.inputs.dividing import keyed_parts, pieces_of
 from shardwright.engine.inputs.downloads import Downloads
 from shardwright.engine.inputs.known import KnownScans
 from shardwright.engine.inputs.listings import Listings
@@ -49,7 +49,9 @@ def early_pieces(build: Build, earlier: store.StoredSnapshot, listings: Listings
     if not (_exceed_memory(build, new) and _spread_evenly(build, new)) or _may_have_news(build, earlier):
         yield
         return
-    _warn_of_listing(build, listings, files)
+    # These need no hashes, and `raw_inputs` would give them only after most of the work.
+    listings.warn_of_recipe(files)
+    listings.warn_of_unread()
     pin = f"early pieces of {prepared.destination.path.url}"
     # There is no snapshot to take turns by yet, so builds of one recipe take turns.
     with build.turn(prepared.fingerprint), ExitStack() as stack:
@@ -100,16 +102,6 @@ def _may_have_news(build: Build, earlier: store.StoredSnapshot) -> bool:
         return True
     published = prepared.destination.published(as_seen=True)
     return published is not None and (published[1].recipe != prepared.description or bool(prepared.recipe.splits))
-
-
-def _warn_of_listing(build: Build, listings: Listings, files: Sequence[Listed]) -> None:
-    """The warnings that need no hashes. `raw_inputs` would give them only after most of the work."""
-    found = list(map(listings.discover, range(len(build.prepared.chains))))
-    for warning in (warning for each in found for warning in each.warnings):
-        listings.warn(warning)
-    for warning in (*build.prepared.warnings, *leaks.in_recipe(build.prepared, files)):
-        listings.warn(warning)
-    listings.warn_of_unread([name for each in found for name in each.passed_over])
 
 
 class _Pass:
@@ -177,7 +169,7 @@ class _Pass:
             chain = self._build.prepared.chains[each.input]
             parts = keyed_parts(chain.reading_key, [(len(so_far.files), each)])
             so_far.files.append(each)
-            so_far.pieces.extend(Piece(chain.piece_key([part]), (part,)) for part in parts)
+            so_far.pieces.extend(pieces_of(chain, list(parts)))
         added = enumerate(so_far.pieces[first:], first)
         return {number: piece for number, piece in added if piece.key not in self._stored}
 

@@ -5,7 +5,6 @@ whole blocks and writes one block for each bucket. A bucket is then a few ranges
 the number of records. Many buckets take several passes, each of which narrows the ranges.
 """
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
@@ -21,6 +20,7 @@ from shardwright.engine.cache.gathering import Selection, address_of, addresses_
 from shardwright.engine.partitions import Workspace, sorting
 from shardwright.engine.partitions.rows import Joined, Loadable, Partition, TaskStore
 from shardwright.engine.stage import Build
+from shardwright.executors.cores import usable_memory
 
 _DIRECT_BYTES = 2 << 30
 """Past this, a direct gather spends more time visiting blocks than a scatter spends copying them."""
@@ -35,8 +35,7 @@ def direct_bytes(build: Build) -> int:
     """The most that is gathered directly. On a disk the blocks are mapped, and the file cache holds them."""
     if not build.prepared.cache.root.is_local:
         return build.window_bytes
-    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min((build.prepared.recipe.run.memory or machine) // 2, _DIRECT_BYTES)
+    return min((build.prepared.recipe.run.memory or usable_memory()) // 2, _DIRECT_BYTES)
 
 
 def is_worth_scattering(build: Build, size: int) -> bool:

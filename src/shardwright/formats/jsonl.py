@@ -1,5 +1,6 @@
 """JSON Lines: one object a line, in UTF-8, plain or compressed."""
 
+import io
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -122,15 +123,14 @@ def _from_urls(urls: pa.Array, arrow_type: pa.DataType, _: str) -> pa.Array:
     )
 
 
-def _lines(table: pa.Table) -> bytearray:
+def _lines(table: pa.Table) -> bytes:
     names = table.column_names
     columns = [_json_values(arrays.single(table[name]), name) for name in names]
     records = map(dict, map(zip, repeat(names), zip(*columns, strict=True)))
     # Each result is let go at once: orjson's are allocated far larger than a short line.
-    text = bytearray()
-    for line in map(_dump_line, records):
-        text += line
-    return text
+    text = io.BytesIO()
+    text.writelines(map(_dump_line, records))
+    return text.getvalue()
 
 
 def _json_values(column: pa.Array, name: str) -> list[Any]:
@@ -161,7 +161,7 @@ def _refuse_nonfinite(column: pa.Array, path: str) -> None:
             )
 
 
-def _gzip(text: Iterable[bytearray]) -> Iterator[bytes]:
+def _gzip(text: Iterable[bytes]) -> Iterator[bytes]:
     """One gzip member for each block. libdeflate, unlike the system's zlib, is the same everywhere."""
     import deflate
 

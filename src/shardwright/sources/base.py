@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, TypeAlias
 
 import pyarrow as pa
-import yaml
 from pydantic import BeforeValidator, Field
 
 from shardwright.core.errors import DataError, version_of
@@ -44,6 +43,8 @@ def spelt(options: Mapping[str, Any]) -> str:
 
 
 def _as_yaml(value: Any) -> str:
+    import yaml
+
     return yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=1 << 30).strip()[1:-1]
 
 

@@ -152,7 +152,7 @@ class _Results:
         return len(self.records) >= self._scale.next_at and self._scale.is_full(record)
 
     def flush(self) -> Iterator[Batch]:
-        records, parents, ordinals = self.records, self.parents, self.ordinals
+        records, parents, ordinals = self.records, np.array(self.parents, np.int64), self.ordinals
         self.records, self.parents, self.ordinals = [], [], []
         self._scale = _Scale()
         if records:

@@ -32,7 +32,9 @@ def tasks_for(build: Build, snapshot: Snapshot, plan: Plan, numbers: list[int]) 
 
     def task(group: list[int]) -> Task:
         own = [plan.chunks[number] for number in group]
-        windows = {number: plan.windows[number] for chunk in own for number in chunk.windows}
+        rows = min(chunk.start for chunk in own), max(chunk.stop for chunk in own)
+        used = dict.fromkeys(number for chunk in own for number in chunk.windows)
+        windows = {number: plan.windows[number].narrowed(*rows) for number in used}
         staged = (window.blocks.tolist() for window in windows.values() if window.blocks is not None)
         blocks = {number: plan.blocks[number] for numbers in staged for number in numbers}
         argument = ChunksTask(

@@ -41,7 +41,7 @@ def raw_inputs(
     if has_changed and not build.early_pieces and not results.finished(build, snapshot):
         for line in reruns.as_lines(reruns.reruns(prepared, snapshot, earlier.chains, set(earlier.checkpoints))):
             build.progress.note(line)
-    listings.warn_of_unread(snapshot.passed_over)
+    listings.warn_of_unread()
     return snapshot
 
 
@@ -51,17 +51,16 @@ def look(build: Build, earlier: store.StoredSnapshot, listings: Listings, known:
     base = manifest.read(prepared.destination.seen) if prepared.recipe.output.mode == "append" else None
     if base:
         append.check_recipe(prepared, base)
-    files, passed_over = scan_inputs(build, listings, known or KnownScans(build, earlier.files))
+    files = scan_inputs(build, listings, known or KnownScans(build, earlier.files))
     if base:
         append.check_inputs(prepared, base, files)
     files = with_matches(build, listings, files, earlier.files, keeps_hashes=known is not None)
-    snapshot = replace(divide(prepared, listings.sequence_number, files, base), passed_over=passed_over)
+    snapshot = replace(divide(prepared, listings.sequence_number, files, base), passed_over=listings.passed_over)
     own_chains = earlier.chains if earlier.output == prepared.destination.path.url else []
     published = (
         prepared.destination.published(as_seen=True) if prepared.recipe.splits and snapshot.id != earlier.id else None
     )
-    for warning in (*prepared.warnings, *leaks.in_recipe(prepared, ((each.input, each.file) for each in files))):
-        listings.warn(warning)
+    listings.warn_of_recipe((each.input, each.file) for each in files)
     for warning in (
         *(append.about_imports(prepared) if base and snapshot.new_files else ()),
         *(append.about_versions(prepared, base, snapshot.new_files) if base and snapshot.new_files else ()),

@@ -7,7 +7,7 @@ import numpy as np
 
 from shardwright.core import digests
 from shardwright.core.manifest import Manifest
-from shardwright.engine.chain import KeyedPart
+from shardwright.engine.chain import Chain, KeyedPart
 from shardwright.engine.inputs import drawing
 from shardwright.engine.inputs.grouping import with_groups
 from shardwright.engine.inputs.snapshot import Piece, ScannedFile, Snapshot, source_key
@@ -24,8 +24,12 @@ def divide(prepared: PreparedRecipe, sequence_number: int, files: list[ScannedFi
             samples[number], parts = drawing.sample(prepared, number, files, parts)
         else:
             parts = with_groups(parts, files)
-        pieces += [Piece(chain.piece_key(parts[group]), tuple(parts[group])) for group in chain.groups(parts)]
+        pieces += pieces_of(chain, parts)
     return Snapshot(prepared.fingerprint, sequence_number, files, pieces, samples, base)
+
+
+def pieces_of(chain: Chain, parts: list[KeyedPart]) -> list[Piece]:
+    return [Piece(chain.piece_key(parts[group]), tuple(parts[group])) for group in chain.groups(parts)]
 
 
 def keyed_parts(

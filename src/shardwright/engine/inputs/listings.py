@@ -1,11 +1,14 @@
 """The inputs' listings, which are all that a build with nothing to do needs of them."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 from shardwright import sources
 from shardwright.core.progress import counted, listed
 from shardwright.core.storage import pinning_to
+from shardwright.engine.inputs import leaks
 from shardwright.engine.stage import Build
+from shardwright.sources.base import InputFile
 
 
 class Listings:
@@ -36,15 +39,27 @@ class Listings:
         """The files to read. They take the place of the input's listing, which may be large."""
         if input not in self._discovered:
             self._discovered[input] = self.by_input.pop(input).discover()
+            for warning in self._discovered[input].warnings:
+                self.warn(warning)
         return self._discovered[input]
+
+    @property
+    def passed_over(self) -> list[str]:
+        """The names of the files that are not read, in the inputs that have been discovered."""
+        return [name for number in sorted(self._discovered) for name in self._discovered[number].passed_over]
 
     def warn(self, message: str) -> None:
         if (True, message) not in self.said:
             self.said.append((True, message))
             self._progress.warn(message)
 
-    def warn_of_unread(self, names: list[str]) -> None:
-        if names:
+    def warn_of_recipe(self, files: Iterable[tuple[int, InputFile | None]]) -> None:
+        """`files` are those that the build reads, each with the number of its input."""
+        for warning in (*self._prepared.warnings, *leaks.in_recipe(self._prepared, files)):
+            self.warn(warning)
+
+    def warn_of_unread(self) -> None:
+        if names := self.passed_over:
             self.warn(f"{counted(len(names), 'file')} not read: {listed(names)}")
 
     def note(self, message: str) -> None:

@@ -6,8 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardwright.core import origins
 from shardwright.core.errors import DataError
@@ -75,15 +73,14 @@ def as_appended(folder: Location, snapshot: Snapshot) -> list[ScannedFile]:
 
 
 def _dropped_rows(folder: Location, base: Manifest, files: Collection[int], reasons: list[str]) -> dict[int, list[int]]:
+    import pyarrow.compute as pc  # slow to import, and most builds never come here
+
     found: dict[int, list[int]] = defaultdict(list)
     for covered, entry in origins.drops_entries(base):
         if any(file in files for file in covered):
             table = origins.read_table(folder, entry)
-            own = table.filter(pc.and_(_is_one_of(table["step"], [READ]), _is_one_of(table["reason"], reasons)))
+            is_read = pc.is_in(table["step"], arrays.from_texts([READ]))
+            own = table.filter(pc.and_(is_read, pc.is_in(table["reason"], arrays.from_texts(reasons))))
             for file, row in zip(own["file"].to_pylist(), own["row"].to_pylist(), strict=True):
                 found[file].append(row)
     return found
-
-
-def _is_one_of(column: pa.ChunkedArray, texts: list[str]) -> pa.ChunkedArray:
-    return pc.is_in(column, arrays.from_texts(texts))

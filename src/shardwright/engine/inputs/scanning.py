@@ -19,30 +19,27 @@ from shardwright.sources.base import InputFile, Scan, row_count
 _MOST_WARNINGS = 20
 
 
-def scan_inputs(build: Build, listings: Listings, known: KnownScans) -> tuple[list[ScannedFile], list[str]]:
-    """Every input's files in order, and the names of those passed over."""
+def scan_inputs(build: Build, listings: Listings, known: KnownScans) -> list[ScannedFile]:
+    """Every input's files in order."""
     prepared = build.prepared
     files: list[ScannedFile] = []
-    passed_over: list[str] = []
     for number, given in enumerate(prepared.recipe.inputs):
         if given.in_memory:
             files.append(_scan_memory(prepared, number))
             continue
-        found = listings.discover(number)
-        passed_over += found.passed_over
-        scanned = list(_scan_files(build, number, found.files, known, listings.read_only))
+        scanned = list(_scan_files(build, number, listings.discover(number).files, known, listings.read_only))
         files += scanned
         doubts = sources.doubts(
             given, prepared.recipe.folder, [(each.file, each.scan) for each in scanned if each.file]
         )
-        for warning in (*found.warnings, *(doubt.message for doubt in doubts)):
-            listings.warn(warning)
+        for doubt in doubts:
+            listings.warn(doubt.message)
     warnings = [f"{each.shown}: {warning}" for each in files for warning in each.scan.warnings]
     for warning in warnings[:_MOST_WARNINGS]:
         listings.warn(warning)
     if len(warnings) > _MOST_WARNINGS:
         listings.warn(f"and {len(warnings) - _MOST_WARNINGS:,} more such warnings about the input files")
-    return files, passed_over
+    return files
 
 
 def _scan_memory(prepared: PreparedRecipe, number: int) -> ScannedFile:

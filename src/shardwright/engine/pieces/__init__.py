@@ -1,6 +1,6 @@
 """Stage 2: read each piece, run the steps, and stage the results."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -61,9 +61,14 @@ def _missing(
         missing = _damaged_pieces(build, wanted)
     else:
         missing = {} if results.finished(build, snapshot) else results.missing_pieces(build.prepared, wanted)
-    progress.build([n for n, piece in wanted.items() if piece.key in build.early_pieces and n not in missing])
-    progress.reuse(wanted.keys() - missing.keys())
+    count_present(build, snapshot, wanted.keys() - missing.keys(), progress)
     return list(missing)
+
+
+def count_present(build: Build, snapshot: Snapshot, numbers: Collection[int], progress: StageProgress) -> None:
+    """Pieces that need no work count as reused, unless this build made them while it hashed the inputs."""
+    progress.build([number for number in numbers if snapshot.pieces[number].key in build.early_pieces])
+    progress.reuse(numbers)
 
 
 def _retries_rejected(build: Build) -> bool:

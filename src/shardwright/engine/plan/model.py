@@ -90,6 +90,15 @@ class Window:
     def load(self, cache: Cache) -> PlannedRows:
         return PlannedRows.of(self.segments.load(cache))
 
+    def narrowed(self, start: int, stop: int) -> "Window":
+        """With only these of the plan's rows, if it holds its rows itself. A task would otherwise carry them all."""
+        if isinstance(segments := self.segments.content, StoredBlock):
+            return self
+        start, stop = max(start, self.start), min(stop, self.stop)
+        first, end = start - self.start, stop - self.start
+        own = segments[first:end] if (edges := row_edges(segments)) is None else segments[edges[first] : edges[end]]
+        return Window(start, stop, Partition(own.dtype, own), self.blocks)
+
     def rows_of(self, chunk: "PlannedChunk | Cut") -> tuple[int, int]:
         """Which of its rows belong to this chunk."""
         return max(chunk.start, self.start) - self.start, min(chunk.stop, self.stop) - self.start

@@ -12,7 +12,6 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardwright.core.records import arrays
 
@@ -67,6 +66,8 @@ def total_sizes(columns: Sequence[Cells]) -> Integers:
 
 
 def choose(mask: Mask, cells: Cells, others: Cells) -> Cells:
+    import pyarrow.compute as pc
+
     return cells if mask.all() else pc.if_else(arrays.from_numpy(mask), cells, others)
 
 
@@ -77,6 +78,8 @@ def only(cells: Cells, mask: Mask) -> Cells:
 
 def join(columns: Sequence[Cells]) -> Cells:
     """Each row's cells end to end."""
+    import pyarrow.compute as pc
+
     if len(columns) == 1:
         return columns[0]
     return pc.binary_join_element_wise(*columns, repeated(b"", len(columns[0])))
