@@ -6,18 +6,22 @@ import sys
 import tarfile
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import orjson
+import pyarrow as pa
 import xxhash
 from inputs import GPT2, SMOLLM2, tokenizer_file
-from measuring import Side, alternate, ours, program, read_all
+from measuring import Side, alternate, floor, ours, program, read_all
 
 import shardwright as sw
 from shardwright.core.storage import locate
 
 TOOLS = Path(__file__).parents[1] / ".tools"
 END_OF_TEXT = 50256
+FLOOR, FLOOR_WITH_COPY = "its floor", "its floor, keeping a copy"
 
 
 def token_keys(corpus, tokenizer=GPT2, **more):
@@ -27,6 +31,21 @@ def token_keys(corpus, tokenizer=GPT2, **more):
 
 def row(job, against, mine, theirs):
     return {"job": job, "against": against, "ours": mine, "theirs": theirs}
+
+
+def floors(inputs, name, *arguments, stages=True):
+    """A job's floor, and for a job whose records we stage, the floor that writes them twice too."""
+    once = {FLOOR: floor(name, inputs.work / "floor", *arguments)}
+    return once | (
+        {FLOOR_WITH_COPY: floor(name, inputs.work / "copy", *arguments, keeps_a_copy=True)} if stages else {}
+    )
+
+
+def arrow_rows(out):
+    """What a floor wrote as Arrow streams."""
+    for path in sorted(out.glob("*.arrow")):
+        for batch in pa.ipc.open_stream(pa.memory_map(str(path))):
+            yield from batch.to_pylist()
 
 
 def require_equal(what, digests):
@@ -40,8 +59,8 @@ def shards_of(out):
 
 def stream_digest(out):
     digest = xxhash.xxh3_128()
-    for path in shards_of(out):
-        digest.update(np.load(path))
+    for path in shards_of(out) or sorted(out.glob("*.bin")):
+        digest.update(np.load(path) if path.suffix == ".npy" else path.read_bytes())
     return digest.hexdigest()
 
 
@@ -94,7 +113,8 @@ def _tokens(inputs, runs, times, label):
         command = [Path(sys.executable).with_name("dagster"), "asset", "materialize", "--select", "*"]
         command += ["-m", "shardwright.pipelines.definitions", "--partition-range", "00...15"]
         sides["dagster"] = Side(command, work / "dagster", {"SHARDWRIGHT_RECIPES": str(recipe)})
-        same_stream += ["one worker", "dagster"]
+        sides |= floors(inputs, "tokens", corpus, gpt2)
+        same_stream += ["one worker", "dagster", FLOOR, FLOOR_WITH_COPY]
     found = alternate(sides, runs, corpus)
 
     require_equal(label, [stream_digest(sides[name].out) for name in same_stream])
@@ -117,6 +137,7 @@ def _tokens(inputs, runs, times, label):
         yield row(job, "ours on one worker", mine, found["one worker"])
         yield row(job, "ours through Dagster", mine, found["dagster"])
         yield row(job, "ours with SmolLM2's tokenizer", mine, found["smollm2"])
+        yield from (row(job, name, mine, found[name]) for name in (FLOOR, FLOOR_WITH_COPY))
     for side in sides.values():
         side.clear()
 
@@ -129,16 +150,19 @@ def tokens_1gb(inputs, runs):
     return _tokens(inputs, runs, 10, "1 GB")
 
 
-def _compare(inputs, runs, job, against, mine, theirs, records, source=None):
-    found = alternate({"ours": mine, "theirs": theirs}, runs, source)
-    require_equal(job, [records(side.out) for side in (mine, theirs)])
+def _compare(inputs, runs, job, against, mine, theirs, records, source=None, bare=None, bare_records=None):
+    """`bare` has the job's `floors`, whose output `bare_records` reads."""
+    bare = bare or {}
+    found = alternate({"ours": mine, "theirs": theirs} | bare, runs, source)
+    require_equal(job, [records(mine.out), records(theirs.out), *(bare_records(side.out) for side in bare.values())])
     io_seconds = bare_io_seconds(source, mine.out, inputs.work)
-    mine.clear()
-    theirs.clear()
+    for side in (mine, theirs, *bare.values()):
+        side.clear()
     yield row(job, against, found["ours"], found["theirs"]) | {"io": io_seconds}
+    yield from (row(job, name, found["ours"], found[name]) for name in bare)
 
 
-def _optimize(inputs, runs, name, job, key, *arguments):
+def _optimize(inputs, runs, name, job, key, *arguments, **with_floors):
     def records(out):
         import litdata
         from litdata.streaming.serializers import ImageSerializer, JPEGSerializer
@@ -150,19 +174,30 @@ def _optimize(inputs, runs, name, job, key, *arguments):
 
     outs = {who: inputs.work / who for who in ("shardwright", "litdata")}
     sides = [Side(program(name, who, out, *arguments), out) for who, out in outs.items()]
-    return _compare(inputs, runs, job, "litdata.optimize", *sides, records, *arguments[:1])
+    return _compare(inputs, runs, job, "litdata.optimize", *sides, records, *arguments[:1], **with_floors)
 
 
 def tensors(inputs, runs):
-    return _optimize(
-        inputs, runs, "tensors", "448 tensors to LitData", lambda each: xxhash.xxh3_64_intdigest(each.numpy())
-    )
+    def bare_records(out):
+        tensors = (each for path in out.glob("*.bin") for each in np.fromfile(path, np.float32).reshape(-1, 4096, 128))
+        return Counter(map(xxhash.xxh3_64_intdigest, tensors))
+
+    def key(tensor):
+        return xxhash.xxh3_64_intdigest(tensor.numpy())
+
+    bare = floors(inputs, "tensors")
+    return _optimize(inputs, runs, "tensors", "448 tensors to LitData", key, bare=bare, bare_records=bare_records)
 
 
 def small_records(inputs, runs):
-    return _optimize(
-        inputs, runs, "small_records", "200,000 small records to LitData", lambda each: tuple(each.items())
-    )
+    def bare_records(out):
+        return Counter(key(each) for path in out.glob("*.json") for each in orjson.loads(path.read_bytes()))
+
+    def key(record):
+        return tuple(record.items())
+
+    job, bare = "200,000 small records to LitData", floors(inputs, "small_records", stages=False)
+    return _optimize(inputs, runs, "small_records", job, key, bare=bare, bare_records=bare_records)
 
 
 def log_mels(inputs, runs):
@@ -184,25 +219,28 @@ def log_mels(inputs, runs):
 
 
 def shuffle_map_save(inputs, runs):
-    def records(out):
-        return Counter((hash(each["text"]), each["length"]) for each in sw.open(out))
+    def records(out, read=sw.open):
+        return Counter((hash(each["text"]), each["length"]) for each in read(out))
 
     source = inputs.saved_dataset(10)
     outs = {who: inputs.work / who for who in ("shardwright", "datasets")}
     sides = [Side(program("shuffle_map_save", who, source, out), out) for who, out in outs.items()]
-    return _compare(inputs, runs, "1 GB shuffled, mapped and saved", "datasets", *sides, records, source)
+    bare = floors(inputs, "shuffle_map_save", source, stages=False), partial(records, read=arrow_rows)
+    return _compare(inputs, runs, "1 GB shuffled, mapped and saved", "datasets", *sides, records, source, *bare)
 
 
 def few_shot(inputs, runs):
-    def records(out):
-        return [hash((each["prompt"], *each["input_ids"], *each["continuation_span"])) for each in sw.open(out)]
+    def records(out, read=sw.open):
+        return [hash((each["prompt"], *each["input_ids"], *each["continuation_span"])) for each in read(out)]
 
     folder, out = inputs.questions(), inputs.work / "datasets"
     questions = folder / "questions.jsonl"
     steps = [{"few_shot": GPT2 | {"task": "language_modeling", "shots": 5}}]
     mine = ours(inputs.work / "ours", inputs=str(questions), steps=steps, chunk={"count": 2}, output={"format": "hf"})
-    theirs = Side(program("few_shot_datasets", questions, folder / "shots.npy", tokenizer_file(GPT2), out), out)
-    return _compare(inputs, runs, "100,000 five-shot prompts", "datasets.map", mine, theirs, records, folder)
+    given = questions, folder / "shots.npy", tokenizer_file(GPT2)
+    theirs = Side(program("few_shot_datasets", *given, out), out)
+    bare = floors(inputs, "few_shot", *given), partial(records, read=arrow_rows)
+    return _compare(inputs, runs, "100,000 five-shot prompts", "datasets.map", mine, theirs, records, folder, *bare)
 
 
 def chat(inputs, runs):

@@ -75,6 +75,12 @@ def program(name, *arguments):
     return [sys.executable, PROGRAMS / f"{name}.py", *arguments]
 
 
+def floor(name, out, *arguments, keeps_a_copy=False):
+    """A program in `floors/`."""
+    command = [sys.executable, PROGRAMS.with_name("floors") / f"{name}.py", out, *arguments]
+    return Side(command, out, {"KEEP_A_COPY": "1"} if keeps_a_copy else {})
+
+
 def ours(out, workers=2, environment=None, **keys):
     """`shardwright build` of a recipe with these keys."""
     recipe = out.with_name(f"{out.name}.yaml")

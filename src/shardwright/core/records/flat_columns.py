@@ -7,6 +7,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from shardwright.core import gc_pause
 from shardwright.core.records import arrays
 from shardwright.core.records.leaves import Leaf
 
@@ -35,6 +36,7 @@ class FlatColumn(NamedTuple):
 class Picked:
     """Some rows of several columns of one type, end to end. Their bytes stay where they are until `take`."""
 
+    @gc_pause.paused()
     def __init__(self, parts: Sequence[tuple[FlatColumn, npt.NDArray[Any]]]) -> None:
         self._type = parts[0][0].type
         self._slices: list[memoryview] = []

@@ -1,0 +1,51 @@
+"""What the programs in this folder share.
+
+Each is a *floor*: the quickest program that we could write for one job alone. It hashes its input files, does the
+work on two processes, and writes the records once, with a checksum, synced. It checks no record, cuts no exact
+chunks, and keeps nothing for a rebuild.
+
+With `KEEP_A_COPY` set, it also writes the records a second time, unsynced, as a cache for rebuilds must.
+"""
+
+import gc
+import hashlib
+import multiprocessing
+import os
+
+os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
+
+_WRITE_OUT_BYTES = 8 << 20
+
+
+def on_two(function, tasks):
+    """The workers are forked, so they have all that the program has loaded so far."""
+    with multiprocessing.get_context("fork").Pool(2, gc.disable) as pool:
+        return pool.map(function, tasks, chunksize=1)
+
+
+class Synced:
+    """A file that is hashed as it is written, and synced at the end."""
+
+    closed = False
+
+    def __init__(self, path):
+        self._path, self._hasher, self._waiting = path, hashlib.sha256(), 0
+
+    def __enter__(self):
+        self._file = open(self._path, "wb")
+        self._copy = open(f"{self._path}.kept" if os.environ.get("KEEP_A_COPY") else os.devnull, "wb")
+        return self
+
+    def write(self, data):
+        self._hasher.update(data)
+        self._copy.write(data)
+        self._waiting += self._file.write(data)
+        if self._waiting >= _WRITE_OUT_BYTES:  # the disk starts on them now, and the file cache gets its pages back
+            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            self._waiting = 0
+
+    def __exit__(self, *error):
+        with self._file, self._copy:
+            self._file.flush()
+            os.fsync(self._file.fileno())
+        print(self._hasher.hexdigest(), self._path)

@@ -1,0 +1,20 @@
+"""Usage: tensors.py OUT. The tensors' bytes, end to end, in files of 32."""
+
+import sys
+from pathlib import Path
+
+from bare import Synced, on_two
+
+# isort: split
+import torch
+
+
+def write(first):
+    with Synced(Path(sys.argv[1], f"{first:03d}.bin")) as file:
+        for index in range(first, first + 32):
+            file.write(torch.rand(4096, 128, generator=torch.Generator().manual_seed(index)).numpy())
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).mkdir()
+    on_two(write, range(0, 448, 32))
