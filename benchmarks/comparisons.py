@@ -7,6 +7,8 @@ import tarfile
 import time
 from collections import Counter
 from functools import partial
+from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -33,12 +35,17 @@ def row(job, against, mine, theirs):
     return {"job": job, "against": against, "ours": mine, "theirs": theirs}
 
 
-def floors(inputs, name, *arguments, stages=True):
-    """A job's floor, and for a job whose records we stage, the floor that writes them twice too."""
-    once = {FLOOR: floor(name, inputs.work / "floor", *arguments)}
-    return once | (
-        {FLOOR_WITH_COPY: floor(name, inputs.work / "copy", *arguments, keeps_a_copy=True)} if stages else {}
-    )
+def floors_of(inputs, name, *arguments, borrows=False):
+    """A job's floor, and the same with a copy kept, unless our build `borrows` the records from its input."""
+    once, twice = (floor(name, inputs.work / out, *arguments, keeps_a_copy=out == "copy") for out in ("floor", "copy"))
+    return {FLOOR: once} if borrows else {FLOOR: once, FLOOR_WITH_COPY: twice}
+
+
+def require_copy(sides):
+    if side := sides.get(FLOOR_WITH_COPY):
+        kept = set(side.out.glob("*.kept"))
+        written = set(side.out.iterdir()) - kept
+        require_equal(FLOOR_WITH_COPY, [sorted(path.stat().st_size for path in paths) for paths in (kept, written)])
 
 
 def arrow_rows(out):
@@ -113,11 +120,12 @@ def _tokens(inputs, runs, times, label):
         command = [Path(sys.executable).with_name("dagster"), "asset", "materialize", "--select", "*"]
         command += ["-m", "shardwright.pipelines.definitions", "--partition-range", "00...15"]
         sides["dagster"] = Side(command, work / "dagster", {"SHARDWRIGHT_RECIPES": str(recipe)})
-        sides |= floors(inputs, "tokens", corpus, gpt2)
+        sides |= floors_of(inputs, "tokens", corpus, gpt2)
         same_stream += ["one worker", "dagster", FLOOR, FLOOR_WITH_COPY]
     found = alternate(sides, runs, corpus)
 
     require_equal(label, [stream_digest(sides[name].out) for name in same_stream])
+    require_copy(sides)
     documents = [documents_of(joined(sides[name].out)) for name in ("ours", "shuffled")]
     if times == 1:
         documents.append(
@@ -150,16 +158,16 @@ def tokens_1gb(inputs, runs):
     return _tokens(inputs, runs, 10, "1 GB")
 
 
-def _compare(inputs, runs, job, against, mine, theirs, records, source=None, bare=None, bare_records=None):
-    """`bare` has the job's `floors`, whose output `bare_records` reads."""
-    bare = bare or {}
-    found = alternate({"ours": mine, "theirs": theirs} | bare, runs, source)
-    require_equal(job, [records(mine.out), records(theirs.out), *(bare_records(side.out) for side in bare.values())])
+def _compare(inputs, runs, job, against, mine, theirs, records, source=None, floors=None, floor_records=None):
+    floors = floors or {}
+    found = alternate({"ours": mine, "theirs": theirs} | floors, runs, source)
+    require_equal(job, [records(mine.out), records(theirs.out), *(floor_records(each.out) for each in floors.values())])
+    require_copy(floors)
     io_seconds = bare_io_seconds(source, mine.out, inputs.work)
-    for side in (mine, theirs, *bare.values()):
+    for side in (mine, theirs, *floors.values()):
         side.clear()
     yield row(job, against, found["ours"], found["theirs"]) | {"io": io_seconds}
-    yield from (row(job, name, found["ours"], found[name]) for name in bare)
+    yield from (row(job, name, found["ours"], found[name]) for name in floors)
 
 
 def _optimize(inputs, runs, name, job, key, *arguments, **with_floors):
@@ -178,26 +186,26 @@ def _optimize(inputs, runs, name, job, key, *arguments, **with_floors):
 
 
 def tensors(inputs, runs):
-    def bare_records(out):
+    def floor_records(out):
         tensors = (each for path in out.glob("*.bin") for each in np.fromfile(path, np.float32).reshape(-1, 4096, 128))
         return Counter(map(xxhash.xxh3_64_intdigest, tensors))
 
     def key(tensor):
         return xxhash.xxh3_64_intdigest(tensor.numpy())
 
-    bare = floors(inputs, "tensors")
-    return _optimize(inputs, runs, "tensors", "448 tensors to LitData", key, bare=bare, bare_records=bare_records)
+    floors = floors_of(inputs, "tensors")
+    return _optimize(inputs, runs, "tensors", "448 tensors to LitData", key, floors=floors, floor_records=floor_records)
 
 
 def small_records(inputs, runs):
-    def bare_records(out):
+    def floor_records(out):
         return Counter(key(each) for path in out.glob("*.json") for each in orjson.loads(path.read_bytes()))
 
     def key(record):
         return tuple(record.items())
 
-    job, bare = "200,000 small records to LitData", floors(inputs, "small_records", stages=False)
-    return _optimize(inputs, runs, "small_records", job, key, bare=bare, bare_records=bare_records)
+    job, floors = "200,000 small records to LitData", floors_of(inputs, "small_records")
+    return _optimize(inputs, runs, "small_records", job, key, floors=floors, floor_records=floor_records)
 
 
 def log_mels(inputs, runs):
@@ -220,18 +228,21 @@ def log_mels(inputs, runs):
 
 def shuffle_map_save(inputs, runs):
     def records(out, read=sw.open):
-        return Counter((hash(each["text"]), each["length"]) for each in read(out))
+        """With whether they are out of the input's order. Each side has an order of its own."""
+        found = [(hash(each["text"]), each["length"]) for each in read(out)]
+        return Counter(found), [text for text, _ in found[:100]] != list(map(hash, islice(inputs.texts(), 100)))
 
     source = inputs.saved_dataset(10)
     outs = {who: inputs.work / who for who in ("shardwright", "datasets")}
     sides = [Side(program("shuffle_map_save", who, source, out), out) for who, out in outs.items()]
-    bare = floors(inputs, "shuffle_map_save", source, stages=False), partial(records, read=arrow_rows)
-    return _compare(inputs, runs, "1 GB shuffled, mapped and saved", "datasets", *sides, records, source, *bare)
+    floors = floors_of(inputs, "shuffle_map_save", source, borrows=True), partial(records, read=arrow_rows)
+    return _compare(inputs, runs, "1 GB shuffled, mapped and saved", "datasets", *sides, records, source, *floors)
 
 
 def few_shot(inputs, runs):
     def records(out, read=sw.open):
-        return [hash((each["prompt"], *each["input_ids"], *each["continuation_span"])) for each in read(out)]
+        rows = map(itemgetter("prompt", "target", "input_ids", "continuation_span"), read(out))
+        return [hash((prompt, target, *ids, *span)) for prompt, target, ids, span in rows]
 
     folder, out = inputs.questions(), inputs.work / "datasets"
     questions = folder / "questions.jsonl"
@@ -239,8 +250,8 @@ def few_shot(inputs, runs):
     mine = ours(inputs.work / "ours", inputs=str(questions), steps=steps, chunk={"count": 2}, output={"format": "hf"})
     given = questions, folder / "shots.npy", tokenizer_file(GPT2)
     theirs = Side(program("few_shot_datasets", *given, out), out)
-    bare = floors(inputs, "few_shot", *given), partial(records, read=arrow_rows)
-    return _compare(inputs, runs, "100,000 five-shot prompts", "datasets.map", mine, theirs, records, folder, *bare)
+    floors = floors_of(inputs, "few_shot", *given), partial(records, read=arrow_rows)
+    return _compare(inputs, runs, "100,000 five-shot prompts", "datasets.map", mine, theirs, records, folder, *floors)
 
 
 def chat(inputs, runs):

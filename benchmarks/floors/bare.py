@@ -13,20 +13,21 @@ import multiprocessing
 import os
 
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
+gc.disable()
 
 _WRITE_OUT_BYTES = 8 << 20
 
 
 def on_two(function, tasks):
     """The workers are forked, so they have all that the program has loaded so far."""
-    with multiprocessing.get_context("fork").Pool(2, gc.disable) as pool:
+    with multiprocessing.get_context("fork").Pool(2) as pool:
         return pool.map(function, tasks, chunksize=1)
 
 
 class Synced:
     """A file that is hashed as it is written, and synced at the end."""
 
-    closed = False
+    closed = False  # Arrow asks
 
     def __init__(self, path):
         self._path, self._hasher, self._waiting = path, hashlib.sha256(), 0
@@ -40,7 +41,8 @@ class Synced:
         self._hasher.update(data)
         self._copy.write(data)
         self._waiting += self._file.write(data)
-        if self._waiting >= _WRITE_OUT_BYTES:  # the disk starts on them now, and the file cache gets its pages back
+        if self._waiting >= _WRITE_OUT_BYTES:
+            # This starts writing to the disk, so the sync has little left, and frees the pages that are written.
             os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             self._waiting = 0
 

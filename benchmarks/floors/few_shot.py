@@ -4,7 +4,6 @@ Each question and each answer is encoded once, and a shot's ids are put together
 for tokenizers like GPT-2's, and for texts without white space at their ends.
 """
 
-import json
 import sys
 from pathlib import Path
 
@@ -18,7 +17,8 @@ import xxhash
 from gigatoken.gigatoken_rs import load_hf_json
 
 out, questions, shots_file, tokenizer_file = map(Path, sys.argv[1:])
-tokenizer = load_hf_json(json.dumps(orjson.loads(tokenizer_file.read_bytes()) | {"added_tokens": []}))
+tokenizer = load_hf_json(tokenizer_file.read_bytes())
+DIVIDER, DIVIDER_ID = "<|endoftext|>", 50256
 content, shots = questions.read_bytes(), np.load(shots_file)
 xxhash.xxh3_128_digest(content)
 lines = content.splitlines()
@@ -26,7 +26,7 @@ COUNT = len(lines)
 
 
 def numbers(array):
-    """`pa.array` would import pandas."""
+    """As an Arrow array. `pa.array` would import pandas."""
     return pa.Array.from_buffers(pa.from_numpy_dtype(array.dtype), array.size, [None, pa.py_buffer(array.ravel())])
 
 
@@ -41,8 +41,10 @@ def strings(texts):
 
 
 def parts(texts):
-    runs = list(map(tokenizer.encode, texts))
-    ids = pa.ListArray.from_arrays(numbers(offsets_of(list(map(len, runs)))), numbers(np.concatenate(runs).view("i4")))
+    """The texts with their ids. One call of the tokenizer for all is much quicker than one for each."""
+    found = tokenizer.encode(DIVIDER.join([*texts, ""]).encode()).view(np.int32)
+    lengths = np.diff(np.flatnonzero(found == DIVIDER_ID), prepend=-1) - 1
+    ids = pa.ListArray.from_arrays(numbers(offsets_of(lengths)), numbers(found[found != DIVIDER_ID]))
     return pa.table({"text": strings(texts), "ids": ids})
 
 
@@ -52,7 +54,7 @@ def encode(half):
 
 
 def batch(rows):
-    # A prompt is the question, answer and line break of each shot, and then its own question and answer.
+    # A row's parts are each shot's question, answer and line break, and then its own question and answer.
     examples = np.column_stack([shots[rows], rows])
     places = np.stack([examples, examples + COUNT, np.full_like(examples, 2 * COUNT)], 2).reshape(len(rows), -1)[:, :-1]
     ids, width = table["ids"].take(numbers(places)), places.shape[1]

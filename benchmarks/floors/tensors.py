@@ -1,12 +1,13 @@
-"""Usage: tensors.py OUT. The tensors' bytes, end to end, in files of 32."""
+"""Usage: tensors.py OUT. The tensors' bytes, end to end, in files of 32.
+
+Torch is imported first and ended as usual, since that is the caller's script and no library's choice.
+"""
 
 import sys
 from pathlib import Path
 
-from bare import Synced, on_two
-
-# isort: split
 import torch
+from bare import Synced, on_two
 
 
 def write(first):

@@ -1,6 +1,5 @@
 """Usage: tokens.py OUT CORPUS TOKENIZER_JSON. A file of 16-bit ids for each input file."""
 
-import json
 import sys
 from pathlib import Path
 
@@ -13,7 +12,7 @@ import xxhash
 from gigatoken.gigatoken_rs import load_hf_json
 
 out, corpus, tokenizer_file = map(Path, sys.argv[1:])
-tokenizer = load_hf_json(json.dumps(orjson.loads(tokenizer_file.read_bytes()) | {"added_tokens": []}))
+tokenizer = load_hf_json(orjson.dumps(orjson.loads(tokenizer_file.read_bytes()) | {"added_tokens": []}))
 END_OF_TEXT = np.array([50256], np.uint16)
 
 

@@ -49,7 +49,7 @@ def early_pieces(build: Build, earlier: store.StoredSnapshot, listings: Listings
     if not (_exceed_memory(build, new) and _spread_evenly(build, new)) or _may_have_news(build, earlier):
         yield
         return
-    # These need no hashes, and `raw_inputs` would give them only after most of the work.
+    # These warnings need no hashes, and `raw_inputs` would give them only after most of the work.
     listings.warn_of_recipe(files)
     listings.warn_of_unread()
     pin = f"early pieces of {prepared.destination.path.url}"

@@ -91,7 +91,10 @@ class Window:
         return PlannedRows.of(self.segments.load(cache))
 
     def narrowed(self, start: int, stop: int) -> "Window":
-        """With only these of the plan's rows, if it holds its rows itself. A task would otherwise carry them all."""
+        """The part of it among the plan's rows from `start` to `stop`, so that a task is sent no others.
+
+        A window that is stored in a file stays whole, since only its place is sent.
+        """
         if isinstance(segments := self.segments.content, StoredBlock):
             return self
         start, stop = max(start, self.start), min(stop, self.stop)
