@@ -106,6 +106,7 @@ def _tokens(inputs, runs, times, label):
         "tokenizers": Side(program("tokens_bare", corpus, work / "bare", gpt2, "tokenizers"), work / "bare"),
         "gigatoken": Side(program("tokens_bare", corpus, work / "giga", gpt2, "gigatoken"), work / "giga"),
         "0.x": ours(work / "old-line", environment=old_line, **token_keys(corpus)),
+        **floors_of(inputs, "tokens", corpus, gpt2),
     }
     same_stream = list(sides.keys() - {"shuffled"})
     if times == 1:
@@ -120,8 +121,7 @@ def _tokens(inputs, runs, times, label):
         command = [Path(sys.executable).with_name("dagster"), "asset", "materialize", "--select", "*"]
         command += ["-m", "shardwright.pipelines.definitions", "--partition-range", "00...15"]
         sides["dagster"] = Side(command, work / "dagster", {"SHARDWRIGHT_RECIPES": str(recipe)})
-        sides |= floors_of(inputs, "tokens", corpus, gpt2)
-        same_stream += ["one worker", "dagster", FLOOR, FLOOR_WITH_COPY]
+        same_stream += ["one worker", "dagster"]
     found = alternate(sides, runs, corpus)
 
     require_equal(label, [stream_digest(sides[name].out) for name in same_stream])
@@ -145,7 +145,7 @@ def _tokens(inputs, runs, times, label):
         yield row(job, "ours on one worker", mine, found["one worker"])
         yield row(job, "ours through Dagster", mine, found["dagster"])
         yield row(job, "ours with SmolLM2's tokenizer", mine, found["smollm2"])
-        yield from (row(job, name, mine, found[name]) for name in (FLOOR, FLOOR_WITH_COPY))
+    yield from (row(job, name, mine, found[name]) for name in (FLOOR, FLOOR_WITH_COPY))
     for side in sides.values():
         side.clear()
 
