@@ -23,6 +23,8 @@ _START_UP_SECONDS = 60
 _SHORT_SECONDS = 0.02
 # A build with little to do would not use more, and a long one does not mind waiting for the others.
 _MOST_WARMED = 4
+# Tasks need this module and the driver seldom does. A forked worker imports it while it waits for its first task.
+_NEEDED_BY_TASKS = "pyarrow.compute"
 
 
 class _Worker(WorkerProcess):
@@ -64,7 +66,8 @@ class LocalPool(Executor):
         self._workers: list[_Worker] = []
         if fork:
             with blas_limited():
-                self._workers = [_Worker(self.worker_settings(), fork=True) for _ in range(self.workers)]
+                for _ in range(self.workers):
+                    self._workers.append(_Worker(self.worker_settings(), fork=True, preload=_NEEDED_BY_TASKS))
 
     def warm_up(self, module: str) -> None:
         while len(self._workers) < min(self.workers, _MOST_WARMED):

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -81,8 +82,11 @@ class Sink(io.RawIOBase):
             each.result()
 
     def _drain(self) -> None:
-        self._store_gathered()
+        """What is left is stored without the threads, so a small file never starts them."""
         self._wait()
+        rest, self._gathered = memoryview(self._gathered), bytearray()
+        for job in self._jobs():
+            job(rest)
 
     def _store_gathered(self) -> None:
         if gathered := self._gathered:
@@ -91,8 +95,10 @@ class Sink(io.RawIOBase):
 
     def _store(self, data: memoryview) -> None:
         self._wait()
-        jobs = [self._write_out, *([self._hasher.update] if self._hasher else [])]
-        self._storing = [self._threads.submit(job, data) for job in jobs]
+        self._storing = [self._threads.submit(job, data) for job in self._jobs()]
+
+    def _jobs(self) -> list[Callable[[memoryview], None]]:
+        return [self._write_out, *([self._hasher.update] if self._hasher else [])]
 
     def _write_out(self, data: memoryview) -> None:
         self._file.write(data)
