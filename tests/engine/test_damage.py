@@ -1,3 +1,4 @@
+import hashlib
 import os
 import shutil
 from pathlib import Path
@@ -70,10 +71,25 @@ def test_no_damage_to_the_cache_reaches_a_new_version(tmp_path, harm, pattern):
     assert result.pieces_built == 1
 
 
+@pytest.fixture
+def read(monkeypatch):
+    """The names of the stored files that builds read to check them."""
+    names, fault = [], reusing.fault
+    monkeypatch.setattr(reusing, "fault", lambda place, *known: names.append(place.name) or fault(place, *known))
+    return names
+
+
+def test_chunks_that_share_an_index_are_not_read_again_for_that(tmp_path, read):
+    write_jsonl(tmp_path / "raw" / "ids.jsonl", [{"input_ids": [n, n + 1]} for n in range(40)])
+    result = quick_build(tmp_path, inputs="raw", chunk={"rows": 10}, output={"format": "megatron", "dtype": "uint16"})
+    files = tree(result.path)
+    (index,) = {content for name, content in files.items() if name.endswith(".idx")}
+    assert result.chunks_built == 4
+    assert set(read) <= {hashlib.sha256(index).hexdigest()}
+
+
 @pytest.mark.parametrize("mode", ["versions", "replace"])
-def test_a_rebuild_reads_only_the_chunks_that_were_touched(tmp_path, monkeypatch, mode):
-    read, fault = [], reusing.fault
-    monkeypatch.setattr(reusing, "fault", lambda place, *known: read.append(place.name) or fault(place, *known))
+def test_a_rebuild_reads_only_the_chunks_that_were_touched(tmp_path, read, mode):
     keys = token_keys(shuffle=False, output={"format": "npy", "mode": mode})
 
     def grown(number):

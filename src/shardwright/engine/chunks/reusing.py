@@ -42,20 +42,21 @@ def _check_contents(build: Build, candidates: Sequence[PlannedChunk]) -> set[str
         Task(f"checking {name_chunk(group[0])}", [chunk.key for chunk in group], len(group))
         for group in build.in_groups(candidates, [chunk.size for chunk in candidates])
     )
-    found = build.run("checking", _whole_chunks, (prepared.cache, published), tasks, len(candidates), "chunks")
+    shared = prepared.cache, published, build.repair
+    found = build.run("checking", _whole_chunks, shared, tasks, len(candidates), "chunks")
     whole = {key for keys in found for key in keys}
     build.written.forget(prepared.cache.receipts.url)  # the tasks may have changed them
     return whole
 
 
-def _whole_chunks(shared: tuple[Cache, Mapping[str, Location]], keys: list[str]) -> list[str]:
+def _whole_chunks(shared: tuple[Cache, Mapping[str, Location], bool], keys: list[str]) -> list[str]:
     """The keys whose chunks are in the cache and right. One that is not is taken from what is published."""
-    cache, published = shared
+    cache, published, repair = shared
     whole = []
     for key in keys:
         if (receipt := Receipt.load(cache, key)) is None:
             continue
-        checked = {suffix: _checked(cache, file, published) for suffix, file in receipt.files.items()}
+        checked = {suffix: _checked(cache, file, published, repair) for suffix, file in receipt.files.items()}
         files = {suffix: file for suffix, file in checked.items() if file}
         if len(files) < len(checked):
             (cache.receipts / key).remove()
@@ -66,9 +67,12 @@ def _whole_chunks(shared: tuple[Cache, Mapping[str, Location]], keys: list[str])
     return whole
 
 
-def _checked(cache: Cache, file: StoredFile, published: Mapping[str, Location]) -> StoredFile | None:
+def _checked(cache: Cache, file: StoredFile, published: Mapping[str, Location], repair: bool) -> StoredFile | None:
     place = cache.chunks / file.sha256
     stat = place.stat()  # before reading, so that a later write still shows
+    # One of a chunk's files may be touched alone, as when another chunk writes a Megatron index with the same bytes.
+    if not repair and stat and (stat.size, stat.stamp) == (file.size, file.stamp):
+        return file
     if fault(place, file.size, file.sha256):
         source = published.get(file.sha256)
         if source is None or fault(source, file.size, file.sha256):
