@@ -68,7 +68,10 @@ def scatter(
 def find_in_bucket(reader: BlockReader, bucket: Sequence[StoredBlock], addresses: Numbers) -> Selection:
     """Where in their bucket's blocks the records are that were staged at these addresses."""
     held = np.concatenate([_numbers(reader.table(block), _ADDRESS) for block in bucket])
-    return Selection.at(dict(enumerate(bucket)), addresses_of(bucket, np.searchsorted(held, addresses)))
+    # Searching in order is several times quicker, since each search then stays in the processor's cache.
+    order, places = np.argsort(addresses), np.empty(len(addresses), np.int64)
+    places[order] = np.searchsorted(held, addresses[order])
+    return Selection.at(dict(enumerate(bucket)), addresses_of(bucket, places))
 
 
 def _by_range(by_task: list[_Made]) -> list[list[StoredBlock]]:
@@ -100,7 +103,7 @@ def _write(
 ) -> _Made:
     """One block for each range of `width` buckets. `places` says which row of `records` each address is."""
     ranges = buckets // width
-    order, made = np.argsort(ranges, kind="stable"), []
+    order, made = np.argsort(arrays.narrowed(ranges), kind="stable"), []
     for start, stop in pairwise(arrays.run_edges(ranges[order])):
         own = order[start:stop]
         table = take(records, places[own])
