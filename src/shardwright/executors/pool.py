@@ -1,6 +1,7 @@
 """The local pool. It has no threads and never blocks on a worker, so no worker can hang it."""
 
 import math
+import sys
 import time
 from collections import deque
 from functools import partial
@@ -23,8 +24,6 @@ _START_UP_SECONDS = 60
 _SHORT_SECONDS = 0.02
 # A build with little to do would not use more, and a long one does not mind waiting for the others.
 _MOST_WARMED = 4
-# Tasks need this module and the driver seldom does. A forked worker imports it while it waits for its first task.
-_NEEDED_BY_TASKS = "pyarrow.compute"
 
 
 class _Worker(WorkerProcess):
@@ -65,9 +64,11 @@ class LocalPool(Executor):
         super().__init__(run)
         self._workers: list[_Worker] = []
         if fork:
+            # Where the driver uses Arrow, its tasks need the kernels too. Workers import them while they wait.
+            preload = "pyarrow.compute" if "pyarrow" in sys.modules else None
             with blas_limited():
                 for _ in range(self.workers):
-                    self._workers.append(_Worker(self.worker_settings(), fork=True, preload=_NEEDED_BY_TASKS))
+                    self._workers.append(_Worker(self.worker_settings(), fork=True, preload=preload))
 
     def warm_up(self, module: str) -> None:
         while len(self._workers) < min(self.workers, _MOST_WARMED):
