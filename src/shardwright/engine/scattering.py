@@ -69,7 +69,7 @@ def find_in_bucket(reader: BlockReader, bucket: Sequence[StoredBlock], addresses
     """Where in their bucket's blocks the records are that were staged at these addresses."""
     held = np.concatenate([_numbers(reader.table(block), _ADDRESS) for block in bucket])
     # Searching in order is several times quicker, since each search then stays in the processor's cache.
-    order, places = np.argsort(addresses), np.empty(len(addresses), np.int64)
+    order, places = sorting.stable_order(addresses), np.empty(len(addresses), np.int64)
     places[order] = np.searchsorted(held, addresses[order])
     return Selection.at(dict(enumerate(bucket)), addresses_of(bucket, places))
 
@@ -103,7 +103,7 @@ def _write(
 ) -> _Made:
     """One block for each range of `width` buckets. `places` says which row of `records` each address is."""
     ranges = buckets // width
-    order, made = np.argsort(arrays.narrowed(ranges), kind="stable"), []
+    order, made = sorting.stable_order(ranges.astype(np.int64)), []
     for start, stop in pairwise(arrays.run_edges(ranges[order])):
         own = order[start:stop]
         table = take(records, places[own])

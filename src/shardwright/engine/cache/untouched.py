@@ -20,9 +20,9 @@ class Stamps:
         self._noted = _noted(cache)
 
     def confirm(self, receipt: Receipt | None) -> bool:
-        return receipt is not None and all(map(self._is_untouched, receipt.files.values()))
+        return receipt is not None and all(map(self.is_untouched, receipt.files.values()))
 
-    def _is_untouched(self, file: StoredFile) -> bool:
+    def is_untouched(self, file: StoredFile) -> bool:
         if (stat := self.stats.get(file.sha256)) is None or stat.size != file.size:
             return False
         if stat.stamp == self._noted.get(file.sha256):

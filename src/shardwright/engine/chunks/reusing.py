@@ -1,6 +1,6 @@
 """Finding out which stored chunks are right, before anything trusts them again."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from shardwright.core.faults import fault
@@ -29,10 +29,12 @@ def check_chunks(build: Build, planned: Sequence[PlannedChunk], stamps: Stamps) 
     receipts = {chunk.key: receipt for chunk, receipt in zip(planned, loaded, strict=True) if receipt}
     untouched = {key for key, receipt in receipts.items() if stamps.confirm(receipt)}
     touched = [chunk for chunk in planned if chunk.key in receipts and chunk.key not in untouched]
-    return receipts, untouched | _check_contents(build, touched)
+    # One of a chunk's files may be touched alone, as when another chunk writes a Megatron index with the same bytes.
+    trusted = {file for chunk in touched for file in receipts[chunk.key].files.values() if stamps.is_untouched(file)}
+    return receipts, untouched | _check_contents(build, touched, trusted)
 
 
-def _check_contents(build: Build, candidates: Sequence[PlannedChunk]) -> set[str]:
+def _check_contents(build: Build, candidates: Sequence[PlannedChunk], trusted: Collection[StoredFile] = ()) -> set[str]:
     prepared = build.prepared
     if not candidates:
         return set()
@@ -42,21 +44,24 @@ def _check_contents(build: Build, candidates: Sequence[PlannedChunk]) -> set[str
         Task(f"checking {name_chunk(group[0])}", [chunk.key for chunk in group], len(group))
         for group in build.in_groups(candidates, [chunk.size for chunk in candidates])
     )
-    shared = prepared.cache, published, build.repair
+    shared = prepared.cache, published, trusted
     found = build.run("checking", _whole_chunks, shared, tasks, len(candidates), "chunks")
     whole = {key for keys in found for key in keys}
     build.written.forget(prepared.cache.receipts.url)  # the tasks may have changed them
     return whole
 
 
-def _whole_chunks(shared: tuple[Cache, Mapping[str, Location], bool], keys: list[str]) -> list[str]:
+def _whole_chunks(shared: tuple[Cache, Mapping[str, Location], Collection[StoredFile]], keys: list[str]) -> list[str]:
     """The keys whose chunks are in the cache and right. One that is not is taken from what is published."""
-    cache, published, repair = shared
+    cache, published, trusted = shared
     whole = []
     for key in keys:
         if (receipt := Receipt.load(cache, key)) is None:
             continue
-        checked = {suffix: _checked(cache, file, published, repair) for suffix, file in receipt.files.items()}
+        checked = {
+            suffix: file if file in trusted else _checked(cache, file, published)
+            for suffix, file in receipt.files.items()
+        }
         files = {suffix: file for suffix, file in checked.items() if file}
         if len(files) < len(checked):
             (cache.receipts / key).remove()
@@ -67,12 +72,9 @@ def _whole_chunks(shared: tuple[Cache, Mapping[str, Location], bool], keys: list
     return whole
 
 
-def _checked(cache: Cache, file: StoredFile, published: Mapping[str, Location], repair: bool) -> StoredFile | None:
+def _checked(cache: Cache, file: StoredFile, published: Mapping[str, Location]) -> StoredFile | None:
     place = cache.chunks / file.sha256
     stat = place.stat()  # before reading, so that a later write still shows
-    # One of a chunk's files may be touched alone, as when another chunk writes a Megatron index with the same bytes.
-    if not repair and stat and (stat.size, stat.stamp) == (file.size, file.stamp):
-        return file
     if fault(place, file.size, file.sha256):
         source = published.get(file.sha256)
         if source is None or fault(source, file.size, file.sha256):
