@@ -1,4 +1,8 @@
-"""Picking rows out of many arrays with one copy. Arrow's `take` would first join the arrays."""
+"""Picking rows out of many arrays with one copy. Arrow's `take` would first join the arrays.
+
+An Arrow *view* is 16 bytes that point to a value in any of several buffers. Views are joined and put in order in
+place of the values, which are copied only at the end.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,50 +11,58 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from shardwright.core import gc_pause
 from shardwright.core.records import arrays
 from shardwright.core.records.leaves import Leaf
+
+_VIEW = np.dtype("V16")
+_MOST_BYTES = 2**31 - 1
+"""As far into a buffer as a view can point."""
 
 
 class FlatColumn(NamedTuple):
     """Numbers, texts, bytes or lists of numbers, without nulls."""
 
     type: pa.DataType
-    data: Any
-    offsets: npt.NDArray[Any] | None
-    """Of each value's bytes in `data`. None for numbers, whose `data` is their numpy array."""
+    entries: npt.NDArray[Any]
+    """The numbers themselves, or a view of each other value."""
+    buffers: list[pa.Buffer] | None
+    """Those that the views point into."""
 
     @classmethod
     def of(cls, column: pa.Array) -> "FlatColumn | None":
-        """Without a copy. None for any other column."""
-        is_list = pa.types.is_list(column.type)
-        if column.null_count or (leaf := Leaf.of(column.values if is_list else column)) is None:
+        """Without a copy of the values. None for any other column."""
+        leaf = Leaf.of(arrays.as_byte_strings(column) if arrays.is_list_of_numbers(column) else column)
+        if leaf is None or leaf.data.size > _MOST_BYTES:
             return None
-        if leaf.offsets is not None:
-            return None if is_list else cls(column.type, memoryview(leaf.data), leaf.offsets)
-        if not is_list:
+        if leaf.offsets is None:
             return cls(column.type, arrays.to_numpy(column), None)
-        return cls(column.type, memoryview(leaf.data), arrays.to_numpy(column.offsets) * np.int64(leaf.type.byte_width))
+        return cls._of_views(column.type, leaf._replace(type=pa.binary()).array().cast(pa.binary_view()))
 
+    @classmethod
+    def _of_views(cls, arrow_type: pa.DataType, views: pa.Array) -> "FlatColumn":
+        _, entries, *buffers = views.buffers()
+        return cls(arrow_type, np.frombuffer(entries, _VIEW, len(views)), [each for each in buffers if each])
 
-class Picked:
-    """Some rows of several columns of one type, end to end. Their bytes stay where they are until `take`."""
+    @classmethod
+    def joined(cls, parts: Sequence["FlatColumn"]) -> "FlatColumn":
+        """Columns of one type, end to end."""
+        if parts[0].buffers is None:
+            return cls(parts[0].type, np.concatenate([each.entries for each in parts]), None)
+        return cls._of_views(parts[0].type, pa.concat_arrays([each._views() for each in parts]))
 
-    @gc_pause.paused()
-    def __init__(self, parts: Sequence[tuple[FlatColumn, npt.NDArray[Any]]]) -> None:
-        self._type = parts[0][0].type
-        self._slices: list[memoryview] = []
-        for (_, data, offsets), rows in parts:
-            if offsets is not None:
-                self._slices += map(data.__getitem__, map(slice, offsets[rows].tolist(), offsets[rows + 1].tolist()))
-        self._numbers = None if self._slices else np.concatenate([column.data[rows] for column, rows in parts])
+    def take(self, rows: npt.NDArray[Any]) -> "FlatColumn":
+        return self._replace(entries=self.entries.take(rows))
 
-    def take(self, places: npt.NDArray[np.int64]) -> pa.Array:
-        if self._numbers is not None:
-            return arrays.from_numpy(self._numbers[places])
-        chosen = list(map(self._slices.__getitem__, places.tolist()))
-        if not pa.types.is_list(self._type):
-            return arrays.from_bytes(chosen, text=self._type in (pa.string(), pa.large_string())).cast(self._type)
-        numbers, sizes = self._type.value_type, np.fromiter(map(len, chosen), np.int64, len(chosen))
-        values = Leaf(numbers, pa.py_buffer(b"".join(chosen)), None)
-        return arrays.list_array(values.array(), sizes // numbers.byte_width)
+    def array(self) -> pa.Array:
+        if self.buffers is None:
+            return arrays.from_numpy(self.entries)
+        strings = self._views().cast(pa.large_binary())
+        if pa.types.is_list(self.type):
+            return arrays.from_byte_strings(strings, self.type)
+        # Text is not checked again, as a cast from bytes would do.
+        is_text = self.type in (pa.string(), pa.large_string())
+        return (strings.view(pa.large_string()) if is_text else strings).cast(self.type)
+
+    def _views(self) -> pa.Array:
+        buffers = [None, pa.py_buffer(self.entries.view(np.uint8)), *(self.buffers or ())]
+        return pa.Array.from_buffers(pa.binary_view(), len(self.entries), buffers)

@@ -10,7 +10,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright.core.records import arrays, schemas
-from shardwright.core.records.flat_columns import Picked
+from shardwright.core.records.flat_columns import FlatColumn
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
 
 _OUTPUT_BYTES = 4 << 20
@@ -71,11 +71,11 @@ def gather(reader: BlockReader, selection: Selection, schema: pa.Schema, size: i
     table = fetch(reader, distinct, others) if others.names or not picked else None
     for part in np.array_split(places, min(size // _OUTPUT_BYTES + 1, len(places))):
         taken: Any = None if table is None else take(table, part)
-        columns = [picked[name].take(part) if name in picked else taken[name] for name in schema.names]
+        columns = [picked[name].take(part).array() if name in picked else taken[name] for name in schema.names]
         yield pa.Table.from_arrays(columns, schema=schema) if picked else taken
 
 
-def _picked(reader: BlockReader, distinct: Selection, schema: pa.Schema) -> dict[str, Picked]:
+def _picked(reader: BlockReader, distinct: Selection, schema: pa.Schema) -> dict[str, FlatColumn]:
     """The fields that are flat, and of their final type, in every block. The others take three copies."""
     stretches, found = list(_by_block(distinct)), {}
     if not reader.can_keep(block for block, _ in stretches):
@@ -83,7 +83,7 @@ def _picked(reader: BlockReader, distinct: Selection, schema: pa.Schema) -> dict
     blocks = [(reader.loaded(block).flat_columns, rows) for block, rows in stretches]
     for name, final_type in zip(schema.names, schema.types, strict=True):
         if all(name in columns and columns[name].type == final_type for columns, _ in blocks):
-            found[name] = Picked([(columns[name], rows) for columns, rows in blocks])
+            found[name] = FlatColumn.joined([columns[name].take(rows) for columns, rows in blocks])
     return found
 
 
