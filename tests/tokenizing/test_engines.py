@@ -244,12 +244,13 @@ def test_a_text_may_be_cut_where_its_shape_says(shape, tmp_path):
     tokenizer = load(saved(file, tmp_path))
     sides = [text.strip() for text in hard_texts()[:300] if text.strip()]
     delimiters = ["".join(each) for size in range(4) for each in product(" \n\t.a", repeat=size)]
-    cuts = {each: cut for each in delimiters if (cut := tokenizer.shape.cut_in(each)) is not None}
+    cuts = {each: cut for each in delimiters if (cut := tokenizer.shape.parts_of(each)) is not None}
     assert {" ", "\n", "\n\n", "\n\na"} <= cuts.keys()
     for delimiter, cut in cuts.items():
-        pairs = [(left + delimiter[:cut], delimiter[cut:] + right) for left, right in pairwise(sides)]
-        apart = tokenizer.encode([half for pair in pairs for half in pair])
-        assert np.array_equal(apart.ids, tokenizer.encode(list(map("".join, pairs))).ids), delimiter
+        parts = [(left + cut.left, cut.middle, cut.right + right) for left, right in pairwise(sides)]
+        apart = tokenizer.encode([part for three in parts for part in three])
+        whole = tokenizer.encode([left + delimiter + right for left, right in pairwise(sides)])
+        assert np.array_equal(apart.ids, whole.ids), delimiter
 
     file["added_tokens"].append(added_token(".\n"))
-    assert load(saved(file, tmp_path)).shape.cut_in("\n") is None
+    assert load(saved(file, tmp_path)).shape.parts_of("\n") is None

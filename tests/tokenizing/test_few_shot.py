@@ -1,4 +1,5 @@
 import json
+import re
 from collections import Counter
 
 import numpy as np
@@ -334,7 +335,7 @@ def test_rows_for_llm_foundrys_collator_are_padded_under_its_names(task):
 
 
 @pytest.mark.parametrize("prompt", ["", "Go on."])
-@pytest.mark.parametrize("delimiter", ["\n", "\n\n", " ", "|", ".\n"])
+@pytest.mark.parametrize("delimiter", ["\n", "\n\n", "\nQ: ", "\n ", "\t", " ", "|", ".\n"])
 @pytest.mark.parametrize("pattern", [None, "llama3"])
 def test_a_preamble_has_the_ids_of_its_whole_text_though_shots_are_encoded_once(pattern, delimiter, prompt, tmp_path):
     file = small_file()
@@ -350,8 +351,10 @@ def test_a_preamble_has_the_ids_of_its_whole_text_though_shots_are_encoded_once(
         assert made["input_ids"] == [number for part in parts for number in library_encoder(path)(part)]
 
 
-def test_a_shot_between_others_is_encoded_once(monkeypatch):
+@pytest.mark.parametrize("prelimiter", ["", "Q: "])
+def test_each_shot_is_encoded_once_wherever_it_stands(prelimiter, monkeypatch):
     seen, encode_all = Counter(), Tokenizer.encode
     monkeypatch.setattr(Tokenizer, "encode", lambda self, texts: seen.update(texts) or encode_all(self, texts))
-    run_step(few_shot(shots=5, tokenizer=str(SMALL)), numbered(30))
-    assert [seen[f"\nAfter {n} comes {n + 1}"] for n in range(30)] == [1] * 30
+    run_step(few_shot(shots=5, tokenizer=str(SMALL), prelimiter=prelimiter), numbered(30))
+    shots = {text: times for text, times in seen.items() if re.search(r"comes \d", text)}
+    assert shots == {f"{prelimiter}After {n} comes {n + 1}": 1 for n in range(30)}

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from shardwright.core.records import arrays
 from shardwright.core.records.arrays import Numbers
 from shardwright.steps.tokenizing.runs import Runs
+from shardwright.steps.tokenizing.shapes import DelimiterParts
 from shardwright.steps.tokenizing.shots import Drawn, Pools
 from shardwright.steps.tokenizing.tasks import QuestionKind
 from shardwright.steps.tokenizing.tokenizer import Tokenizer
@@ -37,10 +38,11 @@ class Preambles:
 
     def tokens(self, tokenizer: Tokenizer, questions: Numbers) -> Runs:
         """The ids that each whole text has."""
-        cut = tokenizer.shape.cut_in(self._task.between) if tokenizer.shape and self._pools.are_trimmed else None
-        if cut is None or not len(questions) or not self.counts[questions].all():
+        shape = tokenizer.shape
+        between = shape.parts_of(self._task.between) if shape and self._pools.are_trimmed else None
+        if between is None or not len(questions) or not self.counts[questions].all():
             return tokenizer.encode(self._texts(questions).to_pylist())
-        return self._runs(tokenizer, questions, cut).merged(self.counts[questions])
+        return self._from_shots(tokenizer, questions, between)
 
     def _texts(self, questions: Numbers, *following: pa.Array) -> pa.Array:
         task, counts = self._task, self.counts[questions]
@@ -56,23 +58,25 @@ class Preambles:
         columns = np.arange(self._drawn.places.shape[1])
         return self._drawn.places[questions][(stops - self.counts[questions, None] <= columns) & (columns < stops)]
 
-    def _runs(self, tokenizer: Tokenizer, questions: Numbers, cut: int) -> Runs:
-        """The ids of each shot with its share of the text on both sides. No token spans the `cut` in that text.
+    def _from_shots(self, tokenizer: Tokenizer, questions: Numbers, between: DelimiterParts) -> Runs:
+        """`tokens`, put together from the ids of each shot with its share of the text on both sides.
 
-        A shot between two others reads the same in every prompt, so it is encoded only once.
+        That share is the same in every prompt, so a shot is encoded only once, unless it differs at a prompt's ends.
         """
-        pools, shots, edges = self._pools, self._shots(questions), arrays.offsets_of(self.counts[questions])
-        after, before = self._task.between[:cut], self._task.between[cut:]
-        is_first, is_last = np.zeros((2, len(shots)), np.bool_)
-        is_first[edges[:-1]], is_last[edges[1:] - 1] = self._task.opening != before, bool(after)
+        pools, shots, counts = self._pools, self._shots(questions), self.counts[questions]
+        edges, (is_first, is_last) = arrays.offsets_of(counts), np.zeros((2, len(shots)), np.bool_)
+        is_first[edges[:-1]], is_last[edges[1:] - 1] = self._task.opening != between.right, bool(between.left)
 
         def encode(start: str, end: str, own: Numbers) -> Runs:
-            return tokenizer.encode([f"{start}{pools.shots[shot]}{end}" for shot in own.tolist()])
+            return tokenizer.encode([start + pools.shots[shot] + end for shot in own.tolist()])
 
         found, places = [], []
         for first, last in product((False, True), repeat=2):
             if len(own := np.flatnonzero((is_first == first) & (is_last == last))):
-                in_place = partial(encode, self._task.opening if first else before, "" if last else after)
+                in_place = partial(encode, self._task.opening if first else between.right, "" if last else between.left)
                 found.append(in_place(shots[own]) if first or last else pools.encoded.of(shots[own], in_place))
                 places.append(own)
-        return Runs.joined(found).take(np.argsort(np.concatenate(places)))
+        # The middle follows every shot but a prompt's last, which gets the empty run after it.
+        parts = np.column_stack([np.argsort(np.concatenate(places)), np.full(len(shots), len(shots))])
+        parts[edges[1:] - 1, 1] += 1
+        return Runs.joined([*found, tokenizer.encode([between.middle, ""])]).take(parts.ravel()).merged(2 * counts)

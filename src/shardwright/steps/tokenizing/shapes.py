@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress, count
 from operator import not_
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,14 @@ _ASCII = bytes(range(128))
 _SAFE, _DOUBTFUL, _UNSEEN = range(3)
 
 
+class DelimiterParts(NamedTuple):
+    """A delimiter's three parts: one is encoded with the text on each side, and one alone."""
+
+    left: str
+    middle: str
+    right: str
+
+
 @dataclass(frozen=True)
 class Shape:
     """A byte-level BPE, as gigatoken is told of it."""
@@ -48,19 +56,22 @@ class Shape:
     spaced_tokens: bool
     """Whether a text can spell an added token that holds white space."""
 
-    def cut_in(self, delimiter: str) -> int | None:
-        """A place in the delimiter where a text can be cut in two, and its parts encoded apart, for the same ids.
+    def parts_of(self, delimiter: str) -> DelimiterParts | None:
+        """The delimiter in parts that no token spans, so that the texts around it can be encoded apart.
 
-        The text on both sides of the delimiter must touch it with something other than white space.
+        Both texts must touch it with something other than white space.
         """
         if self.spaced_tokens:
             return None
         # GPT-2's pattern ends a word before any white space. The others let punctuation keep its line breaks.
         keeps_line_breaks = "pretokenizers" in self.pre_tokenizer
+        if not keeps_line_breaks and delimiter.startswith(("\n", "\t")) and not delimiter[1:2].isspace():
+            return DelimiterParts("", delimiter[0], delimiter[1:])
         if delimiter.startswith(" " if keeps_line_breaks else (" ", "\n", "\t")):
-            return 0
-        cut = delimiter.rfind("\n") + 1
-        return cut if keeps_line_breaks and cut and not delimiter[cut : cut + 1].isspace() else None
+            return DelimiterParts("", "", delimiter)
+        lines, line_break, rest = delimiter.rpartition("\n")
+        can_cut = keeps_line_breaks and line_break and not rest[:1].isspace()
+        return DelimiterParts(lines + line_break, "", rest) if can_cut else None
 
 
 def shape_of(file: dict[str, Any]) -> Shape | None:
