@@ -177,6 +177,24 @@ def test_libraries_get_one_thread_unless_the_user_says_otherwise(tmp_path, start
 
 @pytest.mark.slow
 @either_start
+@pytest.mark.parametrize("environment", [{}, {"ARROW_DEFAULT_MEMORY_POOL": "mimalloc"}])
+def test_workers_use_one_heap_and_the_caller_keeps_its_own_settings(tmp_path, start, environment):
+    body = """
+        import numpy, pyarrow, threadpoolctl
+        def settings(*_):
+            return pyarrow.default_memory_pool().backend_name, threadpoolctl.threadpool_info(), dict(os.environ)
+        threadpoolctl.threadpool_limits(3)
+        before = settings()
+        with open_executor(Run(workers=1), fork=FORK) as pool:
+            print(next(pool.run(settings, None, TASKS[:1]))[0])
+        assert settings() == before
+    """
+    expected = environment.get("ARROW_DEFAULT_MEMORY_POOL", "system")
+    assert output_of(tmp_path, start, body, **environment)[0].split() == [expected]
+
+
+@pytest.mark.slow
+@either_start
 def test_a_task_that_keeps_dying_is_named_with_its_ending(tmp_path, start):
     body = """
         import signal

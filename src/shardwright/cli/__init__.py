@@ -11,6 +11,7 @@ import click
 from shardwright import __version__
 from shardwright.cli import building, outputs, uploading
 from shardwright.core.errors import ShardwrightError, escaped, storage_errors
+from shardwright.executors.forking import limit_blas_for_good
 from shardwright.executors.heap import keep_freed_memory
 
 
@@ -30,6 +31,7 @@ def command_line() -> None:
 
 def main() -> None:
     keep_freed_memory()
+    limit_blas_for_good()
     atexit.register(gc.freeze)  # skips Python's garbage collection at exit, which only takes time
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

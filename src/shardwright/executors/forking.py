@@ -4,13 +4,13 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
-from shardwright.executors.cores import worker_threads
+from shardwright.executors.cores import thread_settings, worker_threads
 
 _TASKS = Path("/proc/self/task")
+_BLAS_VARIABLES = {"OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"}
 
 
 def can_fork() -> bool:
@@ -27,14 +27,21 @@ def can_fork() -> bool:
     return _native_threads() == 1
 
 
-@contextmanager
-def blas_limited() -> Iterator[None]:
-    """Limit BLAS while forking: it has read its environment variables already, but a copy inherits this limit."""
+def limit_blas_for_good() -> None:
+    """For a process that is ours alone, before it imports numpy, whose BLAS then starts no threads."""
+    os.environ.update({name: value for name, value in thread_settings().items() if name in _BLAS_VARIABLES})
+
+
+def blas_limited() -> AbstractContextManager[object]:
+    """BLAS has read its environment variables already, but a copy inherits this limit.
+
+    Lifting it starts BLAS's threads again, and each keeps a core busy for a while, so that should wait for the end.
+    """
+    if not _BLAS_VARIABLES.isdisjoint(os.environ):
+        return nullcontext()
     from threadpoolctl import threadpool_limits
 
-    chosen = {"OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"} & os.environ.keys()
-    with nullcontext() if chosen else threadpool_limits(worker_threads()):
-        yield
+    return threadpool_limits(worker_threads())
 
 
 def reset_libraries() -> None:

@@ -4,6 +4,7 @@ import math
 import sys
 import time
 from collections import deque
+from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -63,12 +64,13 @@ class LocalPool(Executor):
     def __init__(self, run: "Run", *, fork: bool = False) -> None:
         super().__init__(run)
         self._workers: list[_Worker] = []
+        self._limits = ExitStack()
         if fork:
             # Where the driver uses Arrow, its tasks need the kernels too. Workers import them while they wait.
             preload = "pyarrow.compute" if "pyarrow" in sys.modules else None
-            with blas_limited():
-                for _ in range(self.workers):
-                    self._workers.append(_Worker(self.worker_settings(), fork=True, preload=preload))
+            self._limits.enter_context(blas_limited())
+            for _ in range(self.workers):
+                self._workers.append(_Worker(self.worker_settings(), fork=True, preload=preload))
 
     def warm_up(self, module: str) -> None:
         while len(self._workers) < min(self.workers, _MOST_WARMED):
@@ -122,3 +124,4 @@ class LocalPool(Executor):
             worker.kill()
         while self._workers:
             self._remove(self._workers[0])
+        self._limits.close()

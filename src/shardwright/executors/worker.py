@@ -2,6 +2,7 @@
 
 import fcntl
 import gc
+import importlib
 import os
 import signal
 import socket
@@ -76,8 +77,9 @@ def run_calls(channel: Channel, preload: str | None = None) -> None:
     """Be a worker of the local pool. For each call, send its clock's readings and progress, then its outcome."""
     pid = os.getpid()
     if preload:
-        gc_pause.imported(preload)
-        gc.freeze()
+        with gc_pause.paused():
+            importlib.import_module(preload)
+            gc.freeze()
 
     # A process that a task forks must not write to our socket.
     os.register_at_fork(after_in_child=lambda: progress_sink.set(None))
