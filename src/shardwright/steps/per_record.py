@@ -4,6 +4,7 @@ import sys
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import compress, islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -34,16 +35,18 @@ class PerRecord:
 
     def _map(self, batch: Batch) -> Iterator[Batch]:
         results = _Results(batch, numbered=False)
-        for position, result in self._outcomes(batch, batch.records(), _as_record):
-            if results.add(result, position):
-                yield from results.flush()
+        outcomes = self._outcomes(batch, batch.records(), _as_record, results.parents)
+        while results.fill_from(outcomes):
+            yield from results.flush()
         yield from results.flush()
 
     def _flat_map(self, batch: Batch) -> Iterator[Batch]:
         """A record that fails gives no results at all, so they are held back if the build may go on."""
         results = _Results(batch, numbered=True)
         finish = (lambda returned: list(_as_records(returned))) if batch.scope.skips else _as_records
-        for position, made in self._outcomes(batch, batch.records(), finish):
+        positions: list[int] = []
+        for made in self._outcomes(batch, batch.records(), finish, positions):
+            position = positions.pop()
             for ordinal, result in enumerate(self._guarded(batch, position, made)):
                 if results.add(result, position, ordinal):
                     yield from results.flush()
@@ -52,18 +55,25 @@ class PerRecord:
     def _filter(self, batch: Batch) -> Iterator[Batch]:
         # A filter decides and changes nothing, which is what lets its results be kept as a mask.
         records = map(objects.copied, batch.data) if isinstance(batch.data, list) else batch.records()
-        if kept := [position for position, verdict in self._outcomes(batch, records, _as_verdict) if verdict]:
+        positions: list[int] = []
+        verdicts = list(self._outcomes(batch, records, _as_verdict, positions))
+        if kept := list(compress(positions, verdicts)):
             yield batch if len(kept) == len(batch) else batch.take(kept)
 
-    def _outcomes(self, batch: Batch, records: Iterable[Any], finish: Callable[[Any], T]) -> Iterator[tuple[int, T]]:
-        """`finish` of what the function returns for each record that is not rejected."""
+    def _outcomes(
+        self, batch: Batch, records: Iterable[Any], finish: Callable[[Any], T], positions: list[int]
+    ) -> Iterator[T]:
+        """`finish` of what the function returns for each record that is not rejected.
+
+        Each one's position is added to `positions`, so that callers can collect the outcomes without a Python loop.
+        """
         function, opinion, spare = self._call.function(), self._second_opinion, batch
         if batch.scope.skips and isinstance(batch.data, list) and self._verb != "filter":
             spare = replace(batch, data=objects.copied(batch.data))  # a function may change a record and then fail
         passed = None
         for position, (record, extras) in enumerate(zip(records, self._call.arguments(batch), strict=False)):
             try:
-                outcome = finish(function(record, **extras))
+                outcome = finish(function(record, **extras) if extras else function(record))
                 passed = position
             except USER_ERRORS as error:
                 self._note_passed(spare, passed)
@@ -73,7 +83,8 @@ class PerRecord:
                     self._call.reject(batch, position, again)
                     continue
                 outcome = again
-            yield position, outcome
+            positions.append(position)
+            yield outcome
         self._note_passed(spare, passed)
 
     def _note_passed(self, batch: Batch, position: int | None) -> None:
@@ -144,16 +155,27 @@ class _Results:
         self.ordinals: list[int] = []
         self._scale = _Scale()
 
-    def add(self, record: Any, parent: int, ordinal: int = 0) -> bool:
+    def add(self, record: Any, parent: int, ordinal: int) -> bool:
         """Returns whether it is time to `flush`."""
         self.records.append(record)
         self.parents.append(parent)
         self.ordinals.append(ordinal)
         return len(self.records) >= self._scale.next_at and self._scale.is_full(record)
 
+    def fill_from(self, records: Iterator[Any]) -> bool:
+        """`add` until it is time to `flush`, or False if the records end first. Their source adds the `parents`."""
+        own, scale = self.records, self._scale
+        while True:
+            own += islice(records, scale.next_at - len(own))
+            if len(own) < scale.next_at:
+                return False
+            if scale.is_full(own[-1]):
+                return True
+
     def flush(self) -> Iterator[Batch]:
         records, parents, ordinals = self.records, np.array(self.parents, np.int64), self.ordinals
-        self.records, self.parents, self.ordinals = [], [], []
+        self.records, self.ordinals = [], []
+        self.parents.clear()
         self._scale = _Scale()
         if records:
             origins = self.batch.origins
