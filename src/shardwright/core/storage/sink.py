@@ -38,14 +38,15 @@ class Sink(io.RawIOBase):
     def write(self, data: Any) -> int:
         view = memoryview(data)
         if view.nbytes >= _LARGE_BYTES:
-            self._store_gathered()
+            self._drain()
             self._store(view)
             if not isinstance(data, bytes):  # the caller may reuse its memory
                 self._wait()
         else:
             self._gathered += view
             if len(self._gathered) >= _LARGE_BYTES:
-                self._store_gathered()
+                gathered, self._gathered = self._gathered, bytearray()
+                self._store(memoryview(gathered))
         self._size += view.nbytes
         return view.nbytes
 
@@ -82,16 +83,11 @@ class Sink(io.RawIOBase):
             each.result()
 
     def _drain(self) -> None:
-        """What is left is stored without the threads, so a small file never starts them."""
+        """What has gathered is too little to be worth the threads, so a small file never starts them."""
         self._wait()
         rest, self._gathered = memoryview(self._gathered), bytearray()
         for job in self._jobs():
             job(rest)
-
-    def _store_gathered(self) -> None:
-        if gathered := self._gathered:
-            self._gathered = bytearray()
-            self._store(memoryview(gathered))
 
     def _store(self, data: memoryview) -> None:
         self._wait()
