@@ -116,7 +116,8 @@ def optimize(
             "compression": compression,
             "dtype": "auto" if tokens else None,
         },
-        run={"workers": num_workers or None},
+        # The results of a slow function are kept as a checkpoint, and a quick one's are not worth a second copy.
+        run={"workers": num_workers or None, "keep_pieces": False},
     )
     if verbose:
         return build(recipe)

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -68,6 +69,24 @@ def test_a_returned_list_is_one_record_even_if_a_generator_made_it(tmp_path):
 def test_a_function_that_returns_gets_a_piece_for_each_of_a_few_items(tmp_path):
     result = sw.optimize(square, range(10), tmp_path / "out", chunk_size=4, num_workers=1, compression="zstd")
     assert (result.pieces_built, result.chunks_built, rows(result.path)) == (10, 3, [square(n) for n in range(10)])
+
+
+@pytest.mark.slow
+def test_optimize_keeps_no_second_copy_of_a_quick_functions_records(tmp_path):
+    sw.optimize(lambda n: {"data": bytes([n]) * 500_000}, range(64), tmp_path / "out", chunk_size=16, num_workers=2)
+    sizes_by_inode = {path.stat().st_ino: path.stat().st_size for path in tmp_path.rglob("*") if path.is_file()}
+    assert 64 * 500_000 < sum(sizes_by_inode.values()) < 1.2 * 64 * 500_000
+
+
+@pytest.mark.slow
+def test_another_chunk_size_does_not_run_a_slow_function_again(tmp_path):
+    def slow(index):
+        time.sleep(0.02)
+        return {"index": index, "called_at": time.time_ns()}
+
+    first = rows(sw.optimize(slow, range(10), tmp_path / "out", chunk_size=4, num_workers=1))
+    assert rows(sw.optimize(slow, range(10), tmp_path / "out", chunk_size=3, num_workers=1)) == first
+    assert sizes(tmp_path / "out") == [3, 3, 3, 1]
 
 
 @pytest.mark.slow
