@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from measuring import Side, ours, program
+from measuring import Side, alternate, ours, program
 
 FIRST_RELEASE = "c16ae1e"
 FILE_ROWS = 500_000
@@ -61,10 +61,10 @@ def _small_records(inputs, records):
 
 
 def many_records(inputs, runs):
-    for millions in (5, 50):
+    def side(millions):
         folder = _small_records(inputs, millions * 10**6)
-        side = ours(
-            inputs.work / "ours",
+        return ours(
+            inputs.work / f"ours-{millions}",
             inputs=[{"path": str(folder / name), "name": name, "weight": w} for name, w in [("a", 3), ("b", 2)]],
             dedup={"field": "id"},
             mix={"by": "tokens", "exhausted": "repeat"},
@@ -74,8 +74,13 @@ def many_records(inputs, runs):
             output={"format": "megatron", "dtype": "uint16"},
             run={"memory": "1GB"},
         )
-        yield f"{millions} million small records: dedup, mix, shuffle and pack with `memory: 1GB`", str(side.cold())
-        side.clear()
+
+    sides = {"few": side(5), "many": side(50)}
+    few, many = alternate(sides, runs).values()
+    yield "5 million small records: dedup, mix, shuffle and pack with `memory: 1GB`", str(few)
+    yield "50 million small records, the same", f"{many}: {many.seconds / few.seconds:.1f} times as long"
+    for each in sides.values():
+        each.clear()
 
 
 JOBS = [plan_memory, plan_speed, many_records]

@@ -103,15 +103,12 @@ def _write(
 ) -> _Made:
     """One block for each range of `width` buckets. `places` says which row of `records` each address is."""
     ranges = buckets // width
-    order, made = sorting.stable_order(ranges.astype(np.int64)), []
-    for start, stop in pairwise(arrays.run_edges(ranges[order])):
-        own = order[start:stop]
-        table = take(records, places[own])
-        for name, column in ((_ADDRESS, addresses), (_BUCKET, buckets)):
-            table = table.append_column(name, arrays.from_numpy(column[own]))
-        store.writer.add(table)
-        made.append((int(ranges[own[0]]), store.writer.blocks[-1]))
-    return made
+    order = sorting.stable_order(ranges.astype(np.int64))
+    ranges, table = ranges[order], take(records, places[order])
+    for name, column in ((_ADDRESS, addresses), (_BUCKET, buckets)):
+        table = table.append_column(name, arrays.from_numpy(column[order]))
+    edges = arrays.run_edges(ranges).tolist()
+    return [(int(ranges[start]), store.writer.add(table[start:stop])) for start, stop in pairwise(edges)]
 
 
 def _numbers(table: pa.Table, name: str) -> Numbers:
