@@ -11,6 +11,7 @@ from shardwright.core.records import arrays, pictures
 
 ATOMS = frozenset({type(None), bool, int, float, str, bytes})
 _CONTAINERS = frozenset({list, tuple, dict})
+_STRINGS = (str, bytes, bytearray)
 _MAX_DEPTH = 64
 _OPEN_FILE_BYTES = 32 << 10
 """The least that a Pillow image counts for: it may keep its file open, and a process can keep only so many."""
@@ -54,7 +55,7 @@ def weigh(value: Any, depth: int = 0, *, pixels: bool = True) -> int:
 
     Where the result decides published bytes, Pillow's images count as they always have: without their `pixels`.
     """
-    if isinstance(value, str | bytes | bytearray):
+    if isinstance(value, _STRINGS):
         return len(value) + 8
     if type(value) in ATOMS or depth > 16:
         return 8

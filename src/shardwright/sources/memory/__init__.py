@@ -22,6 +22,7 @@ _MOST_ROWS = 1 << 14
 _PROBES = 64
 
 _TABLE, _ITEMS = b"t", b"i"
+_CHANGEABLE = {dict, list, np.ndarray}
 _KINDS = "a path, a sequence, a DataFrame, an Arrow table or a datasets.Dataset"
 
 
@@ -124,10 +125,9 @@ def unpack(payload: bytes) -> Iterator[Block]:
         rows = pa.ipc.open_stream(pa.py_buffer(payload)[8:]).read_all()
     else:
         rows = list(usercode.loads(memoryview(payload)[1:]))
-        if len(set(map(id, rows))) < len(rows):  # a function that changes one item must not change its repeats
-            rows = [
-                objects.copied(item, plain=True) if type(item) in (dict, list, np.ndarray) else item for item in rows
-            ]
+        # A function that changes one item must not change its repeats.
+        if not _CHANGEABLE.isdisjoint(map(type, rows)) and len(set(map(id, rows))) < len(rows):
+            rows = [objects.copied(item, plain=True) if type(item) in _CHANGEABLE else item for item in rows]
     if len(rows):
         yield rows
 
