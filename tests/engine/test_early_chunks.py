@@ -115,11 +115,12 @@ def test_a_schema_that_keeps_changing_ends_the_guessing(folder):
     assert tree(result.path) == clean(folder, ROWS)
 
 
-def test_a_new_file_needs_only_the_freed_pieces_of_the_last_chunk(folder):
-    quick_build(folder, **ROWS, run=FREEING)
-    assert quick_build(folder, **ROWS, run=FREEING).pieces_built == 0
+@pytest.mark.parametrize("run", [FREEING, {"keep_pieces": False}], ids=["many windows", "one window"])
+def test_a_new_file_needs_only_the_freed_pieces_of_the_last_chunk(folder, run):
+    quick_build(folder, **ROWS, run=run)
+    assert quick_build(folder, **ROWS, run=run).pieces_built == 0
     write_jsonl(folder / "raw" / "last.jsonl", documents("last", 30))
-    result = quick_build(folder, **ROWS, run=FREEING)
+    result = quick_build(folder, **ROWS, run=run)
     assert (result.pieces_built, result.chunks_built) == (2, 1)
     assert tree(result.path) == clean(folder, ROWS)
 
@@ -147,13 +148,15 @@ def test_rejected_records_outlast_their_pieces(folder):
     assert tree(result.path) == clean(folder, keys)
 
 
-def test_a_step_that_gives_other_records_the_second_time_loses_and_repeats_none(folder):
+def test_a_step_that_gives_other_records_the_second_time_loses_and_repeats_none(folder, capfd):
     (folder / "chancy.py").write_text("import os\ndef noisy(record): return record | {'noise': os.urandom(4).hex()}")
     keys = ROWS | {"steps": [WATCH, {"map": {"function": "chancy:noisy", "checkpoint": False}}]}
     quick_build(folder, **keys, run=FREEING)
     write_jsonl(folder / "raw" / "last.jsonl", documents("last", 30))
     expected = [json.loads(line)["id"] for path in sorted(folder.glob("raw/*")) for line in path.open()]
     assert [record["id"] for record in sw.open(quick_build(folder, **keys, run=FREEING))] == expected
+    said = capfd.readouterr().err
+    assert "a step gave other records than last time" in said and "damaged" not in said
 
 
 def test_a_value_that_an_early_chunk_cannot_hold_is_named_as_ever(folder):

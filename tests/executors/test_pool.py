@@ -194,6 +194,21 @@ def test_workers_use_one_heap_and_the_caller_keeps_its_own_settings(tmp_path, st
 
 
 @pytest.mark.slow
+def test_a_fork_that_fails_leaves_the_callers_threads_as_they_were(tmp_path):
+    body = """
+        import numpy, pytest, threadpoolctl
+        def refuse():
+            raise BlockingIOError("too many processes")
+        threadpoolctl.threadpool_limits(3)
+        before, os.fork = threadpoolctl.threadpool_info(), refuse
+        with pytest.raises(BlockingIOError):
+            open_executor(Run(workers=1), fork=FORK)
+        assert threadpoolctl.threadpool_info() == before
+    """
+    output_of(tmp_path, "fork", body)
+
+
+@pytest.mark.slow
 @either_start
 def test_a_task_that_keeps_dying_is_named_with_its_ending(tmp_path, start):
     body = """

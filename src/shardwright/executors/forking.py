@@ -33,9 +33,9 @@ def limit_blas_for_good() -> None:
 
 
 def blas_limited() -> AbstractContextManager[object]:
-    """BLAS has read its environment variables already, but a copy inherits this limit.
+    """Limit BLAS's threads here, for forked workers to inherit. It has read its environment variables already.
 
-    Lifting it starts BLAS's threads again, and each keeps a core busy for a while, so that should wait for the end.
+    Hold the limit until the workers end: lifting it restarts those threads, which spin and take cores from them.
     """
     if not _BLAS_VARIABLES.isdisjoint(os.environ):
         return nullcontext()

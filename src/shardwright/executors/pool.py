@@ -68,9 +68,11 @@ class LocalPool(Executor):
         if fork:
             # Where the driver uses Arrow, its tasks need the kernels too. Workers import them while they wait.
             preload = "pyarrow.compute" if "pyarrow" in sys.modules else None
-            self._limits.enter_context(blas_limited())
-            for _ in range(self.workers):
-                self._workers.append(_Worker(self.worker_settings(), fork=True, preload=preload))
+            with ExitStack() as limits:
+                limits.enter_context(blas_limited())
+                for _ in range(self.workers):
+                    self._workers.append(_Worker(self.worker_settings(), fork=True, preload=preload))
+                self._limits = limits.pop_all()
 
     def warm_up(self, module: str) -> None:
         while len(self._workers) < min(self.workers, _MOST_WARMED):
@@ -120,8 +122,8 @@ class LocalPool(Executor):
                 self._remove(worker)
 
     def close(self) -> None:
-        for worker in self._workers:  # all at once, since a large process takes a while to go
-            worker.kill()
-        while self._workers:
-            self._remove(self._workers[0])
-        self._limits.close()
+        with self._limits:
+            for worker in self._workers:  # all at once, since a large process takes a while to go
+                worker.kill()
+            while self._workers:
+                self._remove(self._workers[0])

@@ -15,7 +15,7 @@ from shardwright.engine.cache.blocks import BlockReader, StoredBlock
 
 _OUTPUT_BYTES = 4 << 20
 _LONG_BYTES = 1 << 10
-"""From this size of a record on, a little Python for each costs less than copying it once more."""
+"""Smaller records are gathered block by block, since views of them would take much of the blocks' own room."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from shardwright.core.records import schemas, varying
 from shardwright.engine.cache.blocks import BlockReader
 from shardwright.engine.cache.gathering import address_of
 from shardwright.engine.chunks.early import EarlyChunks
-from shardwright.engine.chunks.freeing import freed_pieces
+from shardwright.engine.chunks.freeing import StagedPieces, freed_pieces
 from shardwright.engine.chunks.guessing import Guesses, can_guess
 from shardwright.engine.chunks.reusing import reusable
 from shardwright.engine.chunks.tasks import tasks_for, write_chunks, writer_of
@@ -21,6 +21,11 @@ from shardwright.engine.plan import healing, replan, shapes_of, stored_plan
 from shardwright.engine.plan.ledgers import Ledgers
 from shardwright.engine.plan.model import Plan
 from shardwright.engine.stage import Build, Partitions, StageProgress, is_whole
+
+_OTHER_RECORDS = (
+    "a step gave other records than last time, and the earlier ones were not kept, so all the records are made again: "
+    "to avoid that, make the step repeatable, as with a seed, or add inputs in mode `append`"
+)
 
 
 def pieces_and_first_chunks(
@@ -54,15 +59,22 @@ def chunks(
         own.reuse(number for number in wanted if plan.chunks[number].key in whole)
         return [number for number in wanted if plan.chunks[number].key not in whole]
 
+    def with_pieces(numbers: list[int], early: EarlyChunks | None = None) -> tuple[Plan, list[int]]:
+        """The plan and its missing chunks once these are built again, since a step may give other records now."""
+        build_pieces(build, snapshot, numbers, piece_progress or StageProgress(), early)
+        plan = replan(build, snapshot, afresh=False)
+        return plan, missing_of(plan)
+
     def attempt(healed: bool) -> StageProgress:
         plan = replan(build, snapshot, afresh=True) if healed else stored_plan(build, snapshot)
         missing = missing_of(plan)
         if freed := freed_pieces(build, snapshot, plan, missing):
             overlaps = is_whole(partitions) and build.prepared.keeps_input_order
-            early = EarlyChunks(build, snapshot, plan, missing) if overlaps else None
-            build_pieces(build, snapshot, freed, piece_progress or StageProgress(), early)
-            plan = replan(build, snapshot, afresh=False)  # a step may give other records this time
-            missing = missing_of(plan)
+            plan, missing = with_pieces(freed, EarlyChunks(build, snapshot, plan, missing) if overlaps else None)
+            # A piece that has changed spoils the chunks before it too, which need more pieces, and so on.
+            if freed_pieces(build, snapshot, plan, missing):
+                build.progress.warn(_OTHER_RECORDS)
+                plan, missing = with_pieces(sorted(StagedPieces(build, snapshot).absent))
         if missing:
             writer, tasks = writer_of(build, snapshot, plan), tasks_for(build, snapshot, plan, missing)
             total = sum(plan.chunks[number].spec.rows for number in missing)

@@ -9,7 +9,7 @@ import numpy as np
 
 from shardwright.engine.cache.ledger import records_file
 from shardwright.engine.inputs.snapshot import Snapshot
-from shardwright.engine.plan.model import Plan
+from shardwright.engine.plan.model import Plan, PlannedChunk
 from shardwright.engine.stage import Build
 
 
@@ -22,19 +22,22 @@ class StagedPieces:
         names = {f"{folder.name}/{name}" for name in folder.children()}
         self.present = {number for number, file in enumerate(self._files) if file in names}
 
+    @property
+    def absent(self) -> set[int]:
+        return set(range(len(self._files))) - self.present
+
     def needs(self, plan: Plan, chunks: Iterable[int]) -> dict[int, set[int]]:
         """The pieces of each of these chunks. The plan must not scatter."""
         numbers = {file.encode(): number for number, file in enumerate(self._files)}
         files, places = np.unique(plan.blocks.array["file"], return_inverse=True)
         piece_of_block = np.array([numbers[file] for file in files.tolist()], np.int64)[places]
-        return {
-            chunk: {
-                piece
-                for window in plan.chunks[chunk].windows
-                for piece in piece_of_block[plan.windows[window].blocks].tolist()
-            }
-            for chunk in chunks
-        }
+
+        def pieces_of(chunk: PlannedChunk) -> set[int]:
+            # Small chunks share a window, of whose blocks each needs only some.
+            blocks = np.concatenate([plan.windows[window].blocks for window in chunk.windows])
+            return set(piece_of_block[blocks[(chunk.blocks.start <= blocks) & (blocks < chunk.blocks.stop)]].tolist())
+
+        return {number: pieces_of(plan.chunks[number]) for number in chunks}
 
     def free(self, pieces: Iterable[int]) -> None:
         if not self._build.prepared.recipe.run.keep_pieces:
@@ -49,5 +52,5 @@ def freed_pieces(build: Build, snapshot: Snapshot, plan: Plan, chunks: list[int]
     if recipe.run.keep_pieces or not chunks:
         return []
     staged = StagedPieces(build, snapshot)
-    freed = set(range(len(snapshot.pieces))) - staged.present
+    freed = staged.absent
     return sorted(freed if recipe.shuffle else freed & set().union(*staged.needs(plan, chunks).values()))

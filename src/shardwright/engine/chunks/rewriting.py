@@ -74,7 +74,7 @@ class ChunkRewriter:
         else:
             written, tables = rows, self._rows(shard, np.unique(before.chunk_row[stays]))
         tokens = None if entry.tokens is None else int((stops - starts).sum())
-        planned = PlannedChunk("", entry.split, chunk.number, 0, written, rows, 0, tokens, entry.file_bytes, range(0))
+        planned = PlannedChunk("", entry.split, chunk.number, 0, written, rows, 0, tokens, entry.file_bytes)
         receipt = write_chunk(self.cache, self.format, planned, tables, self.schema)
         return Rewritten(lost, planned, receipt, store(self.cache, [after.to_bytes()]))
 

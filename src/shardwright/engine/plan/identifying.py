@@ -9,7 +9,7 @@ import numpy as np
 from shardwright.core import digests, ids
 from shardwright.core.manifest import Manifest
 from shardwright.core.records import schemas
-from shardwright.core.records.arrays import runs_of
+from shardwright.core.records.arrays import Numbers, runs_of
 from shardwright.engine import cache
 from shardwright.engine.cache.gathering import block_and_row
 from shardwright.engine.inputs.numbering import Numbering
@@ -28,39 +28,52 @@ class _Hashing(NamedTuple):
     windows: dict[int, Window]
 
 
-def content_digests(
+class Content(NamedTuple):
+    """A cut's records."""
+
+    digest: str
+    """The same wherever the edges of its windows lie."""
+    blocks: range
+    """From the first staged block that holds any of them to the last."""
+
+
+def contents_of(
     space: Workspace, owned: Mapping[Cut, range], windows: Sequence[Window], checksums: ids.Ids
-) -> dict[Cut, str]:
-    """A digest of each cut's records, which is the same wherever the edges of its windows lie."""
+) -> dict[Cut, Content]:
     cuts = list(owned.items())
     segments_in_row = total_rows(each.segments for each in windows) / max(sum(w.stop - w.start for w in windows), 1)
     rows = [int((cut.stop - cut.start) * segments_in_row) for cut in owned]
     runs = runs_of(rows, space.partition_rows)
     tasks = [_Hashing(cuts[run], {n: windows[n] for _, own in cuts[run] for n in own}) for run in runs]
-    found = space.map("plan", partial(_digests, checksums), tasks, [sum(rows[run]) for run in runs])
-    return dict(zip(owned, (digest for own in found for digest in own), strict=True))
+    found = space.map("plan", partial(_contents, checksums), tasks, [sum(rows[run]) for run in runs])
+    return dict(zip(owned, (content for own in found for content in own), strict=True))
 
 
-def _digests(checksums: ids.Ids, store: TaskStore, task: _Hashing) -> list[str]:
+def _contents(checksums: ids.Ids, store: TaskStore, task: _Hashing) -> list[Content]:
     @lru_cache(1)
-    def contents(number: int) -> tuple[PlannedRows, Rows]:
+    def loaded(number: int) -> tuple[PlannedRows, Numbers, Rows]:
         segments = task.windows[number].segments.load(store.cache)
         block, row = block_and_row(segments["address"])
         planned = PlannedRows.of(segments)
         packing = {} if planned.edges is None else {name: segments[name].astype(np.int64) for name in _PACKING}
-        return planned, rows_of(block=checksums[block], row=row, **packing)
+        return planned, block, rows_of(block=checksums[block], row=row, **packing)
 
-    def content(cut: Cut, number: int) -> bytes:
-        planned, rows = contents(number)
-        return rows[planned.segments(*task.windows[number].rows_of(cut))].tobytes()
+    def content(cut: Cut, windows: range) -> Content:
+        hasher, ends = digests.Hasher(), []
+        for number in windows:
+            planned, block, rows = loaded(number)
+            own = planned.segments(*task.windows[number].rows_of(cut))
+            hasher.update(rows[own].view(np.uint8).data)
+            ends += [int(block[own].min()), int(block[own].max())]
+        return Content(hasher.hexdigest(), range(min(ends), max(ends) + 1))
 
-    return [digests.of_stream(content(cut, number) for number in own) for cut, own in task.cuts]
+    return [content(*each) for each in task.cuts]
 
 
 def identify(
     prepared: PreparedRecipe,
     cuts: Mapping[str, list[Cut]],
-    contents: Mapping[Cut, str],
+    contents: Mapping[Cut, Content],
     windows: Mapping[Cut, range],
     shapes: ChunkSchemas,
     base: Manifest | None,
@@ -71,11 +84,12 @@ def identify(
             index = numbering.next_in(split)
             key = {
                 "encoding": encoding,
-                "content": contents[cut],
+                "content": contents[cut].digest,
                 "tokens": (cut.skip, cut.tokens),
                 "place": (split, index) if prepared.format.positional else None,
             }
-            yield PlannedChunk(digests.of_json(key), split, index, **vars(cut), windows=windows[cut])
+            blocks = contents[cut].blocks
+            yield PlannedChunk(digests.of_json(key), split, index, **vars(cut), windows=windows[cut], blocks=blocks)
 
 
 def _encoding_key(prepared: PreparedRecipe, shapes: ChunkSchemas, base: Manifest | None) -> str:

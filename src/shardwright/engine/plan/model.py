@@ -32,8 +32,10 @@ class PlannedChunk:
     skip: int
     tokens: int | None
     size: int
-    windows: range
+    windows: range = range(0)
     """Those of the plan that hold its rows."""
+    blocks: range = range(0)
+    """The numbers of the staged blocks that hold its records are all among these."""
 
     @property
     def spec(self) -> ChunkSpec:

@@ -18,7 +18,7 @@ from shardwright.engine.pieces import name_piece
 from shardwright.engine.plan import accounting, choosing, counting, dedup, dropped, mixing, packing, windows
 from shardwright.engine.plan.choosing import ByInput
 from shardwright.engine.plan.cutting import Cut, Cutter
-from shardwright.engine.plan.identifying import content_digests, identify
+from shardwright.engine.plan.identifying import contents_of, identify
 from shardwright.engine.plan.ledgers import Ledgers
 from shardwright.engine.plan.model import Plan, rejected_lines
 from shardwright.engine.plan.order import FinalOrder
@@ -54,7 +54,7 @@ def make_plan(space: Workspace, ledgers: Ledgers, key: str, into: str) -> Plan:
     stored = windows.store(space, order, edges, not scatters, into)
     chunks = []
     if fields:
-        contents = content_digests(space, owned, stored, ledgers.checksums)
+        contents = contents_of(space, owned, stored, ledgers.checksums)
         chunks = list(identify(prepared, cuts, contents, owned, fields.shapes, base))
         for chunk in chunks:
             prepared.format.check(chunk.spec, fields.shapes.stored)
