@@ -5,11 +5,14 @@ import os
 import subprocess
 import sys
 import time
+import weakref
 
+import pyarrow as pa
 import pytest
 
 import shardwright as sw
 from shardwright import shortcuts
+from shardwright.core import gc_pause
 from support.building import jsonl_chunks, manifest_of, tree, write_jsonl, write_recipe
 
 
@@ -87,6 +90,17 @@ def test_another_chunk_size_does_not_run_a_slow_function_again(tmp_path):
     first = rows(sw.optimize(slow, range(10), tmp_path / "out", chunk_size=4, num_workers=1))
     assert rows(sw.optimize(slow, range(10), tmp_path / "out", chunk_size=3, num_workers=1)) == first
     assert sizes(tmp_path / "out") == [3, 3, 3, 1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_build_lets_go_of_data_in_memory_as_it_returns(tmp_path, shuffle):
+    table = pa.table({"n": range(100)})
+    is_held = weakref.ref(table)
+    with gc_pause.paused():
+        sw.convert(table, tmp_path / "out", format="jsonl", rows=30, shuffle=shuffle, workers=1)
+        del table
+        assert is_held() is None
 
 
 @pytest.mark.slow

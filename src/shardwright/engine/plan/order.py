@@ -33,14 +33,15 @@ class Offsets:
     """Stands for `offsets_of` a measure of all the rows. It is quick while questions keep moving forward."""
 
     def __init__(self, order: "FinalOrder", measure: Measure, totals: Sequence[int]) -> None:
-        self._starts, self._bases = order.starts, offsets_of(totals).tolist()
+        load, bases = order.load, offsets_of(totals).tolist()
 
+        # It names neither this object nor the order. Such a cycle would hold a user's data after the build.
         @lru_cache(2)
         def within(number: int) -> Numbers:
-            segments = order.load(number)
-            return self._bases[number] + offsets_of(per_row(measure(segments), row_edges(segments)))
+            segments = load(number)
+            return bases[number] + offsets_of(per_row(measure(segments), row_edges(segments)))
 
-        self._within = within
+        self._starts, self._bases, self._within = order.starts, bases, within
 
     def __getitem__(self, row: int) -> int:
         number = bisect_right(self._starts, row) - 1
@@ -56,8 +57,8 @@ class Offsets:
 class FinalOrder:
     def __init__(self, space: Workspace, partitions: Sequence[Loadable], has_tokens: bool) -> None:
         """No row may reach over the edge of a partition."""
-        self.partitions = space.joined(partitions)
-        self.load = lru_cache(2)(lambda number: self.partitions[number].load(space.build.cache))
+        self.partitions = joined = space.joined(partitions)
+        self.load = lru_cache(2)(lambda number: joined[number].load(space.build.cache))
         totals = np.array(space.each("plan", _totals, self.partitions), np.int64).reshape(-1, 4).T.tolist()
         self.starts: list[int] = offsets_of(totals[0]).tolist()
         """The first row of each partition, and the number of rows."""
