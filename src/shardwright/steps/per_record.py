@@ -34,7 +34,7 @@ class PerRecord:
             yield from each_batch(batch)
 
     def _map(self, batch: Batch) -> Iterator[Batch]:
-        results = _Results(batch, numbered=False)
+        results = _Results(batch)
         outcomes = self._outcomes(batch, batch.records(), _as_record, results.parents)
         while results.fill_from(outcomes):
             yield from results.flush()
@@ -42,7 +42,7 @@ class PerRecord:
 
     def _flat_map(self, batch: Batch) -> Iterator[Batch]:
         """A record that fails gives no results at all, so they are held back if the build may go on."""
-        results = _Results(batch, numbered=True)
+        results = _Results(batch)
         finish = (lambda returned: list(_as_records(returned))) if batch.scope.skips else _as_records
         positions: list[int] = []
         for made in self._outcomes(batch, batch.records(), finish, positions):
@@ -147,12 +147,12 @@ class _Scale:
 class _Results:
     """Gathers results until they are worth a batch."""
 
-    def __init__(self, batch: Batch, numbered: bool) -> None:
+    def __init__(self, batch: Batch) -> None:
         self.batch = batch
-        self.numbered = numbered
         self.records: list[Any] = []
         self.parents: list[int] = []
         self.ordinals: list[int] = []
+        """Each result's number among its parent's. A `map` has none."""
         self._scale = _Scale()
 
     def add(self, record: Any, parent: int, ordinal: int) -> bool:
@@ -175,11 +175,11 @@ class _Results:
     def flush(self) -> Iterator[Batch]:
         records, parents, ordinals = self.records, np.array(self.parents, np.int64), self.ordinals
         self.records, self.ordinals = [], []
-        self.parents.clear()
+        self.parents.clear()  # in place, since the source of `fill_from` goes on adding to it
         self._scale = _Scale()
         if records:
             origins = self.batch.origins
-            origins = origins.children(parents, ordinals) if self.numbered else origins.take(parents)
+            origins = origins.children(parents, ordinals) if ordinals else origins.take(parents)
             yield self.batch.with_data(records, origins)
 
 

@@ -11,7 +11,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright.core import ids
-from shardwright.core.records import arrays, leaves, nesting, schemas, values, varying
+from shardwright.core.records import arrays, leaves, nesting, schemas, taking, values, varying
 
 T = TypeVar("T")
 Rows = TypeVar("Rows", bound=Sized)
@@ -253,7 +253,7 @@ def taken(data: pa.Table | list[Any], positions: npt.NDArray[np.int64] | slice) 
         return data[positions]
     if isinstance(data, list):
         return [data[position] for position in positions.tolist()]
-    runs = arrays.long_runs(positions, data.get_total_buffer_size() * len(positions) // max(len(data), 1))
+    runs = taking.long_runs(positions, data.get_total_buffer_size() * len(positions) // max(len(data), 1))
     if not (runs and len(runs) > 1 and data.num_columns):
         return data.take(arrays.from_numpy(positions))
     # Arrow takes nested lists number by number. Slices need no copy at all, but keep the whole table in memory.

@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from shardwright.core.records import arrays
+from shardwright.core.records import arrays, taking
 from shardwright.core.records.leaves import Leaf
 
 _VIEW = np.dtype("V16")
@@ -31,7 +31,7 @@ class FlatColumn(NamedTuple):
     @classmethod
     def of(cls, column: pa.Array) -> "FlatColumn | None":
         """Without a copy of the values. None for any other column."""
-        leaf = Leaf.of(arrays.as_byte_strings(column) if arrays.is_list_of_numbers(column) else column)
+        leaf = Leaf.of(taking.as_byte_strings(column) if taking.is_list_of_numbers(column) else column)
         if leaf is None or leaf.data.size > _MOST_BYTES:
             return None
         if leaf.offsets is None:
@@ -58,7 +58,7 @@ class FlatColumn(NamedTuple):
             return arrays.from_numpy(self.entries)
         strings = self._views().cast(pa.large_binary())
         if pa.types.is_list(self.type):
-            return arrays.from_byte_strings(strings, self.type)
+            return taking.from_byte_strings(strings, self.type)
         # Text is not checked again, as a cast from bytes would do.
         is_text = self.type in (pa.string(), pa.large_string())
         return (strings.view(pa.large_string()) if is_text else strings).cast(self.type)

@@ -164,10 +164,7 @@ def to_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
 
 def keys_of(mappings: Sequence[Any], field: str) -> list[str]:
     """The keys in order of first appearance, if each can have a column. `field` is empty for whole records."""
-    # A set is three times quicker to fill, and usually shows that the first mapping has all the keys.
-    names = list(mappings[0]) if mappings else []
-    if len(set().union(*mappings)) > len(names):
-        names = list(dict.fromkeys(chain.from_iterable(mappings)))
+    names = list(dict.fromkeys(chain.from_iterable(mappings)))
     for name in names:
         if not isinstance(name, str):
             row = next(row for row, each in enumerate(mappings) if name in each)

@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from shardwright.core.records import arrays, schemas
+from shardwright.core.records import arrays, schemas, taking
 from shardwright.core.records.flat_columns import FlatColumn
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
 
@@ -60,7 +60,7 @@ def gather(reader: BlockReader, selection: Selection, schema: pa.Schema, size: i
     block, row = selection.block, selection.row
     if len(block) == 0:
         return
-    if runs := arrays.long_runs(selection.addresses(), size):  # they are passed on as they lie, without a copy
+    if runs := taking.long_runs(selection.addresses(), size):  # they are passed on as they lie, without a copy
         for start, stop in runs:
             table = reader.table(selection.blocks[int(block[start])])
             yield schemas.conform(table.slice(int(row[start]), stop - start), schema)
@@ -108,5 +108,5 @@ def take(table: pa.Table, rows: npt.NDArray[Any]) -> pa.Table:
     if table.num_columns == 0:
         return table.take(indices)
     return pa.Table.from_arrays(
-        [arrays.take(arrays.single(column), indices) for column in table.columns], schema=table.schema
+        [taking.take(arrays.single(column), indices) for column in table.columns], schema=table.schema
     )

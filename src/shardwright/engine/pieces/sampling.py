@@ -17,7 +17,7 @@ import pyarrow as pa
 from shardwright import __version__
 from shardwright.core import digests, ids, usercode
 from shardwright.core.errors import DataError
-from shardwright.core.records import arrays, canonical, measures, schemas, values, varying
+from shardwright.core.records import arrays, canonical, measures, schemas, taking, values, varying
 from shardwright.core.records.arrays import Numbers
 from shardwright.core.records.batch import INFERRED, Batch, Origins, Scope
 from shardwright.core.storage import Location
@@ -207,7 +207,7 @@ def _unwrapped(table: pa.Table) -> pa.Table | list[Any]:
         if name != _PICKLED and not column.null_count:
             return pa.Table.from_struct_array(column)
         rows = np.flatnonzero(arrays.to_numpy(column.is_valid()))
-        present = arrays.take(column, arrays.from_numpy(rows))
+        present = taking.take(column, arrays.from_numpy(rows))
         if name == _PICKLED:
             own = list(map(usercode.loads, present.to_pylist()))
         else:

@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from shardwright.core.records import arrays
+from shardwright.core.records import arrays, taking
 from shardwright.core.records.arrays import Numbers
 
 Tokens = npt.NDArray[Any]
@@ -46,7 +46,7 @@ class Runs:
         return (self.ids[start:stop] for start, stop in pairwise(arrays.offsets_of(self.lengths).tolist()))
 
     def take(self, places: Numbers) -> "Runs":
-        ids, lengths = arrays.list_parts(arrays.take(self.column(), arrays.from_numpy(places)))
+        ids, lengths = arrays.list_parts(taking.take(self.column(), arrays.from_numpy(places)))
         return Runs(arrays.to_numpy(ids), lengths)
 
     def merged(self, counts: npt.ArrayLike) -> "Runs":
