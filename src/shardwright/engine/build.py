@@ -27,6 +27,7 @@ from shardwright.engine.publish.origins import publish_with_origins
 from shardwright.engine.publish.taking_back import take_back
 from shardwright.engine.stage import Build, StageProgress
 from shardwright.executors import Executor, open_executor
+from shardwright.formats import FORMATS
 from shardwright.recipe import Recipe
 from shardwright.recipe.sections import Run
 
@@ -75,7 +76,8 @@ def open_build(
     """Prepare a recipe for running stages. Unless `read_only`, `gc` keeps away until the block ends."""
     recipe = recipe if isinstance(recipe, Recipe) else Recipe.from_file(recipe)
     with storage_errors(), ExitStack() as stack:
-        # First, since a recipe's modules and an object store's client may start threads, which rule out a fork.
+        FORMATS.get(recipe.output.format)  # imported once here, and not in each worker that is forked below
+        # Early, since a recipe's modules and an object store's client may start threads, which rule out a fork.
         executor = executor or stack.enter_context(open_executor(recipe.run))
         prepared = PreparedRecipe.prepare(recipe)
         progress = progress or for_standard_error()

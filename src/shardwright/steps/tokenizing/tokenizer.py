@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from shardwright.core import digests
+from shardwright.core import digests, gc_pause
 from shardwright.core.errors import RecipeError, ShardwrightError, suggest
 from shardwright.core.manifest import TokenizerEntry
 from shardwright.steps.tokenizing import definition
@@ -40,6 +40,7 @@ class Tokenizer:
     shape: Shape | None = field(compare=False, repr=False)
 
     @classmethod
+    @gc_pause.paused()
     def load(
         cls,
         files: TokenizerFiles,
