@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 import shardwright as sw
 from shardwright.core import digests
 from shardwright.core.records import schemas
-from shardwright.core.records.arrays import offsets_of
+from shardwright.core.records.offsets import offsets_of
 from shardwright.core.storage import locate
 from shardwright.engine.build import open_build
 from shardwright.engine.cache import checksummed

@@ -6,7 +6,7 @@ from itertools import islice, pairwise
 import numpy as np
 
 from shardwright.core import ids
-from shardwright.core.records.arrays import offsets_of, under_ceiling
+from shardwright.core.records.offsets import offsets_of, under_ceiling
 
 WINDOW = 16384
 

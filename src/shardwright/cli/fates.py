@@ -12,7 +12,7 @@ from shardwright.core import origins
 from shardwright.core.errors import RecipeError, suggest
 from shardwright.core.manifest import REJECTED, Manifest
 from shardwright.core.origins import Origin
-from shardwright.core.records.arrays import Numbers
+from shardwright.core.records.offsets import Numbers
 from shardwright.loaders.origins import DatasetOrigins, SplitOrigins
 
 

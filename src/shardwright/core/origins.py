@@ -17,7 +17,7 @@ from shardwright.core import digests
 from shardwright.core.errors import DataError
 from shardwright.core.manifest import FileEntry, Manifest
 from shardwright.core.records import arrays
-from shardwright.core.records.arrays import Numbers
+from shardwright.core.records.offsets import Numbers, offsets_of
 from shardwright.core.storage import Location
 
 Origin = dict[str, Any]
@@ -105,7 +105,7 @@ class ChunkOrigins:
     @cached_property
     def starts(self) -> Numbers:
         """Where each segment starts among the chunk's tokens. It is negative for what earlier chunks hold."""
-        return arrays.offsets_of(self.tokens + self.padding)[:-1] - self.skip
+        return offsets_of(self.tokens + self.padding)[:-1] - self.skip
 
     @property
     def rows_before(self) -> int:

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.core.records import arrays, schemas
-from shardwright.core.records.arrays import Numbers, runs_of
+from shardwright.core.records.offsets import Numbers, run_edges, runs_of
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
 from shardwright.engine.cache.gathering import Selection, address_of, addresses_of, block_and_row, fetch, take
 from shardwright.engine.partitions import Workspace, sorting
@@ -107,7 +107,7 @@ def _write(
     ranges, table = ranges[order], take(records, places[order])
     for name, column in ((_ADDRESS, addresses), (_BUCKET, buckets)):
         table = table.append_column(name, arrays.from_numpy(column[order]))
-    edges = arrays.run_edges(ranges).tolist()
+    edges = run_edges(ranges).tolist()
     return [(int(ranges[start]), store.writer.add(table[start:stop])) for start, stop in pairwise(edges)]
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from shardwright.core.errors import RecipeError
 from shardwright.core.progress import Progress, listed
-from shardwright.core.records.arrays import runs_of
+from shardwright.core.records.offsets import runs_of
 from shardwright.core.storage.memory import Memory
 from shardwright.engine.cache import Cache
 from shardwright.engine.chain import BoundStep

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.records import arrays, features, json_text, media, schemas, values, varying
+from shardwright.core.records.offsets import offsets_of
 from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import ChunkSpec, Encoded, Format, Shard, Stretch
 from shardwright.formats.shared import fields
@@ -142,7 +143,7 @@ def _json_values(column: pa.Array, name: str) -> list[Any]:
         numbers, lengths = arrays.list_parts(column)
         if not numbers.null_count:  # tokens: orjson reads numpy's memory, with no object for each number
             flat = arrays.to_numpy(numbers)
-            return [flat[start:stop] for start, stop in pairwise(arrays.offsets_of(lengths).tolist())]
+            return [flat[start:stop] for start, stop in pairwise(offsets_of(lengths).tolist())]
     return column.to_pylist()
 
 

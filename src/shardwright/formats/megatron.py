@@ -17,6 +17,7 @@ import pyarrow as pa
 from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.manifest import sidecar_name
 from shardwright.core.records import arrays
+from shardwright.core.records.offsets import offsets_of
 from shardwright.core.storage import Location
 from shardwright.core.storage.locks import Descriptor
 from shardwright.core.storage.sink import Sink
@@ -57,7 +58,7 @@ class Megatron(TokenFormat):
     def write(self, sink: Sink, tables: Iterator[pa.Table], schema: pa.Schema, chunk: ChunkSpec) -> Encoded:
         dtype, lengths = stored_dtype(schema), write_tokens(sink, tables, chunk)
         header = _HEADER.pack(_MAGIC, 1, _CODES[dtype.name], len(lengths), len(lengths) + 1)
-        pointers = arrays.offsets_of(lengths)[:-1] * dtype.itemsize
+        pointers = offsets_of(lengths)[:-1] * dtype.itemsize
         boundaries = np.arange(len(lengths) + 1, dtype="<i8")
         columns = (lengths.astype("<i4"), pointers.astype("<i8"), boundaries)
         return Encoded(sidecars={".idx": b"".join([header, *(column.data for column in columns)])})
@@ -137,7 +138,7 @@ class _Index:
         before = max(start - 1, 0)  # the sequence before, to check that this window carries on from it
         lengths = self._column(_HEADER.size, "<i4", before, stop)
         pointers = self._column(_HEADER.size + 4 * self.rows, "<i8", before, stop)
-        offsets = arrays.offsets_of(lengths) + (pointers[0] // self.dtype.itemsize if before else 0)
+        offsets = offsets_of(lengths) + (pointers[0] // self.dtype.itemsize if before else 0)
         if offsets[0] < 0 or np.any(lengths < 0) or np.any(pointers != offsets[:-1] * self.dtype.itemsize):
             raise DataError(f"{self.location} is damaged: its lengths and offsets disagree")
         return offsets[start - before :]

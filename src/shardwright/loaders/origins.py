@@ -13,7 +13,7 @@ from shardwright.core.errors import DataError, RecipeError, suggest
 from shardwright.core.manifest import Manifest
 from shardwright.core.origins import ChunkOrigins, Origin
 from shardwright.core.progress import counted
-from shardwright.core.records.arrays import Numbers
+from shardwright.core.records.offsets import Numbers
 from shardwright.core.storage import Location
 from shardwright.loaders.split import PinnedSplit
 

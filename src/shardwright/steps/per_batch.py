@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from shardwright.core.records import arrays, features, huggingface, objects, values, varying
 from shardwright.core.records.batch import Batch, halved, in_batches_of, with_earlier_types, with_exact_objects
+from shardwright.core.records.offsets import offsets_of
 from shardwright.steps.batch_progress import BatchProgress
 from shardwright.steps.calls import USER_ERRORS, UserFunction, Verb, WrongResult
 from shardwright.steps.second_opinion import SecondOpinion
@@ -55,7 +56,7 @@ class PerBatch:
         ]
         if len(made) == 1 and isinstance(made[0], pa.Table) and len(made[0]) == len(batch):
             made = [with_exact_objects(made[0], batch, schema)]
-        edges = arrays.offsets_of([len(data) for data in made]).tolist()
+        edges = offsets_of([len(data) for data in made]).tolist()
         if self.aligned and edges[-1] != len(batch):
             raise WrongResult(f"is `aligned`, but returned {edges[-1]:,} rows for {len(batch):,}")
         origins = batch.origins

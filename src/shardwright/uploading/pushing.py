@@ -14,7 +14,7 @@ from shardwright.core import manifest
 from shardwright.core.errors import DataError, RecipeError, storage_errors
 from shardwright.core.manifest import FileEntry
 from shardwright.core.progress import Progress, counted, for_standard_error, in_bytes, listed
-from shardwright.core.records.arrays import runs_of
+from shardwright.core.records.offsets import runs_of
 from shardwright.core.storage import Location, locate
 from shardwright.uploading.cards import README, with_card
 from shardwright.uploading.repository import Address, Repository, Unconfirmed

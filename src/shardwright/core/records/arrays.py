@@ -9,14 +9,13 @@ Each is a plain struct known by its field names, so every Arrow kernel and Parqu
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import pairwise
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from shardwright.core.errors import require
+from shardwright.core.records.offsets import Numbers, offsets_of
 
 BARE = "_value"
 """The only field of a record that is not a mapping, such as a bare tensor."""
@@ -34,7 +33,6 @@ MEDIA_KINDS = {kind: f"shardwright.{kind}" for kind in ("image", "pil", "audio",
 MAX_DEPTH = 48
 """Arrow's files nest 64 levels at most, and arrays and formats add a few of their own."""
 
-Numbers = npt.NDArray[np.int64]
 TypeTest = Callable[[pa.DataType], Any]
 
 # Arrow has no such numbers, so their bits are stored as another type.
@@ -239,46 +237,6 @@ def nulls_of(values: pa.Array) -> npt.NDArray[np.bool_]:
     return to_numpy(values.is_null()) if values.null_count else np.zeros(len(values), np.bool_)
 
 
-def offsets_of(lengths: npt.ArrayLike) -> npt.NDArray[np.int64]:
-    """Where each run starts, and where the last one ends."""
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-
-
-def ranges(starts: npt.NDArray[np.int64], lengths: npt.NDArray[np.int64]) -> npt.NDArray[np.int64]:
-    """`range(start, start + length)` for each pair, one after another."""
-    offsets = offsets_of(lengths)
-    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
-
-
-class Ascending(Protocol):
-    """An ascending array, or whatever can stand for one."""
-
-    def __getitem__(self, place: int, /) -> Any: ...
-
-    def searchsorted(self, value: int, side: Literal["left", "right"], /) -> Any: ...
-
-
-def under_ceiling(offsets: Ascending, ceiling: int, start: int, stop: int) -> Iterator[int]:
-    """Edges between the longest runs that stay within a ceiling. A row above it is a run alone."""
-    yield start
-    while start < stop:
-        fitting = int(offsets.searchsorted(min(int(offsets[start]) + ceiling, 2**63 - 1), "right")) - 1
-        start = min(max(fitting, start + 1), stop)
-        yield start
-
-
-def runs_of(sizes: Sequence[int] | npt.NDArray[Any], most: int) -> list[slice]:
-    """The longest runs of neighbours whose sizes add up to no more than `most`. A larger one is a run alone."""
-    return [slice(*each) for each in pairwise(under_ceiling(offsets_of(sizes), most, 0, len(sizes)))]
-
-
-def run_edges(values: npt.NDArray[Any]) -> Numbers:
-    """Where each run of equal values starts, and where the last one ends."""
-    if len(values) == 0:
-        return np.zeros(1, np.int64)
-    return np.concatenate([[0], np.flatnonzero(values[1:] != values[:-1]) + 1, [len(values)]])
-
-
 def list_array(values: pa.Array, lengths: npt.ArrayLike, missing: Any = None) -> pa.Array:
     """Lists of the given lengths cut from `values`; null where the mask `missing` says."""
     offsets = offsets_of(lengths)
@@ -290,7 +248,7 @@ def list_array(values: pa.Array, lengths: npt.ArrayLike, missing: Any = None) ->
     return pa.Array.from_buffers(arrow_type, len(offsets) - 1, [validity, ends], children=[values])
 
 
-def list_parts(lists: pa.Array) -> tuple[pa.Array, npt.NDArray[np.int64]]:
+def list_parts(lists: pa.Array) -> tuple[pa.Array, Numbers]:
     """The reverse of `list_array`: all values, and each list's length (0 for a null)."""
     lengths = to_numpy(lists.value_lengths()).astype(np.int64)
     if lists.null_count:
@@ -310,31 +268,6 @@ def stacked(tables: Sequence[pa.Table]) -> pa.Table:
     return pa.Table.from_batches([batch for table in tables for batch in table.to_batches()], tables[0].schema)
 
 
-def pack_arrays(values: Sequence[Any], kind: ArrayKind) -> pa.Array:
-    """Arrays of one kind, or None, as a column."""
-    flat = [np.empty(0, kind.stored_dtype) if value is None else flat_values(value, kind) for value in values]
-    shapes = [() if value is None else value.shape for value in values]
-    extents = np.array([extent for shape in shapes for extent in shape], np.int64)
-    children = [
-        list_array(from_numpy(np.concatenate(flat)), [len(each) for each in flat]),
-        list_array(from_numpy(extents), [len(shape) for shape in shapes]),
-    ]
-    return struct_array(children, [str(kind), "shape"], [value is None for value in values])
-
-
-def unpack_arrays(column: pa.Array) -> list[Any]:
-    """The reverse of `pack_arrays`. Each array is a writable copy."""
-    kind = array_kind(column.type)
-    assert kind is not None
-    data, shapes = column.flatten()
-    values, lengths = list_parts(data)
-    flat, offsets = to_numpy(values), offsets_of(lengths).tolist()
-    return [
-        None if shape is None else _shaped(flat[start:stop].copy(), shape, kind)
-        for shape, start, stop in zip(shapes.to_pylist(), offsets, offsets[1:], strict=False)
-    ]
-
-
 def struct_array(children: Sequence[pa.Array], names: Sequence[str], missing: Any) -> pa.Array:
     arrow_type = pa.struct([(name, child.type) for name, child in zip(names, children, strict=True)])
     validity = _bitmap(~np.asarray(missing, np.bool_)) if np.any(missing) else None
@@ -343,20 +276,3 @@ def struct_array(children: Sequence[pa.Array], names: Sequence[str], missing: An
 
 def _bitmap(flags: npt.NDArray[np.bool_]) -> pa.Buffer:
     return pa.py_buffer(np.packbits(flags, bitorder="little"))
-
-
-def flat_values(value: Any, kind: ArrayKind) -> npt.NDArray[Any]:
-    """An array's or a tensor's values in one row, in their stored type."""
-    if kind.library == "torch":
-        value = value.detach().cpu().resolve_conj().resolve_neg().contiguous()
-        value = (value.view(sys.modules["torch"].uint16) if kind.dtype == "bfloat16" else value).numpy()
-    return np.ascontiguousarray(value, value.dtype.newbyteorder("=")).reshape(-1).view(kind.stored_dtype)
-
-
-def _shaped(flat: npt.NDArray[Any], shape: list[int], kind: ArrayKind) -> Any:
-    if kind.library == "numpy":
-        return flat.view(kind.dtype).reshape(shape)
-    torch = require("torch", "reading a field of tensors", "torch")
-    if not len(flat):  # torch cannot view an empty tensor as another dtype
-        return torch.empty(shape, dtype=getattr(torch, kind.dtype))
-    return torch.from_numpy(flat).view(getattr(torch, kind.dtype)).reshape(shape)

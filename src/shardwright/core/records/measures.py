@@ -10,6 +10,8 @@ import pyarrow as pa
 import xxhash
 
 from shardwright.core.records import arrays, json_text, media, pictures, signatures
+from shardwright.core.records.offsets import offsets_of
+from shardwright.core.records.tensors import pack_arrays
 
 Counts = npt.NDArray[np.int64]
 
@@ -85,7 +87,7 @@ def _key_bytes(value: Any) -> bytes:
     if isinstance(value, Mapping):
         return b"m" + _key_bytes(sorted((name, each) for name, each in value.items() if each is not None))
     if kind := arrays.kind_of_value(value):
-        flat = arrays.to_numpy(arrays.pack_arrays([value], kind).field(0).values)
+        flat = arrays.to_numpy(pack_arrays([value], kind).field(0).values)
         return b"a" + repr((kind.dtype, tuple(value.shape))).encode() + flat.tobytes()
     if isinstance(value, list | tuple):
         if set(map(type, value)) == {int}:  # tokens: the same bytes as below, several times faster
@@ -126,7 +128,7 @@ def value_sizes(values: pa.Array) -> Counts:
         counts, children = _unless_null(values, _list_lengths(values)), values.flatten()
         if _is_fixed_width(children.type) and not children.null_count:
             return counts * _width(children.type)
-        return np.diff(arrays.offsets_of(value_sizes(children))[arrays.offsets_of(counts)])
+        return np.diff(offsets_of(value_sizes(children))[offsets_of(counts)])
     if _is_fixed_width(kind):
         return _unless_null(values, np.full(len(values), _width(kind)))
     large = pa.types.is_large_string(kind) or pa.types.is_large_binary(kind)

@@ -17,6 +17,8 @@ import pyarrow as pa
 from shardwright.core.errors import DataError
 from shardwright.core.records import arrays, json_text, media, wrappers
 from shardwright.core.records.arrays import BARE, MAX_DEPTH
+from shardwright.core.records.offsets import offsets_of
+from shardwright.core.records.tensors import pack_arrays, unpack_arrays
 
 ADVICE = "settle it with the input's `schema`, or leave the field out with `fields`"
 
@@ -142,7 +144,7 @@ def to_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
     if isinstance(column, pa.ChunkedArray):
         return [value for chunk in column.chunks for value in to_values(chunk)]
     if arrays.array_kind(column.type):
-        return arrays.unpack_arrays(column)
+        return unpack_arrays(column)
     if media.is_media(column.type):
         return media.unpack(column)
     if json_text.is_json_text(column.type):
@@ -150,7 +152,7 @@ def to_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
     values: list[Any]
     if arrays.is_list(column.type):
         children, lengths = arrays.list_parts(column)
-        flat, offsets = to_values(children), arrays.offsets_of(lengths).tolist()
+        flat, offsets = to_values(children), offsets_of(lengths).tolist()
         values = [flat[start:stop] for start, stop in pairwise(offsets)]
     else:
         values = list(zip(*map(to_values, column.flatten()), strict=True))
@@ -357,4 +359,4 @@ def _arrays(values: Sequence[Any], field: str) -> pa.Array:
     if not all(map(_is_dense, values)):
         message = f"field {field!r} holds a masked or sparse array: store its values and its mask as dense arrays"
         raise _refusal(values, message, lambda value: not _is_dense(value))
-    return arrays.pack_arrays(values, kind)
+    return pack_arrays(values, kind)

@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from shardwright.core import ids
-from shardwright.core.records.arrays import offsets_of, runs_of
+from shardwright.core.records.offsets import offsets_of, runs_of
 from shardwright.core.text.folding import ALONE, GAP, Folded, Positions, pick
 
 _SLAB = 1 << 18

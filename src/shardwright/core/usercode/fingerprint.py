@@ -19,6 +19,7 @@ import numpy as np
 import xxhash
 
 from shardwright.core.records import arrays, objects
+from shardwright.core.records.tensors import flat_values
 from shardwright.core.usercode import code, libraries, reducers
 from shardwright.core.usercode.survey import Survey
 from shardwright.core.usercode.targets import Target
@@ -215,7 +216,7 @@ class Walk:
             return self._join("numpy", [isinstance(value, np.generic), str(value.dtype), value.shape, content])
         kind = arrays.kind_of_value(value)
         if kind and kind.library == "torch" and kind.supported and value.layout == sys.modules["torch"].strided:
-            content = _hash(arrays.flat_values(value, kind).view(np.uint8))
+            content = _hash(flat_values(value, kind).view(np.uint8))
             return self._join("tensor", [type(value), str(kind), tuple(value.shape), content])
         return None
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from shardwright.core.records import arrays, schemas, taking
 from shardwright.core.records.flat_columns import FlatColumn
+from shardwright.core.records.offsets import offsets_of, run_edges
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
 
 _OUTPUT_BYTES = 4 << 20
@@ -50,7 +51,7 @@ def block_and_row(address: Any) -> tuple[Any, Any]:
 
 def addresses_of(blocks: Sequence[StoredBlock], records: npt.NDArray[Any]) -> npt.NDArray[np.int64]:
     """Given the records' numbers among all the blocks' rows."""
-    starts = arrays.offsets_of([block.rows for block in blocks])
+    starts = offsets_of([block.rows for block in blocks])
     block = np.searchsorted(starts, records, side="right") - 1
     return address_of(block, records - starts[block])
 
@@ -88,7 +89,7 @@ def _picked(reader: BlockReader, distinct: Selection, schema: pa.Schema) -> dict
 
 
 def _by_block(distinct: Selection) -> Iterator[tuple[StoredBlock, npt.NDArray[Any]]]:
-    for start, stop in pairwise(arrays.run_edges(distinct.block).tolist()):
+    for start, stop in pairwise(run_edges(distinct.block).tolist()):
         yield distinct.blocks[int(distinct.block[start])], distinct.row[start:stop]
 
 

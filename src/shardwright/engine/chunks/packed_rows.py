@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.core.records import arrays, measures
-from shardwright.core.records.arrays import IGNORED_LABEL, LABELS, Numbers
+from shardwright.core.records.arrays import IGNORED_LABEL, LABELS
+from shardwright.core.records.offsets import Numbers, offsets_of
 from shardwright.engine.plan.model import PlannedRows, per_row
 from shardwright.engine.plan.shapes import POSITIONS, SEQ_LENGTHS
 from shardwright.recipe.sections import Pack
@@ -22,7 +23,7 @@ def packed_rows(
     for name in documents.column_names:
         flat, lengths = arrays.list_parts(measures.token_lists(documents[name]))
         values[name] = flat.cast(schema.field(name).type.value_type)
-    offsets = arrays.offsets_of(lengths)
+    offsets = offsets_of(lengths)
     step = max(_TOKENS_AT_ONCE // rule.length, 1)
     for start in range(0, len(rows), step):
         stop = min(start + step, len(rows))
@@ -40,7 +41,7 @@ def _table(
     # Padding is one more run at the end of each row. It reads the first token, and is overwritten below.
     runs = np.insert(rows.length, rows.edges[1:], widths - filled)
     sources = np.insert(document_starts + rows.start, rows.edges[1:], -1)
-    positions = np.arange(runs.sum()) - np.repeat(arrays.offsets_of(runs)[:-1], runs)
+    positions = np.arange(runs.sum()) - np.repeat(offsets_of(runs)[:-1], runs)
     padding = np.repeat(sources < 0, runs)
     indices = arrays.from_numpy(np.where(padding, 0, np.repeat(sources, runs) + positions))
 

@@ -13,8 +13,9 @@ from shardwright.core.faults import fault
 from shardwright.core.manifest import ChunkEntry, FileEntry
 from shardwright.core.origins import ChunkOrigins
 from shardwright.core.records import arrays
-from shardwright.core.records.arrays import TOKENS, Numbers
+from shardwright.core.records.arrays import TOKENS
 from shardwright.core.records.batch import taken
+from shardwright.core.records.offsets import Numbers
 from shardwright.core.storage import Location
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.receipts import Receipt, StoredFile

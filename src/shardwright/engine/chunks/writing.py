@@ -11,6 +11,7 @@ import pyarrow as pa
 from shardwright.core.errors import BuildError, DataError
 from shardwright.core.records import arrays, canonical, measures, media, schemas
 from shardwright.core.records.arrays import TOKENS
+from shardwright.core.records.offsets import offsets_of
 from shardwright.core.storage.sink import Sink
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
@@ -175,7 +176,7 @@ def _trimmed(tables: Iterable[pa.Table], skip: int, tokens: int) -> Iterator[pa.
     """The same rows, less the tokens before `skip` and after `skip + tokens`."""
     for table in tables:
         values, lengths = arrays.list_parts(arrays.single(table[TOKENS]))
-        offsets = np.clip(arrays.offsets_of(lengths), max(skip, 0), skip + tokens)
+        offsets = np.clip(offsets_of(lengths), max(skip, 0), skip + tokens)
         kept = values.slice(min(int(offsets[0]), len(values)), int(offsets[-1] - offsets[0]))
         yield pa.Table.from_arrays([arrays.list_array(kept, np.diff(offsets))], [TOKENS])
         skip -= len(values)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from shardwright.core import digests, ids
-from shardwright.core.records.arrays import Numbers, offsets_of, runs_of
+from shardwright.core.records.offsets import Numbers, offsets_of, runs_of
 from shardwright.engine.chain import KeyedPart
 from shardwright.engine.inputs.grouping import with_groups
 from shardwright.engine.inputs.snapshot import DrawnRecords, ScannedFile

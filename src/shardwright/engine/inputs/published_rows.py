@@ -12,7 +12,7 @@ from shardwright.core.errors import DataError
 from shardwright.core.manifest import Manifest
 from shardwright.core.progress import listed
 from shardwright.core.records import arrays
-from shardwright.core.records.arrays import Numbers
+from shardwright.core.records.offsets import Numbers
 from shardwright.core.storage import Location
 from shardwright.engine.chain import READ
 from shardwright.engine.exclusions import EXCLUDED, TAKEN_BACK

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
-from shardwright.core.records.arrays import runs_of
+from shardwright.core.records.offsets import runs_of
 from shardwright.engine.cache import Cache, DamagedCache, checksummed
 from shardwright.engine.partitions.rows import Joined, Loadable, TaskStore
 from shardwright.engine.stage import Build

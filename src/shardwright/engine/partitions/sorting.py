@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from shardwright.core.records.arrays import Numbers, run_edges
+from shardwright.core.records.offsets import Numbers, run_edges
 from shardwright.engine.partitions import Result, Workspace
 from shardwright.engine.partitions.rows import (
     Joined,

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 import numpy as np
 import pyarrow as pa
 
-from shardwright.core.records.arrays import offsets_of
+from shardwright.core.records.offsets import offsets_of
 from shardwright.engine.cache import Cache, DamagedCache, checksummed
 from shardwright.engine.cache.blocks import StoredBlock
 from shardwright.engine.cache.gathering import address_of, addresses_of

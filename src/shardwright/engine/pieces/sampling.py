@@ -18,8 +18,8 @@ from shardwright import __version__
 from shardwright.core import digests, ids, usercode
 from shardwright.core.errors import DataError
 from shardwright.core.records import arrays, canonical, measures, schemas, taking, values, varying
-from shardwright.core.records.arrays import Numbers
 from shardwright.core.records.batch import INFERRED, Batch, Origins, Scope
+from shardwright.core.records.offsets import Numbers
 from shardwright.core.storage import Location
 from shardwright.engine.cache import Cache, blocks, checksummed
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock

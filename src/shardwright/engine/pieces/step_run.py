@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from shardwright.core.errors import DataError
-from shardwright.core.records.arrays import run_edges
 from shardwright.core.records.batch import Batch, Origins
+from shardwright.core.records.offsets import run_edges
 from shardwright.core.usercode import ImportedFile, ImportWatch
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.checkpoints import CheckpointWriter

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import numpy.typing as npt
 
-from shardwright.core.records.arrays import Numbers
 from shardwright.core.records.batch import Origins
+from shardwright.core.records.offsets import Numbers
 
 _ROW_BITS = 40
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from shardwright.core.manifest import Count
 from shardwright.core.progress import counted
-from shardwright.core.records.arrays import Numbers
+from shardwright.core.records.offsets import Numbers
 from shardwright.engine.cache.drops import add_examples
 from shardwright.engine.cache.ledger import StepCounts
 from shardwright.engine.chain import KEY_USERS, READ, Chain

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
-from shardwright.core.records.arrays import under_ceiling
+from shardwright.core.records.offsets import under_ceiling
 from shardwright.engine.plan.order import FinalOrder
 from shardwright.recipe.sections import Chunk
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from shardwright.core import origins
 from shardwright.core.manifest import Count
 from shardwright.core.records import arrays
-from shardwright.core.records.arrays import Numbers
+from shardwright.core.records.offsets import Numbers
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.blocks import BlockReader
 from shardwright.engine.partitions import Workspace, sorting

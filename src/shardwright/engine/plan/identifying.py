@@ -9,7 +9,7 @@ import numpy as np
 from shardwright.core import digests, ids
 from shardwright.core.manifest import Manifest
 from shardwright.core.records import schemas
-from shardwright.core.records.arrays import Numbers, runs_of
+from shardwright.core.records.offsets import Numbers, runs_of
 from shardwright.engine import cache
 from shardwright.engine.cache.gathering import block_and_row
 from shardwright.engine.inputs.numbering import Numbering

@@ -11,7 +11,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright.core import digests, origins
-from shardwright.core.records.arrays import Numbers, offsets_of, runs_of
+from shardwright.core.records.offsets import Numbers, offsets_of, runs_of
 from shardwright.core.records.schemas import from_text
 from shardwright.engine.cache import Cache, DamagedCache
 from shardwright.engine.cache.blocks import BlockList, StoredBlock

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shardwright.core import ids
-from shardwright.core.records.arrays import Numbers
+from shardwright.core.records.offsets import Numbers
 from shardwright.engine.cache import Cache
 from shardwright.engine.chain import Chain
 from shardwright.engine.partitions import Workspace, sorting

@@ -9,7 +9,7 @@ import numpy.typing as npt
 
 from shardwright.core.manifest import InputCounts
 from shardwright.core.origins import Origin
-from shardwright.core.records.arrays import Numbers
+from shardwright.core.records.offsets import Numbers
 from shardwright.engine.cache import Cache, checksummed
 from shardwright.engine.cache.blocks import BlockList, BlockReader, StoredBlock
 from shardwright.engine.partitions.rows import Partition, Rows, columns_of

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from shardwright.core.records.arrays import Numbers, offsets_of
+from shardwright.core.records.offsets import Numbers, offsets_of
 from shardwright.engine.partitions import ROW_BYTES, Workspace
 from shardwright.engine.partitions.rows import Loadable, Rows, TaskStore
 from shardwright.engine.plan.model import per_row, row_edges

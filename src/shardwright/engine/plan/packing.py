@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardwright.core.errors import DataError
-from shardwright.core.records.arrays import Numbers, offsets_of, run_edges
+from shardwright.core.records.offsets import Numbers, offsets_of, run_edges
 from shardwright.engine.partitions import Workspace
 from shardwright.engine.partitions.rows import (
     Loadable,

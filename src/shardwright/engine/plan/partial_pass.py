@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from shardwright.core import ids
-from shardwright.core.records.arrays import Numbers
+from shardwright.core.records.offsets import Numbers
 from shardwright.engine.partitions import Workspace
 from shardwright.engine.partitions.rows import Loadable, Rows, TaskStore, rows_of, stacked, total_rows
 

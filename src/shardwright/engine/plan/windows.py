@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardwright.core.records.arrays import Numbers, run_edges, under_ceiling
+from shardwright.core.records.offsets import Numbers, run_edges, under_ceiling
 from shardwright.engine.cache.gathering import block_and_row
 from shardwright.engine.partitions import Workspace
 from shardwright.engine.partitions.rows import (

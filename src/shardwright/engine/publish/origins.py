@@ -9,8 +9,7 @@ import numpy as np
 from shardwright.core import origins
 from shardwright.core.manifest import FileEntry, digest_of
 from shardwright.core.origins import ChunkOrigins
-from shardwright.core.records import arrays
-from shardwright.core.records.arrays import Numbers
+from shardwright.core.records.offsets import Numbers, offsets_of
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.receipts import StoredFile
 from shardwright.engine.chunks.writing import store
@@ -77,7 +76,7 @@ def _origins_of(parts: Sequence[PlannedRows], skip: int, in_manifest: Numbers) -
     columns = {"span": joined("span"), "tokens": tokens}
     if tokens is not None and length is not None:
         counts = np.concatenate([np.diff(each.edges) for each in parts if each.edges is not None])
-        edges, padding = arrays.offsets_of(counts), np.zeros_like(tokens)
+        edges, padding = offsets_of(counts), np.zeros_like(tokens)
         padding[edges[1:] - 1] = per_row(tokens - length, edges)
         chunk_row = np.repeat(np.arange(len(counts)), counts)
         columns |= {"tokens": length, "first_token": joined("start"), "chunk_row": chunk_row, "padding": padding}

@@ -11,7 +11,7 @@ from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.manifest import ChunkEntry, FileEntry, Manifest, TakeBack
 from shardwright.core.progress import counted
 from shardwright.core.records import arrays, schemas
-from shardwright.core.records.arrays import Numbers
+from shardwright.core.records.offsets import Numbers
 from shardwright.engine.chain import READ
 from shardwright.engine.chunks.rewriting import ChunkRewriter, PublishedChunk, Rewritten
 from shardwright.engine.chunks.writing import store

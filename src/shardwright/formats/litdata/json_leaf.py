@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from shardwright.core.errors import DataError
 from shardwright.core.records import arrays, json_text, values, varying
+from shardwright.core.records.offsets import offsets_of
 from shardwright.formats.shared import cells, plain
 from shardwright.formats.shared.cells import Cells, Mask, Spans
 
@@ -61,7 +62,7 @@ def _flat_lists(column: pa.Array, tag: int, field: str) -> list[Cells]:
     parts.append(cells.merge(cells.join(_scalars(items, tag)), lengths))
     if not items.null_count:
         return parts
-    holes = np.diff(arrays.offsets_of(arrays.nulls_of(items))[arrays.offsets_of(lengths)]) > 0
+    holes = np.diff(offsets_of(arrays.nulls_of(items))[offsets_of(lengths)]) > 0
     return [cells.choose(holes, _texts(column, holes, field), cells.join(parts))]
 
 

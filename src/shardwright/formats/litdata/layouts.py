@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import zstandard
 
-from shardwright.core.records import arrays, canonical
+from shardwright.core.records import canonical
+from shardwright.core.records.offsets import offsets_of
 from shardwright.core.storage import Location
 from shardwright.core.storage.sink import Sink
 from shardwright.formats.base import Shard
@@ -30,7 +31,7 @@ _FRAME = struct.Struct("<IIQII")  # first row, rows, position, size, decompresse
 
 def write_frames(sink: Sink, blocks: Iterable[Sequence[Cells]], codec: Codec) -> None:
     with rowfile.measured(blocks) as (sizes, pieces):
-        offsets, rows = arrays.offsets_of(sizes), len(sizes)
+        offsets, rows = offsets_of(sizes), len(sizes)
         # A reader inflates a whole frame for one row, so large rows get small frames.
         frame_rows = min(max(cells.BLOCK_BYTES * rows // int(offsets[-1]), 1), BATCH_ROWS)
         firsts = range(0, rows, frame_rows)
@@ -77,7 +78,7 @@ def read_frames(shard: Shard, start: int, stop: int | None) -> Iterator[Spans]:
 def inflate_each(rows: Spans) -> Spans:
     """Rows that are each a zstd frame."""
     plain = [_inflate(row) for row in rows.values()]
-    return Spans.between(b"".join(plain), arrays.offsets_of([len(row) for row in plain]))
+    return Spans.between(b"".join(plain), offsets_of([len(row) for row in plain]))
 
 
 def _inflate(frame: Any) -> bytes:

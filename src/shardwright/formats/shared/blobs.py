@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from shardwright.core.errors import DataError
 from shardwright.core.records import arrays, media, schemas
+from shardwright.core.records.offsets import offsets_of
 from shardwright.core.storage import Location
 from shardwright.formats.base import Shard
 from shardwright.formats.shared import naming
@@ -76,7 +77,7 @@ def of_media_lists(column: pa.Array) -> list[bytes]:
     """Lists of media that hold no null, each as `blob_list` reads it."""
     items, lengths = arrays.list_parts(column)
     files = media.contents_of(items).to_pylist()
-    lists = (files[start:stop] for start, stop in pairwise(arrays.offsets_of(lengths).tolist()))
+    lists = (files[start:stop] for start, stop in pairwise(offsets_of(lengths).tolist()))
     return [b"".join([struct.pack(f"<{len(each) + 1}I", len(each), *map(len, each)), *each]) for each in lists]
 
 

@@ -14,6 +14,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright.core.records import arrays
+from shardwright.core.records.offsets import offsets_of
 
 Cells: TypeAlias = pa.LargeBinaryArray
 Integers = npt.NDArray[np.int64]
@@ -33,7 +34,7 @@ def cut(data: Any, offsets: npt.ArrayLike) -> Cells:
 
 
 def of_values(values: Sequence[bytes]) -> Cells:
-    return cut(b"".join(values), arrays.offsets_of(np.fromiter(map(len, values), np.int64, len(values))))
+    return cut(b"".join(values), offsets_of(np.fromiter(map(len, values), np.int64, len(values))))
 
 
 def repeated(value: bytes, count: int) -> Cells:
@@ -48,7 +49,7 @@ def of_numbers(numbers: npt.NDArray[Any], dtype: npt.DTypeLike) -> Cells:
 
 def of_runs(numbers: npt.NDArray[Any], lengths: Integers) -> Cells:
     """One cell for each run of numbers."""
-    return cut(np.ascontiguousarray(numbers).view(np.uint8), arrays.offsets_of(lengths) * numbers.itemsize)
+    return cut(np.ascontiguousarray(numbers).view(np.uint8), offsets_of(lengths) * numbers.itemsize)
 
 
 def of_column(column: pa.Array) -> Cells:
@@ -87,7 +88,7 @@ def join(columns: Sequence[Cells]) -> Cells:
 
 def merge(cells: Cells, lengths: Integers) -> Cells:
     """Each run of consecutive cells as one."""
-    return cut(_data(cells), _offsets(cells)[arrays.offsets_of(lengths)])
+    return cut(_data(cells), _offsets(cells)[offsets_of(lengths)])
 
 
 def blocks(offsets: Integers) -> Iterator[tuple[int, int]]:
@@ -98,7 +99,7 @@ def blocks(offsets: Integers) -> Iterator[tuple[int, int]]:
 
 def row_bytes(columns: Sequence[Cells]) -> Iterator[pa.Buffer]:
     """All rows end to end, in pieces."""
-    offsets = arrays.offsets_of(total_sizes(columns))
+    offsets = offsets_of(total_sizes(columns))
     for start, stop in blocks(offsets):
         block = [cells[start:stop] for cells in columns]
         if offsets[stop] - offsets[start] >= _LARGE_ROW_BYTES * (stop - start):

@@ -12,6 +12,7 @@ import pyarrow as pa
 from shardwright.core.errors import DataError
 from shardwright.core.records import arrays
 from shardwright.core.records.arrays import ArrayKind
+from shardwright.core.records.offsets import offsets_of
 from shardwright.formats.shared import cells
 from shardwright.formats.shared.cells import Cells, Integers, Spans
 
@@ -59,7 +60,7 @@ class Flat:
             fixed = getattr(column.type, "list_size", 0)
             column, sizes = arrays.list_parts(column)
             axis = np.full(rows, fixed, np.int64)
-            axis[lengths > 0] = sizes[arrays.offsets_of(lengths)[:-1][lengths > 0]]
+            axis[lengths > 0] = sizes[offsets_of(lengths)[:-1][lengths > 0]]
             if column.null_count or (np.repeat(axis, lengths) != sizes).any():
                 fault = "a null inside a list" if column.null_count else "lists of unequal lengths in a row"
                 raise DataError(f"field {field!r} holds {fault}, so it is no array")
@@ -88,7 +89,7 @@ class Flat:
         return cells.of_runs(self.extents.astype(dtype), self.ranks)
 
     def shapes(self) -> Iterator[tuple[int, ...]]:
-        extents, offsets = self.extents.tolist(), arrays.offsets_of(self.ranks).tolist()
+        extents, offsets = self.extents.tolist(), offsets_of(self.ranks).tolist()
         return (tuple(extents[start:stop]) for start, stop in pairwise(offsets))
 
     def column(self, target: pa.DataType | None = None) -> pa.Array:

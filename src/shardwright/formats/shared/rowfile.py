@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.records import arrays
+from shardwright.core.records.offsets import offsets_of
 from shardwright.core.storage import Location
 from shardwright.formats.base import ChunkSpec, Shard, Stretch
 from shardwright.formats.shared import cells, codecs
@@ -39,7 +40,7 @@ def header_bytes(rows: int) -> int:
 
 def header(row_sizes: Integers, gap: int = 0) -> bytes:
     """`gap` is the size of what stands between the header and the first row."""
-    offsets = arrays.offsets_of(row_sizes) + header_bytes(len(row_sizes)) + gap
+    offsets = offsets_of(row_sizes) + header_bytes(len(row_sizes)) + gap
     checked_size(offsets[-1])
     return np.append(len(row_sizes), offsets).astype("<u4").tobytes()
 

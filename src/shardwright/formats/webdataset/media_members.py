@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.core.records import arrays, media
+from shardwright.core.records.offsets import offsets_of
 from shardwright.formats.shared import cells, plain
 from shardwright.formats.shared.cells import Cells, Mask
 
@@ -41,7 +42,7 @@ def encode(name: str, column: pa.Array, field: str) -> Iterator[tuple[Any, list[
     files, lengths = arrays.list_parts(column)
     plain.refuse_nulls("webdataset", field, column)
     plain.refuse_nulls("webdataset", f"{field}[]", files)
-    starts = arrays.offsets_of(lengths)[:-1]
+    starts = offsets_of(lengths)[:-1]
     for place in range(lengths.max()):
         rows = np.flatnonzero(lengths > place)
         own = arrays.spread(files.take(arrays.from_numpy(starts[rows] + place)), rows.tolist(), len(column))

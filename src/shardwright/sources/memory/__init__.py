@@ -11,6 +11,7 @@ import pyarrow as pa
 from shardwright.core import digests, usercode
 from shardwright.core.errors import RecipeError, suggest
 from shardwright.core.records import arrays, content, huggingface, objects
+from shardwright.core.records.offsets import offsets_of
 from shardwright.sources import base
 from shardwright.sources.base import Block, Part, Scan
 from shardwright.sources.memory.named_files import NamedFiles
@@ -32,7 +33,7 @@ class _Table:
     def __init__(self, table: pa.Table, shown: npt.NDArray[np.int64] | None = None) -> None:
         self.table, self.shown = table, shown
         self._batches = [] if shown is None else table.to_batches()
-        self._starts = arrays.offsets_of([len(batch) for batch in self._batches])
+        self._starts = offsets_of([len(batch) for batch in self._batches])
 
     def __len__(self) -> int:
         return len(self.table if self.shown is None else self.shown)

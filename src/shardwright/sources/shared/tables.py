@@ -10,7 +10,8 @@ import pyarrow as pa
 from shardwright.core import digests
 from shardwright.core.errors import DataError
 from shardwright.core.records import schemas
-from shardwright.core.records.arrays import cast_table, runs_of
+from shardwright.core.records.arrays import cast_table
+from shardwright.core.records.offsets import runs_of
 from shardwright.core.storage import names
 from shardwright.formats.shared.shards import is_system_error
 from shardwright.sources import base

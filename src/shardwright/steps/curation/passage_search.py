@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardwright.core import ids
-from shardwright.core.records.arrays import ranges
+from shardwright.core.records.offsets import ranges
 from shardwright.core.text.folding import Positions
 from shardwright.core.text.words import Words, slabs
 from shardwright.steps.curation.passages import WHOLE_TEXT, Items, Rule, joined, opening_length, passages_of

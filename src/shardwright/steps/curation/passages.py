@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from shardwright.core import ids
-from shardwright.core.records.arrays import ranges
+from shardwright.core.records.offsets import ranges
 from shardwright.core.text.folding import Positions
 from shardwright.core.text.words import Words, slabs
 

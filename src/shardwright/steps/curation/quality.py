@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from shardwright.core.options import one_or_more
 from shardwright.core.records import arrays
-from shardwright.core.records.arrays import Numbers
+from shardwright.core.records.offsets import Numbers, runs_of
 from shardwright.steps.base import Operation
 from shardwright.steps.curation.dropping import PASSED, DroppingStep, Verdicts
 from shardwright.steps.curation.rules.base import RuleSet, Texts
@@ -53,7 +53,7 @@ class Quality(DroppingStep):
 
     def _judge(self, texts: pa.Array) -> Verdicts:
         reasons: dict[str, int] = {}
-        runs = arrays.runs_of(arrays.to_numpy(pc.binary_length(texts)), _BYTES_AT_ONCE)
+        runs = runs_of(arrays.to_numpy(pc.binary_length(texts)), _BYTES_AT_ONCE)
         failed, passed = zip(*(self._sift(texts[run], reasons) for run in runs), strict=True)
         return Verdicts(
             list(reasons), np.concatenate(failed), edited=pa.concat_arrays(passed) if "c4" in self.rules else None

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardwright.core.records import arrays
-from shardwright.core.records.arrays import Numbers
+from shardwright.core.records.offsets import Numbers, offsets_of
 from shardwright.steps.tokenizing.runs import Runs
 from shardwright.steps.tokenizing.shapes import DelimiterParts
 from shardwright.steps.tokenizing.shots import Drawn, Pools
@@ -64,7 +64,7 @@ class Preambles:
         That share is the same in every prompt, so a shot is encoded only once, unless it differs at a prompt's ends.
         """
         pools, shots, counts = self._pools, self._shots(questions), self.counts[questions]
-        edges, (is_first, is_last) = arrays.offsets_of(counts), np.zeros((2, len(shots)), np.bool_)
+        edges, (is_first, is_last) = offsets_of(counts), np.zeros((2, len(shots)), np.bool_)
         is_first[edges[:-1]], is_last[edges[1:] - 1] = self._task.opening != between.right, bool(between.left)
 
         def encode(start: str, end: str, own: Numbers) -> Runs:

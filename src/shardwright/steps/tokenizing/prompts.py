@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.core.records import arrays, values
-from shardwright.core.records.arrays import Numbers
+from shardwright.core.records.offsets import Numbers
 from shardwright.steps.tokenizing.batches import Unusable
 from shardwright.steps.tokenizing.preambles import Preambles
 from shardwright.steps.tokenizing.runs import Runs

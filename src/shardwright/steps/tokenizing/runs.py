@@ -10,7 +10,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright.core.records import arrays, taking
-from shardwright.core.records.arrays import Numbers
+from shardwright.core.records.offsets import Numbers, offsets_of
 
 Tokens = npt.NDArray[Any]
 
@@ -43,7 +43,7 @@ class Runs:
         return len(self.lengths)
 
     def __iter__(self) -> Iterator[Tokens]:
-        return (self.ids[start:stop] for start, stop in pairwise(arrays.offsets_of(self.lengths).tolist()))
+        return (self.ids[start:stop] for start, stop in pairwise(offsets_of(self.lengths).tolist()))
 
     def take(self, places: Numbers) -> "Runs":
         ids, lengths = arrays.list_parts(taking.take(self.column(), arrays.from_numpy(places)))
@@ -51,7 +51,7 @@ class Runs:
 
     def merged(self, counts: npt.ArrayLike) -> "Runs":
         """So many neighbours at a time as one run."""
-        return Runs(self.ids, np.diff(arrays.offsets_of(self.lengths)[arrays.offsets_of(counts)]))
+        return Runs(self.ids, np.diff(offsets_of(self.lengths)[offsets_of(counts)]))
 
     def column(self) -> pa.Array:
         return arrays.list_array(arrays.from_numpy(self.ids), self.lengths)

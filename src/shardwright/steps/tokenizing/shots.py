@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from shardwright.core import ids
 from shardwright.core.records import values
-from shardwright.core.records.arrays import Numbers
+from shardwright.core.records.offsets import Numbers
 from shardwright.steps.tokenizing.runs import Runs, Tokens
 
 

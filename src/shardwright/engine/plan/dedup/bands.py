@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from shardwright.core import ids
-from shardwright.core.records.arrays import Numbers, run_edges, runs_of
+from shardwright.core.records.offsets import Numbers, run_edges, runs_of
 from shardwright.core.text.minhash import HASHES
 from shardwright.engine.cache import Cache
 from shardwright.engine.partitions.rows import (

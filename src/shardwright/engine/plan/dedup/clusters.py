@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shardwright.core.records.arrays import Numbers
+from shardwright.core.records.offsets import Numbers
 from shardwright.engine.partitions import Workspace, sorting
 from shardwright.engine.partitions.rows import Loadable, Partition, Rows, TaskStore, rows_of
 

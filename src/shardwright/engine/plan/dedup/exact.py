@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from shardwright.core import ids
-from shardwright.core.records.arrays import Numbers
+from shardwright.core.records.offsets import Numbers
 from shardwright.engine.cache import Cache
 from shardwright.engine.partitions import sorting
 from shardwright.engine.partitions.rows import Joined, Loadable, Partition, Rows, TaskStore, rows_of

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from shardwright.core.records.arrays import Numbers
+from shardwright.core.records.offsets import Numbers
 from shardwright.engine.cache import Cache
 from shardwright.engine.partitions import Workspace, sorting
 from shardwright.engine.partitions.rows import (

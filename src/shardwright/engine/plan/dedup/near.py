@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from shardwright.core.records import arrays
-from shardwright.core.records.arrays import Numbers, runs_of
+from shardwright.core.records.offsets import Numbers, offsets_of, ranges, runs_of
 from shardwright.core.text.minhash import HASHES
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
@@ -35,8 +35,8 @@ class Near(Rule):
             signed: list[Loadable] = [part for each in published for part in each.divided(most)]
             signed += self._signed(stretches, most)
             banded = [bands.Banded(each, banding) for each in signed]
-            ranges = sorting.spread(space, _LABEL, banded, "bucket", sorting.ANY_HASH)
-            parts = [part for each in ranges for part in bands.divided(each, space.partition_rows)]
+            spread = sorting.spread(space, _LABEL, banded, "bucket", sorting.ANY_HASH)
+            parts = [part for each in spread for part in bands.divided(each, space.partition_rows)]
             links = space.each(_LABEL, banding.links, parts)
         first = min([0, *(each.first_address for each in published)])
         firsts = clusters.firsts_of_clusters(space, links, (first, self.ledgers.end))
@@ -51,7 +51,7 @@ class Near(Rule):
         """The records that are left, about `most` at a time. The signatures of a whole stretch would not fit."""
         blocks = self.ledgers.signatures
         counts = [block.rows // HASHES for block in blocks]
-        starts = addresses_of(self.ledgers.blocks, arrays.offsets_of(counts)[:-1])
+        starts = addresses_of(self.ledgers.blocks, offsets_of(counts)[:-1])
         edges = np.searchsorted(starts, [*first_addresses(stretches), self.ledgers.end]).tolist()
         return [
             _Signed(self.options.field, blocks[first:end][run], starts[first:end][run], stretch.removed)
@@ -75,7 +75,7 @@ class _Signed:
     def load(self, cache: Cache) -> Rows:
         columns = fetch_all(cache, lambda block: BlockReader(cache.root, 0).table(block)[self.field], self.blocks)
         signatures = np.concatenate([arrays.to_numpy(arrays.single(each)) for each in columns]).reshape(-1, HASHES)
-        address = arrays.ranges(self.starts, np.array([block.rows // HASHES for block in self.blocks]))
+        address = ranges(self.starts, np.array([block.rows // HASHES for block in self.blocks]))
         rows = rows_of(address=address, signature=signatures)
         for each in self.removed:
             rows = rows.compress(clusters.followed(rows["address"], each.load(cache)) == rows["address"])

@@ -14,7 +14,7 @@ from pydantic import Field
 
 from shardwright.core.options import Options
 from shardwright.core.records import arrays
-from shardwright.core.records.arrays import Numbers
+from shardwright.core.records.offsets import Numbers
 from shardwright.steps.curation.rules.tokens import Mask, Tokens, tokenized
 
 Measures = Iterator[tuple[str, npt.NDArray[Any]]]

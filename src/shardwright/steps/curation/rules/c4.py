@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from shardwright.core.records import arrays
+from shardwright.core.records.offsets import offsets_of
 from shardwright.steps.curation.rules.base import Count, Fragments, Measures, RuleSet, Texts, lengths, matches
 from shardwright.steps.curation.texts import joined_lines
 
@@ -46,7 +47,7 @@ class C4(RuleSet):
             trails_off = arrays.to_numpy(pc.ends_with(lines.strings, "..."))
             lines = lines.where(matches(lines.strings, "[.!?\"']$") & ~trails_off)
         words, counts = arrays.list_parts(pc.utf8_split_whitespace(lines.strings))
-        longest = np.maximum.reduceat(lengths(words), arrays.offsets_of(counts)[:-1])
+        longest = np.maximum.reduceat(lengths(words), offsets_of(counts)[:-1])
         removed = self.breaks("min_line_words", counts) | self.breaks("max_word_length", longest)
         removed |= self.breaks("javascript", matches(lines.strings, "(?i)javascript"))
         removed |= self.breaks("policy", matches(lines.strings, _POLICY))

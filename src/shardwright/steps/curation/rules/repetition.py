@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 from pydantic import Field
 
-from shardwright.core.records.arrays import Numbers
+from shardwright.core.records.offsets import Numbers
 from shardwright.steps.curation.rules.base import Fragments, Measures, RuleSet, Share, Texts, numbered, ratio, repeats
 from shardwright.steps.curation.rules.tokens import Tokens
 

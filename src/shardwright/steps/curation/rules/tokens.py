@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 import regex
 
 from shardwright.core.records import arrays
-from shardwright.core.records.arrays import Numbers
+from shardwright.core.records.offsets import Numbers, offsets_of
 
 Mask = npt.NDArray[np.bool_]
 
@@ -51,7 +51,7 @@ class Tokens:
 
     def total(self, amounts: Mask | Numbers) -> Numbers:
         """Each text's sum of a number for each token."""
-        return np.diff(arrays.offsets_of(amounts)[self.edges])
+        return np.diff(offsets_of(amounts)[self.edges])
 
     def distinct_among(self, words: tuple[str, ...]) -> Numbers:
         """How many of these words each text has."""
@@ -67,7 +67,7 @@ def tokenized(texts: pa.Array) -> Tokens:
     kinds = _kinds(codes)
     visible = np.flatnonzero(kinds != _SPACE)
     offsets = np.append(np.flatnonzero(~_continues(codes, kinds).take(visible)), len(visible))
-    text_offsets = arrays.offsets_of(arrays.to_numpy(pc.utf8_length(texts)) + 1)
+    text_offsets = offsets_of(arrays.to_numpy(pc.utf8_length(texts)) + 1)
     highest = np.maximum.reduceat(kinds.take(visible), offsets[:-1])
     buffers = [None, pa.py_buffer(offsets * codes.itemsize), pa.py_buffer(codes.take(visible))]
     return Tokens(
