@@ -351,10 +351,33 @@ def test_a_preamble_has_the_ids_of_its_whole_text_though_shots_are_encoded_once(
         assert made["input_ids"] == [number for part in parts for number in library_encoder(path)(part)]
 
 
-@pytest.mark.parametrize("prelimiter", ["", "Q: "])
-def test_each_shot_is_encoded_once_wherever_it_stands(prelimiter, monkeypatch):
+@pytest.fixture
+def encoded_shots(monkeypatch):
+    """How often each text that holds a shot has gone to the tokenizer."""
     seen, encode_all = Counter(), Tokenizer.encode
-    monkeypatch.setattr(Tokenizer, "encode", lambda self, texts: seen.update(texts) or encode_all(self, texts))
+
+    def counting(self, texts):
+        seen.update(text for text in texts if re.search(r"comes \d", text))
+        return encode_all(self, texts)
+
+    monkeypatch.setattr(Tokenizer, "encode", counting)
+    return seen
+
+
+@pytest.mark.parametrize("prelimiter", ["", "Q: "])
+def test_each_shot_is_encoded_once_wherever_it_stands(prelimiter, encoded_shots):
     run_step(few_shot(shots=5, tokenizer=str(SMALL), prelimiter=prelimiter), numbered(30))
-    shots = {text: times for text, times in seen.items() if re.search(r"comes \d", text)}
-    assert shots == {f"{prelimiter}After {n} comes {n + 1}": 1 for n in range(30)}
+    assert encoded_shots == {f"{prelimiter}After {n} comes {n + 1}": 1 for n in range(30)}
+
+
+def test_a_pool_of_several_files_is_encoded_once_for_all_pieces_and_once_more_to_follow_the_prompt(
+    encoded_shots, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(source_base, "PART_BYTES", 500)
+    monkeypatch.setattr(lines, "RUN_BYTES", 100)
+    write_jsonl(tmp_path / "raw" / "a.jsonl", [{"context": f"Why {n}?", "continuation": "So."} for n in range(200)])
+    write_jsonl(tmp_path / "pool" / "a.jsonl", numbered(6)[:3])
+    write_jsonl(tmp_path / "pool" / "b.jsonl", numbered(6)[3:])
+    step = few_shot(shots=3, tokenizer=str(SMALL), pool=str(tmp_path / "pool"), prompt="Go on.")
+    assert quick_build(tmp_path, steps=[step]).pieces_built > 1
+    assert encoded_shots == {f"{start}After {n} comes {n + 1}": 1 for start in ("", "Go on.\n") for n in range(6)}

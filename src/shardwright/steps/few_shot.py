@@ -129,7 +129,7 @@ class _Prompter:
         pools = [scope.pool(file, self._read_pool) for file in self.files]
         if not any(each.shots for each in pools):
             raise DataError(f"the few-shot pool {self.files[0].name} has no records")
-        return pools[0] if len(pools) == 1 else Pools(chain.from_iterable(each.solved for each in pools))
+        return pools[0].joined(*pools[1:])
 
     def _reserve(self, scope: Scope, own_file: int) -> int | None:
         if self.step.reserve != "longest":

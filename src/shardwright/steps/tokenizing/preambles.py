@@ -61,7 +61,7 @@ class Preambles:
     def _from_shots(self, tokenizer: Tokenizer, questions: Numbers, between: DelimiterParts) -> Runs:
         """`tokens`, put together from the ids of each shot with its share of the text on both sides.
 
-        That share is the same in every prompt, so a shot is encoded only once, unless it differs at a prompt's ends.
+        That share differs only at a prompt's ends, so a shot is encoded once for the middle, and once for each end.
         """
         pools, shots, counts = self._pools, self._shots(questions), self.counts[questions]
         edges, (is_first, is_last) = offsets_of(counts), np.zeros((2, len(shots)), np.bool_)
@@ -73,8 +73,8 @@ class Preambles:
         found, places = [], []
         for first, last in product((False, True), repeat=2):
             if len(own := np.flatnonzero((is_first == first) & (is_last == last))):
-                in_place = partial(encode, self._task.opening if first else between.right, "" if last else between.left)
-                found.append(in_place(shots[own]) if first or last else pools.encoded.of(shots[own], in_place))
+                around = self._task.opening if first else between.right, "" if last else between.left
+                found.append(pools.encoded[around].of(shots[own], partial(encode, *around)))
                 places.append(own)
         # The middle follows every shot but a prompt's last, which gets the empty run after it.
         parts = np.column_stack([np.argsort(np.concatenate(places)), np.full(len(shots), len(shots))])

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, repeat
 from typing import NamedTuple
 
@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.core import ids
-from shardwright.core.records import values
-from shardwright.core.records.offsets import Numbers
+from shardwright.core.records import arrays, taking, values
+from shardwright.core.records.offsets import Numbers, offsets_of, run_edges
 from shardwright.steps.tokenizing.runs import Runs, Tokens
 
 
@@ -62,25 +62,38 @@ class Pool:
 
 
 class EncodedShots:
-    """The ids of the shots that have been needed so far. A shot is known by its place in the pools."""
+    """The ids of the shots that have been needed so far. A shot is known by its place in the pools.
+
+    A batch takes time for its own shots alone, however large the pools are.
+    """
 
     def __init__(self, shots: int) -> None:
         self._entries = np.full(shots, -1)
+        self._count = 0
         self._ids: Tokens = np.empty(0, np.uint16)
-        self._lengths: Numbers = np.empty(0, np.int64)
+        self._byte_offsets = np.zeros(shots + 1, np.int64)
 
     def of(self, shots: Numbers, encode: Callable[[Numbers], Runs]) -> Runs:
-        if len(new := np.unique(shots[self._entries[shots] < 0])):
-            self._append(encode(new))
-            self._entries[new] = np.arange(len(self._lengths) - len(new), len(self._lengths))
-        return Runs(self._ids, self._lengths).take(self._entries[shots])
+        missing = np.sort(shots[self._entries[shots] < 0])
+        if len(new := missing[run_edges(missing)[:-1]]):
+            self._add(new, encode(new))
+        buffers = [None, pa.py_buffer(self._byte_offsets), pa.py_buffer(self._ids)]
+        known = pa.Array.from_buffers(pa.large_binary(), self._count, buffers)
+        taken = known.take(arrays.from_numpy(self._entries[shots]))
+        ids, lengths = arrays.list_parts(
+            taking.from_byte_strings(taken, pa.list_(pa.from_numpy_dtype(self._ids.dtype)))
+        )
+        return Runs(arrays.to_numpy(ids), lengths)
 
-    def _append(self, runs: Runs) -> None:
-        used = int(self._lengths.sum())
+    def _add(self, shots: Numbers, runs: Runs) -> None:
+        first, self._count = self._count, self._count + len(shots)
+        used = self._byte_offsets[first] // runs.ids.itemsize
         if (needed := used + len(runs.ids)) > len(self._ids):  # doubling spares a copy of them all for each batch
             earlier, self._ids = self._ids, np.empty(2 * needed, runs.ids.dtype)
             self._ids[:used] = earlier[:used]
-        self._ids[used:needed], self._lengths = runs.ids, np.append(self._lengths, runs.lengths)
+        self._ids[used:needed] = runs.ids
+        self._byte_offsets[first : self._count + 1] = (used + offsets_of(runs.lengths)) * runs.ids.itemsize
+        self._entries[shots] = np.arange(first, self._count)
 
 
 class Pools:
@@ -97,7 +110,15 @@ class Pools:
         sizes = np.array([len(pool.shots) for pool in self._pools.values()], np.int64)
         self._starts = dict(zip(self._pools, np.cumsum(sizes) - sizes, strict=True))
         self.column = values.to_array(self.shots, "shots").cast(pa.large_string())
-        self.encoded = EncodedShots(len(self.shots))
+        self.encoded: dict[tuple[str, str], EncodedShots] = defaultdict(partial(EncodedShots, len(self.shots)))
+        """By the texts that are encoded with each shot, before it and after it."""
+        self._joined: dict[tuple[Pools, ...], Pools] = {}
+
+    def joined(self, *others: "Pools") -> "Pools":
+        """With the pools of other files. Each piece asks again, and so finds the shots that are encoded already."""
+        if others and others not in self._joined:
+            self._joined[others] = Pools(chain.from_iterable(each.solved for each in (self, *others)))
+        return self._joined.get(others, self)
 
     @cached_property
     def are_trimmed(self) -> bool:
