@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from shardwright.core import ids
 from shardwright.core.records import arrays, taking, values
-from shardwright.core.records.offsets import Numbers, offsets_of, run_edges
+from shardwright.core.records.offsets import Numbers, offsets_of
 from shardwright.steps.tokenizing.runs import Runs, Tokens
 
 
@@ -74,8 +74,7 @@ class EncodedShots:
         self._byte_offsets = np.zeros(shots + 1, np.int64)
 
     def of(self, shots: Numbers, encode: Callable[[Numbers], Runs]) -> Runs:
-        missing = np.sort(shots[self._entries[shots] < 0])
-        if len(new := missing[run_edges(missing)[:-1]]):
+        if len(new := np.unique(shots[self._entries[shots] < 0])):
             self._add(new, encode(new))
         buffers = [None, pa.py_buffer(self._byte_offsets), pa.py_buffer(self._ids)]
         known = pa.Array.from_buffers(pa.large_binary(), self._count, buffers)
