@@ -137,9 +137,9 @@ class Inputs:
             folder.mkdir()
             lines = (json.dumps({"context": context, "continuation": word}) + "\n" for context, word in chosen)
             (folder / "questions.jsonl").write_text("".join(lines))
-            rows = [str(row) for row in range(len(chosen))]
+            rows = range(len(chosen))
             record_ids = ids.child(ids.of_file(0, "questions.jsonl"), np.arange(len(rows)))
-            np.save(folder / "shots.npy", Pool(rows).draw(rows, record_ids, 5, 0).places)
+            np.save(folder / "shots.npy", Pool(rows, rows).draw(rows, record_ids, 5, 0).shots)
 
         return self.once("questions", make)
 

@@ -15,7 +15,7 @@ import os
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 gc.disable()
 
-_WRITE_OUT_BYTES = 8 << 20
+_WRITE_OUT_BYTES = 2 << 20
 
 
 def on_two(function, tasks):

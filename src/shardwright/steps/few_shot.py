@@ -28,8 +28,8 @@ from shardwright.steps.tokenizing.shots import Pools, Solved
 from shardwright.steps.tokenizing.tasks import TASKS, QuestionKind, Questions
 from shardwright.steps.tokenizing.tokenizer import Tokenizer
 
-_PADDED_ROWS = 256
-"""Padded questions take far more memory than their text, so few are made at once."""
+_ROWS, _PADDED_ROWS = 2048, 256
+"""Prompts take far more memory than their questions, and padded ones more still, so few are made at once."""
 
 
 class FewShot(TokenizingStep):
@@ -119,7 +119,7 @@ class _Prompter:
             scope, own_file = first.scope, int(first.origins.file[0])
             batches = chain([first], batches)
             convert = partial(self._convert, self._pools(scope, own_file), self._reserve(scope, own_file))
-            yield from converted(convert, in_batches_of(_PADDED_ROWS, batches) if self.step.collator else batches)
+            yield from converted(convert, in_batches_of(_PADDED_ROWS if self.step.collator else _ROWS, batches))
 
     def _pools(self, scope: Scope, own_file: int) -> Pools:
         if not self.step.shots:
@@ -127,7 +127,7 @@ class _Prompter:
         if not self.files:
             return scope.pool(own_file, self._read_own_file).pools
         pools = [scope.pool(file, self._read_pool) for file in self.files]
-        if not any(each.shots for each in pools):
+        if not any(each.solved.keys for each in pools):
             raise DataError(f"the few-shot pool {self.files[0].name} has no records")
         return pools[0].joined(*pools[1:])
 
@@ -146,7 +146,7 @@ class _Prompter:
         def refuse(batch: Batch, reason: str) -> None:
             raise DataError(f"{batch.place(0)}, in the few-shot pool: {reason}")
 
-        return Pools(shots for _, shots in converted(self._examples, batches, refuse))
+        return Pools([shots for _, shots in converted(self._examples, batches, refuse)])
 
     def _read_own_file(self, batches: Iterable[Batch]) -> _FileSummary:
         def measured(batch: Batch) -> tuple[Solved, int]:
@@ -156,21 +156,19 @@ class _Prompter:
 
         # A bad record is reported when its own turn comes.
         found = list(converted(measured, batches, lambda batch, reason: None))
-        pools = Pools(shots for shots, _ in found)
+        pools = Pools([shots for shots, _ in found])
         return _FileSummary(pools, max((longest for _, longest in found), default=0))
 
     def _examples(self, batch: Batch) -> tuple[Questions, Solved]:
         questions = self.task.questions(batch)
         Unusable.unless_unicode("".join(filterfalse(str.isascii, questions.shots)))
-        return questions, self._with_categories(batch, questions)
-
-    def _with_categories(self, batch: Batch, questions: Questions) -> Solved:
         field = self.step.category
-        return Solved(questions.shots, required(batch, field, str | Integral, "text or an integer") if field else None)
+        categories = required(batch, field, str | Integral, "text or an integer") if field else [None] * len(batch)
+        return questions, Solved.of(questions.shots, categories)
 
     def _convert(self, pools: Pools, reserve: int | None, batch: Batch) -> Batch:
-        step, questions = self.step, self.task.questions(batch)
-        shots = pools.draw(self._with_categories(batch, questions), batch.origins.id, step.shots, batch.scope.seed)
+        step, (questions, solved) = self.step, self._examples(batch)
+        shots = pools.draw(solved, batch.origins.id, step.shots, batch.scope.seed)
         drawn, preambles = int(shots.counts.sum()), Preambles(self.task, pools, shots)
         prompts = Prompts(self.task, questions, preambles)
         # Tokens first, since fitting them to the length decides which shots the text keeps.

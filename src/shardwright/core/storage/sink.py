@@ -11,7 +11,8 @@ from shardwright.core import digests
 from shardwright.core.storage.local import LocalPath
 
 _LARGE_BYTES = 1 << 20
-_WRITE_OUT_BYTES = 8 << 20
+_WRITE_OUT_BYTES = 2 << 20
+"""With so few pages in flight the kernel uses the same ones again, which is several times cheaper than fresh ones."""
 
 
 class Sink(io.RawIOBase):

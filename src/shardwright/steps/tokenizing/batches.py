@@ -62,8 +62,10 @@ def required(batch: Batch, field: str, kind: Any, wanted: str) -> list[Any]:
 
 def with_columns(batch: Batch, columns: Mapping[str, pa.Array], without: Sequence[str] = ()) -> Batch:
     """The batch with new fields at its end, in place of any of the same names."""
-    batch, dropped = lifted(batch, without), [*without, *columns]
-    if set(batch.field_names()).issubset(dropped):
+    batch = lifted(batch, without)
+    names = batch.field_names()
+    dropped = [name for name in names if name in without or name in columns]
+    if dropped == names:
         return batch.with_data(pa.Table.from_arrays(list(columns.values()), list(columns)))
     table = batch.exact_table(without=dropped)
     for name, column in columns.items():

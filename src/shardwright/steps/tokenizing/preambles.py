@@ -27,7 +27,7 @@ class Preambles:
 
     def are_filled(self) -> npt.NDArray[np.bool_]:
         """Whether each has any text."""
-        if self._pools.are_trimmed:  # then no shot is empty
+        if self._pools.solved.are_trimmed:  # then no shot is empty
             return (self.counts > 0) | bool(self._task.prompt)
         return arrays.to_numpy(pc.binary_length(self._texts(np.arange(len(self.counts))))) > 0
 
@@ -39,24 +39,27 @@ class Preambles:
     def tokens(self, tokenizer: Tokenizer, questions: Numbers) -> Runs:
         """The ids that each whole text has."""
         shape = tokenizer.shape
-        between = shape.parts_of(self._task.between) if shape and self._pools.are_trimmed else None
+        between = shape.parts_of(self._task.between) if shape and self._pools.solved.are_trimmed else None
         if between is None or not len(questions) or not self.counts[questions].all():
             return tokenizer.encode(self._texts(questions).to_pylist())
         return self._from_shots(tokenizer, questions, between)
 
     def _texts(self, questions: Numbers, *following: pa.Array) -> pa.Array:
         task, counts = self._task, self.counts[questions]
-        shots = arrays.list_array(self._pools.column.take(arrays.from_numpy(self._shots(questions))), counts)
+        shots = arrays.list_array(self._texts_of(self._shots(questions)), counts)
         fixed = arrays.from_texts([task.prompt, task.opening, task.between, ""])
         prompt, opening, between, nothing = fixed.cast(pa.large_string())
         starts = pc.if_else(arrays.from_numpy(counts > 0), opening, prompt)
         return pc.binary_join_element_wise(starts, pc.binary_join(shots, between), *following, nothing)
 
+    def _texts_of(self, shots: Numbers) -> pa.Array:
+        return self._pools.solved.texts.take(arrays.from_numpy(shots))
+
     def _shots(self, questions: Numbers) -> Numbers:
-        """The places in the pools of these questions' shots, one question after another."""
+        """The rows in the pools of these questions' shots, one question after another."""
         stops = self._drawn.counts[questions, None]
-        columns = np.arange(self._drawn.places.shape[1])
-        return self._drawn.places[questions][(stops - self.counts[questions, None] <= columns) & (columns < stops)]
+        columns = np.arange(self._drawn.shots.shape[1])
+        return self._drawn.shots[questions][(stops - self.counts[questions, None] <= columns) & (columns < stops)]
 
     def _from_shots(self, tokenizer: Tokenizer, questions: Numbers, between: DelimiterParts) -> Runs:
         """`tokens`, put together from the ids of each shot with its share of the text on both sides.
@@ -68,7 +71,7 @@ class Preambles:
         is_first[edges[:-1]], is_last[edges[1:] - 1] = self._task.opening != between.right, bool(between.left)
 
         def encode(start: str, end: str, own: Numbers) -> Runs:
-            return tokenizer.encode([start + pools.shots[shot] + end for shot in own.tolist()])
+            return tokenizer.encode([start + text + end for text in self._texts_of(own).to_pylist()])
 
         found, places = [], []
         for first, last in product((False, True), repeat=2):
