@@ -26,5 +26,7 @@ def _recipes() -> dg.Definitions:
 # The stages fan out to workers of their own. A process for each step would only add start-up time.
 defs = dg.Definitions.merge(_recipes(), dg.Definitions(executor=dg.in_process_executor))
 
-# The process is this code location's alone. Its last collection, of a heap that is about to go, would take a second.
+# The process is this code location's alone. What it has loaded stays, so the cycle collector need not look at it.
+gc.freeze()
+# Its last collection, of a heap that is about to go, would take a second.
 atexit.register(gc.freeze)
