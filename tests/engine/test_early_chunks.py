@@ -3,12 +3,15 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import shardwright as sw
+from shardwright.engine.chunks import writing
 from support import killing
 from support.building import build_json, quick_build, quick_recipe, tree, write_jsonl, write_recipe
+from support.clusters import wait_until
 from support.corpus import documents, write_corpus
 
 pytestmark = pytest.mark.slow
@@ -79,6 +82,23 @@ def test_chunks_are_written_and_pieces_freed_while_later_pieces_run(folder, keys
     assert (result.pieces_built, result.chunks_reused) == (FILES, 0)
     assert not list(folder.glob("out/.work/pieces/*.blocks")) and not list(folder.glob("out/.work/scattered/*"))
     assert tree(result.path) == clean(folder, keys)
+
+
+def test_a_slow_chunk_holds_up_no_later_one_and_none_is_written_twice(folder, monkeypatch):
+    written, real = [], writing.write_chunk
+
+    def write_chunk(cache, writer, planned, *rest):
+        if planned.index == 0:
+            wait_until(lambda: len(written) >= 5)
+        written.append(planned.index)
+        return real(cache, writer, planned, *rest)
+
+    with monkeypatch.context() as patched, ThreadPoolExecutor(2) as threads:
+        patched.setattr(writing, "write_chunk", write_chunk)
+        result = sw.build(quick_recipe(folder, threads, **ROWS, run=FREEING | {"workers": 2}))
+    assert written.index(0) >= 5
+    assert (sorted(written), result.pieces_built) == (list(range(result.chunks_built)), FILES)
+    assert tree(result.path) == clean(folder, ROWS)
 
 
 def test_by_default_chunks_are_written_early_and_the_pieces_stay(folder):

@@ -260,6 +260,18 @@ def test_only_the_running_task_is_blamed(tmp_path):
         assert sorted(pool.run(die_once, tmp_path, (Task(str(n), n) for n in range(20)))) == list(range(20))
 
 
+def test_no_task_is_sent_ahead_to_wait_behind_one_that_may_be_long(tmp_path):
+    def work(_, number):
+        if number == 50:
+            wait_until(lambda: len(os.listdir(tmp_path)) == 99)
+        (tmp_path / str(number)).touch()
+        return number
+
+    with open_executor(Run(workers=2, retries=0), fork=False) as pool:
+        tasks = [Task(str(number), number, may_be_long=number == 50) for number in range(100)]
+        assert sorted(pool.run(work, None, tasks)) == list(range(100))
+
+
 def test_a_worker_that_died_while_idle_costs_no_attempt():
     with open_executor(Run(workers=1, retries=0)) as pool:
         [pid] = pool.run(lambda *_: os.getpid(), None, [Task("a", 0)])

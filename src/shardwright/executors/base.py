@@ -21,3 +21,5 @@ class Task:
     argument: Any
     size: int = 1
     """Its share of the stage's progress."""
+    may_be_long: bool = False
+    """Even if the tasks before it were short, so that no other should wait behind it."""

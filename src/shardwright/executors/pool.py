@@ -37,6 +37,10 @@ class _Worker(WorkerProcess):
         self.started = math.inf
         self._shared_key = ""
 
+    @property
+    def has_room(self) -> bool:
+        return len(self.attempts) < self.room and not any(each.task.may_be_long for each in self.attempts)
+
     def give(self, attempt: Attempt) -> None:
         call = attempt.call(with_shared=attempt.queue.shared_key != self._shared_key)
         if not self.attempts:
@@ -87,7 +91,7 @@ class LocalPool(Executor):
             self._remove(worker)
         if worker is None and len(self._workers) < self.workers:
             self._workers.append(worker := _Worker(self.worker_settings()))
-        if worker := worker or next((each for each in self._workers if len(each.attempts) < each.room), None):
+        if worker := worker or next((each for each in self._workers if each.has_room), None):
             worker.give(attempt)
         return worker is not None
 

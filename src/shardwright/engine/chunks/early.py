@@ -13,11 +13,14 @@ from shardwright.engine.plan.model import Plan
 from shardwright.engine.stage import Build
 from shardwright.executors import Task
 
+Tried = tuple[list[str], Written | None]
+"""The keys of a task's chunks, with its result unless it failed."""
+
 
 class EarlyChunks(Errands):
     """Writes the `wanted` chunks of a plan, each as soon as its pieces are there, and then frees those.
 
-    The `unfinished` ones will get more records, so their pieces stay.
+    The pieces of the `unfinished` ones stay: those will get more records, or someone else is writing them.
     """
 
     def __init__(
@@ -30,13 +33,14 @@ class EarlyChunks(Errands):
         self._waiting: dict[int, list[int]] = defaultdict(list)
         """By a piece that they lack."""
         self._due: list[int] = []
-        self._running = 0
+        self._running: list[list[str]] = []
         self._look_at(wanted)
         self._free(self._pieces.present)
 
     @property
-    def is_idle(self) -> bool:
-        return not (self._due or self._running)
+    def under_way(self) -> set[str]:
+        """The keys of the chunks that are being written, or are about to be."""
+        return set(self._keys(self._due)).union(*self._running)
 
     def on_built(self, piece: int, size: int) -> None:
         self._pieces.present.add(piece)
@@ -44,18 +48,28 @@ class EarlyChunks(Errands):
 
     def ready(self) -> Iterator[Task]:
         due, self._due = self._due, []
-        tasks = list(tasks_for(self._build, self._snapshot, self._plan, due))
-        self._running += len(tasks)
-        return (Task(task.name, Errand(partial(_try_to_write, self._writer, task.argument)), 0) for task in tasks)
+        # All at once, so that `under_way` is true while the caller takes them one by one.
+        return iter([self._errand(task) for task in tasks_for(self._build, self._snapshot, self._plan, due)])
 
-    def on_done(self, result: Written | None) -> None:
-        self._running -= 1
+    def _errand(self, task: Task) -> Task:
+        self._running.append(keys := self._keys(task.argument[0]))
+        return Task(task.name, Errand(partial(_try_to_write, self._writer, keys, task.argument)), 0, may_be_long=True)
+
+    def on_done(self, tried: Tried) -> None:
+        """The tasks of other plans are passed over."""
+        keys, result = tried
+        if keys not in self._running:
+            return
+        self._running.remove(keys)
         if result:
+            self._build.early_chunks.update(keys)
             self._build.written.learn(result[1])
             for chunk in result[0]:
-                self._build.early_chunks.add(self._plan.chunks[chunk].key)
                 self._users.subtract(self._needs[chunk])
                 self._free(self._needs[chunk])
+
+    def _keys(self, chunks: Collection[int]) -> list[str]:
+        return [self._plan.chunks[number].key for number in chunks]
 
     def _look_at(self, chunks: Collection[int]) -> None:
         for chunk in chunks:
@@ -66,8 +80,8 @@ class EarlyChunks(Errands):
         self._pieces.free([piece for piece in pieces if not self._users[piece]])
 
 
-def _try_to_write(writer: ChunkWriter, task: tuple[list[int], ChunksTask]) -> Written | None:
+def _try_to_write(writer: ChunkWriter, keys: list[str], task: tuple[list[int], ChunksTask]) -> Tried:
     try:
-        return write_chunks(writer, task)
+        return keys, write_chunks(writer, task)
     except Exception:  # if the final plan has this chunk too, its own stage says what is wrong
-        return None
+        return keys, None

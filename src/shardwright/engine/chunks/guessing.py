@@ -12,8 +12,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from shardwright.core.progress import NoBars
-from shardwright.engine.chunks.early import EarlyChunks
-from shardwright.engine.chunks.tasks import Written
+from shardwright.engine.chunks.early import EarlyChunks, Tried
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.partitions import Workspace
 from shardwright.engine.pieces.errands import Errands
@@ -41,6 +40,8 @@ def can_guess(prepared: PreparedRecipe) -> bool:
 class Guesses(ExitStack, Errands):
     """Plans run on a thread, since the driver's own must keep the workers busy.
 
+    A guess does not wait for the chunks of the one before it, or the pieces would run ever further ahead.
+
     A snapshot that `grows` gets more files and pieces before each call of `expect`.
     """
 
@@ -49,18 +50,20 @@ class Guesses(ExitStack, Errands):
         run, chunk = build.prepared.recipe.run, build.prepared.recipe.chunk
         self._snapshot, self._grows, self._frees = snapshot, grows, not run.keep_pieces
         self._snapshot_id = snapshot.id
-        self._least_bytes = max(build.window_bytes, chunk.bytes or 2 * (chunk.tokens or 0))
+        self._chunk_bytes = self._lacking_bytes = chunk.bytes or 2 * (chunk.tokens or 0)
+        """About how much a chunk takes, and how much the next one lacked at the last guess."""
         executor = InlineExecutor(run.model_copy(update={"workers": build.executor.workers}))
         self._build = replace(build, executor=executor, progress=NoBars())
-        self._space: Workspace | None = None
+        self._spaces: set[Workspace] = set()
         self.callback(self._clear)
         self._thread = self.enter_context(ThreadPoolExecutor(1))
         self.enter_context(executor)
-        self._planning: Future[EarlyChunks | None] | None = None
-        self._early: EarlyChunks | None = None
+        self._planning: Future[dict[Workspace, EarlyChunks]] | None = None
+        self._early: dict[Workspace, EarlyChunks] = {}
+        """The chunks of the latest guesses, by the place where each one's plan is kept."""
         self._schemas: set[str | None] = set()
         self._last_seconds = 0.0
-        self._bytes = self._guessed_bytes = self._guessed_records = self._first_unbuilt = 0
+        self._built = self._bytes = self._guessed_bytes = self._guessed_records = self._first_unbuilt = 0
         self._guessed_at = time.monotonic()
         self._unbuilt: set[int] = set()
         self._records = [0]
@@ -73,57 +76,69 @@ class Guesses(ExitStack, Errands):
 
     def on_built(self, piece: int, size: int) -> None:
         self._unbuilt.discard(piece)
-        self._bytes += size
+        self._built, self._bytes = self._built + 1, self._bytes + size
 
     def ready(self) -> Iterator[Task]:
         if self._planning and self._planning.done():
-            self._early, self._planning = self._planning.result(), None
-        if self._early:
-            yield from self._early.ready()
-        if not self._planning and (not self._early or self._early.is_idle) and self._is_due():
-            self._guessed_bytes, self._early = self._bytes, None
-            self._planning = self._thread.submit(self._guess, self._first_unbuilt)
+            self._early, self._planning = self._early | self._planning.result(), None
+        for early in self._early.values():
+            yield from early.ready()
+        if not self._planning and self._is_due():
+            self._guessed_bytes = self._bytes
+            self._early = {space: early for space, early in self._early.items() if early.under_way}
+            under_way = {key for early in self._early.values() for key in early.under_way}
+            self._planning = self._thread.submit(self._guess, self._first_unbuilt, under_way, set(self._early))
 
-    def on_done(self, result: Written | None) -> None:
-        assert self._early
-        self._early.on_done(result)
+    def on_done(self, result: Tried) -> None:
+        for early in self._early.values():
+            early.on_done(result)
 
     @property
     def _was_wrong(self) -> bool:
         """A schema that has changed once may well do so again, and each time all the early chunks are lost."""
         return len(self._schemas - {None}) > 1
 
+    @property
+    def _is_nearly_done(self) -> bool:
+        """A chunk that outlasts the pieces holds up the final plan, while the other workers idle."""
+        left = len(self._unbuilt)
+        is_little = left <= 2 * self._build.executor.workers or left * self._bytes < self._built * self._chunk_bytes
+        return is_little and not self._grows
+
     def _is_due(self) -> bool:
         while self._unbuilt and self._first_unbuilt not in self._unbuilt:
             self._first_unbuilt += 1
         grown = self._bytes - self._guessed_bytes
-        is_nearly_done = not self._grows and len(self._unbuilt) <= 2 * self._build.executor.workers
-        if self._was_wrong or grown < self._least_bytes or is_nearly_done:
+        if self._was_wrong or grown < max(self._lacking_bytes, self._build.window_bytes) or self._is_nearly_done:
             return False
         cost = self._last_seconds + _SECONDS_FOR_A_RECORD * (self._records[self._first_unbuilt] - self._guessed_records)
         has_time = cost <= _SHARE_OF_TIME * (time.monotonic() - self._guessed_at)
         return has_time or (self._frees and grown >= _SHARE_OF_ROOM * self._guessed_bytes)
 
-    def _guess(self, pieces: int) -> EarlyChunks | None:
+    def _guess(self, pieces: int, under_way: set[str], in_use: set[Workspace]) -> dict[Workspace, EarlyChunks]:
         started, cache = time.monotonic(), self._build.prepared.cache
-        self._clear()
-        self._space = Workspace(self._build, cache.scattered_for(self._snapshot_id, os.urandom(16).hex()))
+        self._clear(in_use)
+        self._spaces.add(space := Workspace(self._build, cache.scattered_for(self._snapshot_id, os.urandom(16).hex())))
         so_far = replace(self._snapshot, files=self._snapshot.files[:], pieces=self._snapshot.pieces[:pieces])
         try:
-            plan = make_plan(self._space, Ledgers(self._build, so_far), "", self._space.folder)
+            plan = make_plan(space, Ledgers(self._build, so_far), "", space.folder)
             self._schemas.add(plan.schema)
             if not plan.chunks or self._was_wrong:
-                return None
+                return {}
             last = set({chunk.split: number for number, chunk in enumerate(plan.chunks)}.values())
+            self._chunk_bytes = max(self._chunk_bytes, *(chunk.size for chunk in plan.chunks))
+            self._lacking_bytes = self._chunk_bytes - min(plan.chunks[number].size for number in last)
+            unfinished = last | {number for number, chunk in enumerate(plan.chunks) if chunk.key in under_way}
             written = set(cache.receipts.children())
-            wanted = [n for n, chunk in enumerate(plan.chunks) if n not in last and chunk.key not in written]
-            return EarlyChunks(self._build, so_far, plan, wanted, unfinished=last)
+            wanted = [n for n, chunk in enumerate(plan.chunks) if n not in unfinished and chunk.key not in written]
+            return {space: EarlyChunks(self._build, so_far, plan, wanted, unfinished)}
         except Exception:  # a partial plan may fail where the full one does not, as on too many rejections
-            return None
+            return {}
         finally:
             self._guessed_at = time.monotonic()
             self._last_seconds, self._guessed_records = self._guessed_at - started, self._records[pieces]
 
-    def _clear(self) -> None:
-        if self._space:
-            self._space.remove()
+    def _clear(self, in_use: Collection[Workspace] = ()) -> None:
+        for space in self._spaces.difference(in_use):
+            space.remove()
+            self._spaces.remove(space)
