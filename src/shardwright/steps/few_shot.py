@@ -28,8 +28,8 @@ from shardwright.steps.tokenizing.shots import Pools, Solved
 from shardwright.steps.tokenizing.tasks import TASKS, QuestionKind, Questions
 from shardwright.steps.tokenizing.tokenizer import Tokenizer
 
-_ROWS, _PADDED_ROWS = 2048, 256
-"""Prompts take far more memory than their questions, and padded ones more still, so few are made at once."""
+_PADDED_ROWS = 256
+"""Padded questions take far more memory than their text, so few are made at once."""
 
 
 class FewShot(TokenizingStep):
@@ -119,7 +119,7 @@ class _Prompter:
             scope, own_file = first.scope, int(first.origins.file[0])
             batches = chain([first], batches)
             convert = partial(self._convert, self._pools(scope, own_file), self._reserve(scope, own_file))
-            yield from converted(convert, in_batches_of(_PADDED_ROWS if self.step.collator else _ROWS, batches))
+            yield from converted(convert, in_batches_of(_PADDED_ROWS, batches) if self.step.collator else batches)
 
     def _pools(self, scope: Scope, own_file: int) -> Pools:
         if not self.step.shots:

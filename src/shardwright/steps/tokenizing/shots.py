@@ -81,6 +81,7 @@ class Pool:
             for earlier in np.sort(taken).T:  # from a rank among the free places to a place
                 places += places >= earlier
             taken = np.column_stack([taken, places])
+        # Where the pool has run out, the places are past its end and stand for nothing.
         return Drawn(self._rows.take(taken[:, 1:], mode="clip"), np.minimum(available, count))
 
 
@@ -97,9 +98,8 @@ class EncodedShots:
         self._byte_offsets = np.zeros(shots + 1, np.int64)
 
     def of(self, shots: Numbers, encode: Callable[[Numbers], Runs]) -> Runs:
-        new, _ = np.unique(
-            shots[self._entries[shots] < 0], return_counts=True
-        )  # with counts it sorts, which is quicker
+        # Asked for counts, numpy sorts, which is quicker here than its hashing.
+        new, _ = np.unique(shots[self._entries[shots] < 0], return_counts=True)
         if len(new):
             self._add(new, encode(new))
         buffers = [None, pa.py_buffer(self._byte_offsets), pa.py_buffer(self._ids)]
