@@ -100,10 +100,10 @@ class Guesses(ExitStack, Errands):
 
     @property
     def _is_nearly_done(self) -> bool:
-        """A chunk that outlasts the pieces holds up the final plan, while the other workers idle."""
+        """A chunk that outlasts the pieces holds up the final plan. Where pieces are freed, the room matters more."""
         left = len(self._unbuilt)
-        is_little = left <= 2 * self._build.executor.workers or left * self._bytes < self._built * self._chunk_bytes
-        return is_little and not self._grows
+        fills_no_chunk = left * self._bytes < self._built * self._chunk_bytes
+        return not self._grows and (left <= 2 * self._build.executor.workers or (fills_no_chunk and not self._frees))
 
     def _is_due(self) -> bool:
         while self._unbuilt and self._first_unbuilt not in self._unbuilt:
