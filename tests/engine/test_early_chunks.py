@@ -101,6 +101,35 @@ def test_a_slow_chunk_holds_up_no_later_one_and_none_is_written_twice(folder, mo
     assert tree(result.path) == clean(folder, ROWS)
 
 
+SLOW_DISK = """
+import os, sys, time
+from pathlib import Path
+from shardwright.cli import main
+
+def fsync(descriptor, real=os.fsync):
+    # The first chunk's sync lasts until two more pieces have begun.
+    seen, done = Path("seen.jsonl"), Path("synced")
+    if "/chunks/" in os.readlink(f"/proc/self/fd/{descriptor}") and not done.exists():
+        before = seen.read_text().count("\\n")
+        while seen.read_text().count("\\n") < before + 2:
+            time.sleep(0.01)
+        done.touch()
+    real(descriptor)
+
+os.fsync = fsync  # forked workers inherit it
+main()
+"""
+
+
+def test_a_lone_worker_builds_pieces_while_its_chunk_is_synced(folder):
+    (folder / "watching.py").write_text(WATCHING.replace("0.03", "0.15"))
+    recipe = write_recipe(folder, **ROWS | {"chunk": {"rows": 500}}, run=FREEING)
+    command = [sys.executable, "-c", SLOW_DISK, "build", recipe, "--workers", "1", "--json"]
+    result = json.loads(subprocess.run(command, cwd=folder, capture_output=True, timeout=60, check=True).stdout)
+    assert (folder / "synced").exists()
+    assert tree(result["path"]) == clean(folder, ROWS | {"chunk": {"rows": 500}})
+
+
 def test_by_default_chunks_are_written_early_and_the_pieces_stay(folder):
     result = quick_build(folder, **ROWS, run={"memory": "100kB"})
     assert most_seen(folder)[1] > 0 and result.chunks_reused == 0

@@ -13,7 +13,7 @@ import pytest
 
 from shardwright.core.errors import BuildError, DataError, RecipeError
 from shardwright.core.timing import untimed
-from shardwright.executors import Task, open_executor, report_progress
+from shardwright.executors import Pending, Task, open_executor, report_progress
 from shardwright.recipe.sections import Run
 from support.clusters import dask_cluster, in_namespace, own_ray
 
@@ -123,6 +123,20 @@ def test_an_error_is_raised_as_it_is_and_never_retried(executor, tmp_path):
     assert sorted(executor.run(lambda _, number: -number, None, numbered(3))) == [-2, -1, 0]
 
 
+def test_a_pending_result_is_finished_by_its_worker_and_may_fail(executor):
+    def begin(_, number):
+        pid = os.getpid()
+        return Pending(lambda: (number, os.getpid() == pid)) if number % 3 else (number, True)
+
+    def fail():
+        raise DataError("the disk is full")
+
+    assert sorted(executor.run(begin, None, numbered(30))) == [(number, True) for number in range(30)]
+    with pytest.raises(DataError, match=r"^the disk is full$"):
+        list(executor.run(lambda *_: Pending(fail), None, numbered(4)))
+    assert list(executor.run(lambda *_: "new", None, numbered(4))) == ["new"] * 4
+
+
 def test_an_unforeseen_error_brings_its_traceback(executor):
     def divide(_, number):
         return 1 / number
@@ -180,7 +194,11 @@ def test_a_run_may_start_inside_another(executor):
 
 
 @pytest.mark.slow
-def test_a_hung_task_is_tried_again_and_at_last_named(settings, tmp_path):
+@pytest.mark.parametrize("is_pending", [False, True])
+def test_a_hung_task_is_tried_again_and_at_last_named(settings, tmp_path, is_pending):
+    def work(folder, times):
+        return Pending(lambda: hang(folder, times)) if is_pending else hang(folder, times)
+
     def hang(folder, times):
         with open(folder / str(times), "a+") as attempts:
             attempts.write("x")
@@ -189,9 +207,9 @@ def test_a_hung_task_is_tried_again_and_at_last_named(settings, tmp_path):
         return "done"
 
     with open_executor(Run(**settings, retries=1, timeout=1)) as executor:
-        assert list(executor.run(hang, tmp_path, [Task("hangs once", 1)])) == ["done"]
+        assert list(executor.run(work, tmp_path, [Task("hangs once", 1)])) == ["done"]
         with pytest.raises(BuildError, match=r"hangs always was tried 2 times.*time-out of 1 s"):
-            list(executor.run(hang, tmp_path, [Task("hangs always", 9)]))
+            list(executor.run(work, tmp_path, [Task("hangs always", 9)]))
 
 
 @pytest.mark.slow

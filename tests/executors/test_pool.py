@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from shardwright.core.errors import BuildError
-from shardwright.executors import Task, open_executor, report_progress
+from shardwright.executors import Pending, Task, open_executor, report_progress
 from shardwright.executors.cores import usable_cores, usable_memory
 from shardwright.recipe.sections import Run
 from support.clusters import is_running, wait_until
@@ -270,6 +270,48 @@ def test_no_task_is_sent_ahead_to_wait_behind_one_that_may_be_long(tmp_path):
     with open_executor(Run(workers=2, retries=0), fork=False) as pool:
         tasks = [Task(str(number), number, may_be_long=number == 50) for number in range(100)]
         assert sorted(pool.run(work, None, tasks)) == list(range(100))
+
+
+def test_a_worker_goes_on_while_one_result_is_pending_but_not_two(tmp_path):
+    def work(_, number):
+        (tmp_path / f"begun-{number}").touch()
+
+        def finish():
+            wait_until(lambda: number == 5 or (tmp_path / f"begun-{number + 1}").exists())
+            time.sleep(0.05)
+            return number, (tmp_path / f"begun-{number + 2}").exists()
+
+        return Pending(finish)
+
+    with open_executor(Run(workers=1, retries=0), fork=False) as pool:
+        pool.ahead = lambda _: 6
+        assert list(pool.run(work, None, [Task(str(n), n) for n in range(6)])) == [(n, False) for n in range(6)]
+
+
+def test_a_pending_result_is_made_again_if_the_next_task_kills_its_worker(tmp_path):
+    def work(_, number):
+        if (tmp_path / "died").exists():
+            return Pending(lambda: number)
+        if number == 0:
+            return Pending(lambda: time.sleep(600))
+        (tmp_path / "died").touch()
+        os._exit(1)
+
+    with open_executor(Run(workers=1, retries=1), fork=False) as pool:
+        assert sorted(pool.run(work, None, [Task("a", 0), Task("b", 1)])) == [0, 1]
+
+
+@pytest.mark.slow
+def test_a_pending_result_is_not_timed_while_other_tasks_run(tmp_path):
+    def work(_, number):
+        if number == 0:
+            return Pending(lambda: wait_until((tmp_path / "12").exists)).then(lambda _: number)
+        time.sleep(0.2)
+        (tmp_path / str(number)).touch()
+        return number
+
+    with open_executor(Run(workers=1, retries=0, timeout=2), fork=False) as pool:
+        assert sorted(pool.run(work, None, [Task(str(n), n) for n in range(13)])) == list(range(13))
 
 
 def test_a_worker_that_died_while_idle_costs_no_attempt():

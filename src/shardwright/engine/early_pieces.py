@@ -118,7 +118,9 @@ class _Pass:
 
     def run(self, files: Sequence[Listed], unhashed: int) -> None:
         build, work = self._build, partial(errands.run_either, staging.build_piece)
-        for outcome in build.run("pieces", work, pieces.runners_of(build), self._tasks(files), unhashed, "files"):
+        outcomes: Iterator[staging.Built | errands.ErrandDone]
+        outcomes = build.run("pieces", work, pieces.runners_of(build), self._tasks(files), unhashed, "files")
+        for outcome in outcomes:
             if isinstance(outcome, staging.Built):
                 self._on_built(outcome)
             elif isinstance(outcome.result, ScannedFile):

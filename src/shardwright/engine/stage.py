@@ -14,7 +14,7 @@ from shardwright.core.storage.memory import Memory
 from shardwright.engine.cache import Cache
 from shardwright.engine.chain import BoundStep
 from shardwright.engine.prepared import PreparedRecipe
-from shardwright.executors import Executor, Task
+from shardwright.executors import Executor, Pending, Task
 
 T = TypeVar("T")
 
@@ -55,7 +55,13 @@ class Build:
         return self.prepared.cache.remembering(self.prepared.destination.memory)
 
     def run(
-        self, stage: str, function: Callable[[Any, Any], T], shared: Any, tasks: Iterable[Task], total: int, unit: str
+        self,
+        stage: str,
+        function: Callable[[Any, Any], T | Pending[T]],
+        shared: Any,
+        tasks: Iterable[Task],
+        total: int,
+        unit: str,
     ) -> Iterator[T]:
         """`Executor.run`, with progress shown."""
         with self.progress.stage(stage, total, unit) as advance:

@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from shardwright.executors.base import Task, report_progress
+from shardwright.executors.base import Pending, Task, report_progress
 from shardwright.executors.scheduler import Executor
 
 if TYPE_CHECKING:
     from shardwright.recipe.sections import Run
 
-__all__ = ["Executor", "Task", "open_executor", "report_progress"]
+__all__ = ["Executor", "Pending", "Task", "open_executor", "report_progress"]
 
 
 def open_executor(run: "Run", *, fork: bool | None = None) -> Executor:

@@ -1,9 +1,13 @@
 """A task, and what it can tell its executor while it runs."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
+
+T_co = TypeVar("T_co", covariant=True)
+U = TypeVar("U")
 
 progress_sink: ContextVar[Callable[[int], None] | None] = ContextVar("progress_sink", default=None)
 
@@ -23,3 +27,23 @@ class Task:
     """Its share of the stage's progress."""
     may_be_long: bool = False
     """Even if the tasks before it were short, so that no other should wait behind it."""
+
+
+@dataclass(frozen=True)
+class Pending(Generic[T_co]):
+    """A result that lacks only a wait, as for a disk or an upload. `finish` must be called once.
+
+    If a task returns one, a local worker finishes it on a thread, and starts its next task meanwhile.
+    """
+
+    finish: Callable[[], T_co]
+
+    def then(self, convert: Callable[[T_co], U]) -> "Pending[U]":
+        return Pending(lambda: convert(self.finish()))
+
+    def within(self, context: AbstractContextManager[Any]) -> "Pending[T_co]":
+        def finish() -> T_co:
+            with context:
+                return self.finish()
+
+        return Pending(finish)

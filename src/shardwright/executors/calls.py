@@ -2,9 +2,10 @@
 
 import pickle
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import cloudpickle
@@ -12,6 +13,7 @@ import cloudpickle
 from shardwright.core.errors import BuildError, RecipeError, ShardwrightError, escaped_lines
 from shardwright.core.storage.retries import trusting_addresses
 from shardwright.core.timing import OnClock, timed
+from shardwright.executors.base import Pending
 
 
 class WorkerTraceback(Exception):
@@ -51,13 +53,29 @@ class Call:
 
     def perform(self, shared: Shared, on_clock: OnClock) -> bytes:
         """The outcome, for `unpack`; nothing is raised. The clock starts after the imports."""
-        try:
-            with trusting_addresses():
-                value, argument, function = shared.value, pickle.loads(self.argument), pickle.loads(self.function)
-                with timed(on_clock):
-                    return cloudpickle.dumps((function(value, argument), None))
-        except BaseException as error:
-            return pickle.dumps((None, _describe(error)))
+        outcome = self.begin(shared, on_clock)
+        return outcome.finish() if isinstance(outcome, Pending) else outcome
+
+    def begin(self, shared: Shared, on_clock: OnClock) -> bytes | Pending[bytes]:
+        """`perform`, without the wait of a task that returns a `Pending`."""
+
+        def run() -> Any:
+            value, argument, function = shared.value, pickle.loads(self.argument), pickle.loads(self.function)
+            with timed(on_clock):
+                return function(value, argument)
+
+        return _outcome(run)
+
+
+def _outcome(work: Callable[[], Any]) -> Any:
+    try:
+        with trusting_addresses():
+            result = work()
+        if isinstance(result, Pending):
+            return Pending(partial(_outcome, result.finish))
+        return cloudpickle.dumps((result, None))
+    except BaseException as error:
+        return pickle.dumps((None, _describe(error)))
 
 
 def _describe(error: BaseException) -> tuple[bytes, str, str]:

@@ -13,7 +13,7 @@ from shardwright.executors.cores import thread_settings
 from shardwright.executors.forking import blas_limited
 from shardwright.executors.processes import WorkerProcess, import_path
 from shardwright.executors.scheduler import Attempt, Executor, Lost, TaskQueue, overdue
-from shardwright.executors.worker import run_calls
+from shardwright.executors.worker import Finished, SetAside, run_calls
 
 if TYPE_CHECKING:
     from shardwright.recipe.sections import Run
@@ -33,9 +33,15 @@ class _Worker(WorkerProcess):
         self.settings = settings
         self.attempts: deque[Attempt] = deque()
         """The first is running."""
+        self.set_aside: list[Attempt] = []
+        """The one that it finishes on a thread. That may lack the GIL, so it is timed only while no other runs."""
         self.room = 1
         self.started = math.inf
         self._shared_key = ""
+
+    @property
+    def unfinished(self) -> list[Attempt]:
+        return [*self.attempts, *self.set_aside]
 
     @property
     def has_room(self) -> bool:
@@ -58,10 +64,15 @@ class _Worker(WorkerProcess):
                 self.started = time.monotonic() - message
             elif isinstance(message, int):
                 self.attempts[0].advance(message)
+            elif isinstance(message, Finished):
+                self.set_aside.pop().end(message.outcome)
             else:
-                self.attempts.popleft().end(message)
+                if isinstance(message, SetAside):
+                    self.set_aside.append(self.attempts.popleft())
+                else:
+                    self.attempts.popleft().end(message)
                 self.room = 2 if time.monotonic() - self.started < _SHORT_SECONDS else 1
-                self.started = time.monotonic() + _START_UP_SECONDS
+                self.started = time.monotonic() + (_START_UP_SECONDS if self.attempts else 0)
 
 
 class LocalPool(Executor):
@@ -87,7 +98,7 @@ class LocalPool(Executor):
         return thread_settings()
 
     def try_start(self, attempt: Attempt) -> bool:
-        while (worker := next((each for each in self._workers if not each.attempts), None)) and not worker.is_alive():
+        while (worker := self._free_worker()) and not worker.is_alive():
             self._remove(worker)
         if worker is None and len(self._workers) < self.workers:
             self._workers.append(worker := _Worker(self.worker_settings()))
@@ -95,8 +106,12 @@ class LocalPool(Executor):
             worker.give(attempt)
         return worker is not None
 
+    def _free_worker(self) -> _Worker | None:
+        free = [each for each in self._workers if not each.attempts]
+        return min(free, key=lambda each: len(each.set_aside), default=None)
+
     def wait(self) -> None:
-        busy = [worker for worker in self._workers if worker.attempts]
+        busy = [worker for worker in self._workers if worker.unfinished]
         ready = set(wait_for([worker.channel for worker in busy]))
         timeout = self.options.timeout or math.inf
         for worker in busy:
@@ -107,22 +122,23 @@ class LocalPool(Executor):
             delivering = heard and worker.channel.in_message
             if not alive or worker.channel.ended:
                 self._remove(worker)
-            elif time.monotonic() - worker.started > timeout and not delivering:
+            elif worker.unfinished and time.monotonic() - worker.started > timeout and not delivering:
                 self._remove(worker, overdue(timeout))
 
     def _remove(self, worker: _Worker, lost: Lost | None = None) -> None:
         """End a worker. Only the attempt that it was running loses a try."""
         self._workers.remove(worker)
         ending = worker.end()
-        for place, attempt in enumerate(worker.attempts):
+        for place, attempt in enumerate(worker.unfinished):
             attempt.end(None if place else lost or Lost(f"its worker {ending}"))
 
     def abandon(self, tasks: TaskQueue) -> None:
         for worker in list(self._workers):
             worker.room = 1
-            if any(attempt.queue is tasks for attempt in worker.attempts):
-                while worker.attempts:
-                    worker.attempts.pop().end(None)
+            if any(attempt.queue is tasks for attempt in worker.unfinished):
+                for attempts in (worker.attempts, worker.set_aside):
+                    while attempts:
+                        attempts.pop().end(None)
                 self._remove(worker)
 
     def close(self) -> None:

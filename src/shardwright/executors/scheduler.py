@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from shardwright.core import digests
 from shardwright.core.errors import BuildError
 from shardwright.core.progress import Advance
-from shardwright.executors.base import Task
+from shardwright.executors.base import Pending, Task
 from shardwright.executors.calls import Call, pack, unpack
 from shardwright.executors.cores import usable_cores
 
@@ -124,12 +124,14 @@ class Executor(ABC):
 
     def run(
         self,
-        function: Callable[[Any, Any], Result],
+        function: Callable[[Any, Any], Result | Pending[Result]],
         shared: Any,
         tasks: Iterable[Task],
         on_progress: Advance | None = None,
     ) -> Generator[Result, None, None]:
         """Yield `function(shared, task.argument)` for each task, in any order, each once.
+
+        If the function returns a `Pending`, its result is yielded once that is finished.
 
         `shared` may hold closures. A worker unpickles it once and keeps that object for as long as
         equal pickles arrive, so it is the place for whatever is costly to set up. `tasks` is

@@ -11,10 +11,10 @@ import threading
 import time
 import traceback
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from shardwright.core import gc_pause
-from shardwright.executors.base import progress_sink
+from shardwright.executors.base import Pending, progress_sink
 from shardwright.executors.calls import Shared
 from shardwright.executors.channel import Channel
 from shardwright.executors.heap import keep_freed_memory
@@ -60,9 +60,44 @@ def _die_with_parent(lifeline: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-class _Progress:
+class SetAside:
+    """Tells the pool that the running call now only waits, so that the worker is free for the next."""
+
+
+class Finished(NamedTuple):
+    """The outcome of the call that was set aside."""
+
+    outcome: bytes
+
+
+class _Replies:
+    """Sends all that a worker says, and has the thread on which pending outcomes are finished."""
+
     def __init__(self, channel: Channel) -> None:
-        self._channel = channel
+        self._channel, self._lock = channel, threading.Lock()
+        self._finishing: threading.Thread | None = None
+
+    def send(self, message: Any) -> None:
+        with self._lock:
+            self._channel.send(message)
+
+    def set_aside(self, outcome: Pending[bytes]) -> None:
+        if self._finishing:  # one at a time, or unsynced files would pile up before a slow disk
+            self._finishing.join()
+        self.send(SetAside())
+        self._finishing = threading.Thread(target=self._finish, args=[outcome])
+        self._finishing.start()
+
+    def _finish(self, outcome: Pending[bytes]) -> None:
+        try:
+            self.send(Finished(outcome.finish()))
+        except BaseException:  # the pool notices a death, but would wait for ever for a lost reply
+            os._exit(1)
+
+
+class _Progress:
+    def __init__(self, replies: _Replies) -> None:
+        self._replies = replies
         self._reached = 0
         self._next_report = 0.0
 
@@ -70,12 +105,12 @@ class _Progress:
         self._reached += int(amount)
         if (now := time.monotonic()) >= self._next_report:
             self._next_report = now + _PROGRESS_SECONDS
-            self._channel.send(self._reached)
+            self._replies.send(self._reached)
 
 
 def run_calls(channel: Channel, preload: str | None = None) -> None:
     """Be a worker of the local pool. For each call, send its clock's readings and progress, then its outcome."""
-    pid = os.getpid()
+    pid, replies = os.getpid(), _Replies(channel)
     if preload:
         with gc_pause.paused():
             importlib.import_module(preload)
@@ -87,11 +122,14 @@ def run_calls(channel: Channel, preload: str | None = None) -> None:
         sys.path[:] = import_path
         if call.shared is not None:
             shared = Shared(call.shared)
-        progress_sink.set(_Progress(channel).add)
-        outcome = call.perform(shared, channel.send)
+        progress_sink.set(_Progress(replies).add)
+        outcome = call.begin(shared, replies.send)
         if os.getpid() != pid:
             return
         for stream in (sys.stderr, sys.__stdout__):  # we end by SIGKILL, which flushes nothing
             with suppress(AttributeError, OSError, ValueError):
                 stream.flush()  # type: ignore[union-attr]
-        channel.send(outcome)
+        if isinstance(outcome, Pending):
+            replies.set_aside(outcome)
+        else:
+            replies.send(outcome)

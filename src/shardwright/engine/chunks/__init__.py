@@ -1,6 +1,7 @@
 """Stage 4: write each chunk that the cache lacks."""
 
 from bisect import bisect_left
+from collections.abc import Iterator
 
 import pyarrow as pa
 
@@ -12,7 +13,7 @@ from shardwright.engine.chunks.early import EarlyChunks
 from shardwright.engine.chunks.freeing import StagedPieces, freed_pieces
 from shardwright.engine.chunks.guessing import Guesses, can_guess
 from shardwright.engine.chunks.reusing import reusable
-from shardwright.engine.chunks.tasks import tasks_for, write_chunks, writer_of
+from shardwright.engine.chunks.tasks import Written, tasks_for, write_chunks, writer_of
 from shardwright.engine.chunks.writing import SchemaMismatch
 from shardwright.engine.inputs import results
 from shardwright.engine.inputs.snapshot import Snapshot
@@ -78,7 +79,8 @@ def chunks(
         if missing:
             writer, tasks = writer_of(build, snapshot, plan), tasks_for(build, snapshot, plan, missing)
             total = sum(plan.chunks[number].spec.rows for number in missing)
-            for done, receipts in build.run("chunks", write_chunks, writer, tasks, total, "records"):
+            written: Iterator[Written] = build.run("chunks", write_chunks, writer, tasks, total, "records")
+            for done, receipts in written:
                 own.build(done)
                 build.written.learn(receipts)
         return own

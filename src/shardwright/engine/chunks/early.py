@@ -1,7 +1,9 @@
 """Writing chunks while pieces are still being built."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import partial
 
 from shardwright.engine.chunks.freeing import StagedPieces
@@ -11,7 +13,7 @@ from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.pieces.errands import Errand, Errands
 from shardwright.engine.plan.model import Plan
 from shardwright.engine.stage import Build
-from shardwright.executors import Task
+from shardwright.executors import Pending, Task
 
 Tried = tuple[list[str], Written | None]
 """The keys of a task's chunks, with its result unless it failed."""
@@ -26,6 +28,7 @@ class EarlyChunks(Errands):
     def __init__(
         self, build: Build, snapshot: Snapshot, plan: Plan, wanted: Collection[int], unfinished: Collection[int] = ()
     ) -> None:
+        self.planned_at = time.monotonic()
         self._build, self._snapshot, self._plan = build, snapshot, plan
         self._writer, self._pieces = writer_of(build, snapshot, plan), StagedPieces(build, snapshot)
         self._needs = self._pieces.needs(plan, [*wanted, *unfinished])
@@ -80,8 +83,8 @@ class EarlyChunks(Errands):
         self._pieces.free([piece for piece in pieces if not self._users[piece]])
 
 
-def _try_to_write(writer: ChunkWriter, keys: list[str], task: tuple[list[int], ChunksTask]) -> Tried:
-    try:
-        return keys, write_chunks(writer, task)
-    except Exception:  # if the final plan has this chunk too, its own stage says what is wrong
-        return keys, None
+def _try_to_write(writer: ChunkWriter, keys: list[str], task: tuple[list[int], ChunksTask]) -> Tried | Pending[Tried]:
+    """If it fails and the final plan has this chunk too, the chunks' own stage says what is wrong."""
+    with suppress(Exception):
+        return write_chunks(writer, task).within(suppress(Exception)).then(lambda written: (keys, written))
+    return keys, None

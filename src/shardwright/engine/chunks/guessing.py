@@ -4,6 +4,7 @@ Such a plan is a guess: a later piece may widen the schema, for one. But a chunk
 bytes, so the final plan never takes a wrong chunk, and a wrong guess only wastes work.
 """
 
+import math
 import os
 import time
 from collections.abc import Collection, Iterator
@@ -28,6 +29,8 @@ _SHARE_OF_TIME = 1 / 20
 _SECONDS_FOR_A_RECORD = 5e-7
 _SHARE_OF_ROOM = 1 / 8
 """Where pieces are freed, a guess is also made whenever the staged records have grown by this much."""
+_MARGIN = 1.03
+"""Staged records take a little more room than a plan counts, and a guess just short of a full chunk is wasted."""
 
 
 def can_guess(prepared: PreparedRecipe) -> bool:
@@ -62,10 +65,13 @@ class Guesses(ExitStack, Errands):
         self._early: dict[Workspace, EarlyChunks] = {}
         """The chunks of the latest guesses, by the place where each one's plan is kept."""
         self._schemas: set[str | None] = set()
-        self._last_seconds = 0.0
+        self._last_seconds, self._writing_seconds = 0.0, math.inf
+        """How long the last guess took, and the last early chunk after its guess."""
         self._built = self._bytes = self._guessed_bytes = self._guessed_records = self._first_unbuilt = 0
-        self._guessed_at = time.monotonic()
+        self._began = self._guessed_at = time.monotonic()
         self._unbuilt: set[int] = set()
+        self._sizes_ahead: dict[int, int] = {}
+        """Of the built pieces that come after an unbuilt one. No guess covers these yet."""
         self._records = [0]
         """How many come before each piece."""
 
@@ -76,7 +82,7 @@ class Guesses(ExitStack, Errands):
 
     def on_built(self, piece: int, size: int) -> None:
         self._unbuilt.discard(piece)
-        self._built, self._bytes = self._built + 1, self._bytes + size
+        self._sizes_ahead[piece] = size
 
     def ready(self) -> Iterator[Task]:
         if self._planning and self._planning.done():
@@ -91,6 +97,8 @@ class Guesses(ExitStack, Errands):
 
     def on_done(self, result: Tried) -> None:
         for early in self._early.values():
+            if not early.under_way.isdisjoint(result[0]):
+                self._writing_seconds = time.monotonic() - early.planned_at
             early.on_done(result)
 
     @property
@@ -98,21 +106,22 @@ class Guesses(ExitStack, Errands):
         """A schema that has changed once may well do so again, and each time all the early chunks are lost."""
         return len(self._schemas - {None}) > 1
 
-    @property
-    def _is_nearly_done(self) -> bool:
-        """A chunk that outlasts the pieces holds up the final plan. Where pieces are freed, the room matters more."""
-        left = len(self._unbuilt)
-        fills_no_chunk = left * self._bytes < self._built * self._chunk_bytes
-        return not self._grows and (left <= 2 * self._build.executor.workers or (fills_no_chunk and not self._frees))
-
     def _is_due(self) -> bool:
         while self._unbuilt and self._first_unbuilt not in self._unbuilt:
+            if (size := self._sizes_ahead.pop(self._first_unbuilt, None)) is not None:
+                self._built, self._bytes = self._built + 1, self._bytes + size
             self._first_unbuilt += 1
         grown = self._bytes - self._guessed_bytes
-        if self._was_wrong or grown < max(self._lacking_bytes, self._build.window_bytes) or self._is_nearly_done:
+        if self._was_wrong or grown < max(_MARGIN * self._lacking_bytes, self._build.window_bytes):
+            return False
+        left = math.inf if self._grows else len(self._unbuilt)
+        if left <= 2 * self._build.executor.workers:
             return False
         cost = self._last_seconds + _SECONDS_FOR_A_RECORD * (self._records[self._first_unbuilt] - self._guessed_records)
-        has_time = cost <= _SHARE_OF_TIME * (time.monotonic() - self._guessed_at)
+        now, is_last = time.monotonic(), left * self._bytes < self._built * self._chunk_bytes
+        if is_last and not self._frees:  # a chunk that outlasts the pieces holds up the final plan
+            return cost + self._writing_seconds < left * (now - self._began) / self._built
+        has_time = cost <= _SHARE_OF_TIME * (now - self._guessed_at)
         return has_time or (self._frees and grown >= _SHARE_OF_ROOM * self._guessed_bytes)
 
     def _guess(self, pieces: int, under_way: set[str], in_use: set[Workspace]) -> dict[Workspace, EarlyChunks]:

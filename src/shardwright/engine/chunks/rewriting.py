@@ -76,7 +76,7 @@ class ChunkRewriter:
             written, tables = rows, self._rows(shard, np.unique(before.chunk_row[stays]))
         tokens = None if entry.tokens is None else int((stops - starts).sum())
         planned = PlannedChunk("", entry.split, chunk.number, 0, written, rows, 0, tokens, entry.file_bytes)
-        receipt = write_chunk(self.cache, self.format, planned, tables, self.schema)
+        receipt = write_chunk(self.cache, self.format, planned, tables, self.schema).finish()
         return Rewritten(lost, planned, receipt, store(self.cache, [after.to_bytes()]))
 
     def _holding(self, origins: ChunkOrigins) -> Mask:

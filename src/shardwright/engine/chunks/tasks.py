@@ -1,15 +1,17 @@
 """The tasks that write a plan's chunks."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from shardwright.core.storage.memory import Memory
+from shardwright.engine.cache.receipts import Receipt
 from shardwright.engine.chunks.writing import ChunksTask, ChunkWriter
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.plan import scattered, shapes_of
 from shardwright.engine.plan.model import Plan, PlannedChunk
 from shardwright.engine.scattering import direct_bytes
 from shardwright.engine.stage import Build
-from shardwright.executors import Task
+from shardwright.executors import Pending, Task
 
 Written = tuple[list[int], Memory]
 """The numbers of some chunks, and their receipts."""
@@ -46,8 +48,15 @@ def tasks_for(build: Build, snapshot: Snapshot, plan: Plan, numbers: list[int]) 
     return map(task, build.in_groups(numbers, [plan.chunks[number].size for number in numbers]))
 
 
-def write_chunks(writer: ChunkWriter, task: tuple[list[int], ChunksTask]) -> Written:
+def write_chunks(writer: ChunkWriter, task: tuple[list[int], ChunksTask]) -> Pending[Written]:
+    """The worker need not wait for the last chunk to be stored. A large chunk is always alone in its task."""
     (numbers, own), receipts = task, Memory()
-    for chunk, receipt in zip(own.chunks, writer.write(own), strict=True):
+
+    def save(chunk: PlannedChunk, receipt: Receipt) -> Written:
         receipt.save(writer.cache.remembering(receipts), chunk.key)
-    return numbers, receipts
+        return numbers, receipts
+
+    written = writer.write(own)
+    for chunk in own.chunks[:-1]:
+        save(chunk, next(written).finish())
+    return next(written).then(partial(save, own.chunks[-1]))

@@ -1,6 +1,7 @@
 """Writing chunks into the cache."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import TypeVar
@@ -21,7 +22,7 @@ from shardwright.engine.chunks.packed_rows import packed_rows
 from shardwright.engine.plan.model import PlannedChunk, PlannedRows, Window
 from shardwright.engine.plan.shapes import ChunkSchemas
 from shardwright.engine.scattering import find_in_bucket
-from shardwright.executors import report_progress
+from shardwright.executors import Pending, report_progress
 from shardwright.formats import Format
 from shardwright.formats.base import Encoded
 from shardwright.recipe.sections import Pack
@@ -58,7 +59,7 @@ class ChunkWriter:
     def _reader(self) -> BlockReader:
         return BlockReader(self.cache.root, self.keep_bytes)
 
-    def write(self, task: ChunksTask) -> Iterator[Receipt]:
+    def write(self, task: ChunksTask) -> Iterator[Pending[Receipt]]:
         @lru_cache(1)
         def opened(number: int) -> tuple[PlannedRows, Selection]:
             rows = task.windows[number].load(self.cache)
@@ -71,12 +72,12 @@ class ChunkWriter:
                 yield from self._gather(reader, *opened(number), *task.windows[number].rows_of(planned))
 
         for planned in task.chunks:
-            with self._reader.watching() as reader:
-                tables = gathered(reader, planned)
+            with ExitStack() as watch:
+                tables = gathered(watch.enter_context(self._reader.watching()), planned)
                 if self.format.token_stream:
                     tables = _trimmed(tables, planned.skip, planned.tokens or 0)
                 receipt = write_chunk(self.cache, self.format, planned, tables, self.shapes.stored)
-            yield receipt
+                yield receipt.within(watch.pop_all())
 
     def _gather(
         self, reader: BlockReader, window: PlannedRows, located: Selection, start: int, stop: int
@@ -98,24 +99,26 @@ class ChunkWriter:
 
 def store(cache: Cache, content: Iterable[bytes]) -> StoredFile:
     """Put a file that is no chunk, such as an index, among the chunks."""
-    return _filled(cache, lambda sink: sink.writelines(content))[0]
+    return _filled(cache, lambda sink: sink.writelines(content))[0].finish()
 
 
-def _filled(cache: Cache, fill: Callable[[Sink], T]) -> tuple[StoredFile, T]:
-    """Store what `fill` writes under its checksum, unless it raises. Also returns its result."""
-    with (cache.chunks / "new").scratch() as scratch:
+def _filled(cache: Cache, fill: Callable[[Sink], T]) -> tuple[Pending[StoredFile], T]:
+    """What `fill` writes, to be stored under its checksum, and its result."""
+    with ExitStack() as cleanup:
+        scratch = cleanup.enter_context((cache.chunks / "new").scratch())
         sink = Sink(scratch)
         try:
             result = fill(sink)
             size, checksum = sink.finish()
         finally:
             sink.abandon()
-        return StoredFile(checksum, size, (cache.chunks / checksum).put(scratch)), result
+        stored = Pending(lambda: StoredFile(checksum, size, (cache.chunks / checksum).put(scratch)))
+        return stored.within(cleanup.pop_all()), result
 
 
 def write_chunk(
     cache: Cache, writer: Format, planned: PlannedChunk, tables: Iterable[pa.Table], stored: pa.Schema
-) -> Receipt:
+) -> Pending[Receipt]:
     rows, tokens = 0, []
 
     def as_stored() -> Iterator[pa.Table]:
@@ -134,9 +137,12 @@ def write_chunk(
             raise BuildError(f"chunk {planned.index} of {planned.split} did not get exactly its planned rows")
         return encoded
 
+    def with_sidecars(chunk: StoredFile) -> Receipt:
+        files = {"": chunk} | {suffix: store(cache, [data]) for suffix, data in encoded.sidecars.items()}
+        return Receipt(files, sum(tokens) if min(tokens) >= 0 else None, dict(encoded.details))
+
     chunk, encoded = _filled(cache, encode)
-    files = {"": chunk} | {suffix: store(cache, [data]) for suffix, data in encoded.sidecars.items()}
-    return Receipt(files, sum(tokens) if min(tokens) >= 0 else None, dict(encoded.details))
+    return chunk.then(with_sidecars)
 
 
 def _as_stored(table: pa.Table, stored: pa.Schema, writer: Format) -> pa.Table:

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from shardwright.executors import Task
+from shardwright.executors import Pending, Task
 
 T = TypeVar("T")
 
@@ -22,8 +22,11 @@ class ErrandDone(NamedTuple):
     result: Any
 
 
-def run_either(work: Callable[[Any, Any], T], shared: Any, argument: Any) -> T | ErrandDone:
-    return ErrandDone(argument.perform()) if isinstance(argument, Errand) else work(shared, argument)
+def run_either(work: Callable[[Any, Any], T], shared: Any, argument: Any) -> T | ErrandDone | Pending[ErrandDone]:
+    if not isinstance(argument, Errand):
+        return work(shared, argument)
+    result = argument.perform()
+    return result.then(ErrandDone) if isinstance(result, Pending) else ErrandDone(result)
 
 
 class Errands(ABC):

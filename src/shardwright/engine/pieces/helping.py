@@ -46,7 +46,9 @@ class Helping:
         function = partial(run_either, partial(_work_or_stop, work))
         while True:
             stopped = []
-            for outcome in self._build.run("pieces", function, self._runners, tasks, total, unit):
+            outcomes: Iterator[T | _Stopped | ErrandDone]
+            outcomes = self._build.run("pieces", function, self._runners, tasks, total, unit)
+            for outcome in outcomes:
                 if isinstance(outcome, _Stopped):
                     stopped.append(outcome)
                 elif isinstance(outcome, ErrandDone):
