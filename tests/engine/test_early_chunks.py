@@ -233,3 +233,34 @@ def test_a_kill_among_freed_pieces_loses_nothing(folder, pattern, nth):
     result = build_json(recipe, "--workers", 1)
     assert result["pieces_built"] == FILES - done
     assert tree(result["path"]) == clean(folder, TOKENS)
+
+
+TELLING_OF_KEYS = """
+import os, sys
+from shardwright.cli import main
+from shardwright.core.storage import s3
+
+def client(real=s3.client):
+    print("a client for", os.environ["AWS_ACCESS_KEY_ID"], file=sys.stderr)
+    return real()
+
+s3.client = client
+main()
+"""
+
+
+def test_no_chunk_is_uploaded_while_a_step_has_other_aws_settings(folder, bucket):
+    (folder / "elsewhere.py").write_text(
+        "import os, time\nfrom unittest import mock\n"
+        "def fetch(record):\n"
+        "    if record['id'].endswith('/0'):\n"
+        "        with mock.patch.dict(os.environ, AWS_ACCESS_KEY_ID='of-another-store'):\n"
+        "            time.sleep(0.1)\n"
+        "    return True\n"
+    )
+    keys = ROWS | {"steps": [{"filter": {"function": "elsewhere:fetch", "checkpoint": False}}]}
+    recipe = write_recipe(folder, **keys, output={"path": f"{bucket}/out"}, run=FREEING)
+    command = [sys.executable, "-c", TELLING_OF_KEYS, "build", recipe, "--workers", "1"]
+    said = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stderr
+    assert "a client for" in said and "of-another-store" not in said
+    assert len(sw.open(f"{bucket}/out")) == FILES * 60

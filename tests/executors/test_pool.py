@@ -314,6 +314,26 @@ def test_a_pending_result_is_not_timed_while_other_tasks_run(tmp_path):
         assert sorted(pool.run(work, None, [Task(str(n), n) for n in range(13)])) == list(range(13))
 
 
+@pytest.mark.slow
+def test_a_pending_result_that_hangs_is_blamed_and_not_the_one_behind_it():
+    tasks = [Task("hangs", 600), Task("waits", 0), Task("follows", 0)]
+    failure = pytest.raises(BuildError, match=r"^hangs was tried 2 times.*time-out")
+    with open_executor(Run(workers=1, retries=1, timeout=1), fork=False) as pool, failure:
+        list(pool.run(lambda _, seconds: Pending(lambda: time.sleep(seconds)), None, tasks))
+
+
+def test_a_death_names_the_pending_task_too(tmp_path):
+    def work(_, number):
+        if number == 0:
+            return Pending(lambda: wait_until((tmp_path / "begun").exists) and os._exit(3))
+        (tmp_path / "begun").touch()
+        return time.sleep(600)
+
+    failure = pytest.raises(BuildError, match=r"^b was tried once.*status 3; it was also finishing a$")
+    with open_executor(Run(workers=1, retries=0), fork=False) as pool, failure:
+        list(pool.run(work, None, [Task("a", 0), Task("b", 1)]))
+
+
 def test_a_worker_that_died_while_idle_costs_no_attempt():
     with open_executor(Run(workers=1, retries=0)) as pool:
         [pid] = pool.run(lambda *_: os.getpid(), None, [Task("a", 0)])

@@ -1,7 +1,7 @@
 """A task, and what it can tell its executor while it runs."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -41,9 +41,12 @@ class Pending(Generic[T_co]):
     def then(self, convert: Callable[[T_co], U]) -> "Pending[U]":
         return Pending(lambda: convert(self.finish()))
 
-    def within(self, context: AbstractContextManager[Any]) -> "Pending[T_co]":
+    def closing(self, opened: ExitStack) -> "Pending[T_co]":
+        """Takes over what `opened` holds, and closes that once it is finished or has failed."""
+        held = opened.pop_all()
+
         def finish() -> T_co:
-            with context:
+            with held:
                 return self.finish()
 
         return Pending(finish)

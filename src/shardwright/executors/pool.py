@@ -4,7 +4,8 @@ import math
 import sys
 import time
 from collections import deque
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -33,25 +34,32 @@ class _Worker(WorkerProcess):
         self.settings = settings
         self.attempts: deque[Attempt] = deque()
         """The first is running."""
-        self.set_aside: list[Attempt] = []
-        """The one that it finishes on a thread. That may lack the GIL, so it is timed only while no other runs."""
+        self.set_aside: deque[Attempt] = deque()
+        """Those with a pending outcome. The first is being finished on a thread."""
         self.room = 1
         self.started = math.inf
+        """When the clock of the first of `unfinished` started."""
         self._shared_key = ""
 
     @property
+    def is_held_up(self) -> bool:
+        """Whether a second pending outcome waits for the first, so that nothing else runs."""
+        return len(self.set_aside) > 1
+
+    @property
     def unfinished(self) -> list[Attempt]:
-        return [*self.attempts, *self.set_aside]
+        """Only the first is timed. A running task may starve the thread, so one that is set aside comes after it."""
+        return [*self.set_aside, *self.attempts] if self.is_held_up else [*self.attempts, *self.set_aside]
 
     @property
     def has_room(self) -> bool:
-        return len(self.attempts) < self.room and not any(each.task.may_be_long for each in self.attempts)
+        is_busy_for_long = self.is_held_up or any(each.task.may_be_long for each in self.attempts)
+        return len(self.attempts) < self.room and not is_busy_for_long
 
     def give(self, attempt: Attempt) -> None:
         call = attempt.call(with_shared=attempt.queue.shared_key != self._shared_key)
-        if not self.attempts:
-            self.started = time.monotonic() + _START_UP_SECONDS
-        self.attempts.append(attempt)
+        with self._timing_the_first():
+            self.attempts.append(attempt)
         self._shared_key = call.shared_key
         self.channel.send((import_path(), call))
 
@@ -64,15 +72,27 @@ class _Worker(WorkerProcess):
                 self.started = time.monotonic() - message
             elif isinstance(message, int):
                 self.attempts[0].advance(message)
-            elif isinstance(message, Finished):
-                self.set_aside.pop().end(message.outcome)
             else:
-                if isinstance(message, SetAside):
-                    self.set_aside.append(self.attempts.popleft())
-                else:
-                    self.attempts.popleft().end(message)
-                self.room = 2 if time.monotonic() - self.started < _SHORT_SECONDS else 1
-                self.started = time.monotonic() + (_START_UP_SECONDS if self.attempts else 0)
+                with self._timing_the_first():
+                    self._take(message)
+
+    def _take(self, message: bytes | SetAside | Finished) -> None:
+        if isinstance(message, Finished):
+            self.set_aside.popleft().end(message.outcome)
+            return
+        self.room = 2 if time.monotonic() - self.started < _SHORT_SECONDS else 1
+        if isinstance(message, SetAside):
+            self.set_aside.append(self.attempts.popleft())
+        else:
+            self.attempts.popleft().end(message)
+
+    @contextmanager
+    def _timing_the_first(self) -> Iterator[None]:
+        """Restart the clock if another attempt comes first afterwards."""
+        before = self.unfinished[:1]
+        yield
+        if (first := self.unfinished[:1]) and first != before:
+            self.started = time.monotonic() + (0 if first[0] in self.set_aside else _START_UP_SECONDS)
 
 
 class LocalPool(Executor):
@@ -99,6 +119,7 @@ class LocalPool(Executor):
 
     def try_start(self, attempt: Attempt) -> bool:
         while (worker := self._free_worker()) and not worker.is_alive():
+            worker.listen()
             self._remove(worker)
         if worker is None and len(self._workers) < self.workers:
             self._workers.append(worker := _Worker(self.worker_settings()))
@@ -107,7 +128,7 @@ class LocalPool(Executor):
         return worker is not None
 
     def _free_worker(self) -> _Worker | None:
-        free = [each for each in self._workers if not each.attempts]
+        free = [each for each in self._workers if not (each.attempts or each.is_held_up)]
         return min(free, key=lambda each: len(each.set_aside), default=None)
 
     def wait(self) -> None:
@@ -126,9 +147,11 @@ class LocalPool(Executor):
                 self._remove(worker, overdue(timeout))
 
     def _remove(self, worker: _Worker, lost: Lost | None = None) -> None:
-        """End a worker. Only the attempt that it was running loses a try."""
+        """End a worker. Only the attempt that it was running, or waiting for, loses a try."""
         self._workers.remove(worker)
         ending = worker.end()
+        if worker.attempts and len(worker.set_aside) == 1:  # either may be the cause
+            ending += f"; it was also finishing {worker.set_aside[0].task.name}"
         for place, attempt in enumerate(worker.unfinished):
             attempt.end(None if place else lost or Lost(f"its worker {ending}"))
 

@@ -61,11 +61,11 @@ def _die_with_parent(lifeline: int) -> None:
 
 
 class SetAside:
-    """Tells the pool that the running call now only waits, so that the worker is free for the next."""
+    """Tells the pool that the running call now only waits."""
 
 
 class Finished(NamedTuple):
-    """The outcome of the call that was set aside."""
+    """The outcome of the oldest call that was set aside."""
 
     outcome: bytes
 
@@ -82,9 +82,9 @@ class _Replies:
             self._channel.send(message)
 
     def set_aside(self, outcome: Pending[bytes]) -> None:
+        self.send(SetAside())
         if self._finishing:  # one at a time, or unsynced files would pile up before a slow disk
             self._finishing.join()
-        self.send(SetAside())
         self._finishing = threading.Thread(target=self._finish, args=[outcome])
         self._finishing.start()
 
@@ -109,7 +109,10 @@ class _Progress:
 
 
 def run_calls(channel: Channel, preload: str | None = None) -> None:
-    """Be a worker of the local pool. For each call, send its clock's readings and progress, then its outcome."""
+    """Be a worker of the local pool. For each call, send its clock's readings and progress, then its outcome.
+
+    For a pending outcome, send `SetAside` in its place, and `Finished` later.
+    """
     pid, replies = os.getpid(), _Replies(channel)
     if preload:
         with gc_pause.paused():
@@ -133,3 +136,4 @@ def run_calls(channel: Channel, preload: str | None = None) -> None:
             replies.set_aside(outcome)
         else:
             replies.send(outcome)
+        del outcome  # or the next call would run with this one's memory held

@@ -2,9 +2,9 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
+from typing import TypeVar
 
 from shardwright.engine.chunks.freeing import StagedPieces
 from shardwright.engine.chunks.tasks import Written, tasks_for, write_chunks, writer_of
@@ -14,6 +14,8 @@ from shardwright.engine.pieces.errands import Errand, Errands
 from shardwright.engine.plan.model import Plan
 from shardwright.engine.stage import Build
 from shardwright.executors import Pending, Task
+
+T = TypeVar("T")
 
 Tried = tuple[list[str], Written | None]
 """The keys of a task's chunks, with its result unless it failed."""
@@ -84,7 +86,14 @@ class EarlyChunks(Errands):
 
 
 def _try_to_write(writer: ChunkWriter, keys: list[str], task: tuple[list[int], ChunksTask]) -> Tried | Pending[Tried]:
-    """If it fails and the final plan has this chunk too, the chunks' own stage says what is wrong."""
-    with suppress(Exception):
-        return write_chunks(writer, task).within(suppress(Exception)).then(lambda written: (keys, written))
-    return keys, None
+    written = _attempted(partial(write_chunks, writer, task))
+    tried = Pending(lambda: (keys, _attempted(written.finish) if written else None))
+    # No upload may run beside the next piece, whose steps might change the AWS settings and so redirect it.
+    return tried if writer.cache.root.is_local else tried.finish()
+
+
+def _attempted(work: Callable[[], T]) -> T | None:
+    try:
+        return work()
+    except Exception:  # if the final plan has this chunk too, its own stage says what is wrong
+        return None

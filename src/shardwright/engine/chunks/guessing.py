@@ -66,7 +66,7 @@ class Guesses(ExitStack, Errands):
         """The chunks of the latest guesses, by the place where each one's plan is kept."""
         self._schemas: set[str | None] = set()
         self._last_seconds, self._writing_seconds = 0.0, math.inf
-        """How long the last guess took, and the last early chunk after its guess."""
+        """How long the last guess took, and the last early chunk after its guess. Before any, assume the worst."""
         self._built = self._bytes = self._guessed_bytes = self._guessed_records = self._first_unbuilt = 0
         self._began = self._guessed_at = time.monotonic()
         self._unbuilt: set[int] = set()
@@ -89,6 +89,7 @@ class Guesses(ExitStack, Errands):
             self._early, self._planning = self._early | self._planning.result(), None
         for early in self._early.values():
             yield from early.ready()
+        self._count_pieces_in_order()
         if not self._planning and self._is_due():
             self._guessed_bytes = self._bytes
             self._early = {space: early for space, early in self._early.items() if early.under_way}
@@ -106,11 +107,13 @@ class Guesses(ExitStack, Errands):
         """A schema that has changed once may well do so again, and each time all the early chunks are lost."""
         return len(self._schemas - {None}) > 1
 
-    def _is_due(self) -> bool:
+    def _count_pieces_in_order(self) -> None:
         while self._unbuilt and self._first_unbuilt not in self._unbuilt:
             if (size := self._sizes_ahead.pop(self._first_unbuilt, None)) is not None:
                 self._built, self._bytes = self._built + 1, self._bytes + size
             self._first_unbuilt += 1
+
+    def _is_due(self) -> bool:
         grown = self._bytes - self._guessed_bytes
         if self._was_wrong or grown < max(_MARGIN * self._lacking_bytes, self._build.window_bytes):
             return False
@@ -120,7 +123,8 @@ class Guesses(ExitStack, Errands):
         cost = self._last_seconds + _SECONDS_FOR_A_RECORD * (self._records[self._first_unbuilt] - self._guessed_records)
         now, is_last = time.monotonic(), left * self._bytes < self._built * self._chunk_bytes
         if is_last and not self._frees:  # a chunk that outlasts the pieces holds up the final plan
-            return cost + self._writing_seconds < left * (now - self._began) / self._built
+            seconds_left = left * (now - self._began) / self._built
+            return cost + self._writing_seconds < seconds_left
         has_time = cost <= _SHARE_OF_TIME * (now - self._guessed_at)
         return has_time or (self._frees and grown >= _SHARE_OF_ROOM * self._guessed_bytes)
 

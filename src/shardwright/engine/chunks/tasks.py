@@ -51,9 +51,10 @@ def tasks_for(build: Build, snapshot: Snapshot, plan: Plan, numbers: list[int]) 
 def write_chunks(writer: ChunkWriter, task: tuple[list[int], ChunksTask]) -> Pending[Written]:
     """The worker need not wait for the last chunk to be stored. A large chunk is always alone in its task."""
     (numbers, own), receipts = task, Memory()
+    cache = writer.cache.remembering(receipts)
 
     def save(chunk: PlannedChunk, receipt: Receipt) -> Written:
-        receipt.save(writer.cache.remembering(receipts), chunk.key)
+        receipt.save(cache, chunk.key)
         return numbers, receipts
 
     written = writer.write(own)

@@ -77,7 +77,7 @@ class ChunkWriter:
                 if self.format.token_stream:
                     tables = _trimmed(tables, planned.skip, planned.tokens or 0)
                 receipt = write_chunk(self.cache, self.format, planned, tables, self.shapes.stored)
-                yield receipt.within(watch.pop_all())
+                yield receipt.closing(watch)
 
     def _gather(
         self, reader: BlockReader, window: PlannedRows, located: Selection, start: int, stop: int
@@ -113,7 +113,7 @@ def _filled(cache: Cache, fill: Callable[[Sink], T]) -> tuple[Pending[StoredFile
         finally:
             sink.abandon()
         stored = Pending(lambda: StoredFile(checksum, size, (cache.chunks / checksum).put(scratch)))
-        return stored.within(cleanup.pop_all()), result
+        return stored.closing(cleanup), result
 
 
 def write_chunk(
