@@ -279,6 +279,10 @@ def test_what_would_be_lost_or_misread_is_a_bad_record(record, options, reason):
         ({"messages": None, "prompt": "q", "completion": "a"}, EOS, "no chat template is applied"),
         ({}, {"template": "{{ messages[0].content.split('q')[1].strip() }}" + MARKED}, "cannot be checked"),
         ({"system": "s"}, {}, "field 'system' is not in the tokens"),
+        ({"messages": None, "instruction": "q", "context": "c", "output": "a"}, {}, "'context' is left out"),
+        ({"messages": talk("q", "a", "r", "")}, {}, "an answer is empty"),
+        ({"messages": None, "instruction": "q", "output": ""}, {}, "an answer is empty"),
+        ({"messages": None, "prompt": "q", "completion": " "}, PLAIN, "an answer is empty"),
         ({"images": ["a.png"]}, {}, "field 'images' is not in the tokens"),
         ({"label": False}, {}, "marks a bad answer"),
         ({"chosen": "a", "rejected": "b"}, {}, "only with `task: preference`"),
@@ -293,6 +297,16 @@ def test_what_would_be_lost_or_misread_is_a_bad_record(record, options, reason):
 def test_what_is_not_understood_gets_a_warning(record, options, warning):
     outcome = outcome_of([{"messages": talk("q", "a")} | record], **options)
     assert (len(outcome.texts), [warning in each for each in outcome.warnings]) == (1, [True])
+
+
+@pytest.mark.parametrize(("fields", "prompt"), [({"input": "context"}, "q\nc"), ({"context": None}, "q")])
+def test_the_warning_about_a_context_can_be_settled_either_way(fields, prompt):
+    outcome = outcome_of([{"instruction": "q", "context": "c", "output": "a"}], fields=fields)
+    assert f"[user:{prompt}]" in outcome.texts[0] and not outcome.warnings
+
+
+def test_an_empty_answer_that_is_not_trained_on_gets_no_warning():
+    assert not outcome_of([{"messages": [user("q"), answer("", weight=0), *talk("r", "a")]}]).warnings
 
 
 def test_earlier_reasoning_may_be_dropped():

@@ -80,7 +80,8 @@ def storage_errors() -> Iterator[None]:
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown word: the nearest choice, or all of them."""
     known = sorted(choices)
-    if nearest := difflib.get_close_matches(word, known, n=1):
+    in_another_case = [each for each in known if each.casefold() == word.casefold()]
+    if nearest := in_another_case or difflib.get_close_matches(word, known, n=1):
         return f"did you mean {nearest[0]!r}?"
     return f"choose from {', '.join(known)}" if known else "there are none"
 

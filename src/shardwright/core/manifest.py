@@ -78,6 +78,12 @@ class TokenizerEntry(_Stored):
     """One more than its largest id, added tokens included."""
     revision: str | None = None
 
+    def doubts_about(self, pad_id: int | None) -> list[str]:
+        if pad_id is None or pad_id < self.vocab_size:
+            return []
+        largest = self.vocab_size - 1
+        return [f"`pad_id` is {pad_id}, but the ids of {self.name} end at {largest}: check that your model has it"]
+
 
 class Count(_Stored):
     """The records that went into and came out of one step of the work."""

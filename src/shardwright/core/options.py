@@ -70,6 +70,8 @@ class Options(BaseModel):
             raise ValueError(cls._expected_mapping(known))
         if cls.model_config["extra"] == "forbid":
             for key in given:
+                if isinstance(key, int) and given[key] is None:  # YAML reads {fraction: 0,05} as two keys
+                    raise ValueError("a comma cannot be part of a number: write numbers like 0.05 or 10_000")
                 if key not in known:
                     raise ValueError(f"unknown key {key!r}: {cls._advice_for(str(key))}")
         return given

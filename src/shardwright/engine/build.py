@@ -21,13 +21,12 @@ from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.inputs.unchanged import Unchanged
 from shardwright.engine.pieces import count_present, pieces
 from shardwright.engine.plan import chunk_plan
-from shardwright.engine.prepared import PreparedRecipe
+from shardwright.engine.prepared import PreparedRecipe, format_of
 from shardwright.engine.publish import assemble, index
 from shardwright.engine.publish.origins import publish_with_origins
 from shardwright.engine.publish.taking_back import take_back
 from shardwright.engine.stage import Build, StageProgress
 from shardwright.executors import Executor, open_executor
-from shardwright.formats import FORMATS
 from shardwright.recipe import Recipe
 from shardwright.recipe.sections import Run
 
@@ -76,7 +75,7 @@ def open_build(
     """Prepare a recipe for running stages. Unless `read_only`, `gc` keeps away until the block ends."""
     recipe = recipe if isinstance(recipe, Recipe) else Recipe.from_file(recipe)
     with storage_errors(), ExitStack() as stack:
-        FORMATS.get(recipe.output.format)  # imported once here, and not in each worker that is forked below
+        format_of(recipe)  # imported once here, and not in each worker that is forked below
         # Early, since a recipe's modules and an object store's client may start threads, which rule out a fork.
         executor = executor or stack.enter_context(open_executor(recipe.run))
         prepared = PreparedRecipe.prepare(recipe)

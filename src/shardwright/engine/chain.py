@@ -101,6 +101,8 @@ class Chain:
     """Those of which it also needs MinHash signatures."""
     picking: Mapping[str, Any]
     """The input's `limit` and `sample`, and the seed of the sample."""
+    typed_paths: Sequence[str]
+    """The keys of the input's `schema`."""
 
     @property
     def name(self) -> str | None:

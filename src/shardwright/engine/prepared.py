@@ -52,7 +52,7 @@ class PreparedRecipe:
         known = [token for token in largest if token is not None]
         if known and recipe.pack and recipe.pack.pad_id:
             known.append(recipe.pack.pad_id)
-        writer = FORMATS.get(recipe.output.format)(recipe.output, max(known, default=None))
+        writer = format_of(recipe)(recipe.output, max(known, default=None))
         _check_filename(recipe.output.filename)
         destination = destination_of(_writable("output.path", recipe.output.path, recipe), recipe.output.mode, writer)
         work = _writable("run.work", recipe.run.work, recipe) if recipe.run.work else destination.control
@@ -125,7 +125,10 @@ class PreparedRecipe:
     @property
     def warnings(self) -> list[str]:
         steps = (step for chain in self.chains for step in chain.steps)
-        return list(dict.fromkeys(f"step {step.name}: {each}" for step in steps for each in step.operation.warnings))
+        found = [f"step {step.name}: {each}" for step in steps for each in step.operation.warnings]
+        if pack := self.recipe.pack:
+            found += (f"pack: {each}" for entry in self.tokenizers for each in entry.doubts_about(pack.pad_id))
+        return list(dict.fromkeys(found))
 
     @property
     def tokenizers(self) -> list[TokenizerEntry]:
@@ -156,6 +159,13 @@ class PreparedRecipe:
         """Tokens as text, if the recipe has a tokenizer."""
         decoders = [step.operation.decode for chain in self.chains for step in chain.steps if step.operation.decode]
         return decoders[-1](tokens) if decoders else None
+
+
+def format_of(recipe: Recipe) -> type[Format]:
+    try:
+        return FORMATS.get(recipe.output.format)
+    except RecipeError as error:
+        raise RecipeError(*error.at("output.format")) from None
 
 
 def _writable(key: str, path: str, recipe: Recipe) -> Location:
@@ -195,9 +205,20 @@ def _chains(recipe: Recipe) -> list[Chain]:
             steps[-1] = replace(steps[-1], checkpoint=False)
         skips = recipe.on_bad_record == "skip"
         picking = {"limit": given.limit, "sample": given.sample, "seed": recipe.seed if given.sample else None}
+        typed = list(given.types or ())
         chains.append(
             Chain(
-                number, identity, given.in_memory, reading_key, steps, recipe.seed, skips, key_fields, signed, picking
+                number,
+                identity,
+                given.in_memory,
+                reading_key,
+                steps,
+                recipe.seed,
+                skips,
+                key_fields,
+                signed,
+                picking,
+                typed,
             )
         )
         for depth, step in enumerate(steps, 1):

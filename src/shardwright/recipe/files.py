@@ -15,6 +15,7 @@ import yaml
 from shardwright.core.errors import RecipeError
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
+_STEP = re.compile(r"(inputs\.(\d+\.)?)?steps\.\d+")
 _MAX_DEPTH = 100
 _TOO_DEEP = f"lists and mappings are nested more than {_MAX_DEPTH} deep"
 _MAX_REPEATED = 1_000_000
@@ -135,12 +136,17 @@ def _override(keys: dict[str, Any], dotted: str, value: Any) -> None:
         keys["inputs"] = {"path": keys["inputs"]}
     section: Any = keys
     try:
-        for name in names[:-1]:
+        for depth, name in enumerate(names[:-1]):
+            is_step = _STEP.fullmatch(".".join(names[:depth])) and isinstance(section, dict) and len(section) == 1
+            if is_step and name != (step := next(iter(section))):
+                raise RecipeError(f"cannot set {dotted}: step {names[depth - 1]} is {step}, counting from 0")
             place: Any = int(name) if isinstance(section, list) else name
             # A copy, or the value would also change wherever an alias repeats this section.
             section[place] = copy(section[place] if isinstance(section, list) else section.get(name, {}))
             section = section[place]
         section[int(names[-1]) if isinstance(section, list) else names[-1]] = value
+    except RecipeError:
+        raise
     except (AttributeError, IndexError, TypeError, ValueError):
         cause = "the recipe has no such section"
         if isinstance(section, list):

@@ -91,6 +91,7 @@ class FewShot(TokenizingStep):
             fingerprint=digests.of_json(tokenizer and tokenizer.digest, pool),
             details={"tokenizer": tokenizer.digest if tokenizer else "", "pool": digests.of_json(pool)},
             environment=tokenizer.environment if tokenizer else {},
+            warnings=tokenizer.entry.doubts_about(self.pad_id) if tokenizer else (),
             uses_seed=self.shots > 0,
             reads_whole_file=(self.shots > 0 and not files) or self.reserve == "longest",
             largest_token=tokenizer.largest_id if tokenizer else None,

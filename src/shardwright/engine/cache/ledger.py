@@ -46,7 +46,9 @@ class StepCounts:
     """All that it left out on purpose."""
     figures: Counter[str] = field(default_factory=Counter)
     warnings: dict[str, tuple[int, str]] = field(default_factory=dict)
-    """Each message, with the number of records that got it and the place of the first."""
+    """Each message, with the number of records that got it and the place of the first.
+
+    For reading, each of `Chain.typed_paths` with the number of records in batches that lacked its field."""
 
     def add_warnings(self, warnings: dict[str, tuple[int, str]]) -> None:
         for message, (records, place) in warnings.items():

@@ -51,6 +51,8 @@ def _hint(name: str, present: list[str]) -> str:
     if name in present:
         return ""
     if arrays.TOKENS in present:
-        fields = ", ".join(map(repr, present))
-        return f"; the record has {fields}. If `tokenize` removed it before a batch function, give it `keep: true`"
+        return (
+            f": is it misspelled? After the steps, the record has {', '.join(map(repr, present))}. The field that was "
+            "tokenized can be named too, but if a batch function follows, only with `keep: true`"
+        )
     return f": {suggest(name, present)}"

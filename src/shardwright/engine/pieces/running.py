@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from shardwright import sources
 from shardwright.core import digests
+from shardwright.core.records import nesting
 from shardwright.core.records.batch import Batch, in_batches_of
 from shardwright.core.storage import Location
 from shardwright.engine.cache.checkpoints import Checkpoint, CheckpointWriter, DamagedCheckpoint
@@ -65,6 +66,8 @@ class ChainRun:
 
     def _read(self, readers: Sequence[PartReader], scope: StepScope) -> Iterator[Batch]:
         for batch in scope.leaving(batch for reader in readers for batch in reader.batches(scope)):
+            if paths := scope.chain.typed_paths:
+                scope.counts.add_warnings(dict.fromkeys(nesting.outside(paths, batch.field_names()), (len(batch), "")))
             yield batch
             scope.advance(len(batch))
 

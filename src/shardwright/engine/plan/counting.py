@@ -91,6 +91,17 @@ def step_counts(by_input: Sequence[StepTotals], chains: Sequence[Chain]) -> list
     return [*totals, *shared, *(count for count in key_users if count.step in chains[0].key_fields)]
 
 
+def about_unused_types(by_input: Sequence[StepTotals], chains: Sequence[Chain]) -> list[str]:
+    """Some records may lack a field that `schema` declares. If all do, its name is probably misspelled."""
+    return [
+        f"the `schema` of {chain.label} names {name!r}, which none of the records read has: is it misspelled?"
+        for chain, totals in zip(chains, by_input, strict=True)
+        for read in totals.counts[:1]
+        for name, (records, _) in read["warnings"].items()
+        if records == read["rows_out"]
+    ]
+
+
 def step_warnings(by_input: Sequence[StepTotals], chains: Sequence[Chain]) -> list[str]:
     """What the steps have said about records that they kept."""
     by_step: dict[str, StepCounts] = defaultdict(StepCounts)

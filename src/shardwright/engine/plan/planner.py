@@ -1,5 +1,6 @@
 """The planner: a pure function from the ledgers to the plan, worked out in partitions."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 
@@ -93,6 +94,7 @@ class _Planner:
         self.splits = prepared.recipe.splits or {"train": Split.model_validate({})}
         self.counts = counting.step_counts(ledgers.totals, prepared.chains)
         self.warnings = [*self._about_rejections(), *self._about_wholly_rejected(), *self._about_dropped()]
+        self.warnings += counting.about_unused_types(ledgers.totals, prepared.chains)
         self.warnings += counting.step_warnings(ledgers.totals, prepared.chains)
 
     def _about_rejections(self) -> list[str]:
@@ -100,13 +102,16 @@ class _Planner:
         limit, share = self.recipe.max_rejected, rejected / max(read, 1)
         if share <= (_USUAL_REJECTED if limit is None else limit):
             return []
-        first = orjson.loads(next(rejected_lines(self.prepared.cache, self.ledgers.rejected)))
         found = f"{rejected:,} of {counted(read, 'record')} were rejected ({share:.1%})"
-        reason = without_credentials(first["reason"])
-        example = f"The first is {first['file'] or 'in memory'}, row {first['row']}: {reason}"
+        example = self._first_rejection()
         if limit is not None:
             raise DataError(f"{found}, and `max_rejected` is {limit:g}. {example}")
         return [f"{found}: see rejected.jsonl, and set `max_rejected` to what you accept. {example}"]
+
+    def _first_rejection(self) -> str:
+        first = orjson.loads(next(rejected_lines(self.prepared.cache, self.ledgers.rejected)))
+        place = f"{first['file'] or 'in memory'}, row {first['row']}"
+        return f"The first is {place}: {without_credentials(first['reason'])}"
 
     def _about_wholly_rejected(self) -> list[str]:
         """An outage while one new file was built is a small share of all the records."""
@@ -228,7 +233,15 @@ class _Planner:
                 cuts[name] = cutter.take(self.splits[name].rows, self.splits[name].chunks) if count else []
                 self._warn_if_short(name, cuts[name])
             offset += count
+        self._warn_if_all_oversized([cut for own in cuts.values() for cut in own])
         return cuts
+
+    def _warn_if_all_oversized(self, cuts: list[Cut]) -> None:
+        if (most := self.recipe.chunk.bytes) and len(cuts) > 1 and all(cut.size > most for cut in cuts):
+            self.warnings.append(
+                f"every row is larger than `chunk.bytes`, which is {counted(most, 'byte')}, so each is a chunk by "
+                "itself: raise it, or add a unit, as in 256MB"
+            )
 
     def _warn_if_short(self, name: str, cuts: list[Cut]) -> None:
         split, rows = self.splits[name], sum(cut.rows for cut in cuts)
@@ -242,6 +255,9 @@ class _Planner:
         last = next((count for count in self.counts if count.rows_in and not count.rows_out), None)
         if last is None:
             return "the inputs hold no records"
-        line = next(rejected_lines(self.prepared.cache, self.ledgers.rejected)) if last.rejected else None
-        first = f"; the first was rejected with: {orjson.loads(line)['reason']}" if line else ""
-        return f"none of {counted(last.rows_in, 'record')} came through `{last.name or last.step}`{first}"
+        found = f"none of {counted(last.rows_in, 'record')} came through `{last.name or last.step}`"
+        if last.rejected:
+            return f"{found}. {self._first_rejection()}"
+        drops = counting.add_figures(*(own["drops"] for each in self.ledgers.totals for own in each.counts))
+        reasons = [f"{reason} ({records:,})" for reason, records in Counter(drops).most_common()]
+        return f"{found}. Reasons for dropping: {listed(reasons)}" if reasons else found

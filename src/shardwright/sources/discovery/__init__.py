@@ -147,7 +147,7 @@ def _found(root: Location, files: list[InputFile], passed_over: list[str]) -> Di
     if not files:
         raise RecipeError(
             f"no file in {root} has a suffix that tells its format (such as {passed_over[0]}): "
-            f"set the input's `format` to one of {', '.join(SOURCES.names())}"
+            f"{choosing.how_to_read(passed_over[0])}"
         )
     for file in files:
         if not file.name.isascii() and re.search("[\ud800-\udfff]", file.name):
@@ -185,6 +185,8 @@ def _nothing_at(location: Location) -> str:
         return f"the folder {location} holds no files to read"
     if os.path.exists(location.url):
         return f"{location} is a pipe or a device, which can be read only once: save it to a file"
+    if "\\" in location.name:
+        return f"there is no file or folder at {location}: write / between folders, not a backslash"
     hint = suggest(location.name, location.parent.children())
     if not hint.endswith("?"):
         hint = "" if location.parent.children() else "for a dataset on the Hub, write hf://datasets/owner/name"

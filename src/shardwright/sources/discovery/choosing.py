@@ -19,11 +19,15 @@ def for_file(name: str, input: ReadOptions) -> Source:
     """The source of a file that was named outright."""
     kind = SOURCES.get(input.format) if input.format else source_for(names.suffix(name))
     if kind is None:
-        raise RecipeError(
-            f"the suffix of {name} does not tell its format: "
-            f"set the input's `format` to one of {', '.join(SOURCES.names())}"
-        )
+        raise RecipeError(f"the suffix of {name} does not tell its format: {how_to_read(name)}")
     return _configured([kind], input)[kind]
+
+
+def how_to_read(name: str) -> str:
+    """Advice for a file whose suffix no source has."""
+    if names.suffix(name) in (".xlsx", ".xls", ".ods"):
+        return "a spreadsheet cannot be read, so save it as CSV in UTF-8"
+    return f"set the input's `format` to one of {', '.join(SOURCES.names())}"
 
 
 def for_listing(

@@ -12,6 +12,7 @@ from shardwright.steps.tokenizing.conversations.masks import shared_length
 from shardwright.steps.tokenizing.conversations.messages import (
     Doubts,
     Message,
+    is_empty_answer,
     messages_of,
     parsed,
     tools_of,
@@ -27,6 +28,7 @@ FIELDS = {
     "tools": ("tools", "functions", "input.tools"),
     "kto_tag": ("kto_tag", "label"),
     "images": ("images", "videos", "audios"),
+    "context": ("context",),
 } | {
     name: (name,)
     for name in ("prompt", "completion", "instruction", "input", "output", "history", "system", "chat_template_kwargs")
@@ -36,6 +38,7 @@ FIELDS = {
 _PASSED_ON = ("tools", "system", "chat_template_kwargs", "kto_tag", "images")
 _SOURCES = ("messages", "prompt", "instruction")
 _ALPACA = "Below is an instruction that describes a task{}. Write a response that appropriately completes the request."
+_EMPTY_ANSWER = "an answer is empty, which teaches the model to say nothing: drop such records with a `filter`"
 
 
 @dataclass(frozen=True)
@@ -132,6 +135,8 @@ class Layouts:
             answers = [self._answer(record, "completion" if source == "prompt" else "output")]
 
         if isinstance(prompt, str) and all(isinstance(each, str) for each in answers):
+            if self.task == "supervised" and not all(map(str.strip, answers)):
+                record.doubts.add(_EMPTY_ANSWER)
             self._system(record, belongs=source == "instruction", fits=source == "instruction")
             if self.has_template:
                 record.doubts.add(
@@ -210,6 +215,9 @@ class Layouts:
         if self.task == "preference" and (not answer or messages[length]["role"] != "assistant"):
             raise Unusable("the chosen and the rejected answer must each start with the assistant's message")
 
+        if self.task == "supervised" and any(map(is_empty_answer, messages[length:])):
+            record.doubts.add(_EMPTY_ANSWER)
+
         name, given = record.found.get("tools", ("", None))
         is_older_form = name.lower() == "functions"
         if is_older_form and "tools" not in self.given and not _are_functions(given):
@@ -238,6 +246,8 @@ class Layouts:
         for meaning, (name, value) in record.found.items():
             if meaning == "images" and isinstance(value, list) and value:
                 found = "is not in the tokens, which have at most a placeholder for each file"
+            elif meaning == "context" and isinstance(value, str) and value and "instruction" in record.found:
+                found = f"is left out of the prompt (`fields: {{input: {name}}}` would add it)"
             elif self.task != "supervised":
                 continue
             elif meaning == "kto_tag" and value is False:

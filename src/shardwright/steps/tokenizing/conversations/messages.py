@@ -131,6 +131,14 @@ def is_trained(message: Message) -> bool:
     return all(message.get(key, 1) for key in WEIGHTS)
 
 
+def is_empty_answer(message: Message) -> bool:
+    """Whether the model would learn to end this turn without a word, a thought or a call."""
+    if message["role"] != "assistant" or "tool_calls" in message or "reasoning_content" in message:
+        return False
+    content = message["content"]
+    return not (content.strip() if isinstance(content, str) else content) and is_trained(message)
+
+
 def with_integers(messages: list[Message], tools: Any, doubts: Doubts) -> tuple[list[Message], Any]:
     """Where a table has made 2.0 of 2, the tool's schema tells."""
 

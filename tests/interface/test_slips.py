@@ -1,0 +1,84 @@
+"""A newcomer's slips in a recipe: each gets an error or a warning that names its cause."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import shardwright as sw
+from support.building import TOKENIZER, quick_build, write_jsonl, write_recipe
+
+RECORDS = [{"text": f"page {n}", "url": f"u{n}", "turns": [{"id": n}]} for n in range(6)]
+TOKENIZE = {"tokenize": {"tokenizer": str(TOKENIZER)}}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write_jsonl(tmp_path / "raw" / "a.jsonl", RECORDS)
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("keys", "warning"),
+    [
+        ({"inputs": {"path": "raw", "schema": {"txet": "string"}}}, "the `schema` of inputs[0] names 'txet'"),
+        ({"inputs": {"path": "raw", "schema": {"trns[].id": "string"}}}, "names 'trns[].id'"),
+        ({"inputs": {"path": "raw", "fields": ["text", "URL"]}}, "no record has a value for URL"),
+        ({"chunk": {"bytes": 8}}, "every row is larger than `chunk.bytes`, which is 8 bytes"),
+        ({"steps": [TOKENIZE], "pack": {"length": 8, "pad_id": 60_000}}, "pack: `pad_id` is 60000, but the ids of"),
+    ],
+)
+def test_a_slip_that_still_builds_gets_a_warning(folder, capsys, keys, warning):
+    quick_build(folder, **keys)
+    said = capsys.readouterr().err
+    assert warning in said and said.count("warning") == 1
+
+
+def test_a_few_shot_step_doubts_a_foreign_pad_id_too(tmp_path, capsys):
+    write_jsonl(tmp_path / "raw" / "a.jsonl", [{"context": "a", "continuation": "b"}])
+    padding = {"collator": "llm-foundry", "max_length": 8, "pad_id": 60_000}
+    quick_build(tmp_path, steps=[{"few_shot": TOKENIZE["tokenize"] | padding | {"task": "language_modeling"}}])
+    assert "step few_shot: `pad_id` is 60000" in capsys.readouterr().err
+
+
+def test_a_declared_field_that_one_record_has_gets_no_warning(folder, capsys):
+    pq.write_table(pa.table({"text": ["a", "b"], "note": [None, "rare"]}), folder / "raw" / "b.parquet")
+    assert quick_build(folder, inputs={"path": "raw", "schema": {"note": "string", "turns[].id": "string"}}).rows == 8
+    assert "warning" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("keys", "error"),
+    [
+        ({"inputs": "raw\\web"}, "write / between folders"),
+        ({"inputs": "sheets"}, "save it as CSV"),
+        ({"inputs": "sheets/Book.XLSX"}, "save it as CSV"),
+        ({"output": {"format": "numpy"}}, "^output.format: unknown format 'numpy': did you mean 'npy'"),
+        ({"dedup": {"field": "URL"}}, "did you mean 'url'"),
+        ({"steps": [TOKENIZE], "dedup": {"field": "txt"}}, "'txt', which is missing: is it misspelled"),
+        ({"steps": [{"quality": {"gopher": {}}}]}, r"came through `quality`. Reasons for dropping: gopher.* \(6\)"),
+        (
+            {"steps": [{"map": {"function": lambda record: record["image"]}}], "on_bad_record": "skip"},
+            "none of 6 records came through .* The first is a.jsonl, row 1: .*KeyError",
+        ),
+    ],
+)
+def test_a_slip_that_stops_the_build_is_named(folder, keys, error):
+    (folder / "sheets").mkdir()
+    (folder / "sheets" / "Book.XLSX").write_bytes(b"PK")
+    with pytest.raises(sw.ShardwrightError, match=error):
+        quick_build(folder, **keys)
+
+
+@pytest.mark.parametrize("line", ["chunk: {rows: 10,000}", "splits: {val: {fraction: 0,05}, train: rest}"])
+def test_a_comma_in_a_number_is_named(folder, line):
+    recipe = write_recipe(folder)
+    recipe.write_text(recipe.read_text() + line)
+    with pytest.raises(sw.RecipeError, match="a comma cannot be part of a number"):
+        sw.Recipe.from_file(recipe)
+
+
+def test_an_override_of_the_wrong_step_says_which_step_that_is(folder):
+    recipe = write_recipe(folder, steps=[{"quality": {"gopher": {}}}, TOKENIZE])
+    with pytest.raises(sw.RecipeError, match=r"cannot set steps\.1\.quality\.gopher\.min_words: step 1 is tokenize"):
+        sw.Recipe.from_file(recipe, {"steps.1.quality.gopher.min_words": 60})
+    assert sw.Recipe.from_file(recipe, {"steps.1.tokenize.keep": True}).steps[1].keep
