@@ -15,11 +15,6 @@ def roots(names: Iterable[str]) -> set[str]:
     return {root for name in names for root in (name, *(outer for outer, _ in _ways_in(name)))}
 
 
-def outside(paths: Iterable[str], fields: Collection[str]) -> list[str]:
-    """The paths, such as `url` or `turns[].id`, that begin at none of these top-level fields."""
-    return [path for path in paths if roots([path, path.partition("[]")[0]]).isdisjoint(fields)]
-
-
 def lifted(data: pa.Table | list[Any], names: Collection[str]) -> pa.Table | list[Any]:
     """The records with each nested field that is named moved to the top level, under its dotted name.
 

@@ -87,12 +87,17 @@ def by_field(declared: Mapping[str, pa.DataType], fields: Collection[str]) -> di
     found: dict[str, pa.DataType] = {}
     fields = fields if isinstance(fields, set) else set(fields)
     for key, target in declared.items():
-        name = key if key in fields else re.split(r"\.|\[\]", key)[0]
-        if name in fields:
+        if (name := field_of(key, fields)) is not None:
             for step in reversed(_PATH_STEP.findall(key, len(name))):
                 target = pa.list_(target) if step == "[]" else pa.struct([(step[1:], target)])
             found[name] = _joined(found.get(name), target, name)
     return found
+
+
+def field_of(key: str, fields: set[str]) -> str | None:
+    """The one of these fields that a key of a schema applies to, if any."""
+    name = key if key in fields else re.split(r"\.|\[\]", key)[0]
+    return name if name in fields else None
 
 
 def is_record(declared: pa.DataType) -> bool:
