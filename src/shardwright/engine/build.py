@@ -10,6 +10,7 @@ from shardwright.core.errors import storage_errors
 from shardwright.core.manifest import Manifest
 from shardwright.core.options import explained
 from shardwright.core.progress import Progress, counted, for_standard_error, in_bytes
+from shardwright.core.storage import temporary
 from shardwright.engine.cache import running
 from shardwright.engine.chunks import chunks, pieces_and_first_chunks
 from shardwright.engine.early_pieces import early_pieces
@@ -75,6 +76,7 @@ def open_build(
     """Prepare a recipe for running stages. Unless `read_only`, `gc` keeps away until the block ends."""
     recipe = recipe if isinstance(recipe, Recipe) else Recipe.from_file(recipe)
     with storage_errors(), ExitStack() as stack:
+        stack.callback(temporary.remove_abandoned)  # last, since an interrupted build kills its workers
         format_of(recipe)  # imported once here, and not in each worker that is forked below
         # Early, since a recipe's modules and an object store's client may start threads, which rule out a fork.
         executor = executor or stack.enter_context(open_executor(recipe.run))

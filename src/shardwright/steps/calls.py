@@ -1,8 +1,6 @@
 """The user's function as a worker holds it: loaded and set up once, with its arguments."""
 
 import json
-import os
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -15,6 +13,7 @@ import numpy as np
 from shardwright.core import ids
 from shardwright.core.errors import BuildError
 from shardwright.core.records.batch import Batch
+from shardwright.core.storage.temporary import temporary_path
 from shardwright.core.timing import untimed
 from shardwright.core.usercode import Captured, callable_of, report
 from shardwright.steps.batch_progress import ignore
@@ -98,8 +97,7 @@ def _load_saved(function: Callable[..., Any], batch: Any, /, **arguments: Any) -
     """What the function saves at a path that is new for each call, so that a call may be repeated."""
     import datasets
 
-    with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
-        path = os.path.join(folder, "result")
+    with temporary_path() as path:
         function(batch, path, **arguments)
         state = Path(path, "state.json")
         if not state.is_file():

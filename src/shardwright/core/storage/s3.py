@@ -2,7 +2,6 @@
 
 import errno
 import os
-import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -16,6 +15,7 @@ from shardwright.core.storage.ranged import range_header
 from shardwright.core.storage.remote import RemotePath
 from shardwright.core.storage.retries import Denied, Failure
 from shardwright.core.storage.s3_client import Refusal, client, is_directory_bucket
+from shardwright.core.storage.temporary import temporary_path
 
 PART_BYTES = 16 << 20
 LARGEST_SINGLE_COPY = 5 * 10**9
@@ -134,12 +134,12 @@ class S3Path(RemotePath):
 
     @contextmanager
     def scratch(self) -> Iterator[str]:
-        with tempfile.TemporaryDirectory(prefix="shardwright-") as folder:
+        with temporary_path() as path:
             try:
-                yield os.path.join(folder, "upload")
+                yield path
             except OSError as error:
                 if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                    place = os.path.dirname(folder)
+                    place = os.path.dirname(os.path.dirname(path))
                     raise StorageError(f"cannot prepare {self} in {place} (TMPDIR): {error.strerror}") from None
                 raise
 

@@ -1,7 +1,6 @@
 """Whole-file compression whose bytes depend on the content and the library's version alone."""
 
 import bz2
-import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ import zstandard
 
 from shardwright.core.errors import RecipeError, suggest
 from shardwright.core.storage import LocalPath, Location
+from shardwright.core.storage.temporary import temporary_path
 
 _BLOCK_BYTES = 1 << 20
 _LEVELS = {"zstd": (3, 22), "gzip": (6, 9), "bz2": (9, 9)}  # the default and the highest
@@ -90,7 +90,7 @@ def decompressed(file: Location, compression: str | None, size: int) -> Iterator
     if not compression:
         yield file
         return
-    with file.open() as stream, tempfile.NamedTemporaryFile(prefix="shardwright-") as copy:
+    with file.open() as stream, temporary_path() as path, open(path, "wb") as copy:
         if compression == "snappy":  # one block, which cannot be streamed
             copy.write(pa.decompress(stream.read(), size, "snappy"))
         else:
@@ -100,4 +100,4 @@ def decompressed(file: Location, compression: str | None, size: int) -> Iterator
         if copy.tell() != size:
             raise ValueError(f"it does not decompress to the {size:,} bytes that its index lists")
         copy.flush()
-        yield LocalPath(copy.name)
+        yield LocalPath(path)

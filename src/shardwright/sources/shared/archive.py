@@ -1,6 +1,5 @@
 """What tar and zip archives share: members are samples grouped by key, or files of records."""
 
-import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -15,6 +14,7 @@ from shardwright.core.batching import batched
 from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.options import explained
 from shardwright.core.storage import LocalPath, Stat, names
+from shardwright.core.storage.temporary import temporary_path
 from shardwright.formats.shared import samples
 from shardwright.formats.shared.samples import Sample
 from shardwright.formats.shared.shards import naming_damage
@@ -193,10 +193,10 @@ class Archive(Source):
                 with explained("options"):
                     source = kind.model_validate(self.options | {"fields": self.fields, "schema": self.types})
                 # Under a name of our own: a member's name never reaches the file system.
-                with tempfile.NamedTemporaryFile(prefix="shardwright-") as copy:
+                with temporary_path() as path, open(path, "wb") as copy:
                     copy.writelines(reader.pieces(member))
                     copy.flush()
-                    yield InputFile(member.name, LocalPath(copy.name), Stat(member.size, "", 0), source)
+                    yield InputFile(member.name, LocalPath(path), Stat(member.size, "", 0), source)
 
 
 @contextmanager
