@@ -24,6 +24,7 @@ def folder(tmp_path):
         ({"inputs": {"path": "raw", "schema": {"trns[].id": "string"}}}, "names 'trns[].id'"),
         ({"inputs": {"path": "raw", "fields": ["text", "URL"]}}, "no record has a value for URL"),
         ({"chunk": {"bytes": 8}}, "every row is larger than `chunk.bytes`, which is 8 bytes"),
+        ({"run": {"memory": 8}}, "`run.memory` is 8 bytes"),
         ({"steps": [TOKENIZE], "pack": {"length": 8, "pad_id": 60_000}}, "pack: `pad_id` is 60000, but the ids of"),
     ],
 )
@@ -38,6 +39,11 @@ def test_a_few_shot_step_doubts_a_foreign_pad_id_too(tmp_path, capsys):
     padding = {"collator": "llm-foundry", "max_length": 8, "pad_id": 60_000}
     quick_build(tmp_path, steps=[{"few_shot": TOKENIZE["tokenize"] | padding | {"task": "language_modeling"}}])
     assert "step few_shot: `pad_id` is 60000" in capsys.readouterr().err
+
+
+def test_every_misspelled_field_of_a_wide_schema_is_named(folder, capsys):
+    quick_build(folder, inputs={"path": "raw", "schema": {f"column{n}": "string" for n in range(30)}})
+    assert capsys.readouterr().err.count("which none of the records read has") == 30
 
 
 def test_a_declared_field_that_one_record_has_gets_no_warning(folder, capsys):

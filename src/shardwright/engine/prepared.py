@@ -13,6 +13,7 @@ from shardwright.core import digests
 from shardwright.core.errors import RecipeError
 from shardwright.core.manifest import TokenizerEntry
 from shardwright.core.options import Options
+from shardwright.core.progress import counted
 from shardwright.core.storage import Location, locate, pinning_to
 from shardwright.core.text import minhash
 from shardwright.engine import cache
@@ -128,6 +129,8 @@ class PreparedRecipe:
         found = [f"step {step.name}: {each}" for step in steps for each in step.operation.warnings]
         if pack := self.recipe.pack:
             found += (f"pack: {each}" for entry in self.tokenizers for each in entry.doubts_about(pack.pad_id))
+        if (memory := self.recipe.run.memory) and memory < 1000:
+            found.append(f"`run.memory` is {counted(memory, 'byte')}, which slows the build: add a unit, as in 8GB")
         return list(dict.fromkeys(found))
 
     @property

@@ -46,9 +46,9 @@ class StepCounts:
     """All that it left out on purpose."""
     figures: Counter[str] = field(default_factory=Counter)
     warnings: dict[str, tuple[int, str]] = field(default_factory=dict)
-    """Each message, with the number of records that got it and the place of the first.
-
-    For reading, each of `Chain.typed_paths` with the number of records in batches that lacked its field."""
+    """Each message, with the number of records that got it and the place of the first."""
+    lacking: Counter[str] = field(default_factory=Counter)
+    """For reading: each of `Chain.typed_paths`, with the number of records in batches that lacked its field."""
 
     def add_warnings(self, warnings: dict[str, tuple[int, str]]) -> None:
         for message, (records, place) in warnings.items():
@@ -65,6 +65,7 @@ class StepCounts:
         self.dropped += other.dropped
         self.add_warnings(other.warnings)
         self.figures.update(other.figures)
+        self.lacking.update(other.lacking)
 
     def totals(self, name_of: Callable[[int], str]) -> dict[str, Any]:
         """All but the records themselves, under the names that the manifest has for them. `name_of` names a file."""

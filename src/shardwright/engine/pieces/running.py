@@ -68,7 +68,7 @@ class ChainRun:
         for batch in scope.leaving(batch for reader in readers for batch in reader.batches(scope)):
             if paths := scope.chain.typed_paths:
                 fields = set(batch.field_names())
-                scope.counts.add_warnings({path: (len(batch), "") for path in paths if field_of(path, fields) is None})
+                scope.counts.lacking.update({path: len(batch) for path in paths if field_of(path, fields) is None})
             yield batch
             scope.advance(len(batch))
 

@@ -37,8 +37,9 @@ class StepTotals:
         for total, more in zip(self.counts, later.counts, strict=False):
             for key in (*_SUMMED, "tokens_out"):
                 total[key] += more[key]
-            if more["figures"]:
-                total["figures"].update(more["figures"])
+            for key in ("figures", "lacking"):
+                if more.get(key):
+                    total[key].update(more[key])
             if more["drops"]:
                 total["drops"].update(more["drops"])
                 add_examples(total["examples"], more["examples"])
@@ -97,7 +98,7 @@ def about_unused_types(by_input: Sequence[StepTotals], chains: Sequence[Chain]) 
         f"the `schema` of {chain.label} names {name!r}, which none of the records read has: is it misspelled?"
         for chain, totals in zip(chains, by_input, strict=True)
         for read in totals.counts[:1]
-        for name, (records, _) in read["warnings"].items()
+        for name, records in read["lacking"].items()
         if records == read["rows_out"]
     ]
 
