@@ -41,6 +41,42 @@ def test_a_few_shot_step_doubts_a_foreign_pad_id_too(tmp_path, capsys):
     assert "step few_shot: `pad_id` is 60000" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("keys", [{"dedup": {"field": "of.id"}}, {"splits": {"a": {"fraction": 1, "by": "of.id"}}}])
+@pytest.mark.parametrize(
+    ("files", "places"),
+    [
+        ({"a": [1, 2.5], "b": ["1"]}, "a number or a date in a.jsonl, row 1 but text in b.jsonl, row 1"),
+        ({"a": ["1", "2", 1]}, "a number or a date in a.jsonl, row 3 but text in a.jsonl, row 1"),
+    ],
+)
+def test_a_key_of_two_types_is_named_though_the_output_does_not_store_it(tmp_path, capsys, keys, files, places):
+    for name, ids in files.items():
+        write_jsonl(tmp_path / "raw" / f"{name}.jsonl", [{"of": {"id": each}, "input_ids": [1]} for each in ids])
+    quick_build(tmp_path, output={"format": "megatron"}, **keys)
+    assert f"field 'of.id' is {places}." in capsys.readouterr().err
+
+    typed = {"path": "raw", "schema": {"of.id": "string"}}
+    assert quick_build(tmp_path, inputs=typed, output={"format": "megatron"}, **keys).rows == 3 - ("dedup" in keys)
+    assert "warning" not in capsys.readouterr().err
+
+
+def test_appending_to_what_mode_replace_has_deduplicated_is_refused_with_the_reason(folder):
+    quick_build(folder, dedup={"field": "url"}, output={"mode": "replace"})
+    with pytest.raises(sw.RecipeError, match="mode `replace`, which keeps no hashes for `dedup`"):
+        quick_build(folder, dedup={"field": "url"}, output={"mode": "append"})
+
+
+@pytest.mark.parametrize(
+    ("top", "is_doubted"), [("Exported by,Ann,", True), ("Exported,,by Ann", True), (",Ask,Tell", False)]
+)
+def test_a_title_that_leaves_one_column_unnamed_is_doubted_unless_that_is_an_index(tmp_path, capsys, top, is_doubted):
+    (tmp_path / "a.csv").write_text(f"{top}\nquestion,answer,topic\nWhy?,Because.,logic\nHow?,So.,craft\n")
+    quick_build(tmp_path, inputs="a.csv")
+    assert ("if it is a title, set `header: 2`" in capsys.readouterr().err) == is_doubted
+    assert quick_build(tmp_path, inputs={"path": "a.csv", "header": 2}).rows == 2
+    assert "warning" not in capsys.readouterr().err
+
+
 def test_every_misspelled_field_of_a_wide_schema_is_named(folder, capsys):
     quick_build(folder, inputs={"path": "raw", "schema": {f"column{n}": "string" for n in range(30)}})
     assert capsys.readouterr().err.count("which none of the records read has") == 30

@@ -15,6 +15,9 @@ from shardwright.core.records.tensors import pack_arrays
 
 Counts = npt.NDArray[np.int64]
 
+_KEY_KINDS = {"s": "text", "b": "bytes", "v": "a number or a date", "l": "a list", "a": "an array", "m": "an object"}
+"""By the letter that `_key_bytes` starts with."""
+
 
 def row_sizes(table: pa.Table) -> Counts:
     """The bytes that each record's values take: text as UTF-8, numbers at their width, nulls nothing."""
@@ -70,6 +73,13 @@ def key_hashes(values: Sequence[Any]) -> npt.NDArray[np.uint64]:
     digest = xxhash.xxh3_128_digest
     hashes = [bytes(16) if value is None else digest(_key_bytes(value)) for value in values]
     return np.frombuffer(b"".join(hashes), ">u8").astype(np.uint64).reshape(-1, 2)
+
+
+def key_kinds(values: Sequence[Any]) -> dict[str, int]:
+    """Each kind of value, with the first position that has it. Values of two kinds never have the same hash."""
+    types = list(map(type, values))
+    firsts = sorted(map(types.index, set(types) - {type(None)}), reverse=True)
+    return {_KEY_KINDS[chr(_key_bytes(values[first])[0]).lower()]: first for first in firsts}
 
 
 def _key_bytes(value: Any) -> bytes:

@@ -49,12 +49,18 @@ class StepCounts:
     """Each message, with the number of records that got it and the place of the first."""
     lacking: Counter[str] = field(default_factory=Counter)
     """For reading: each of `Chain.typed_paths`, with the number of records in batches that lacked its field."""
+    key_kinds: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For `dedup` and splits: each field's `measures.key_kinds`, with the place of the first record of each."""
 
     def add_warnings(self, warnings: dict[str, tuple[int, str]]) -> None:
         for message, (records, place) in warnings.items():
             if message in self.warnings or len(self.warnings) < _MOST_WARNINGS:
                 earlier, first = self.warnings.get(message, (0, place))
                 self.warnings[message] = (earlier + records, first)
+
+    def add_key_kinds(self, later: dict[str, dict[str, str]]) -> None:
+        for name, kinds in later.items():
+            self.key_kinds[name] = kinds | self.key_kinds.get(name, {})
 
     def add(self, other: "StepCounts") -> None:
         self.rows_in += other.rows_in
@@ -66,6 +72,7 @@ class StepCounts:
         self.add_warnings(other.warnings)
         self.figures.update(other.figures)
         self.lacking.update(other.lacking)
+        self.add_key_kinds(other.key_kinds)
 
     def totals(self, name_of: Callable[[int], str]) -> dict[str, Any]:
         """All but the records themselves, under the names that the manifest has for them. `name_of` names a file."""

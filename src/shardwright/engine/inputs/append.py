@@ -23,9 +23,12 @@ _DEDUP = re.compile(r"dedup-(\d+)(-\d+)?\.(keys|minhash)")
 
 def check_recipe(prepared: PreparedRecipe, base: Manifest) -> None:
     before = base.recipe | {"output": dict(base.recipe["output"])}
-    # What mode `replace` wrote can be appended to, unless its dedup keys are needed: it keeps none.
-    if not prepared.recipe.dedup:
-        before["output"]["mode"] = "append"
+    if before["output"].get("mode") != "append" and before.get("dedup"):
+        raise RecipeError(
+            f"{prepared.destination.path} was built in mode `replace`, which keeps no hashes for `dedup` to compare "
+            "new records with: to append, build all the inputs in mode `append` into a new output path"
+        )
+    before["output"]["mode"] = "append"
     if prepared.recipe.output.origins:  # they can be added to what is there
         before["output"]["origins"] = True
     if prepared.exclusions:  # a changed list is applied to what is there

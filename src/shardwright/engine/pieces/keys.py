@@ -11,12 +11,12 @@ from shardwright.core.errors import suggest
 from shardwright.core.records import arrays, measures
 from shardwright.core.records.batch import Batch, lifted
 from shardwright.core.text import minhash
+from shardwright.engine.pieces.scope import StepScope
 
 
-def hashed(batch: Batch, name: str, sign: bool) -> Batch:
-    """With the field's hashes in its origins. A null's hash is zeros, as is the signature of any non-text."""
-    values, origins = batch.column(name), batch.origins
-    origins = replace(origins, keys={**origins.keys, name: measures.key_hashes(values)})
+def hashed(batch: Batch, name: str, values: Sequence[Any], sign: bool) -> Batch:
+    """With the hashes of a field's values in its origins. A null's is zeros, as is any non-text's signature."""
+    origins = replace(batch.origins, keys={**batch.origins.keys, name: measures.key_hashes(values)})
     if sign:
         texts = [position for position, value in enumerate(values) if isinstance(value, str)]
         signatures = np.zeros((len(values), minhash.HASHES), np.uint16)
@@ -25,12 +25,14 @@ def hashed(batch: Batch, name: str, sign: bool) -> Batch:
     return replace(batch, origins=origins)
 
 
-def with_keys(user: str, names: Sequence[str], signed: Sequence[str], batch: Batch) -> Batch:
+def with_keys(user: str, names: Sequence[str], signed: Sequence[str], scope: StepScope, batch: Batch) -> Batch:
     """The records that have a value in these fields, with its hash. A removed field keeps its earlier hash."""
     for name in names:
         present = lifted(batch, [name]).field_names()
         if name in present or name not in batch.origins.keys:
-            batch = hashed(batch, name, name in signed)
+            batch = hashed(batch, name, values := batch.column(name), name in signed)
+            for kind, first in measures.key_kinds(values).items():
+                scope.note_key_kind(name, kind, int(batch.origins.file[first]), int(batch.origins.row[first]))
         if not (hashes := batch.origins.keys[name]).any(axis=1).all():
             reason = f"`{user}` needs the field {name!r}, which is missing{_hint(name, present)}"
             batch = _unless_zero(batch, hashes, reason)

@@ -111,7 +111,14 @@ class StepScope(Scope):
             report_progress(records)
 
     def warn(self, file: int, row: int, message: str) -> None:
-        self.counts.add_warnings({message: (1, f"{self.file_name(file) or 'in memory'}, row {row + 1}")})
+        self.counts.add_warnings({message: (1, self._lasting_place(file, row))})
+
+    def note_key_kind(self, name: str, kind: str, file: int, row: int) -> None:
+        self.counts.add_key_kinds({name: {kind: self._lasting_place(file, row)}})
+
+    def _lasting_place(self, file: int, row: int) -> str:
+        """For the cache, which stays good when the input's folder moves."""
+        return f"{self.file_name(file) or 'in memory'}, row {row + 1}"
 
     def pool(self, file: Any, digest: Callable[[Iterable[Batch]], T]) -> T:
         return self.read_pool(self.depth - 1, file, digest)

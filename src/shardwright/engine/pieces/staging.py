@@ -91,7 +91,7 @@ def _stage(runner: Runner, task: PieceTask) -> Ledger:
         batches = scope.entering(batches)
         if names := chain.key_fields.get(user):
             signed = chain.signed_fields if user == "dedup" else ()
-            batches = scope.leaving(map(partial(keys.with_keys, user, names, signed), batches))
+            batches = scope.leaving(map(partial(keys.with_keys, user, names, signed, scope), batches))
     stager = _Stager(list(task.labels), chain)
     local_files = {each.part.file_digest: each.lender for each in task.readers if each.lender}
     lenders = Lenders(cache, local_files if cache.root.is_local else {})

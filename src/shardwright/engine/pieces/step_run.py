@@ -69,7 +69,8 @@ class StepRun:
 
     def run(self, given: Iterable[Batch], parts: int) -> Iterator[Batch]:
         if name := self._hashed:
-            given = (keys.hashed(batch, name, name in self._runner.chain.signed_fields) for batch in given)
+            sign = name in self._runner.chain.signed_fields
+            given = (keys.hashed(batch, name, batch.column(name), sign) for batch in given)
         given = _noting_origins(self._scope.entering(given), self._given)
         streams = streams_for(self._step, _between(given, self._pause, self._resume), parts)
         made: Iterable[Batch] = chained.from_iterable(map(self._apply, streams))

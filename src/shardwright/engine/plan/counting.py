@@ -45,6 +45,8 @@ class StepTotals:
                 add_examples(total["examples"], more["examples"])
             if more["warnings"]:
                 StepCounts(warnings=total["warnings"]).add_warnings(more["warnings"])
+            if more.get("key_kinds"):
+                StepCounts(key_kinds=total["key_kinds"]).add_key_kinds(more["key_kinds"])
 
 
 @dataclass
@@ -100,6 +102,19 @@ def about_unused_types(by_input: Sequence[StepTotals], chains: Sequence[Chain]) 
         for read in totals.counts[:1]
         for name, records in read["lacking"].items()
         if records == read["rows_out"]
+    ]
+
+
+def about_mixed_keys(by_input: Sequence[StepTotals]) -> list[str]:
+    """A field that the output does not store, or stores as JSON, need not have one type, so nothing else tells."""
+    found = StepCounts()
+    for own in (own for totals in by_input for own in totals.counts):
+        found.add_key_kinds(own["key_kinds"])
+    return [
+        f"field {name!r} is {' but '.join(f'{kind} in {kinds[kind]}' for kind in sorted(kinds))}. Values of two "
+        "types never count as equal in `dedup` or a split's `by`: give the field one type, with `schema` or `cast`"
+        for name, kinds in found.key_kinds.items()
+        if len(kinds) > 1
     ]
 
 

@@ -95,6 +95,7 @@ class _Planner:
         self.counts = counting.step_counts(ledgers.totals, prepared.chains)
         self.warnings = [*self._about_rejections(), *self._about_wholly_rejected(), *self._about_dropped()]
         self.warnings += counting.about_unused_types(ledgers.totals, prepared.chains)
+        self.warnings += counting.about_mixed_keys(ledgers.totals)
         self.warnings += counting.step_warnings(ledgers.totals, prepared.chains)
 
     def _about_rejections(self) -> list[str]:

@@ -150,6 +150,12 @@ def _check_header(reading: _Reading, name: str, undivided: str) -> list[str]:
             f"if so, set `header: {rows[0].line}`; {confirm}; {no_header}",
             {"header": rows[0].line},
         )
+    # The first column has no name where pandas or R has written its index.
+    if len(unnamed) > bool(below and below[0] and not header.cells[0]):
+        warnings.append(
+            f"line {header.line} is taken for the header, though it leaves a column unnamed: if it is a title, "
+            f"set `header: {rows[0].line}`; {confirm}"
+        )
     if len(rows) > 1 and not any(row.fits(header) for row in rows):
         single = f"if each line is one text, set {undivided}; " if len(header.cells) == 1 else ""
         raise Unsettled(
