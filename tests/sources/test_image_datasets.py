@@ -64,6 +64,44 @@ def test_init_gives_class_folders_labels_splits_and_one_field(pets):
         built_from(recipe)
 
 
+@pytest.mark.parametrize("stray", ["val/dog/5.txt", "val/preview.png"])
+def test_init_names_a_split_that_it_cannot_label(pets, capsys, stray):
+    save(pets / stray, encoded(6) if stray.endswith("png") else "a note")
+    write_recipe("pets")
+    said = capsys.readouterr().err
+    assert said.count("get no label") == 1 and "the records of pets/val get no label" in said
+
+
+@pytest.mark.parametrize(
+    ("table", "right", "wrong", "rival"),
+    [
+        ("id,image_id\n1,2\n2,1\n", ["images/2.png", "images/1.png"], [], "images/{id}.png"),
+        ("file\n1.png\n", ["train_images/1.png"], ["test_images/1.png"], "test_images/{file}"),
+        ("name\na\n", ["images/a.png"], ["annotations/a.png"], "annotations/{name}.png"),
+        ("label,name\n1,1\n1,2\n1,3\n", ["1.png", "2.png", "3.png"], [], None),
+    ],
+)
+def test_init_attaches_the_likeliest_files_and_names_any_others_that_fit(pets, capsys, table, right, wrong, rival):
+    save(pets.parent / "set/train.csv", table)
+    for number, name in enumerate([*right, *wrong]):
+        save(pets.parent / "set" / name, encoded(number))
+    recipe, said = write_recipe("set"), capsys.readouterr().err
+    assert f"the records also fit {rival}" in said if rival else "also fit" not in said
+    assert [row["png"] for row in built_from(recipe)] == list(map(encoded, range(len(right))))
+
+
+@pytest.mark.parametrize("each", [3, 300])
+def test_dots_in_the_names_of_zipped_images_get_a_word_and_init_settles_them(pets, each):
+    with zipfile.ZipFile("photos.zip", "w") as archive:
+        for name in (f"{kind}.{number}.png" for kind in ("cat", "dog") for number in range(each)):
+            archive.writestr(name, encoded(1))
+    if each == 3:
+        (doubt,) = told(pets.parent / "photos.zip")
+        assert "gives 2 records with the fields 0.png, 1.png, 2.png" in doubt
+        assert not told(pets.parent / "photos.zip", key_ends="first_dot")
+    assert len(built_from(write_recipe("photos.zip"))) == 2 * each
+
+
 def test_init_makes_one_field_of_mixed_suffixes(pets):
     for name, data in zip(["1.jpg", "2.png", "3.JPEG"], TRAIN, strict=True):
         save(pets.parent / "loose" / name, data)

@@ -29,6 +29,7 @@ SAMPLE_BYTES = 64_000_000
 GUESS = "a guess, to check"
 _SAMPLE_FILES = 2000
 _JSON_FILES = 20
+_NAMING_RECORDS = 100
 _BY = "what one record is: a file, line or paragraph"
 _BY_KIND = "one field for images, sounds or videos, whatever their suffixes"
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -225,6 +226,11 @@ def _settle_classes(splits: list[Findings]) -> None:
         if found.files_of("media") and "fields_by" not in found.keys:
             found.settle("fields_by", "kind", _BY_KIND)
         _settled(found)
+        if "label_field" not in found.keys:
+            found.warnings.append(
+                f"the records of {found.keys['path']} get no label, since it does not hold just media files in folders "
+                f"of the classes {listed(classes)}: to label them, copy `label_field` and `schema` to its input"
+            )
 
 
 def _settle_values(found: Findings) -> bool:
@@ -371,13 +377,14 @@ def _settle_media(found: Findings, listing: dict[str, Stat]) -> None:
         block: Any = next((block for block in _sample(table) if not isinstance(block, BadRecord)), [])
     except (DataError, RecipeError):
         return
-    records = block if isinstance(block, list) else values.to_records(block[:10])
+    records = block if isinstance(block, list) else values.to_records(block[:_NAMING_RECORDS])
     nearby = [posixpath.relpath(name, posixpath.dirname(tables[0]) or ".") for name in in_natural_order(media)]
-    if attach := survey_media.attachment(records[:10], nearby, posixpath.dirname(table.keys["path"])):
-        found.keys = table.keys
-        suffix, template = attach
-        family = names.MEDIA_FAMILIES[f".{suffix}"]
-        mixed = family in survey_media.mixed_families(media)
-        found.settle(
-            "attach", {family if mixed else suffix: template}, "adds the bytes of the file that each record names"
-        )
+    if not (ways := survey_media.attachments(records[:_NAMING_RECORDS], nearby, table.keys["path"])):
+        return
+    found.keys, (best, *others) = table.keys, ways
+    family = names.MEDIA_FAMILIES[f".{best.suffix}"]
+    attach = {family if family in survey_media.mixed_families(media) else best.suffix: best.template}
+    if others:
+        found.guess({"attach": attach}, f"the records also fit {listed([each.template for each in others])}")
+    else:
+        found.settle("attach", attach, "adds the bytes of the file that each record names")

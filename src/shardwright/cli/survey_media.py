@@ -2,14 +2,18 @@
 
 import os
 import posixpath
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardwright.core.storage import names
 from shardwright.sources.base import InputFile
 from shardwright.sources.media import class_folder
 from shardwright.sources.shared import hive
+
+_OF_MEDIA = re.compile("image|img|photo|audio|video|clip|file|path", re.IGNORECASE)
+_MOST_NAMESAKES = 100
 
 
 def classes_of(files: Sequence[InputFile]) -> set[str]:
@@ -33,18 +37,45 @@ def folder_of_classes(files: Sequence[InputFile]) -> str:
     return "" if (common := posixpath.commonpath(folders)) in folders else common
 
 
-def attachment(records: Iterable[dict[str, Any]], media: list[str], folder: str) -> tuple[str, str] | None:
-    """A field's name and a template for `attach`. The `media` are relative to `folder`, that of the records' file."""
+class Attachment(NamedTuple):
+    """A way in which records name files: by a field's value, with text on both sides."""
+
+    start: str
+    field: str
+    end: str
+    suffix: str
+
+    @property
+    def template(self) -> str:
+        return f"{self.start.replace('{', '{{').replace('}', '}}')}{{{self.field}}}{self.end}"
+
+
+def attachments(records: Sequence[dict[str, Any]], media: list[str], table: str) -> list[Attachment]:
+    """The ways in which these records may name their files, the likeliest first. `media` are relative to the table."""
+    endings = defaultdict(list)
+    for name in media:
+        for known in {name, names.stem(name)}:
+            endings[posixpath.basename(known)].append((name, known))
+    named = defaultdict(set)
     for record in records:
-        naming = [(key, _as_name(value, folder)) for key, value in record.items() if key.isidentifier()]
-        for whole_name in (True, False):
-            for key, value in naming:
-                for name in media if value else ():
-                    known = name if whole_name else names.stem(name)
-                    if f"/{known}".endswith(f"/{value}"):
-                        start = known.removesuffix(value).replace("{", "{{").replace("}", "}}")
-                        return names.suffix(name)[1:], f"{start}{{{key}}}{name[len(known) :]}"
-    return None
+        for field in filter(str.isidentifier, record):
+            value = _as_name(record[field], posixpath.dirname(table))
+            for name, known in endings.get(posixpath.basename(value), ())[:_MOST_NAMESAKES]:
+                if f"/{known}".endswith(f"/{value}"):
+                    named[known.removesuffix(value), field, name[len(known) :], names.suffix(name)[1:]].add(name)
+    # Files of several suffixes are one way, if the records spell those out.
+    ways: dict[tuple[str, str, str], Attachment] = {}
+    found = Counter[Attachment]()
+    for key, files in named.items():
+        found[ways.setdefault(key[:3], Attachment(*key))] += len(files)
+
+    def likelihood(way: Attachment) -> tuple[int, ...]:
+        is_of_table = names.stem(posixpath.basename(table)) in way.start
+        field_fits, folder_fits = (bool(_OF_MEDIA.search(each)) for each in (way.field, way.start))
+        return found[way], not way.end, field_fits, is_of_table, folder_fits
+
+    most = max(found.values(), default=0)
+    return sorted((way for way in found if 2 * found[way] > most), key=likelihood, reverse=True)
 
 
 def _as_name(value: Any, folder: str) -> str:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from shardwright.core.progress import in_bytes, listed
+from shardwright.core.progress import counted, in_bytes, listed
 from shardwright.core.storage import globs, locate, names
 from shardwright.sources.base import LARGE_RECORD_BYTES, InputFile, Scan, spelt
 from shardwright.sources.discovery.splitting import named_as_splits
@@ -34,6 +34,7 @@ def doubts(input: ReadOptions, folder: str, scanned: Scanned) -> list[Doubt]:
         *_unrelated_shapes(input, folder, scanned),
         *_folder_columns(input, scanned),
         *_undivided(input, scanned),
+        *_dotted_names(input, scanned),
         *_merged_splits(input, scanned),
     ]
 
@@ -81,6 +82,20 @@ def _undivided(input: ReadOptions, scanned: Scanned) -> Iterator[Doubt]:
             }
             yield Doubt(f"{file.name} ({in_bytes(file.stat.size)}) is read as one record: {advice[option]}", {})
             return
+
+
+def _dotted_names(input: ReadOptions, scanned: Scanned) -> Iterator[Doubt]:
+    """`left.jpg` is a field of many samples. With as many such fields as samples, they are parts of files' names."""
+    archives = [(file, scan) for file, scan in scanned if file.source.name in ("tar", "zip") and scan.shapes]
+    dotted = dict.fromkeys(field for _, scan in archives for field in scan.shapes[0] if "." in field)
+    samples = sum(part.rows or 0 for _, scan in archives for part in scan.parts)
+    if len(dotted) >= max(samples, 2) and "key_ends" not in input.format_options:
+        yield Doubt(
+            f"a name in an archive is cut at its first dot, so {input.path} gives {counted(samples, 'record')} with "
+            f"the fields {listed(list(dotted))}: if the dots belong to the names, set `key_ends: last_dot`; if not, "
+            "set `key_ends: first_dot`",
+            {"key_ends": "last_dot"},
+        )
 
 
 class _Kind(NamedTuple):

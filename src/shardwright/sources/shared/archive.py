@@ -31,6 +31,7 @@ from shardwright.sources.base import (
     Part,
     Scan,
     Source,
+    Unsettled,
 )
 from shardwright.sources.registry import SOURCES, source_for
 from shardwright.sources.shared import json_records, lines
@@ -107,12 +108,13 @@ class Archive(Source):
                 )
             warnings = _not_read([sample.first for sample in whole if is_aside(sample)])
             whole = kept(whole)
-            suffixes = {suffix for sample in whole for suffix in sample.members}
-            if len(suffixes) > MAX_SUFFIXES:
-                raise DataError(
-                    f"its members have {len(suffixes):,} suffixes, such as {max(suffixes)!r}, and the limit is "
-                    f"{MAX_SUFFIXES}: if their names hold dots, set `key_ends: last_dot`"
-                )
+        suffixes = {suffix for sample in whole for suffix in sample.members}
+        if len(suffixes) > MAX_SUFFIXES:
+            raise Unsettled(
+                f"{file.location}: its members have {len(suffixes):,} suffixes, such as {max(suffixes)!r}, and the "
+                f"limit is {MAX_SUFFIXES}: if their names hold dots, set `key_ends: last_dot`",
+                {"key_ends": "last_dot"},
+            )
         parts = [
             Part(digests.of_json(digest, rows.start, rows.stop), sum(whole[row].size for row in rows), len(rows), where)
             for rows, where in self.parts(file, whole, apart)
