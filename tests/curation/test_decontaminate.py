@@ -85,6 +85,28 @@ def test_an_item_that_its_file_repeats_is_still_found(tmp_path):
     assert hits(tmp_path, [QUESTION] * 9, [within(QUESTION)]) == [True]
 
 
+def test_a_short_question_that_its_file_repeats_gets_a_warning_whose_advice_finds_it(tmp_path):
+    question = "Which river runs through the old town of Prague?"
+    assert hits(tmp_path, [question] * 6, [within(question), question]) == [False, True]
+    (warning,) = prepare({"decontaminate": {"against": "evals"}}, tmp_path).warnings
+    assert f"6 items have the text {question!r}" in warning and "raise `max_shared`" in warning
+    assert hits(tmp_path, [question] * 6, [within(question)], max_shared=6) == [True]
+    assert not prepare({"decontaminate": {"against": "evals", "max_shared": 6}}, tmp_path).warnings
+
+
+@pytest.mark.parametrize(
+    "nested",
+    [
+        lambda text: [{"role": "user", "content": text}, {"role": "assistant", "content": "Vltava"}],
+        lambda text: {"stem": text, "choices": ["Vltava", "Elbe"]},
+        lambda text: [{"context": prose(5, 40), "qas": [{"question": text, "id": "q1"}]}],
+    ],
+)
+def test_a_short_question_inside_an_object_is_found(tmp_path, nested):
+    question = "Which river runs through Prague?"
+    assert hits(tmp_path, [{"item": nested(question)}], [within(question), within("user Vltava")]) == [True, False]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_hits_are_those_of_a_plain_search_in_many_scripts(tmp_path, seed):
     chance = random.Random(seed)
@@ -151,7 +173,8 @@ def test_a_file_whose_questions_may_be_misread_gets_a_warning(tmp_path, capsys, 
     questions = ["What is the capital of France?", "Who wrote the novel Middlemarch?"]
     (tmp_path / name).write_text(content.format(*questions))
     write_jsonl(tmp_path / "raw" / "a.jsonl", [{"text": within(each)} for each in (*questions, "")])
-    assert quick_build(tmp_path, steps=[{"decontaminate": {"against": name}}]).rows > 1
+    # An object's members are searched for alone, so in JSON the misreading hides none of these questions.
+    assert (quick_build(tmp_path, steps=[{"decontaminate": {"against": name}}]).rows > 1) == (name != "e.json")
     assert re.search(f"warning: step decontaminate: .*{name}: .*{warning}", capsys.readouterr().err)
     assert quick_build(tmp_path, steps=[{"decontaminate": {"against": {"path": name} | remedy}}]).rows == 1
     assert "warning" not in capsys.readouterr().err

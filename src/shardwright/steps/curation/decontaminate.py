@@ -1,7 +1,7 @@
 """`decontaminate`: leave out the records that hold a passage of an evaluation item."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Self
@@ -70,7 +70,8 @@ class Decontaminate(DroppingStep):
         for number, file in found:
             name = file.name if uses[file.name] == 1 else f"{file.name} of against[{number}]"
             items, fields = _read_items(name, file, scan := sources.scan(file), self.fields)
-            warnings += [f"{file.location}: {each}" for each in (*scan.warnings, *_about_lines(file, items))]
+            doubts = *scan.warnings, *_about_lines(file, items), *self._about_repeats(items)
+            warnings += [f"{file.location}: {each}" for each in doubts]
             files.append(items)
             used |= fields
         if unused := [name for name in self.fields or () if name not in used]:
@@ -84,6 +85,19 @@ class Decontaminate(DroppingStep):
             versions={"Unicode": UNICODE},
             warnings=warnings,
         )
+
+    def _about_repeats(self, items: Items) -> Iterator[str]:
+        """`Which is true?` is boilerplate, and a real question with a row for each of its answers looks the same."""
+        uses = Counter(items.texts)
+        common = {text for text in uses if uses[text] > self.max_shared}
+        own = {row for text, row in zip(items.texts, items.rows, strict=True) if text not in common}
+        for text, row in zip(items.texts, items.rows, strict=True):
+            if row not in own and self.min_words <= len(text.split()) < self.words:
+                yield (
+                    f"{uses[text]:,} items have the text {text!r}, so it counts as boilerplate, and only hits a "
+                    "record that says nothing else: if it is a real question, raise `max_shared`"
+                )
+                return
 
 
 def _about_lines(file: sources.InputFile, items: Items) -> Iterator[str]:
@@ -99,7 +113,7 @@ def _read_items(name: str, file: sources.InputFile, scan: Scan, fields: Sequence
     for row, record in enumerate(_records(file, scan, fields or ())):
         seen |= dict.fromkeys(record)
         for field in fields or record:
-            if (text := " ".join(_strings(record.get(field)))).strip():
+            for text in filter(str.strip, _texts(record.get(field))):
                 items.texts.append(text)
                 items.rows.append(row)
                 used.add(field)
@@ -119,6 +133,23 @@ def _records(file: sources.InputFile, scan: Scan, fields: Sequence[str]) -> Iter
             records = nesting.lifted(block if isinstance(block, list) else values.to_records(block), fields)
             yield from (each if isinstance(each, Mapping) else {arrays.BARE: each} for each in records)
             rows += len(records)
+
+
+def _texts(value: Any) -> Iterable[str]:
+    """All the strings joined, and then each member of an object alone, as if it were a field.
+
+    Joined to its answer, a question that is shorter than `words` would not be found.
+    """
+    return dict.fromkeys([" ".join(_strings(value)), *_members(value)])
+
+
+def _members(value: Any) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for each in value.values():
+            yield from [each] if isinstance(each, str) else _members(each)
+    elif isinstance(value, list | tuple):
+        for each in value:
+            yield from _members(each)
 
 
 def _strings(value: Any) -> Iterator[str]:
