@@ -4,7 +4,7 @@ import functools
 import inspect
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
 from typing import Any, Literal
 
@@ -76,12 +76,17 @@ def optimize(
     verbose: bool = True,
     broadcast_paths: bool = False,
     key_fn: None = None,
+    *,
+    depends_on: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
 ) -> BuildResult:
     """Write what `fn` returns or yields for each of `inputs` as a LitData dataset, in the inputs' order.
 
     The arguments are those of `litdata.optimize`, and one that cannot be honoured is an error.
     What `align_chunking`, `use_checkpoint`, `keep_data_ordered` and `reorder_files=False` ask for
     always holds.
+
+    A later call reuses the results unless `fn`, an input or a file that an input names has changed.
+    List any other files or folders that `fn` reads in `depends_on`.
     """
     given = locals()
     for name, instead in _UNSUPPORTED.items():
@@ -100,7 +105,8 @@ def optimize(
     if item_loader is not None and not tokens and type(item_loader).__name__ != "PyTreeLoader":
         raise RecipeError("optimize() cannot honour `item_loader`: it takes only `TokensLoader()`")
 
-    steps = [{"flat_map": {"function": _yielding(fn)}} if _may_yield(fn) else {"map": {"function": fn}}]
+    verb, function = ("flat_map", _yielding(fn)) if _may_yield(fn) else ("map", fn)
+    steps = [{verb: {"function": function, "depends_on": depends_on}}]
     size = {"tokens" if tokens else "rows": chunk_size}
     recipe = Recipe(
         inputs={

@@ -1,5 +1,6 @@
 import gzip
 import shutil
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
@@ -241,3 +242,11 @@ def test_a_plan_tells_what_a_new_list_would_redo_and_writes_nothing(tmp_path):
         plan = sw.plan(quick_recipe(tmp_path, threads, **keys(tmp_path, [GONE])))
     assert (plan.pieces_to_build, plan.pieces_to_reuse) == (1, 2) and "exclude" in str(plan)
     assert tree(tmp_path / "out") == before
+
+
+def test_a_parquet_column_of_uuids_matches_their_usual_spelling(tmp_path):
+    ids = [uuid.UUID(int=number << 100) for number in (10, 11)]
+    table = pa.table({"url": pa.array([each.bytes for each in ids], pa.uuid()), "text": ["gone", "kept"]})
+    pq.write_table(table, tmp_path / "a.parquet")
+    built = build(tmp_path, [{"url": ids[0]}], inputs="a.parquet", output={"format": "parquet"})
+    assert [row["text"] for row in sw.open(built)] == ["kept"]

@@ -24,6 +24,7 @@ def folder(tmp_path):
         ({"inputs": {"path": "raw", "schema": {"trns[].id": "string"}}}, "names 'trns[].id'"),
         ({"inputs": {"path": "raw", "fields": ["text", "URL"]}}, "no record has a value for URL"),
         ({"chunk": {"bytes": 8}}, "every row is larger than `chunk.bytes`, which is 8 bytes"),
+        ({"chunk": {"rows": "64MB"}}, "`chunk.rows` is a number, not a size: for chunks of 64MB, write `bytes: 64MB`"),
         ({"run": {"memory": 8}}, "`run.memory` is 8 bytes"),
         ({"steps": [TOKENIZE], "pack": {"length": 8, "pad_id": 60_000}}, "pack: `pad_id` is 60000, but the ids of"),
     ],

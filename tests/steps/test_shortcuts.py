@@ -42,7 +42,7 @@ def test_optimize_takes_litdatas_arguments_in_their_order_and_litdata_reads_the_
     import litdata
 
     theirs, ours = (inspect.signature(each.optimize).parameters for each in (litdata, sw))
-    assert list(ours) == list(theirs)
+    assert list(ours) == [*theirs, "depends_on"]
     for workers in (1, 3):
         sw.optimize(square, list(range(100)), tmp_path / str(workers), chunk_size=16, num_workers=workers)
     assert tree(tmp_path / "1") == tree(tmp_path / "3")
@@ -220,3 +220,18 @@ def test_convert_keeps_all_splits_or_picks_one(tmp_path):
 
 def test_convert_and_its_recipe_take_the_same_arguments():
     assert inspect.signature(sw.convert).parameters == inspect.signature(shortcuts.convert_recipe).parameters
+
+
+def read_note(name):
+    with open(os.path.join("notes", name)) as stream:
+        return stream.read()
+
+
+@pytest.mark.slow
+def test_optimize_runs_again_when_a_file_that_it_depends_on_is_edited(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    os.mkdir("notes")
+    for text, pieces in [("old", 1), ("old", 0), ("corrected", 1)]:
+        (tmp_path / "notes/a.txt").write_text(text)
+        result = sw.optimize(read_note, ["a.txt"], "out", num_workers=1, depends_on="notes")
+        assert (rows(result), result.pieces_built) == ([text], pieces)

@@ -66,7 +66,9 @@ def hashes_of(values: Sequence[Any]) -> Hashes:
 
 
 def _as_line(value: Any) -> str | None:
-    """An id is a float if pandas has saved it beside a missing one."""
+    """An id is a float if pandas has saved it beside a missing one, and Parquet's UUIDs are read as bytes."""
+    if isinstance(value, bytes) and len(value) == 16:
+        value = UUID(bytes=value)
     if isinstance(value, float | np.floating) and value.is_integer():
         value = int(value)
     return str(value) if isinstance(value, int | np.integer | UUID) and not isinstance(value, bool) else None

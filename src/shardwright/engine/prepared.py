@@ -129,6 +129,7 @@ class PreparedRecipe:
         found = [f"step {step.name}: {each}" for step in steps for each in step.operation.warnings]
         if pack := self.recipe.pack:
             found += (f"pack: {each}" for entry in self.tokenizers for each in entry.doubts_about(pack.pad_id))
+        found += self.recipe.chunk.doubts
         if (memory := self.recipe.run.memory) and memory < 1000:
             found.append(f"`run.memory` is {counted(memory, 'byte')}, which slows the build: add a unit, as in 8GB")
         return list(dict.fromkeys(found))

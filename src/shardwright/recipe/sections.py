@@ -1,10 +1,11 @@
 """The sections of a recipe that say how records are arranged, written and computed."""
 
 import concurrent.futures
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Literal, Self
 
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import Field, PrivateAttr, ValidationError, field_validator, model_validator
 
 from shardwright.core.options import Names, Options, PathText, Quantity
 
@@ -93,6 +94,20 @@ class Chunk(Options):
     tokens: Quantity | None = Field(None, description="Exact in npy and llmc, a ceiling in other formats.")
     bytes: Quantity | None = Field(None, description="A ceiling on the records' uncompressed size.")
     count: Quantity | None = Field(None, description="This many chunks in each split, as even as possible.")
+    _doubts: tuple[str, ...] = PrivateAttr(())
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _note_counts_in_bytes(cls, given: Any, validate: Any) -> Self:
+        chunk = validate(given)
+        for key, size in given.items() if isinstance(given, Mapping) else ():
+            if key != "bytes" and isinstance(size, str) and size.strip().lower().endswith("b"):
+                chunk._doubts = (f"`chunk.{key}` is a number, not a size: for chunks of {size}, write `bytes: {size}`",)
+        return chunk
+
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        return self._doubts
 
     @model_validator(mode="after")
     def _one_size(self) -> Self:
