@@ -145,6 +145,66 @@ PROJECTS = {
         "mine": "import sqlite3\nDB = sqlite3.connect('')\nDB.execute('create table t as select VALUE')\n"
         "def f(_): return DB.execute('select * from t').fetchone()[0]"
     },
+    "a name in a query": {
+        "mine": "import pandas\nLEAST, WHERE = VALUE, 'n >= @LEAST'\n"
+        "def f(_): return int(pandas.DataFrame({'n': range(9)}).query(WHERE).n.min())"
+    },
+    "a name in a formula": {"mine": "import pandas\nN = VALUE\ndef f(_): return int(pandas.eval('N + 0'))"},
+    "a member in a template": {
+        "mine": "import helpers\ndef f(_): return int('{c.N}'.format(c=helpers))",
+        "helpers": "N = VALUE",
+    },
+    "getattr as a value": {
+        "mine": "import functools, helpers\nget = functools.partial(getattr, helpers)\n"
+        "def f(_): return get('n'.upper())",
+        "helpers": "N = VALUE",
+    },
+    "a module's docstring": {"mine": "import helpers\ndef f(_): return int(helpers.__doc__)", "helpers": "'VALUE'"},
+    "a generator": {"mine": "N = (VALUE for _ in range(9))\ndef f(_): return next(N)"},
+    "an annotation": {
+        "mine": """
+            import inspect, typing
+            Size = typing.Literal[VALUE]
+            def tool(size: Size): pass
+            def f(_): return inspect.signature(tool).parameters["size"].annotation.__args__[0]
+        """
+    },
+    "subclasses in their order": {
+        "mine": """
+            class Rule:
+                def last(self): return Twice
+            class Add(Rule):
+                def apply(self, n): return n + VALUE
+            class Twice(Rule):
+                def apply(self, n): return 2 * n
+            def f(_):
+                n = 0
+                for rule in Rule.__subclasses__():
+                    n = rule().apply(n)
+                return n // 2
+        """
+    },
+    "a registry of subclasses": {
+        "mine": """
+            RULES = []
+            class Rule:
+                def __init_subclass__(cls, n):
+                    cls.n = n
+                    RULES.append(cls)
+            class Add(Rule, n=VALUE): pass
+            def f(_): return sum(rule.n for rule in RULES)
+        """
+    },
+    "a metaclass's registry": {
+        "mine": """
+            RULES = []
+            class Listed(type):
+                def __init__(cls, *arguments): RULES.append(cls)
+            class Add(metaclass=Listed):
+                n = VALUE
+            def f(_): return sum(rule.n for rule in RULES)
+        """
+    },
     "file read on import": {
         "mine": "import pathlib\nN = int(pathlib.Path(__file__).with_name('n.py').read_text())\ndef f(_): return N",
         "n": "VALUE",
@@ -293,6 +353,26 @@ def test_a_notebook_function_counts_by_what_it_uses():
     changes = [cell(text, notebook) for text in ("N = 2", "def g(): return -N", "def f(_): return 3 * g()")]
     assert [result(each) for each in [first, *changes]] == [1, 2, -2, -6]
     assert len({each.fingerprint for each in [first, *changes]}) == 4
+
+
+def test_what_a_worker_makes_by_running_a_module_is_of_the_classes_that_the_function_knows(tmp_path):
+    mine = """
+        import enum, jinja2
+        class Kind(enum.Enum):
+            HTML = 1
+        class Page:
+            def __init__(self): self.template, self.kind = jinja2.Template("x"), Kind.HTML
+        PAGE = Page()
+        def f(_): return isinstance(PAGE, Page) and PAGE.kind is Kind.HTML
+    """
+    assert result(mapping("mine:f", write(tmp_path, {"mine": mine}))) is True
+
+
+@pytest.mark.parametrize("name", ["subclasses in their order", "a registry of subclasses", "a metaclass's registry"])
+def test_a_notebooks_classes_are_registered_once_however_often_they_arrive(name):
+    notebook = {"__name__": "__main__"}
+    first = cell(textwrap.dedent(PROJECTS[name]["mine"]).replace("VALUE", "3"), notebook)
+    assert [result(each) for each in (first, mapping(notebook["f"]), first)] == [3, 3, 3]
 
 
 def test_a_classs_docstring_counts():

@@ -33,23 +33,30 @@ class Import(NamedTuple):
 
 class Needs(NamedTuple):
     globals: frozenset[str]
-    names: frozenset[str]
-    """Globals, attributes and string constants: whatever might name a module's member."""
+    attributes: frozenset[str]
+    """With the globals."""
+    texts: frozenset[str]
     imports: tuple[Import, ...]
+
+    @property
+    def names(self) -> frozenset[str]:
+        """Whatever might name a module's member."""
+        return self.attributes | self.texts
 
 
 @lru_cache(maxsize=4096)
 def needs_of(code: CodeType) -> Needs:
-    loaded, names, imports = set(), set(), []
+    loaded, names, texts, imports = set(), set(), set(), []
     for each in _nested(code):
         steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
-        names |= {*each.co_names, *(constant for constant in each.co_consts if isinstance(constant, str))}
+        names |= {*each.co_names}
+        texts |= {constant for constant in each.co_consts if isinstance(constant, str)}
         for at, step in enumerate(steps):
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS", "DELETE_GLOBAL"):
                 loaded.add(step.argval)
             elif step.opname == "IMPORT_NAME":
                 imports.append(Import(step.argval, steps[at - 2].argval, steps[at - 1].argval or ()))
-    return Needs(frozenset(loaded), frozenset(names), tuple(imports))
+    return Needs(frozenset(loaded), frozenset(names), frozenset(texts), tuple(imports))
 
 
 def globals_of(function: FunctionType) -> list[str]:

@@ -11,7 +11,7 @@ from concurrent.futures import Executor
 from contextlib import suppress
 from itertools import chain
 from pathlib import PurePath
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -49,7 +49,7 @@ class Walk:
         self.whole_modules = whole_modules
         self.details: dict[str, str] = {}
         """A digest of each function, global, class and module that counted, by the name that messages give it."""
-        self.survey = Survey()
+        self.survey = Survey(by_name_alone=whole_modules)
         self.folder = folder
         self.paths: set[str] = set()
         """Absolute paths that were digested as relative ones, so that a project can move."""
@@ -58,6 +58,9 @@ class Walk:
         self._done: dict[int, tuple[bytes, Any]] = {}
         self._open: dict[int, int] = {}
         self._classes: list[type] = []
+        self._opaque_values = 0
+        self._opaque_globals: set[str] = set()
+        """Those whose values cannot be looked into, as a generator's. Their definitions count instead."""
 
     def finish(self, value: Any) -> str:
         """Globals and classes are digested apart and sorted, because they refer to each other in circles."""
@@ -66,10 +69,15 @@ class Walk:
         while True:
             for home, name in self.survey.unvisited():
                 self._add_root(os.path.dirname(home.globals.get("__file__") or ""))
+                before = self._opaque_values
                 rest.append(self._join("global", [home.name, name, found := home.globals[name]]))
+                if self._opaque_values > before:
+                    self._opaque_globals.add(name)
                 if not isinstance(found, ModuleType | type):
                     self.details[f"{'function' if callable(found) else 'global'} {home.name}.{name}"] = rest[-1].hex()
-            if not self._classes:
+            inspected = [self._join("inspected", each) for each in self.survey.inspected()]
+            rest += inspected
+            if not (self._classes or inspected):
                 break
             while self._classes:
                 rest.append(self._class_body(cls := self._classes.pop()))
@@ -81,7 +89,7 @@ class Walk:
         if self.whole_modules:
             return [(name, code.plain_text(source.text)) for name, source in sorted(survey.sources.items())]
         roots = [home.name for home in survey.homes.values() if home.source] + sorted(survey.unloaded)
-        found = top_level(survey.sources, roots, survey.unloaded)
+        found = top_level(survey.sources, roots, survey.unloaded, self._opaque_globals)
         survey.libraries |= found.libraries
         for name, text in found.texts.items():
             self.details[f"the top level of module {name}"] = _hash(marshal.dumps(text, _MARSHAL)).hex()
@@ -119,6 +127,7 @@ class Walk:
             return ["path", next(text[len(root) :] for root in self._roots if (text + os.sep).startswith(root))]
         if len(text) < 128:
             self.survey.words.add(text)
+        self.survey.add_text(text)
         return text
 
     def _compound(self, value: Any) -> bytes:
@@ -180,7 +189,8 @@ class Walk:
 
     def _code(self, body: CodeType) -> bytes:
         if (text := code.text_of(body)) is not None:
-            return self._join("source", [body.co_qualname, body.co_freevars, text])
+            named = map(self.digest, [body.co_qualname, body.co_freevars])
+            return _hash(b"source", *named, _hash(marshal.dumps(text, _MARSHAL)))
         counts = body.co_argcount, body.co_posonlyargcount, body.co_kwonlyargcount, body.co_flags
         names = body.co_names, body.co_varnames, body.co_freevars, body.co_cellvars
         return self._join("bytecode", [body.co_code, body.co_exceptiontable, body.co_consts, counts, names])
@@ -188,6 +198,7 @@ class Walk:
     def _class(self, cls: type) -> bytes:
         if not reducers.is_users_class(cls):
             return self._library(cls.__module__, cls.__qualname__)
+        self.survey.add_class(cls)
         if "<locals>" in cls.__qualname__:  # one name may stand for many such classes
             return self._class_body(cls)
         self._classes.append(cls)
@@ -222,12 +233,15 @@ class Walk:
 
     def _object(self, value: Any) -> bytes:
         """An object is what pickle would make it from."""
+        if isinstance(value, BuiltinFunctionType):
+            self.survey.add_builtin(value.__name__)
         try:
             reducer = cloudpickle.Pickler.dispatch_table.get(type(value))
             parts = reducers.reduce(value) or (reducer(value) if reducer else value.__reduce_ex__(4))
         except RecursionError:
             raise
         except Exception:  # it cannot travel either: workers make it by running its module, whose source counts
+            self._opaque_values += 1
             return self._join("opaque", [type(value), getattr(value, "__dict__", None)])
         if isinstance(parts, str):
             module = getattr(value, "__module__", None) or type(value).__module__

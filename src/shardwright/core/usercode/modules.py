@@ -80,6 +80,8 @@ class Importer:
     def __init__(self, sources: ModuleFinder | Mapping[str, ModuleSource]) -> None:
         self.sources = sources
         self.modules: dict[str, ModuleType] = {}
+        self.kept: list[Any] = []
+        """What must live as long as the code does, though no name leads to it."""
         self.builtins = vars(builtins) | {"__import__": self.statement}
         self.importlib = ModuleType("importlib")
         vars(self.importlib).update(

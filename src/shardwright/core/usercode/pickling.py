@@ -13,7 +13,7 @@ from typing import Any
 import cloudpickle
 from cloudpickle.cloudpickle import _dynamic_class_reduce
 
-from shardwright.core.usercode import code, libraries, reducers
+from shardwright.core.usercode import classes, code, libraries, reducers
 from shardwright.core.usercode.modules import Importer, ModuleSource
 from shardwright.core.usercode.survey import Home, Survey
 
@@ -32,6 +32,10 @@ class _Arrival:
     """Unpickles as the worker's `Importer`."""
 
 
+class _Subclasses:
+    """Unpickles as nothing, but brings along the classes that only `__subclasses__()` leads to."""
+
+
 class HoldsUserCode(Exception):
     """The value leads to the user's code, and no survey was given. The message names that code."""
 
@@ -48,13 +52,15 @@ class Pickler(cloudpickle.Pickler):
 
     def pickled(self, value: Any) -> bytes:
         imported = list(self.survey.imported.values()) if self.survey else []
-        self.dump((self.survey and self.arrival, imported, value))
+        self.dump((self.survey and self.arrival, imported, self.survey and _Subclasses(), value))
         return self.stream.getvalue()
 
     def reducer_override(self, value: Any) -> Any:
         cls = type(value)
         if cls is _Arrival:
             return self._importer()
+        if cls is _Subclasses:
+            return classes.keep_subclasses, (self.arrival, self._families())
         if cls is Home:
             return _module, (self.arrival, value.name, value.source is not None, value.package)
         if cls is CodeType:  # cloudpickle would drop its file's name, which tracebacks show
@@ -83,6 +89,14 @@ class Pickler(cloudpickle.Pickler):
         named = [home.name for home in survey.homes.values() if home.source and Importer.of(home.globals)]
         return _start_importer, (survey.sources, needed, named)
 
+    def _families(self) -> list[list[type]]:
+        """A worker that runs a class's module has its subclasses already."""
+        return [own for cls, own in self._surveyed().subclasses.items() if not self._is_made_by_running(cls)]
+
+    def _is_made_by_running(self, cls: type) -> bool:
+        importers = {Importer.of(home.globals) for home in self._surveyed(cls).homes.values()}
+        return any(each and classes.defined_in(each, cls.__module__, cls.__qualname__) is cls for each in importers)
+
     def _values(self, home: Home, names: Any) -> dict[str, Any]:
         return {name: home.globals[name] for name in names if (home, name) not in self.rerun}
 
@@ -101,9 +115,10 @@ class Pickler(cloudpickle.Pickler):
             home, values = sys.modules[library], {}
         else:
             home = self._surveyed(function).home(function.__globals__)
-            values = self._values(home, code.globals_of(function))
-        # Annotations stay behind: `-> torch.Tensor` is no reason to import torch.
+            values = self._values(home, [*code.globals_of(function), *sorted(home.spelled)])
         attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
+        if self.survey and function in self.survey.annotated:  # otherwise `-> torch.Tensor` would import torch
+            attributes["__annotations__"] = function.__annotations__
         state = values, attributes, code.closed_over(function)
         return _function, (function.__code__, home, function.__closure__), state, None, None, _fill_function
 
@@ -111,7 +126,10 @@ class Pickler(cloudpickle.Pickler):
         self._surveyed(cls)
         make, (*arguments, identity, extra), *rest = _dynamic_class_reduce(cls)
         # Under cloudpickle's own identity, loading in this process or a fork would rewrite the user's class.
-        return make, (*arguments, f"copy of {identity}", extra), *rest
+        copying = identity, cls.__bases__, type(cls), make, (*arguments, f"copy of {identity}", extra)
+        if self._is_made_by_running(cls):
+            return classes.own_or_copy, (self.arrival, cls.__module__, cls.__qualname__, *copying), *rest
+        return classes.copy, copying, *rest
 
 
 def loads(payload: bytes | memoryview) -> Any:

@@ -1,6 +1,7 @@
 """Which of the user's modules some code draws on, and which of their names."""
 
 import importlib
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -12,6 +13,10 @@ from shardwright.core.usercode.modules import Importer, ModuleFinder, ModuleSour
 
 _REACH_ANY_MEMBER = {"getattr", "hasattr", "vars", "dir", "__dict__", "getmembers", "attrgetter", "eval"}
 _IMPORT_BY_NAME = {"import_module", "__import__"}
+_READ_ANNOTATIONS = {"__annotations__", "get_annotations", "get_type_hints", "signature", "getfullargspec"}
+# Libraries look up names that a text spells: `frame.query("n > @LIMIT")` and `"{config.LANG}".format(...)`.
+_SPELLED_GLOBAL, _SPELLED_MEMBER = re.compile(r"@(\w+)"), re.compile(r"\.(\w+)")
+_EVALUATE_TEXT = {"eval", "evaluate", "query", "sql", "execute"}
 
 
 @dataclass(eq=False)
@@ -25,6 +30,8 @@ class Home:
     """Set if code holds the module itself, and so may read its members."""
     members: set[str] = field(default_factory=set)
     """The names that are reached from outside, through the module itself or as a recipe's `module:name`."""
+    spelled: set[str] = field(default_factory=set)
+    """The names that a library may look up for its functions, because some text spells them."""
 
     @property
     def name(self) -> str:
@@ -38,7 +45,9 @@ class Home:
 class Survey:
     """Told of each function and module that a walk meets, it says which globals to visit next."""
 
-    def __init__(self) -> None:
+    def __init__(self, by_name_alone: bool = False) -> None:
+        """With `by_name_alone`, as in the first release, only what the code itself names is followed."""
+        self._by_name_alone = by_name_alone
         self.homes: dict[int, Home] = {}
         self.sources: dict[str, ModuleSource] = {}
         self.libraries: set[str] = set()
@@ -50,6 +59,13 @@ class Survey:
         """Every word in the code that might name a module or one of its members."""
         self.words: set[str] = set()
         """Short strings among the values."""
+        self.subclasses: dict[type, list[type]] = {}
+        self.annotated: set[FunctionType] = set()
+        """These two are filled only for code that asks for subclasses, or for annotations."""
+        self._classes: list[type] = []
+        self._functions: list[FunctionType] = []
+        self._spelled_globals: set[str] = set()
+        self._spelled_members: set[str] = set()
         self._live = ModuleFinder(None)
         self._visited: set[tuple[Home, str]] = set()
         self._dynamic: dict[Home, set[str]] = {}
@@ -70,6 +86,37 @@ class Survey:
             self._import(statement.modules(home.package), home)
         if needs.names & _IMPORT_BY_NAME:
             self._dynamic.setdefault(home, set())
+        if self._by_name_alone:
+            return
+        self._functions.append(function)
+        for text in needs.texts - {function.__doc__}:
+            self.add_text(text)
+            if needs.attributes & _EVALUATE_TEXT:
+                self._spelled_globals.update(re.findall(r"\w+", text))
+
+    def add_text(self, text: str) -> None:
+        if not self._by_name_alone:
+            self._spelled_globals.update(_SPELLED_GLOBAL.findall(text))
+            self._spelled_members.update(_SPELLED_MEMBER.findall(text) if "{" in text else ())
+
+    def add_builtin(self, name: str) -> None:
+        """One that is a value, as in `partial(getattr, config)`."""
+        if name in _REACH_ANY_MEMBER and not self._by_name_alone:
+            self.names.add(name)
+
+    def add_class(self, cls: type) -> None:
+        if not self._by_name_alone:
+            self._classes.append(cls)
+
+    def inspected(self) -> Iterator[list[Any]]:
+        """What code can find out about the classes and functions met so far, each with its owner."""
+        while self._classes and "__subclasses__" in self.names:
+            if (cls := self._classes.pop()) not in self.subclasses:
+                self.subclasses[cls] = type.__subclasses__(cls)
+                yield [cls, self.subclasses[cls]]
+        while self._functions and self.names & _READ_ANNOTATIONS:
+            self.annotated.add(function := self._functions.pop())
+            yield [function, function.__annotations__]
 
     def add_module(self, module: ModuleType) -> None:
         self.home(vars(module)).module = module
@@ -84,13 +131,18 @@ class Survey:
 
     def unvisited(self) -> Iterator[tuple[Home, str]]:
         """Each global that is used, until visiting them brings up no more."""
+        special_names = {"__all__", "__version__"} | (set() if self._by_name_alone else {"__doc__"})
         while True:
             self._import_by_name()
             for home in self.homes.values():
+                if home.source is not None:  # in a script, a namesake that cannot be pickled would stop the build
+                    home.spelled = {name for name in self._spelled_globals & home.globals.keys() if name[:2] != "__"}
+                    home.used |= home.spelled
                 if home.module is not None:
                     public = {name for name in home.globals if not name.startswith("__")}
-                    reached = public if self.names & _REACH_ANY_MEMBER else public & self.names
-                    special = home.globals.keys() & ({"__all__", "__version__"} & self.names | {"__getattr__"})
+                    named = self.names | self._spelled_members
+                    reached = public if self.names & _REACH_ANY_MEMBER else public & named
+                    special = home.globals.keys() & (special_names & self.names | {"__getattr__"})
                     home.members |= reached | special
                     home.used |= home.members
             waiting = [(home, name) for home in self.homes.values() for name in sorted(home.used)]

@@ -37,11 +37,14 @@ class _Statement(NamedTuple):
     """None if it may do more than define names."""
 
 
-def top_level(sources: Mapping[str, ModuleSource], roots: Iterable[str], whole: set[str]) -> TopLevel:
-    """Of the `roots` and all that they import. In the modules named in `whole`, every statement counts."""
+def top_level(sources: Mapping[str, ModuleSource], roots: Iterable[str], whole: set[str], wanted: set[str]) -> TopLevel:
+    """Of the `roots` and all that they import. In the modules named in `whole`, every statement counts.
+
+    So do the definitions of the `wanted` names.
+    """
     statements: dict[str, list[_Statement]] = {}
     counting: set[int] = set()
-    named: set[str] = set()
+    named = set(wanted)
     libraries: set[str] = set()
     waiting = [parent for name in roots for parent in code.Import(name, 0, ()).modules(None)]
 
