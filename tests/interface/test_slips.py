@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import shardwright as sw
-from support.building import TOKENIZER, quick_build, write_jsonl, write_recipe
+from support.building import TOKENIZER, manifest_of, quick_build, write_jsonl, write_recipe
 
 RECORDS = [{"text": f"page {n}", "url": f"u{n}", "turns": [{"id": n}]} for n in range(6)]
 TOKENIZE = {"tokenize": {"tokenizer": str(TOKENIZER)}}
@@ -76,6 +76,50 @@ def test_a_title_that_leaves_one_column_unnamed_is_doubted_unless_that_is_an_ind
     assert ("if it is a title, set `header: 2`" in capsys.readouterr().err) == is_doubted
     assert quick_build(tmp_path, inputs={"path": "a.csv", "header": 2}).rows == 2
     assert "warning" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "record"),
+    [
+        ("chat", {"template": False, "variables": {"eos_token": "."}}, {"instruction": "a", "output": "b"}),
+        ("few_shot", {"task": "generation_task_with_answers"}, {"context": "a", "answer": "b"}),
+    ],
+)
+def test_a_steps_optional_field_that_no_record_has_is_named(tmp_path, capsys, kind, options, record):
+    write_jsonl(tmp_path / "raw" / "a.jsonl", [record])
+    write_jsonl(tmp_path / "raw" / "b.jsonl", [record | {"source": "c"}])
+    for name, is_doubted in [("sorce", True), ("source", False)]:
+        fields = {"input" if kind == "chat" else "chain_of_thought": name}
+        quick_build(tmp_path, steps=[{kind: TOKENIZE["tokenize"] | options | {"fields": fields}}])
+        assert (f"step {kind} names the field {name!r}" in capsys.readouterr().err) == is_doubted
+
+
+def test_a_category_that_the_pool_lacks_is_named(tmp_path, capsys):
+    write_jsonl(tmp_path / "pool.jsonl", [{"context": "a", "continuation": "b", "level": 1}])
+    write_jsonl(tmp_path / "raw" / "a.jsonl", [{"context": "c", "continuation": "d", "level": n} for n in (1, "1")])
+    step = {"task": "language_modeling", "shots": 1, "pool": "pool.jsonl", "category": "level"}
+    quick_build(tmp_path, steps=[{"few_shot": step}, {"select": {"fields": ["prompt"]}}])
+    assert "1 record (the first is a.jsonl, row 2): no shot of the pool has its 'level'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("mode", ["versions", "append"])
+def test_tokens_beside_text_for_another_tokenizer_are_doubted_and_both_are_listed(folder, capsys, mode):
+    (folder / "other.json").write_text(TOKENIZER.read_text() + "\n")
+    quick_build(folder, steps=[TOKENIZE], output={"path": "tokens"})
+    for name, count in [(str(TOKENIZER), 1), ("other.json", 2)]:
+        inputs = ["tokens", {"path": "raw", "steps": [{"tokenize": {"tokenizer": name}}]}]
+        for more in "bc":
+            write_jsonl(folder / "raw" / f"{more}{count}.jsonl", RECORDS)
+            built = quick_build(folder, inputs=inputs, output={"path": f"out{count}", "mode": mode})
+            assert len(manifest_of(built.path)["tokenizers"]) == count
+            assert ("tokenized with different files" in capsys.readouterr().err) == (count == 2)
+
+
+def test_packing_packed_rows_gets_a_warning(folder, capsys):
+    quick_build(folder, steps=[TOKENIZE], pack={"length": 8}, output={"path": "packed"})
+    assert "warning" not in capsys.readouterr().err
+    quick_build(folder, inputs="packed", pack={"length": 16})
+    assert "each row now counts as one document" in capsys.readouterr().err
 
 
 def test_every_misspelled_field_of_a_wide_schema_is_named(folder, capsys):

@@ -74,6 +74,9 @@ class Operation:
     drop_reason: str | None = None
     """Why it leaves out the records for which it gives no reason through `Scope.dropped_all`."""
 
+    named_fields: Sequence[str] = ()
+    """Fields that its options name, and that a record may lack. If all records do, the build warns."""
+
     uses_seed: bool = False
     reads_whole_file: bool = False
     """A record's result depends on the other records of its file."""

@@ -89,6 +89,7 @@ class Chat(TokenizingStep):
             details={"tokenizer": tokenizer.digest, "template": digests.of_json(*sources.values(), variables)},
             environment=tokenizer.environment,
             replaces=None if self.keep else self.field,
+            named_fields=list(filter(None, names.values())),
             publishes_dropped=self.max_length is not None,
             drop_reason="longer than max_length",
             writes_labels=self.task == "supervised",

@@ -92,6 +92,7 @@ class FewShot(TokenizingStep):
             details={"tokenizer": tokenizer.digest if tokenizer else "", "pool": digests.of_json(pool)},
             environment=tokenizer.environment if tokenizer else {},
             warnings=tokenizer.entry.doubts_about(self.pad_id) if tokenizer else (),
+            named_fields=list(self.fields.values()),
             uses_seed=self.shots > 0,
             reads_whole_file=(self.shots > 0 and not files) or self.reserve == "longest",
             largest_token=tokenizer.largest_id if tokenizer else None,
@@ -191,6 +192,8 @@ class _Prompter:
         for label, amount in figures.items():
             if amount:
                 batch.scope.count(label, amount)
+        for position in np.flatnonzero(shots.counts == 0).tolist() if self.files and step.category else []:
+            batch.warn(position, f"no shot of the pool has its {step.category!r}: does it have another type there?")
         for position in [] if reserve or self.task.scored else prompts.shortened:
             batch.warn(
                 position, "the prompt was shortened to fit its own answer, whose length it gives away: set `reserve`"

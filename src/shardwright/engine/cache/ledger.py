@@ -48,7 +48,7 @@ class StepCounts:
     warnings: dict[str, tuple[int, str]] = field(default_factory=dict)
     """Each message, with the number of records that got it and the place of the first."""
     lacking: Counter[str] = field(default_factory=Counter)
-    """For reading: each of `Chain.typed_paths`, with the number of records in batches that lacked its field."""
+    """Each of `Chain.typed_paths` or `Operation.named_fields`, with the number of records in batches without it."""
     key_kinds: dict[str, dict[str, str]] = field(default_factory=dict)
     """For `dedup` and splits: each field's `measures.key_kinds`, with the place of the first record of each."""
 
@@ -84,7 +84,8 @@ class StepCounts:
 
     def to_json(self, files: Sequence[int]) -> dict[str, Any]:
         """For a checkpoint of these files."""
-        return vars(self) | {"drops": [each.to_json(files) for each in self.drops]}
+        filled = {name: value for name, value in vars(self).items() if value}
+        return filled | {"drops": [each.to_json(files) for each in self.drops]}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], files: Sequence[int]) -> Self:

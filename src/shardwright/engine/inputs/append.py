@@ -48,7 +48,7 @@ def check_recipe(prepared: PreparedRecipe, base: Manifest) -> None:
         and code != prepared.previous_code()
     ):
         changed = ["the steps' code, files or tokenizer"]
-    if not changed and base.tokenizers and prepared.tokenizers and base.tokenizers != prepared.tokenizers:
+    if not changed and base.tokenizers and not set(prepared.tokenizers) <= set(base.tokenizers):
         changed = ["the tokenizer"]  # what mode `replace` wrote has no fingerprint of its steps
     if changed:
         raise RecipeError(

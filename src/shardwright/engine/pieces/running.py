@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from shardwright import sources
 from shardwright.core import digests
 from shardwright.core.records.batch import Batch, in_batches_of
-from shardwright.core.records.type_names import field_of
 from shardwright.core.storage import Location
 from shardwright.engine.cache.checkpoints import Checkpoint, CheckpointWriter, DamagedCheckpoint
 from shardwright.engine.cache.ledger import StepCounts
@@ -66,9 +65,7 @@ class ChainRun:
 
     def _read(self, readers: Sequence[PartReader], scope: StepScope) -> Iterator[Batch]:
         for batch in scope.leaving(batch for reader in readers for batch in reader.batches(scope)):
-            if paths := scope.chain.typed_paths:
-                fields = set(batch.field_names())
-                scope.counts.lacking.update({path: len(batch) for path in paths if field_of(path, fields) is None})
+            scope.note_lacking(scope.chain.typed_paths, batch)
             yield batch
             scope.advance(len(batch))
 

@@ -12,6 +12,7 @@ from shardwright.core import usercode
 from shardwright.core.errors import DataError
 from shardwright.core.records import measures
 from shardwright.core.records.batch import Batch, Origins, Scope
+from shardwright.core.records.type_names import field_of
 from shardwright.engine.cache.drops import MOST_EXAMPLES, Drops
 from shardwright.engine.cache.ledger import StepCounts
 from shardwright.engine.chain import Chain
@@ -112,6 +113,11 @@ class StepScope(Scope):
 
     def warn(self, file: int, row: int, message: str) -> None:
         self.counts.add_warnings({message: (1, self._lasting_place(file, row))})
+
+    def note_lacking(self, paths: Sequence[str], batch: Batch) -> Batch:
+        fields = set(batch.field_names() if paths else ())
+        self.counts.lacking.update({path: len(batch) for path in paths if field_of(path, fields) is None})
+        return batch
 
     def note_key_kind(self, name: str, kind: str, file: int, row: int) -> None:
         self.counts.add_key_kinds({name: {kind: self._lasting_place(file, row)}})

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain as chained
 from itertools import groupby, pairwise
 from typing import Any
@@ -71,6 +72,8 @@ class StepRun:
         if name := self._hashed:
             sign = name in self._runner.chain.signed_fields
             given = (keys.hashed(batch, name, batch.column(name), sign) for batch in given)
+        if named := self._step.operation.named_fields:
+            given = map(partial(self._scope.note_lacking, named), given)
         given = _noting_origins(self._scope.entering(given), self._given)
         streams = streams_for(self._step, _between(given, self._pause, self._resume), parts)
         made: Iterable[Batch] = chained.from_iterable(map(self._apply, streams))

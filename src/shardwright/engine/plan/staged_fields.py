@@ -14,6 +14,11 @@ from shardwright.engine.plan.ledgers import Ledgers
 from shardwright.engine.plan.shapes import POSITIONS, SEQ_LENGTHS, ChunkSchemas, published_schema
 from shardwright.engine.prepared import PreparedRecipe
 
+_PACKED_ALREADY = (
+    f"`pack` replaces the records' own `{POSITIONS}`. If they are packed already, each row now counts as one "
+    "document, padding included: pack the documents that they were made from instead"
+)
+
 
 @dataclass(frozen=True)
 class StagedFields:
@@ -37,6 +42,8 @@ class StagedFields:
         written = set([TOKENS] if writer.tokens_only else per_token if pack else names)
         found = [(pa.schema(field for field in schema if field.name in written), place) for schema, place in found]
         found, warnings = objects.settled(found, prepared, ledgers, published)
+        if pack and POSITIONS in names:
+            warnings = [*warnings, _PACKED_ALREADY]
         unified = {field.name: field for field in schemas.unify(found)}
         schema = pa.schema(unified[name] if name in written else pa.field(name, pa.null()) for name in names)
         shapes = ChunkSchemas.of(schema, writer, pack, per_token, published)

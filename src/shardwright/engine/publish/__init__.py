@@ -70,6 +70,14 @@ def _remark(build: Build, manifest: Manifest) -> None:
             f"the format {manifest.format} does not store `labels`, so a model would be trained on the prompts too: "
             "to keep them, use a format such as parquet or hf"
         )
+    files = {each.sha256: each.name for each in manifest.tokenizers or ()}
+    # One record may well get ids from two tokenizers, in fields of their own.
+    most = max(sum(bool(step.operation.tokenizer) for step in chain.steps) for chain in build.prepared.chains)
+    if len(files) > max(most, 1):
+        build.progress.warn(
+            f"the inputs were tokenized with different files ({listed(list(files.values()))}), so an id may not mean "
+            "the same in all the records: unless their vocabularies agree, tokenize all the inputs with one"
+        )
     if empty := [name for name, kind in manifest.fields.items() if kind == "null"]:
         build.progress.warn(f"no record has a value for {listed(empty)}: is a name in the recipe misspelled?")
 

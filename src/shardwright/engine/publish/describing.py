@@ -104,13 +104,17 @@ def indexes_of(prepared: PreparedRecipe, chunks: list[ChunkEntry], schema: pa.Sc
 
 
 def _tokenizers(prepared: PreparedRecipe, snapshot: Snapshot) -> list[TokenizerEntry]:
-    """With no step to change the ids, they are still those of the input datasets' tokenizers, if all name theirs."""
-    if any(each.steps for each in prepared.chains):
-        return prepared.tokenizers
-    named = [each.file.source.known_tokenizers() if each.file else [] for each in snapshot.new_files]
+    """The steps' own, and those of the input datasets that no step tokenizes again.
+
+    Without a step's own, none is listed unless all are known for sure: any step may have changed the ids.
+    """
+    inheriting = {each.input for each in prepared.chains if not any(step.operation.tokenizer for step in each.steps)}
+    files = (each.file for each in snapshot.new_files if each.input in inheriting)
+    named = [file.source.known_tokenizers() if file else [] for file in files]
     if snapshot.base:
         named.insert(0, snapshot.base.tokenizers or [])
-    return list(dict.fromkeys(chain.from_iterable(named))) if all(named) else []
+    is_known = prepared.tokenizers or (all(named) and not any(each.steps for each in prepared.chains))
+    return list(dict.fromkeys(chain(prepared.tokenizers, *named))) if is_known else []
 
 
 def _by_input(base: Manifest | None, plan: Plan) -> list[InputCounts] | None:
