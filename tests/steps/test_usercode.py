@@ -145,11 +145,6 @@ PROJECTS = {
         "mine": "import sqlite3\nDB = sqlite3.connect('')\nDB.execute('create table t as select VALUE')\n"
         "def f(_): return DB.execute('select * from t').fetchone()[0]"
     },
-    "a name in a query": {
-        "mine": "import pandas\nLEAST, WHERE = VALUE, 'n >= @LEAST'\n"
-        "def f(_): return int(pandas.DataFrame({'n': range(9)}).query(WHERE).n.min())"
-    },
-    "a name in a formula": {"mine": "import pandas\nN = VALUE\ndef f(_): return int(pandas.eval('N + 0'))"},
     "a member in a template": {
         "mine": "import helpers\ndef f(_): return int('{c.N}'.format(c=helpers))",
         "helpers": "N = VALUE",
@@ -188,10 +183,9 @@ PROJECTS = {
         "mine": """
             RULES = []
             class Rule:
-                def __init_subclass__(cls, n):
-                    cls.n = n
-                    RULES.append(cls)
-            class Add(Rule, n=VALUE): pass
+                def __init_subclass__(cls): RULES.append(cls)
+            class Add(Rule):
+                n = VALUE
             def f(_): return sum(rule.n for rule in RULES)
         """
     },
@@ -353,6 +347,38 @@ def test_a_notebook_function_counts_by_what_it_uses():
     changes = [cell(text, notebook) for text in ("N = 2", "def g(): return -N", "def f(_): return 3 * g()")]
     assert [result(each) for each in [first, *changes]] == [1, 2, -2, -6]
     assert len({each.fingerprint for each in [first, *changes]}) == 4
+
+
+@pytest.mark.parametrize(
+    "mine",
+    [
+        "N, WHERE = VALUE, 'n >= @N'\ndef f(_): return int(pandas.DataFrame({'n': range(9)}).query(WHERE).n.min())",
+        "N = VALUE\ndef f(_): return int(pandas.eval('N + 0'))",
+    ],
+)
+def test_a_global_that_only_a_text_names_counts(tmp_path, mine):
+    one, two = (mapping("mine:f", write(tmp_path, {"mine": f"import pandas\n{mine}"}, n)) for n in (1, 2))
+    assert one.fingerprint != two.fingerprint and (result(one), result(two)) == (1, 2)
+
+
+def test_a_namesake_of_a_word_in_a_text_does_not_count_by_its_value(tmp_path):
+    mine = "import os\nstart = os.urandom(8)\ndef f(db): return db.execute('select start, signature from t')"
+    assert len({mapping("mine:f", write(tmp_path, {"mine": mine})).fingerprint for _ in range(2)}) == 1
+
+
+@pytest.mark.slow
+def test_a_metaclass_may_forbid_changes(tmp_path):
+    mine = """
+        class Frozen(type):
+            def __setattr__(cls, name, value):
+                assert not (name.isupper() and name in vars(cls))
+                super().__setattr__(name, value)
+        class Limits(metaclass=Frozen):
+            N = 3
+        def f(_): return Limits.N
+    """
+    (tmp_path / "sent").write_bytes(cloudpickle.dumps({"n": mapping("mine:f", write(tmp_path, {"mine": mine}))}))
+    assert python(["-c", WORKER], tmp_path / "sent") == "n: [3]\n"
 
 
 def test_what_a_worker_makes_by_running_a_module_is_of_the_classes_that_the_function_knows(tmp_path):

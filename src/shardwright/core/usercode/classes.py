@@ -1,8 +1,7 @@
 """The user's classes in a worker. Each must exist there once, or `isinstance` and registries of classes go wrong."""
 
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -22,28 +21,28 @@ def own_or_copy(importer: Importer, module: str, name: str, *copying: Any) -> ty
     return own if isinstance(own, type) else copy(*copying)
 
 
-def copy(identity: str, bases: Sequence[type], metaclass: type, make: Callable[..., type], arguments: Any) -> type:
-    """An empty class, for pickle to fill. All the steps that use one class get the same copy."""
+def copy(identity: str, make: Callable[..., type], arguments: Any) -> type:
+    """An empty class, for pickle to fill. All the steps that use one class get the same copy.
+
+    cloudpickle alone would make a second one and throw it away, by when its bases have listed it.
+    """
     if (found := _copies.get(identity)) is None:
-        # These ran when the original was defined, and what they did travels with the values.
-        with _without(bases, "__init_subclass__"), _without([metaclass], "__prepare__", "__new__", "__init__"):
-            found = _copies[identity] = make(*arguments)
+        found = _copies[identity] = make(*arguments)
     return found
 
 
-@contextmanager
-def _without(classes: Sequence[type], *methods: str) -> Iterator[None]:
-    """Take the user's own versions of these methods away for a moment."""
-    with ExitStack() as restoring:
-        for cls in (cls for each in classes for cls in each.__mro__ if is_users_class(cls)):
-            for name in vars(cls).keys() & methods:
-                restoring.callback(setattr, cls, name, vars(cls)[name])
-                delattr(cls, name)
-        yield
+def has_hook(cls: type) -> bool:
+    """Whether the user's own code runs when this class or a subclass is made."""
+    return "__init_subclass__" in vars(cls) or is_users_class(type(cls))
 
 
-def keep_subclasses(importer: Importer, families: Sequence[Sequence[type]]) -> None:
-    """Make `__subclasses__()` give each of these lists, in its order. It holds no class alive by itself."""
+def settle(importer: Importer, families: Sequence[Sequence[type]], lists: Sequence[tuple[list[Any], Any]]) -> None:
+    """Once all has arrived: make `__subclasses__()` give each family, and give each list the items that it had.
+
+    A hook runs again for a copy, and may have added it to a list that holds it already.
+    """
     for cls in (cls for family in families for cls in family):
-        cls.__bases__ = cls.__bases__  # which moves it to the end
+        cls.__bases__ = cls.__bases__  # which moves it to the end of its bases' subclasses
         importer.kept.append(cls)
+    for each, items in lists:
+        each[:] = items

@@ -33,15 +33,16 @@ class Import(NamedTuple):
 
 class Needs(NamedTuple):
     globals: frozenset[str]
-    attributes: frozenset[str]
-    """With the globals."""
+    identifiers: frozenset[str]
+    """Of the globals and attributes that it uses."""
     texts: frozenset[str]
+    """Its string constants."""
     imports: tuple[Import, ...]
 
     @property
     def names(self) -> frozenset[str]:
         """Whatever might name a module's member."""
-        return self.attributes | self.texts
+        return self.identifiers | self.texts
 
 
 @lru_cache(maxsize=4096)

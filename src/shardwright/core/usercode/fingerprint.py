@@ -49,7 +49,7 @@ class Walk:
         self.whole_modules = whole_modules
         self.details: dict[str, str] = {}
         """A digest of each function, global, class and module that counted, by the name that messages give it."""
-        self.survey = Survey(by_name_alone=whole_modules)
+        self.survey = Survey(as_first_released=whole_modules)
         self.folder = folder
         self.paths: set[str] = set()
         """Absolute paths that were digested as relative ones, so that a project can move."""
@@ -89,7 +89,7 @@ class Walk:
         if self.whole_modules:
             return [(name, code.plain_text(source.text)) for name, source in sorted(survey.sources.items())]
         roots = [home.name for home in survey.homes.values() if home.source] + sorted(survey.unloaded)
-        found = top_level(survey.sources, roots, survey.unloaded, self._opaque_globals)
+        found = top_level(survey.sources, roots, survey.unloaded, self._opaque_globals | survey.spelled_globals)
         survey.libraries |= found.libraries
         for name, text in found.texts.items():
             self.details[f"the top level of module {name}"] = _hash(marshal.dumps(text, _MARSHAL)).hex()

@@ -32,8 +32,8 @@ class _Arrival:
     """Unpickles as the worker's `Importer`."""
 
 
-class _Subclasses:
-    """Unpickles as nothing, but brings along the classes that only `__subclasses__()` leads to."""
+class _Settling:
+    """Unpickles as a call of `classes.settle`."""
 
 
 class HoldsUserCode(Exception):
@@ -49,18 +49,19 @@ class Pickler(cloudpickle.Pickler):
         self.survey = survey
         self.rerun = rerun or set()
         self.arrival = _Arrival()
+        self._met_hook = False
 
     def pickled(self, value: Any) -> bytes:
         imported = list(self.survey.imported.values()) if self.survey else []
-        self.dump((self.survey and self.arrival, imported, self.survey and _Subclasses(), value))
+        self.dump((self.survey and self.arrival, imported, value, self.survey and _Settling(), value))
         return self.stream.getvalue()
 
     def reducer_override(self, value: Any) -> Any:
         cls = type(value)
         if cls is _Arrival:
             return self._importer()
-        if cls is _Subclasses:
-            return classes.keep_subclasses, (self.arrival, self._families())
+        if cls is _Settling:
+            return classes.settle, (self.arrival, self._families(), self._lists())
         if cls is Home:
             return _module, (self.arrival, value.name, value.source is not None, value.package)
         if cls is CodeType:  # cloudpickle would drop its file's name, which tracebacks show
@@ -93,6 +94,11 @@ class Pickler(cloudpickle.Pickler):
         """A worker that runs a class's module has its subclasses already."""
         return [own for cls, own in self._surveyed().subclasses.items() if not self._is_made_by_running(cls)]
 
+    def _lists(self) -> list[tuple[list[Any], tuple[Any, ...]]]:
+        """Those that have been pickled, with their items, if making a class could change them."""
+        pickled = [each for _, each in self.memo.copy().values()] if self._met_hook else []
+        return [(each, tuple(each)) for each in pickled if type(each) is list]
+
     def _is_made_by_running(self, cls: type) -> bool:
         importers = {Importer.of(home.globals) for home in self._surveyed(cls).homes.values()}
         return any(each and classes.defined_in(each, cls.__module__, cls.__qualname__) is cls for each in importers)
@@ -115,7 +121,7 @@ class Pickler(cloudpickle.Pickler):
             home, values = sys.modules[library], {}
         else:
             home = self._surveyed(function).home(function.__globals__)
-            values = self._values(home, [*code.globals_of(function), *sorted(home.spelled)])
+            values = self._values(home, code.globals_of(function))
         attributes = {name: getattr(function, name) for name in _FUNCTION_ATTRIBUTES}
         if self.survey and function in self.survey.annotated:  # otherwise `-> torch.Tensor` would import torch
             attributes["__annotations__"] = function.__annotations__
@@ -126,8 +132,10 @@ class Pickler(cloudpickle.Pickler):
         self._surveyed(cls)
         make, (*arguments, identity, extra), *rest = _dynamic_class_reduce(cls)
         # Under cloudpickle's own identity, loading in this process or a fork would rewrite the user's class.
-        copying = identity, cls.__bases__, type(cls), make, (*arguments, f"copy of {identity}", extra)
-        if self._is_made_by_running(cls):
+        copying = identity, make, (*arguments, f"copy of {identity}", extra)
+        self._met_hook |= classes.has_hook(cls)
+        # Pickle sets every attribute again, which a metaclass may forbid in a class that is complete.
+        if self._is_made_by_running(cls) and not reducers.is_users_class(type(cls)):
             return classes.own_or_copy, (self.arrival, cls.__module__, cls.__qualname__, *copying), *rest
         return classes.copy, copying, *rest
 

@@ -30,8 +30,6 @@ class Home:
     """Set if code holds the module itself, and so may read its members."""
     members: set[str] = field(default_factory=set)
     """The names that are reached from outside, through the module itself or as a recipe's `module:name`."""
-    spelled: set[str] = field(default_factory=set)
-    """The names that a library may look up for its functions, because some text spells them."""
 
     @property
     def name(self) -> str:
@@ -45,9 +43,9 @@ class Home:
 class Survey:
     """Told of each function and module that a walk meets, it says which globals to visit next."""
 
-    def __init__(self, by_name_alone: bool = False) -> None:
-        """With `by_name_alone`, as in the first release, only what the code itself names is followed."""
-        self._by_name_alone = by_name_alone
+    def __init__(self, as_first_released: bool = False) -> None:
+        """The first release followed only what the code itself names. Its fingerprints must not change."""
+        self._as_first_released = as_first_released
         self.homes: dict[int, Home] = {}
         self.sources: dict[str, ModuleSource] = {}
         self.libraries: set[str] = set()
@@ -59,12 +57,15 @@ class Survey:
         """Every word in the code that might name a module or one of its members."""
         self.words: set[str] = set()
         """Short strings among the values."""
+        self.spelled_globals: set[str] = set()
+        """Words in texts that a library may look up as globals. They are guesses, so only their definitions count."""
         self.subclasses: dict[type, list[type]] = {}
+        """Empty unless the code asks for subclasses."""
         self.annotated: set[FunctionType] = set()
-        """These two are filled only for code that asks for subclasses, or for annotations."""
+        """Empty unless the code asks for annotations."""
+        self._identifiers: set[str] = set()
         self._classes: list[type] = []
         self._functions: list[FunctionType] = []
-        self._spelled_globals: set[str] = set()
         self._spelled_members: set[str] = set()
         self._live = ModuleFinder(None)
         self._visited: set[tuple[Home, str]] = set()
@@ -86,35 +87,36 @@ class Survey:
             self._import(statement.modules(home.package), home)
         if needs.names & _IMPORT_BY_NAME:
             self._dynamic.setdefault(home, set())
-        if self._by_name_alone:
+        if self._as_first_released:
             return
         self._functions.append(function)
+        self._identifiers |= needs.identifiers
         for text in needs.texts - {function.__doc__}:
             self.add_text(text)
-            if needs.attributes & _EVALUATE_TEXT:
-                self._spelled_globals.update(re.findall(r"\w+", text))
+            if needs.identifiers & _EVALUATE_TEXT and not text.isidentifier():
+                self.spelled_globals.update(re.findall(r"\w+", text))
 
     def add_text(self, text: str) -> None:
-        if not self._by_name_alone:
-            self._spelled_globals.update(_SPELLED_GLOBAL.findall(text))
+        if not self._as_first_released:
+            self.spelled_globals.update(_SPELLED_GLOBAL.findall(text))
             self._spelled_members.update(_SPELLED_MEMBER.findall(text) if "{" in text else ())
 
     def add_builtin(self, name: str) -> None:
         """One that is a value, as in `partial(getattr, config)`."""
-        if name in _REACH_ANY_MEMBER and not self._by_name_alone:
+        if name in _REACH_ANY_MEMBER and not self._as_first_released:
             self.names.add(name)
 
     def add_class(self, cls: type) -> None:
-        if not self._by_name_alone:
+        if not self._as_first_released:
             self._classes.append(cls)
 
     def inspected(self) -> Iterator[list[Any]]:
         """What code can find out about the classes and functions met so far, each with its owner."""
-        while self._classes and "__subclasses__" in self.names:
+        while self._classes and "__subclasses__" in self._identifiers:
             if (cls := self._classes.pop()) not in self.subclasses:
                 self.subclasses[cls] = type.__subclasses__(cls)
                 yield [cls, self.subclasses[cls]]
-        while self._functions and self.names & _READ_ANNOTATIONS:
+        while self._functions and self._identifiers & _READ_ANNOTATIONS:
             self.annotated.add(function := self._functions.pop())
             yield [function, function.__annotations__]
 
@@ -131,13 +133,10 @@ class Survey:
 
     def unvisited(self) -> Iterator[tuple[Home, str]]:
         """Each global that is used, until visiting them brings up no more."""
-        special_names = {"__all__", "__version__"} | (set() if self._by_name_alone else {"__doc__"})
+        special_names = {"__all__", "__version__"} | (set() if self._as_first_released else {"__doc__"})
         while True:
             self._import_by_name()
             for home in self.homes.values():
-                if home.source is not None:  # in a script, a namesake that cannot be pickled would stop the build
-                    home.spelled = {name for name in self._spelled_globals & home.globals.keys() if name[:2] != "__"}
-                    home.used |= home.spelled
                 if home.module is not None:
                     public = {name for name in home.globals if not name.startswith("__")}
                     named = self.names | self._spelled_members
