@@ -157,3 +157,20 @@ def test_mixed_packed_rows_resume_under_a_stateful_data_loader(tmp_path):
         read += [batch["input_ids"].tolist() for batch in islice(batches, count)]
         state = batches.state_dict()
     assert read == [[list(joined[row]["input_ids"]) for row in batch] for batch in islice(sampler(), 10)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("taken", [3, 10, None], ids=["within an epoch", "at its last batch", "after its loop"])
+def test_a_stateful_loader_with_a_row_sampler_goes_on_as_the_unbroken_one_does(workers, taken):
+    def make():
+        return StatefulDataLoader(range(20), batch_sampler=sw.RowSampler(20, 2, seed=1), num_workers=workers)
+
+    def rows(batches):
+        return [row for batch in batches for row in batch.tolist()]
+
+    unbroken, resumed = make(), make()
+    rows(islice(batches := iter(unbroken), taken))
+    resumed.load_state_dict(unbroken.state_dict())
+    expected = [rows(batches if taken else unbroken), rows(unbroken)]
+    assert [rows(resumed), rows(resumed)] == expected and sorted(expected[1]) == list(range(20))

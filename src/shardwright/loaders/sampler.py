@@ -105,6 +105,10 @@ class RowSampler:
         return whole_batches + (cursor.keep_remainder and remainder > self.rank * self.batch_size)
 
     def __iter__(self) -> Iterator[list[int]]:
+        return _Pass(self._batches())
+
+    def _batches(self) -> Iterator[tuple[list[int], bool]]:
+        """Each with whether it is the epoch's last."""
         start = self._cursor()
         # An evaluation that was broken off starts over, unless it is resumed from a state.
         if isinstance(start, Cursor) and start.keep_remainder and self._given and start.place:
@@ -113,7 +117,7 @@ class RowSampler:
         for given, batch in enumerate(self._epoch(start) if isinstance(start, Cursor) else self._mixed(start), 1):
             self._pass_start, self._given = start, given
             if batch:
-                yield batch
+                yield batch, isinstance(start, Cursor) and given == start.batches_left
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
         """The position as a little JSON, the same on every rank.
@@ -179,6 +183,28 @@ class RowSampler:
 
     def _in_batches(self, rows: Places, batches: int) -> Iterator[list[int]]:
         return (rows[number * self.batch_size : (number + 1) * self.batch_size].tolist() for number in range(batches))
+
+
+class _Pass(Iterator[list[int]]):
+    """One pass, with the state that a `StatefulDataLoader` saves beside the sampler's.
+
+    If it restored a finished pass as the start of the next, its workers would fetch batches that it then discards.
+    """
+
+    def __init__(self, batches: Iterator[tuple[list[int], bool]]) -> None:
+        self._batches, self._is_over = batches, False
+
+    def __next__(self) -> list[int]:
+        if self._is_over:
+            raise StopIteration
+        batch, self._is_over = next(self._batches)
+        return batch
+
+    def state_dict(self) -> dict[str, bool]:
+        return {"is_over": self._is_over}
+
+    def load_state_dict(self, state: Mapping[str, bool]) -> None:
+        self._is_over = state["is_over"]
 
 
 def _count(rows: Any) -> int:
