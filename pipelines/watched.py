@@ -70,9 +70,15 @@ def _folder(root: Location, glob: globs.Glob | None, attached: list[str], own: S
     own_files = {each.url.removeprefix(f"{root.url}/") for each in own}
     marks = [f"/{each}/" if each else "/" for each in attached]
 
+    spelled = {name for each in attached for name in each.split("/")}
+
+    def is_hidden(path: str) -> bool:
+        """A folder that `attach` names is not."""
+        return any(everything.skips(name) for name in path.split("/") if name not in spelled)
+
     @cache
     def skips(folder: str) -> bool:
-        if folder and glob.skips(folder) and (not marks or everything.skips(folder)):
+        if folder and glob.skips(folder) and (not marks or is_hidden(folder)):
             return True
         return any(each.contains((root / folder).real()) for each in own)
 
@@ -81,7 +87,7 @@ def _folder(root: Location, glob: globs.Glob | None, attached: list[str], own: S
             return Role.NONE
         if glob.match(name):
             return _role_by_suffix(names.suffix(name))
-        if everything.skips(name):
+        if is_hidden(name):
             return Role.NONE
         if any(mark in f"/{name}" for mark in marks):
             return Role.READ

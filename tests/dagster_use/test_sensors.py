@@ -177,6 +177,11 @@ def test_an_empty_input_is_waited_for_and_a_broken_recipe_fails_the_tick(tmp_pat
         ("set/*.bin", ["set/a.bin", "set/a.idx"], ["set/a.log"]),
         ({"path": "set/a.jsonl", "attach": {"x": "pics/{x}"}}, ["set/a.jsonl", "set/pics/1"], ["set/b.jsonl"]),
         (
+            {"path": "set", "attach": {"x": ".blobs/{x}"}},
+            ["set/a.jsonl", "set/.blobs/1"],
+            ["set/.git/1", "set/.blobs/.2"],
+        ),
+        (
             {"path": "set/**/*.jsonl", "attach": {"x": "../pics/{x}"}},
             ["set/a.jsonl", "set/deep/b.jsonl", "pics/1", "set/pics/deep/2"],
             ["set/other/1", "3"],
