@@ -103,8 +103,9 @@ def test_a_short_question_that_its_file_repeats_gets_a_warning_whose_advice_find
     ],
 )
 def test_a_short_question_inside_an_object_is_found(tmp_path, nested):
-    question = "Which river runs through Prague?"
-    assert hits(tmp_path, [{"item": nested(question)}], [within(question), within("user Vltava")]) == [True, False]
+    question, phrase = "Which river runs through old Prague?", "I do not know."
+    items = [{"item": nested(question)}, {"item": nested(phrase)}]
+    assert hits(tmp_path, items, [within(question), within(phrase)]) == [True, False]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -173,8 +174,7 @@ def test_a_file_whose_questions_may_be_misread_gets_a_warning(tmp_path, capsys, 
     questions = ["What is the capital of France?", "Who wrote the novel Middlemarch?"]
     (tmp_path / name).write_text(content.format(*questions))
     write_jsonl(tmp_path / "raw" / "a.jsonl", [{"text": within(each)} for each in (*questions, "")])
-    # An object's members are searched for alone, so in JSON the misreading hides none of these questions.
-    assert (quick_build(tmp_path, steps=[{"decontaminate": {"against": name}}]).rows > 1) == (name != "e.json")
+    assert quick_build(tmp_path, steps=[{"decontaminate": {"against": name}}]).rows > 1
     assert re.search(f"warning: step decontaminate: .*{name}: .*{warning}", capsys.readouterr().err)
     assert quick_build(tmp_path, steps=[{"decontaminate": {"against": {"path": name} | remedy}}]).rows == 1
     assert "warning" not in capsys.readouterr().err

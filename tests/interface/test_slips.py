@@ -96,10 +96,11 @@ def test_a_steps_optional_field_that_no_record_has_is_named(tmp_path, capsys, ki
 
 def test_a_category_that_the_pool_lacks_is_named(tmp_path, capsys):
     write_jsonl(tmp_path / "pool.jsonl", [{"context": "a", "continuation": "b", "level": 1}])
-    write_jsonl(tmp_path / "raw" / "a.jsonl", [{"context": "c", "continuation": "d", "level": n} for n in (1, "1")])
+    for name, level in {"a": 1, "b": "1"}.items():
+        write_jsonl(tmp_path / "raw" / f"{name}.jsonl", [{"context": "c", "continuation": "d", "level": level}])
     step = {"task": "language_modeling", "shots": 1, "pool": "pool.jsonl", "category": "level"}
     quick_build(tmp_path, steps=[{"few_shot": step}, {"select": {"fields": ["prompt"]}}])
-    assert "1 record (the first is a.jsonl, row 2): no shot of the pool has its 'level'" in capsys.readouterr().err
+    assert "1 record (the first is b.jsonl, row 1): the pool has no shot with this 'level'" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("mode", ["versions", "append"])
@@ -113,6 +114,14 @@ def test_tokens_beside_text_for_another_tokenizer_are_doubted_and_both_are_liste
             built = quick_build(folder, inputs=inputs, output={"path": f"out{count}", "mode": mode})
             assert len(manifest_of(built.path)["tokenizers"]) == count
             assert ("tokenized with different files" in capsys.readouterr().err) == (count == 2)
+
+
+@pytest.mark.parametrize(("names", "is_doubted"), [(["u1", "u0"], True), (["u0", "u1", "new"], False)])
+def test_a_cast_that_makes_numbers_name_other_classes_gets_a_warning(folder, capsys, names, is_doubted):
+    inputs = {"path": "raw", "limit": 2, "schema": {"url": {"class_label": ["u0", "u1"]}}}
+    cast = {"cast": {"fields": {"url": {"class_label": names}}}}
+    assert [row["url"] for row in sw.open(quick_build(folder, inputs=inputs, steps=[cast]))] == [0, 1]
+    assert ("now name other classes" in capsys.readouterr().err) == is_doubted
 
 
 def test_packing_packed_rows_gets_a_warning(folder, capsys):

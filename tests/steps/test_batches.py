@@ -12,6 +12,7 @@ from shardwright.core.records import features, values
 from support.steps import batch_of, prepare, run_step
 
 RECORDS = [{"n": n} for n in range(10)]
+KEPT_FIRST = [{"n": 1, "kept": True}, {"n": 0, "kept": False}]
 FORMS = ["arrow", "pandas", pytest.param("datasets", marks=pytest.mark.slow)]
 
 
@@ -156,3 +157,41 @@ def test_a_batch_that_fails_only_as_a_whole_is_rejected_as_a_whole():
 def test_a_result_of_the_wrong_kind_is_explained(name, function, message):
     with pytest.raises(DataError, match=message):
         run_step(step(function, name=name), RECORDS)
+
+
+def test_a_series_is_matched_to_the_rows_by_its_index():
+    records = [{"text": text, "score": score} for text, score in [("a", 1), ("a", 9), ("b", 8)]]
+
+    def best_copies(frame):
+        return ~frame.sort_values("score", ascending=False).duplicated("text")
+
+    done = run_step(step(best_copies, "pandas", "filter"), records, batch_rows=3)
+    assert done.records == records[1:] and "confirm with `.sort_index()`" in done.scope.warnings[0][1]
+    done = run_step(step(lambda frame: best_copies(frame).sort_index(), "pandas", "filter"), records)
+    assert done.records == records[1:] and not done.scope.warnings
+
+    doubled = step(lambda frame: {"score": frame.score, "twice": frame.score.sort_values() * 2}, "pandas")
+    assert run_step(doubled, records).records == [{"score": n, "twice": 2 * n} for n in (1, 9, 8)]
+
+
+def test_an_index_of_ids_is_not_taken_for_row_numbers():
+    done = run_step(step(lambda frame: frame.set_index("n").kept, "pandas", "filter"), KEPT_FIRST)
+    assert done.records == KEPT_FIRST[:1] and not done.scope.warnings
+
+
+@pytest.mark.parametrize("aligned", [True, False])
+def test_a_sorted_frame_keeps_its_order_and_is_doubted_if_it_claims_to_be_aligned(aligned):
+    done = run_step(step(lambda frame: frame.sort_values("n"), "pandas", aligned=aligned), KEPT_FIRST)
+    assert done.records == KEPT_FIRST[::-1] and bool(done.scope.warnings) == aligned
+
+
+def test_nan_beside_a_null_gets_a_warning_whose_advice_finds_both():
+    keep = step(lambda frame: frame["x"].astype("float64").notna(), "pandas", "filter")
+    done = run_step(keep, [{"x": math.nan}, {"x": None}, {"x": 1.0}])
+    assert done.records == [{"x": 1.0}] and "holds both NaN and null" in done.scope.warnings[0][1]
+    assert not run_step(keep, [{"x": None}, {"x": 1.0}]).scope.warnings
+
+
+def test_a_column_of_intervals_is_refused_by_name():
+    with pytest.raises(DataError, match="field 'bin' is category, which cannot be stored"):
+        run_step(step(lambda frame: frame.assign(bin=pd.cut(frame.n.astype(int), 2)), "pandas"), RECORDS)

@@ -89,7 +89,7 @@ def _dotted_names(input: ReadOptions, scanned: Scanned) -> Iterator[Doubt]:
     archives = [(file, scan) for file, scan in scanned if file.source.name in ("tar", "zip") and scan.shapes]
     dotted = dict.fromkeys(field for _, scan in archives for field in scan.shapes[0] if "." in field)
     samples = sum(part.rows or 0 for _, scan in archives for part in scan.parts)
-    if len(dotted) >= max(samples, 2) and "key_ends" not in input.format_options:
+    if len(dotted) >= max(samples, 3) and "key_ends" not in input.format_options:
         yield Doubt(
             f"a name in an archive is cut at its first dot, so {input.path} gives {counted(samples, 'record')} with "
             f"the fields {listed(list(dotted))}: if the dots belong to the names, set `key_ends: last_dot`; if not, "

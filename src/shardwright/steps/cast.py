@@ -6,10 +6,15 @@ from typing import Any
 import pyarrow as pa
 from pydantic import Field, field_validator
 
-from shardwright.core.records import casting, features
+from shardwright.core.records import casting, class_labels, features
 from shardwright.core.records.batch import Batch
 from shardwright.steps.base import Operation, Step
 from shardwright.steps.fields import having
+
+_NUMBERS_STAY = (
+    "the classes of {!r} are listed in a new order, and `cast` keeps the numbers, so they now name other classes: "
+    "to renumber them, declare the list in the input's `schema`; if this is meant, cast to int64 first"
+)
 
 
 class Cast(Step):
@@ -54,6 +59,9 @@ def _cast(batch: Batch, targets: Mapping[str, pa.DataType]) -> Iterator[Batch]:
     for position, reason in sorted(misfits.items()):
         batch.reject(position, f"cast: {reason}")
     if not misfits:
+        for name in (name for name in targets if _renames_classes(before.get(name), targets[name])):
+            for position in range(len(batch)):
+                batch.warn(position, _NUMBERS_STAY.format(name))
         others = batch.exact_table(without=list(targets))
         fields = [
             casting.cast_field(name, columns[name], targets[name], before.get(name))
@@ -65,6 +73,13 @@ def _cast(batch: Batch, targets: Mapping[str, pa.DataType]) -> Iterator[Batch]:
         yield batch.with_data(pa.Table.from_arrays(data, schema=pa.schema(fields)))
     elif len(misfits) < len(batch):
         yield from _cast(batch.without(misfits), targets)
+
+
+def _renames_classes(feature: Any, target: pa.DataType) -> bool:
+    """Whether a number now names another class. An earlier function may have changed the numbers to suit."""
+    earlier, names = (feature or {}).get("names") or (), class_labels.names_of(target) or ()
+    numbers = {name: number for number, name in enumerate(names)}
+    return any(numbers.get(name, number) != number for number, name in enumerate(earlier))
 
 
 def _spelt(spec: Any) -> Any:

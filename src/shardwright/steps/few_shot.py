@@ -193,7 +193,7 @@ class _Prompter:
             if amount:
                 batch.scope.count(label, amount)
         for position in np.flatnonzero(shots.counts == 0).tolist() if self.files and step.category else []:
-            batch.warn(position, f"no shot of the pool has its {step.category!r}: does it have another type there?")
+            batch.warn(position, f"the pool has no shot with this {step.category!r}: is the field's type the same?")
         for position in [] if reserve or self.task.scored else prompts.shortened:
             batch.warn(
                 position, "the prompt was shortened to fit its own answer, whose length it gives away: set `reserve`"

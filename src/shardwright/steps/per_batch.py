@@ -38,8 +38,14 @@ class PerBatch:
         function = self.call.function()
         given, schema = _in_form(batch, self.form)
         extras = self.call.batch_arguments(batch, progress)
+        if self.form == "pandas":
+            from shardwright.steps import pandas_habits
+
+            pandas_habits.check_given(given, batch)
 
         def finish(returned: Any) -> list[Batch]:
+            if self.form == "pandas":
+                returned = pandas_habits.in_order(returned, batch, self.verb == "filter", self.aligned)
             return [_filtered(batch, returned)] if self.verb == "filter" else self._results(batch, schema, returned)
 
         try:

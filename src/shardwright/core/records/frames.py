@@ -41,6 +41,20 @@ def from_frame(frame: pd.DataFrame, earlier: pa.Schema | None = None) -> pa.Tabl
     return with_earlier_types(table, pa.schema(restorable))
 
 
+def is_reordering(index: pd.Index, of: pd.Index) -> bool:
+    """Whether it has the same rows in another order, as after a sort. A named index is a field, and no row number."""
+    is_comparable = index.names == [None] and index.is_unique and len(index) == len(of)
+    return is_comparable and not index.equals(of) and bool(of.isin(index).all())
+
+
+def with_nan_and_null(frame: pd.DataFrame) -> list[str]:
+    """The columns from `to_frame` in which pandas does not count NaN as missing."""
+    floats = [name for name, dtype in frame.dtypes.items() if isinstance(dtype, pd.ArrowDtype)]
+    return [
+        name for name in floats if np.isnan(arrays.to_numpy(arrays.single(pa.array(frame[name])).drop_null())).any()
+    ]
+
+
 def _series(column: pa.ChunkedArray) -> Any:
     arrow_type = column.type
     if pa.types.is_nested(arrow_type) or pa.types.is_null(arrow_type):
@@ -68,9 +82,9 @@ def _column(series: pd.Series, name: str, like: pa.DataType | None) -> pa.Array 
     try:
         numpy_floats = isinstance(series.dtype, np.dtype) and series.dtype.kind == "f"
         column = pa.array(series.to_numpy()) if numpy_floats else pa.array(series)
+        column = arrays.cast(column, schemas.plain(pa.schema([(name, column.type)]))[0].type)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as error:
         raise DataError(f"field {name!r} is {series.dtype}, which cannot be stored: {error}") from None
-    column = arrays.cast(column, schemas.plain(pa.schema([(name, column.type)]))[0].type)
     # pandas 3 keeps text as large strings and pandas 2 does not, which must not change the output.
     small = pa.types.is_large_string(column.type) and column.nbytes < 2**31 - 1
     return column.cast(pa.string()) if small else column

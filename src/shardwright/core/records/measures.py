@@ -16,7 +16,7 @@ from shardwright.core.records.tensors import pack_arrays
 Counts = npt.NDArray[np.int64]
 
 _KEY_KINDS = {"s": "text", "b": "bytes", "v": "a number or a date", "l": "a list", "a": "an array", "m": "an object"}
-"""By the letter that `_key_bytes` starts with."""
+"""By the letter that `_key_bytes` starts with. A list's may be a capital."""
 
 
 def row_sizes(table: pa.Table) -> Counts:

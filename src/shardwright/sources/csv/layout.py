@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice, zip_longest
+from itertools import dropwhile, islice, zip_longest
 from typing import NamedTuple
 
 from shardwright.core.errors import DataError
@@ -150,8 +150,9 @@ def _check_header(reading: _Reading, name: str, undivided: str) -> list[str]:
             f"if so, set `header: {rows[0].line}`; {confirm}; {no_header}",
             {"header": rows[0].line},
         )
-    # The first column has no name where pandas or R has written its index.
-    if len(unnamed) > bool(below and below[0] and not header.cells[0]):
+    # The first columns have no names where pandas or R has written its index.
+    after_index = dropwhile(lambda pair: not pair[0], zip(header.cells, below, strict=False))
+    if any(cell and not above for above, cell in after_index):
         warnings.append(
             f"line {header.line} is taken for the header, though it leaves a column unnamed: if it is a title, "
             f"set `header: {rows[0].line}`; {confirm}"

@@ -69,7 +69,7 @@ class Decontaminate(DroppingStep):
         uses, files, used = Counter(file.name for _, file in found), [], set[str]()
         for number, file in found:
             name = file.name if uses[file.name] == 1 else f"{file.name} of against[{number}]"
-            items, fields = _read_items(name, file, scan := sources.scan(file), self.fields)
+            items, fields = _read_items(name, file, scan := sources.scan(file), self.fields, self.words)
             doubts = *scan.warnings, *_about_lines(file, items), *self._about_repeats(items)
             warnings += [f"{file.location}: {each}" for each in doubts]
             files.append(items)
@@ -107,13 +107,15 @@ def _about_lines(file: sources.InputFile, items: Items) -> Iterator[str]:
         yield "it is read as one item: if each line is one, set `by: line`; to keep it as one, set `by: file`"
 
 
-def _read_items(name: str, file: sources.InputFile, scan: Scan, fields: Sequence[str] | None) -> tuple[Items, set[str]]:
+def _read_items(
+    name: str, file: sources.InputFile, scan: Scan, fields: Sequence[str] | None, words: int
+) -> tuple[Items, set[str]]:
     """Also returns the fields that gave text. A file that gives none is refused, since it would protect nothing."""
     items, used, seen = Items(name, [], []), set(), dict[str, None]()
     for row, record in enumerate(_records(file, scan, fields or ())):
         seen |= dict.fromkeys(record)
         for field in fields or record:
-            for text in filter(str.strip, _texts(record.get(field))):
+            for text in filter(str.strip, _texts(record.get(field), words)):
                 items.texts.append(text)
                 items.rows.append(row)
                 used.add(field)
@@ -135,12 +137,14 @@ def _records(file: sources.InputFile, scan: Scan, fields: Sequence[str]) -> Iter
             rows += len(records)
 
 
-def _texts(value: Any) -> Iterable[str]:
-    """All the strings joined, and then each member of an object alone, as if it were a field.
+def _texts(value: Any, words: int) -> Iterable[str]:
+    """All the strings joined, and then the short members of objects alone.
 
-    Joined to its answer, a question that is shorter than `words` would not be found.
+    Joined to its answer, a question that is shorter than `words` would not be found. What has less than half of
+    that is more often a stock phrase.
     """
-    return dict.fromkeys([" ".join(_strings(value)), *_members(value)])
+    short = (each for each in _members(value) if words // 2 <= len(each.split()) < words)
+    return dict.fromkeys([" ".join(_strings(value)), *short])
 
 
 def _members(value: Any) -> Iterator[str]:
