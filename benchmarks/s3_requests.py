@@ -5,6 +5,7 @@
 It runs the tests' SeaweedFS behind their counting proxy, so `scripts/install --dev` comes first.
 """
 
+import argparse
 import json
 import os
 import random
@@ -79,15 +80,22 @@ def count_small(work, mode):
             yield len(proxy.requests)
 
 
-if __name__ == "__main__":
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--small", action="store_true", help="Leave out the shuffles.")
+    arguments = parser.parse_args()
+    work = arguments.work.resolve()
     print("| Mode | From nothing | With nothing to do |\n|---|---|---|")
     for mode in ("versions", "replace", "append"):
-        print("| {} | {} | {} |".format(mode, *count_small(Path(sys.argv[1]), mode)), flush=True)
-    if "--small" in sys.argv:
-        sys.exit()
+        print("| {} | {} | {} |".format(mode, *count_small(work, mode)), flush=True)
+    if arguments.small:
+        return
     print("| Input MB | Records | Pieces | Chunks | GET and HEAD | Of which scattered | Others | MB down | MB up |")
     print("|---" * 9 + "|")
     for megabytes, record_bytes in [(256, 4000), (256, 400), (512, 4000)]:
-        print(
-            "|", " | ".join(f"{each:,}" for each in count(Path(sys.argv[1]), megabytes, record_bytes)), "|", flush=True
-        )
+        print("|", " | ".join(f"{each:,}" for each in count(work, megabytes, record_bytes)), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

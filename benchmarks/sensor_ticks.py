@@ -5,9 +5,9 @@
 The bucket is made up by a server on loopback, which answers only listings, each page after the delay of a distant one.
 """
 
+import argparse
 import multiprocessing
 import os
-import sys
 import tempfile
 import time
 from bisect import bisect_right
@@ -98,4 +98,6 @@ def main(objects):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 500_000)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("objects", type=int, nargs="?", default=500_000)
+    main(parser.parse_args().objects)
