@@ -401,6 +401,38 @@ def test_a_notebooks_classes_are_registered_once_however_often_they_arrive(name)
     assert [result(each) for each in (first, mapping(notebook["f"]), first)] == [3, 3, 3]
 
 
+RULES_AND_STORES = """
+import sqlite3
+class Store:
+    n = 1
+class Database(Store):
+    connection = sqlite3.connect(":memory:")
+class Rule: pass
+class Add(Rule):
+    n = 2
+class AddMore(Add):
+    n = 4
+"""
+
+
+def test_subclasses_that_the_code_does_not_ask_for_need_not_travel():
+    exec(RULES_AND_STORES + "def f(_): return Store.n + sum(rule.n for rule in Rule.__subclasses__())", cell := {})
+    assert result(mapping(cell["f"])) == 3
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        "[below for rule in Rule.__subclasses__() for below in rule.__subclasses__()]",
+        "type.__subclasses__(Add)",
+        "(Add if _ == 0 else Rule).__subclasses__()",
+    ],
+)
+def test_subclasses_travel_if_only_running_the_code_tells_whose_they_are(rules):
+    exec(RULES_AND_STORES + f"def f(_): return sum(rule.n for rule in {rules})", cell := {})
+    assert result(mapping(cell["f"])) == 4
+
+
 def test_a_classs_docstring_counts():
     prints = [cell(f"class P: '{text}'\ndef f(_): return P.__doc__", {"__name__": "__main__"}) for text in "ab"]
     assert [result(each) for each in prints] == ["a", "b"]

@@ -65,6 +65,7 @@ class Survey:
         """Empty unless the code asks for annotations."""
         self._identifiers: set[str] = set()
         self._classes: list[type] = []
+        self._bases: set[type | None] = set()
         self._functions: list[FunctionType] = []
         self._spelled_members: set[str] = set()
         self._live = ModuleFinder(None)
@@ -91,6 +92,7 @@ class Survey:
             return
         self._functions.append(function)
         self._identifiers |= needs.identifiers
+        self._bases.update(code.bases_of(function))
         for text in needs.texts - {function.__doc__}:
             self.add_text(text)
             if needs.identifiers & _EVALUATE_TEXT and not text.isidentifier():
@@ -112,8 +114,8 @@ class Survey:
 
     def inspected(self) -> Iterator[list[Any]]:
         """What code can find out about the classes and functions met so far, each with its owner."""
-        while self._classes and "__subclasses__" in self._identifiers:
-            if (cls := self._classes.pop()) not in self.subclasses:
+        for cls in self._classes[:]:
+            if cls not in self.subclasses and (cls in self._bases or None in self._bases):
                 self.subclasses[cls] = type.__subclasses__(cls)
                 yield [cls, self.subclasses[cls]]
         while self._functions and self._identifiers & _READ_ANNOTATIONS:
