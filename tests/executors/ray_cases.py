@@ -91,6 +91,43 @@ def test_a_private_ray_stays_on_loopback_and_leaves_nothing_changed():
     wait_until(lambda: not any(is_running(each.pid) for each in started))
 
 
+def test_a_private_ray_that_was_killed_is_named_by_every_later_run():
+    with open_executor(Run(executor="ray", workers=2)) as executor:
+        assert list(executor.run(lambda *_: 1, None, [Task("a", 0)])) == [1]
+        [relay] = psutil.Process().children()
+        relay.kill()
+        for _ in range(2):
+            with pytest.raises(sw.BuildError, match="the process that started Ray was killed by SIGKILL"):
+                list(executor.run(lambda *_: 1, None, [Task("a", 0)]))
+
+
+def test_a_failure_stops_the_other_tasks_and_never_the_caller(tmp_path):
+    def hang_or_fail(mark, number):
+        if number == 0:
+            mark.write_text(str(os.getpid()))
+            time.sleep(600)
+        while not (mark.exists() and mark.read_text()):
+            time.sleep(0.01)
+        raise KeyError(number)
+
+    def fail(function, shared=None):
+        with pytest.raises(KeyError):
+            list(executor.run(function, shared, (Task("task", number) for number in range(4))))
+
+    with own_ray(), open_executor(Run(executor="ray")) as executor:
+        fail(hang_or_fail, mark := tmp_path / "pid")
+        wait_until(lambda: not is_running(int(mark.read_text())))
+        for _ in range(150):  # some of these tasks end just as they are cancelled
+            fail(lambda _, number: {}[number])
+            assert list(executor.run(lambda *_: 1, None, (Task("task", 0) for _ in range(4)))) == [1] * 4
+        unfinished = executor.run(lambda _, seconds: time.sleep(seconds), None, [Task("a", 0), Task("b", 600)])
+        next(unfinished)
+    import ray
+
+    unfinished.close()
+    assert not ray.is_initialized()
+
+
 def test_the_command_builds_on_a_private_ray_past_a_killed_worker(tmp_path, expected):
     (mark := Path.home() / "die-once").touch()
     result = build_json(write_recipe(tmp_path, **KEYS, run={"executor": "ray", "workers": 2}))

@@ -51,6 +51,10 @@ class Channel:
                 message, self._buffer = pickle.loads(self._buffer), bytearray(_SIZE.size)
                 yield message
 
+    def close(self) -> None:
+        self.ended = True
+        self.connection.close()
+
     def _fill(self) -> bool:
         while self._filled < len(self._buffer):
             count = 0

@@ -52,8 +52,9 @@ class FuturesExecutor(Executor):
     @abstractmethod
     def submit(self, request: Request) -> Future[Reply]: ...
 
-    def cancel(self, future: Future[Reply]) -> None:
-        future.cancel()
+    def cancel(self, futures: list[Future[Reply]]) -> None:
+        for future in futures:
+            future.cancel()
 
     def explain_loss(self, error: BaseException) -> Lost | None:
         """What happened to the worker, if another attempt may go better."""
@@ -132,10 +133,11 @@ class FuturesExecutor(Executor):
 
     def abandon(self, tasks: TaskQueue) -> None:
         self._copies_sent.pop(tasks.shared_key, None)
-        for future, (attempt, *_) in list(self._pending.items()):
-            if attempt.queue is tasks:
+        # The newest go first, or they would start on the workers that the others set free.
+        if futures := [future for future, sent in reversed(self._pending.items()) if sent.attempt.queue is tasks]:
+            for future in futures:
                 self._forget(future)
-                self.cancel(future)
+            self.cancel(futures)
 
     def close(self) -> None:
         self._resources.close()

@@ -65,7 +65,7 @@ class WorkerProcess:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._lifeline.close()
-        self.channel.connection.close()
+        self.channel.close()
 
     def end(self) -> str:
         """Kill the process if it lives, and say how it ended."""

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from shardwright.core.errors import BuildError, require
 from shardwright.executors.channel import Channel, wait_for
 from shardwright.executors.cores import thread_settings
-from shardwright.executors.futures import FuturesExecutor, check_reachable
+from shardwright.executors.futures import CONNECT_SECONDS, FuturesExecutor, check_reachable
 from shardwright.executors.processes import WorkerProcess, import_path
 from shardwright.executors.ray_gpus import RayGpuPool
 from shardwright.executors.remote import Request, run_request
@@ -64,6 +64,7 @@ class RayExecutor(FuturesExecutor):
             self._resources.callback(_ray().shutdown)
         self._references: dict[Future[Reply], Any] = {}
         self._remote = _ray().remote(num_cpus=1, max_retries=0)(run_request)
+        self._remote_cancel = _ray().remote(num_cpus=0)(_cancel)
         self.recount()
 
     def count_workers(self) -> int:
@@ -79,13 +80,25 @@ class RayExecutor(FuturesExecutor):
         future.add_done_callback(self._references.pop)
         return future
 
-    def cancel(self, future: Future[Reply]) -> None:
-        if (reference := self._references.get(future)) is not None:
-            _ray().cancel(reference, force=True)
+    def cancel(self, futures: list[Future[Reply]]) -> None:
+        references = [reference for future in futures if (reference := self._references.get(future)) is not None]
+        if references and _ray().is_initialized():  # a call to a Ray that has ended would start a new one
+            _ray().wait([self._remote_cancel.remote(references)], timeout=CONNECT_SECONDS)
 
     def explain_loss(self, error: BaseException) -> Lost | None:
         lost = isinstance(error, tuple(getattr(_ray().exceptions, name) for name in _LOSSES))
         return Lost(f"its worker died ({type(error).__name__})") if lost else None
+
+
+def _cancel(references: list[Any]) -> None:
+    """Runs as a task, because Ray aborts a process that cancels its own task just as the reply arrives.
+
+    A cancellation from another process is handled on the thread that takes the replies, so the two cannot meet.
+    """
+    for reference in references:
+        _ray().cancel(reference, force=True)
+    # Returning sooner would let Ray forget the tasks, and then complain that it was asked to cancel unknown ones.
+    _ray().wait(references, num_returns=len(references), timeout=CONNECT_SECONDS, fetch_local=False)
 
 
 class PrivateRayExecutor(FuturesExecutor):
@@ -127,27 +140,30 @@ class PrivateRayExecutor(FuturesExecutor):
         future: Future[Reply] = Future()
         self._relayed[id(future)] = future
         # Tasks get the real HOME back: it holds the user's AWS settings and caches.
-        self._send(future, replace(request, home=os.path.expanduser("~")))
+        self._send((id(future), replace(request, home=os.path.expanduser("~"))))
         return future
 
-    def cancel(self, future: Future[Reply]) -> None:
-        self._send(future, None)
+    def cancel(self, futures: list[Future[Reply]]) -> None:
+        self._send([id(future) for future in futures])
 
-    def _send(self, future: Future[Reply], request: Request | None) -> None:
+    def _send(self, message: tuple[int, Request] | list[int]) -> None:
         if self._relay and self._relay.is_alive():
-            self._relay.channel.send((id(future), request))
+            self._relay.channel.send(message)
 
 
 def _messages(relay: WorkerProcess) -> list[Any]:
-    wait_for([relay.channel])
-    relay.channel.flush()
-    if not (messages := list(relay.channel.receive())) and not relay.is_alive():
+    messages = []
+    if not relay.channel.ended:
+        wait_for([relay.channel])
+        relay.channel.flush()
+        messages = list(relay.channel.receive())
+    if not messages and not relay.is_alive():
         raise BuildError(f"the process that started Ray {relay.end()}")
     return messages
 
 
 def _relay(run: "Run", workers: int, channel: Channel) -> None:
-    """Start a Ray, submit each numbered request to it, and send the replies back. None cancels a request."""
+    """Start a Ray, submit each numbered request to it, and send the replies back. A list of numbers cancels."""
     try:
         # Counting accelerators would ask a metadata service too.
         ray = RayExecutor(
@@ -167,9 +183,10 @@ def _relay(run: "Run", workers: int, channel: Channel) -> None:
         with sending:
             channel.send((number, reply))
 
-    for number, request in channel.receive():
-        if request is not None:
+    for message in channel.receive():
+        if isinstance(message, list):
+            ray.cancel([future for number in message if (future := futures.get(number))])
+        else:
+            number, request = message
             futures[number] = ray.submit(request)
             futures[number].add_done_callback(partial(answer, number))
-        elif future := futures.get(number):
-            ray.cancel(future)

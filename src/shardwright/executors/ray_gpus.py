@@ -79,8 +79,8 @@ class RayGpuPool(FuturesExecutor):
         self._busy[future] = actor
         return future
 
-    def cancel(self, future: Future[Reply]) -> None:
-        if future in self._busy:
+    def cancel(self, futures: list[Future[Reply]]) -> None:
+        for future in self._busy.keys() & futures:
             self._ray.kill(self._busy.pop(future))
 
     def explain_loss(self, error: BaseException) -> Lost | None:
