@@ -13,8 +13,9 @@ import cloudpickle
 import numpy as np
 import pytest
 
+import shardwright as sw
 from shardwright.core.errors import RecipeError
-from support.building import TOKENIZER
+from support.building import TOKENIZER, quick_build, write_jsonl
 from support.steps import prepare, run_step
 
 TESTS = os.path.dirname(os.path.dirname(__file__))
@@ -402,35 +403,45 @@ def test_a_notebooks_classes_are_registered_once_however_often_they_arrive(name)
 
 
 RULES_AND_STORES = """
-import sqlite3
-class Store:
-    n = 1
+import abc, inspect, sqlite3
+DB = sqlite3.connect(":memory:")
+class Store(abc.ABC):
+    n, connection = 1, None
 class Database(Store):
     connection = sqlite3.connect(":memory:")
+    def get(self): return DB.execute("select 1")
+    def size(self): return super().n + Database.n
 class Rule: pass
 class Add(Rule):
     n = 2
 class AddMore(Add):
     n = 4
+def typed(store: Database): pass
 """
 
 
-def test_subclasses_that_the_code_does_not_ask_for_need_not_travel():
-    exec(RULES_AND_STORES + "def f(_): return Store.n + sum(rule.n for rule in Rule.__subclasses__())", cell := {})
-    assert result(mapping(cell["f"])) == 3
-
-
 @pytest.mark.parametrize(
-    "rules",
+    ("expression", "expected"),
     [
-        "[below for rule in Rule.__subclasses__() for below in rule.__subclasses__()]",
-        "type.__subclasses__(Add)",
-        "(Add if _ == 0 else Rule).__subclasses__()",
+        ("sum(rule.n for rule in Rule.__subclasses__())", 2),
+        ("sum(below.n for rule in Rule.__subclasses__() for below in rule.__subclasses__())", 4),
+        ("sum(rule.n for rule in type.__subclasses__(Add))", 4),
+        ("isinstance(Add(), Store) + len((Add if _ == 0 else Rule).__subclasses__())", 1),
+        ("Store.__subclasses__()[0]().size()", 2),
+        ("len(inspect.signature(typed).parameters['store'].annotation.__name__)", 8),
     ],
 )
-def test_subclasses_travel_if_only_running_the_code_tells_whose_they_are(rules):
-    exec(RULES_AND_STORES + f"def f(_): return sum(rule.n for rule in {rules})", cell := {})
-    assert result(mapping(cell["f"])) == 4
+def test_subclasses_and_annotations_travel_without_the_members_that_cannot(expression, expected):
+    exec(RULES_AND_STORES + f"def f(_): return Store.n * ({expression})", cell := {})
+    assert result(mapping(cell["f"])) == expected
+
+
+@pytest.mark.parametrize("member", ["connection", "get"])
+def test_using_a_member_that_could_not_travel_stops_the_build(tmp_path, member):
+    exec(RULES_AND_STORES + f"def f(_): return {{'got': str(Store.__subclasses__()[0]().{member})}}", cell := {})
+    write_jsonl(tmp_path / "raw/a.jsonl", [{"n": 1}])
+    with pytest.raises(sw.DataError, match=rf"Database\.{member} cannot be sent to the workers.*`setup`"):
+        quick_build(tmp_path, steps=[{"map": {"function": cell["f"]}}], on_bad_record="skip")
 
 
 def test_a_classs_docstring_counts():

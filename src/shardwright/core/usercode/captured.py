@@ -1,5 +1,6 @@
 """Values that lead to the user's code, frozen together with their fingerprint."""
 
+from collections.abc import Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,8 @@ from shardwright.core import digests
 from shardwright.core.errors import RecipeError
 from shardwright.core.usercode import libraries, pickling
 from shardwright.core.usercode.fingerprint import Walk
-from shardwright.core.usercode.survey import Home, Survey
+from shardwright.core.usercode.pickling import Member, members_of
+from shardwright.core.usercode.survey import Survey
 
 _ADVICE = "make connections, open files and such in the step's `setup`"
 
@@ -68,31 +70,46 @@ def _pickled(value: Any, survey: Survey, label: str) -> bytes:
     try:
         return _rehearsed(value, survey, set())
     except Exception:
-        rerun = _unpicklable(survey, label)
+        optional = {(cls, name): each for cls in survey.optional_classes for name, each in members_of(cls).items()}
+        rerun = _unpicklable_globals(survey, optional.keys(), label)
+        withheld = {
+            (cls, name): f"{cls.__qualname__}.{name} cannot be sent to the workers ({error}): {_ADVICE}"
+            for (cls, name), each in optional.items()
+            if (error := _failure(each, survey, rerun | optional.keys()))
+        }
     try:
-        return _rehearsed(value, survey, rerun)
+        return _rehearsed(value, survey, rerun | withheld.keys(), withheld)
     except Exception as error:
         raise RecipeError(f"{label} cannot be sent to the workers ({error}): {_ADVICE}") from None
 
 
-def _rehearsed(value: Any, survey: Survey, rerun: set[tuple[Home, str]]) -> bytes:
-    payload = pickling.Pickler(survey, rerun).pickled(value)
+def _rehearsed(
+    value: Any, survey: Survey, left_out: Set[Member], withheld: dict[tuple[type, str], str] | None = None
+) -> bytes:
+    payload = pickling.Pickler(survey, left_out, withheld).pickled(value)
     pickling.Rehearsal(payload).load()
     return payload
 
 
-def _unpicklable(survey: Survey, label: str) -> set[tuple[Home, str]]:
-    """The globals that workers must make for themselves, which they can only do for a module."""
-    everything = {(home, name) for home in survey.homes.values() for name in home.used}
-    found = set()
-    for home in list(survey.homes.values()):
-        for name in sorted(home.used):
-            try:
-                _rehearsed(home.globals[name], survey, everything)
-            except Exception as error:
-                if home.source is None:
-                    raise RecipeError(
-                        f"{label} uses the global {name!r}, which cannot be sent to the workers ({error}): {_ADVICE}"
-                    ) from None
+def _failure(value: Any, survey: Survey, left_out: Set[Member]) -> Exception | None:
+    try:
+        _rehearsed(value, survey, left_out)
+    except Exception as error:
+        return error
+    return None
+
+
+def _unpicklable_globals(survey: Survey, optional: Set[Member], label: str) -> set[Member]:
+    """Those that workers must make for themselves, which they can only do for a module."""
+    used = [(home, name) for home in survey.homes.values() for name in sorted(home.used)]
+    everything = {*used, *optional}
+    found: set[Member] = set()
+    for home, name in used:
+        if error := _failure(home.globals[name], survey, everything):
+            if home.source is not None:
                 found.add((home, name))
+            elif (home, name) not in survey.optional_globals:  # else the members that use it are withheld
+                raise RecipeError(
+                    f"{label} uses the global {name!r}, which cannot be sent to the workers ({error}): {_ADVICE}"
+                )
     return found

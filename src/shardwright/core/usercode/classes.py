@@ -1,9 +1,9 @@
 """The user's classes in a worker. Each must exist there once, or `isinstance` and registries of classes go wrong."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NoReturn
 
 from shardwright.core.usercode.modules import Importer
 from shardwright.core.usercode.reducers import is_users_class
@@ -36,11 +36,28 @@ def has_hook(cls: type) -> bool:
     return "__init_subclass__" in vars(cls) or is_users_class(type(cls))
 
 
-def settle(importer: Importer, families: Sequence[Sequence[type]], lists: Sequence[tuple[list[Any], Any]]) -> None:
+class _Withheld:
+    """Takes the place of a member that could not be sent, or the class would inherit another in silence."""
+
+    def __init__(self, message: str) -> None:
+        self._message = message
+
+    def __get__(self, *_: Any) -> NoReturn:
+        raise ImportError(self._message)  # which stops a build, and is never blamed on a record
+
+
+def settle(
+    importer: Importer,
+    families: Sequence[Sequence[type]],
+    lists: Sequence[tuple[list[Any], Any]],
+    withheld: Mapping[tuple[type, str], str],
+) -> None:
     """Once all has arrived: make `__subclasses__()` give each family, and give each list the items that it had.
 
     A hook runs again for a copy, and may have added it to a list that holds it already.
     """
+    for (cls, name), message in withheld.items():
+        type.__setattr__(cls, name, _Withheld(message))
     for cls in (cls for family in families for cls in family):
         cls.__bases__ = cls.__bases__  # which moves it to the end of its bases' subclasses
         importer.kept.append(cls)

@@ -38,8 +38,6 @@ class Needs(NamedTuple):
     texts: frozenset[str]
     """Its string constants."""
     imports: tuple[Import, ...]
-    bases: frozenset[str | None]
-    """The globals whose `__subclasses__` it reads. None stands for anything but a global."""
 
     @property
     def names(self) -> frozenset[str]:
@@ -49,7 +47,7 @@ class Needs(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def needs_of(code: CodeType) -> Needs:
-    loaded, names, texts, imports, bases = set(), set(), set(), [], set()
+    loaded, names, texts, imports = set(), set(), set(), []
     for each in _nested(code):
         steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
         names |= {*each.co_names}
@@ -59,10 +57,7 @@ def needs_of(code: CodeType) -> Needs:
                 loaded.add(step.argval)
             elif step.opname == "IMPORT_NAME":
                 imports.append(Import(step.argval, steps[at - 2].argval, steps[at - 1].argval or ()))
-            elif step.opcode in dis.hasname and step.argval == "__subclasses__":
-                direct = steps[at - 1].opname == "LOAD_GLOBAL" and not step.is_jump_target
-                bases.add(steps[at - 1].argval if direct else None)
-    return Needs(frozenset(loaded), frozenset(names), frozenset(texts), tuple(imports), frozenset(bases))
+    return Needs(frozenset(loaded), frozenset(names), frozenset(texts), tuple(imports))
 
 
 def globals_of(function: FunctionType) -> list[str]:
@@ -72,13 +67,6 @@ def globals_of(function: FunctionType) -> list[str]:
     if names & _REACH_ANY_GLOBAL - present.keys() or {"modules", "__name__"} <= needs.names:
         names |= {name for name in present if not name.startswith("__")}
     return sorted(names & present.keys() - {"__builtins__"})
-
-
-def bases_of(function: FunctionType) -> list[type | None]:
-    """The classes whose subclasses a function asks for. None stands for one that only running it would tell."""
-    values = [name and function.__globals__.get(name) for name in needs_of(function.__code__).bases]
-    # A metaclass takes the class as an argument, as in `type.__subclasses__(Rule)`.
-    return [each if isinstance(each, type) and not issubclass(each, type) else None for each in values]
 
 
 def used_by(function: FunctionType) -> list[Any]:

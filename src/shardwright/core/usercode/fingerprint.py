@@ -75,10 +75,10 @@ class Walk:
                     self._opaque_globals.add(name)
                 if not isinstance(found, ModuleType | type):
                     self.details[f"{'function' if callable(found) else 'global'} {home.name}.{name}"] = rest[-1].hex()
-            inspected = [self._join("inspected", each) for each in self.survey.inspected()]
-            rest += inspected
-            if not (self._classes or inspected):
-                break
+            if not self._classes:
+                if not (inspected := [self._join("inspected", each) for each in self.survey.inspected()]):
+                    break
+                rest += inspected
             while self._classes:
                 rest.append(self._class_body(cls := self._classes.pop()))
                 self.details[f"class {cls.__module__}.{cls.__qualname__}"] = rest[-1].hex()

@@ -6,7 +6,7 @@ import io
 import marshal
 import pickle
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -27,6 +27,9 @@ _FUNCTION_ATTRIBUTES = (
     "__dict__",
 )
 
+Member = tuple[Home | type, str]
+"""A module's global, or an attribute of a class."""
+
 
 class _Arrival:
     """Unpickles as the worker's `Importer`."""
@@ -41,13 +44,21 @@ class HoldsUserCode(Exception):
 
 
 class Pickler(cloudpickle.Pickler):
-    """`rerun` has the globals that do not pickle: a worker makes them by running their module."""
+    """A worker makes the globals that are `left_out` by running their module.
 
-    def __init__(self, survey: Survey | None, rerun: set[tuple[Home, str]] | None = None) -> None:
+    `withheld` has the message that a worker gives if it uses a class's member that was left out.
+    """
+
+    def __init__(
+        self,
+        survey: Survey | None,
+        left_out: Set[Member] = frozenset(),
+        withheld: Mapping[tuple[type, str], str] | None = None,
+    ) -> None:
         self.stream = io.BytesIO()
         super().__init__(self.stream, pickle.HIGHEST_PROTOCOL)
         self.survey = survey
-        self.rerun = rerun or set()
+        self.left_out, self.withheld = left_out, withheld or {}
         self.arrival = _Arrival()
         self._met_hook = False
 
@@ -61,7 +72,7 @@ class Pickler(cloudpickle.Pickler):
         if cls is _Arrival:
             return self._importer()
         if cls is _Settling:
-            return classes.settle, (self.arrival, self._families(), self._lists())
+            return classes.settle, (self.arrival, self._families(), self._lists(), self.withheld)
         if cls is Home:
             return _module, (self.arrival, value.name, value.source is not None, value.package)
         if cls is CodeType:  # cloudpickle would drop its file's name, which tracebacks show
@@ -85,7 +96,7 @@ class Pickler(cloudpickle.Pickler):
 
     def _importer(self) -> tuple[Any, ...]:
         survey = self._surveyed()
-        needed = sorted({home.name for home, _ in self.rerun})
+        needed = sorted({owner.name for owner, _ in self.left_out if isinstance(owner, Home)})
         # A module that a recipe names is run as Python would run it, for what it does to libraries.
         named = [home.name for home in survey.homes.values() if home.source and Importer.of(home.globals)]
         return _start_importer, (survey.sources, needed, named)
@@ -104,7 +115,7 @@ class Pickler(cloudpickle.Pickler):
         return any(each and classes.defined_in(each, cls.__module__, cls.__qualname__) is cls for each in importers)
 
     def _values(self, home: Home, names: Any) -> dict[str, Any]:
-        return {name: home.globals[name] for name in names if (home, name) not in self.rerun}
+        return {name: home.globals[name] for name in names if (home, name) not in self.left_out}
 
     def _module(self, module: ModuleType) -> tuple[Any, ...]:
         if self.survey and module.__name__ == "importlib":
@@ -130,7 +141,8 @@ class Pickler(cloudpickle.Pickler):
 
     def _class(self, cls: type) -> tuple[Any, ...]:
         self._surveyed(cls)
-        make, (*arguments, identity, extra), *rest = _dynamic_class_reduce(cls)
+        make, (*arguments, identity, extra), (members, slots), *filling = _dynamic_class_reduce(cls)
+        rest = ({name: each for name, each in members.items() if (cls, name) not in self.left_out}, slots), *filling
         # Under cloudpickle's own identity, loading in this process or a fork would rewrite the user's class.
         copying = identity, make, (*arguments, f"copy of {identity}", extra)
         self._met_hook |= classes.has_hook(cls)
@@ -138,6 +150,12 @@ class Pickler(cloudpickle.Pickler):
         if self._is_made_by_running(cls) and not reducers.is_users_class(type(cls)):
             return classes.own_or_copy, (self.arrival, cls.__module__, cls.__qualname__, *copying), *rest
         return classes.copy, copying, *rest
+
+
+def members_of(cls: type) -> dict[str, Any]:
+    """What a class's pickle holds of its attributes."""
+    _, _, (members, _), *_ = _dynamic_class_reduce(cls)
+    return members
 
 
 def loads(payload: bytes | memoryview) -> Any:

@@ -63,9 +63,13 @@ class Survey:
         """Empty unless the code asks for subclasses."""
         self.annotated: set[FunctionType] = set()
         """Empty unless the code asks for annotations."""
+        self.optional_classes: list[type] = []
+        """Those that only a subclass or an annotation leads to. The code may well never touch them."""
+        self.optional_globals: set[tuple[Home, str]] = set()
+        """Likewise."""
+        self._is_inspecting = False
         self._identifiers: set[str] = set()
         self._classes: list[type] = []
-        self._bases: set[type | None] = set()
         self._functions: list[FunctionType] = []
         self._spelled_members: set[str] = set()
         self._live = ModuleFinder(None)
@@ -92,7 +96,6 @@ class Survey:
             return
         self._functions.append(function)
         self._identifiers |= needs.identifiers
-        self._bases.update(code.bases_of(function))
         for text in needs.texts - {function.__doc__}:
             self.add_text(text)
             if needs.identifiers & _EVALUATE_TEXT and not text.isidentifier():
@@ -111,11 +114,17 @@ class Survey:
     def add_class(self, cls: type) -> None:
         if not self._as_first_released:
             self._classes.append(cls)
+        if self._is_inspecting:
+            self.optional_classes.append(cls)
 
     def inspected(self) -> Iterator[list[Any]]:
-        """What code can find out about the classes and functions met so far, each with its owner."""
-        for cls in self._classes[:]:
-            if cls not in self.subclasses and (cls in self._bases or None in self._bases):
+        """What code can find out about the classes and functions met so far, each with its owner.
+
+        Call it only when all else has been visited: whatever is met from now on is optional.
+        """
+        self._is_inspecting = True
+        while self._classes and "__subclasses__" in self._identifiers:
+            if (cls := self._classes.pop()) not in self.subclasses:
                 self.subclasses[cls] = type.__subclasses__(cls)
                 yield [cls, self.subclasses[cls]]
         while self._functions and self._identifiers & _READ_ANNOTATIONS:
@@ -151,6 +160,7 @@ class Survey:
             if not waiting:
                 return
             self._visited.update(waiting)
+            self.optional_globals.update(waiting if self._is_inspecting else ())
             yield from waiting
 
     def _finder(self, home: Home) -> Any:
