@@ -91,6 +91,18 @@ PROJECTS = {
             f = Options().get
         """
     },
+    "an enum member's attribute": {
+        "mine": "from kinds import Kind\ndef f(_): return Kind.A.weight",
+        "kinds": """
+            import enum
+            class Kind(enum.Enum):
+                A = SAME = "a", VALUE
+                def __new__(cls, name, weight):
+                    member = object.__new__(cls)
+                    member._value_, member.weight = name, weight
+                    return member
+        """,
+    },
     "pydantic": {"mine": "import pydantic\nclass C(pydantic.BaseModel):\n n: int = VALUE\ndef f(_): return C().n"},
     "lru_cache": {"mine": "import functools\n@functools.lru_cache\ndef f(n): return VALUE if n < 0 else f(n - 1)"},
     "decorators": {
@@ -442,6 +454,18 @@ def test_using_a_member_that_could_not_travel_stops_the_build(tmp_path, member):
     write_jsonl(tmp_path / "raw/a.jsonl", [{"n": 1}])
     with pytest.raises(sw.DataError, match=rf"Database\.{member} cannot be sent to the workers.*`setup`"):
         quick_build(tmp_path, steps=[{"map": {"function": cell["f"]}}], on_bad_record="skip")
+
+
+def test_a_notebooks_enum_keeps_the_attributes_of_its_members():
+    text = """
+        import enum
+        class Kind(enum.Enum):
+            A = SAME = "a", 1
+            def __init__(self, name, weight): self.weight = weight * SCALE
+        def f(_): return Kind['SAME'].weight
+    """
+    made = [cell(textwrap.dedent(text), {"__name__": "__main__", "SCALE": scale}) for scale in (1, 2)]
+    assert [result(each) for each in made] == [1, 2]
 
 
 def test_a_classs_docstring_counts():

@@ -215,6 +215,8 @@ class Walk:
             # pydantic derives these from the fields and methods, and puts addresses in them.
             and (not name.startswith("__pydantic_") or name == "__pydantic_fields__")
         }
+        if not self.whole_modules and (attributes := reducers.enum_attributes(cls)):
+            members["the members' attributes"] = attributes
         return self._join("body", [cls.__module__, cls.__qualname__, type(cls), cls.__bases__, members])
 
     def _array(self, value: Any) -> bytes | None:

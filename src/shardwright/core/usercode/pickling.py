@@ -141,8 +141,11 @@ class Pickler(cloudpickle.Pickler):
 
     def _class(self, cls: type) -> tuple[Any, ...]:
         self._surveyed(cls)
-        make, (*arguments, identity, extra), (members, slots), *filling = _dynamic_class_reduce(cls)
-        rest = ({name: each for name, each in members.items() if (cls, name) not in self.left_out}, slots), *filling
+        make, (*arguments, identity, extra), (members, slots), _, _, fill = _dynamic_class_reduce(cls)
+        if named := reducers.enum_members(cls):  # cloudpickle would make the enum without its aliases
+            arguments[3] = {name: each.value for name, each in named.items()}
+        members = {name: members[name] for name in members if name not in named and (cls, name) not in self.left_out}
+        rest = (fill, (members, slots), reducers.enum_attributes(cls)), None, None, _fill_class
         # Under cloudpickle's own identity, loading in this process or a fork would rewrite the user's class.
         copying = identity, make, (*arguments, f"copy of {identity}", extra)
         self._met_hook |= classes.has_hook(cls)
@@ -217,6 +220,13 @@ def _same(module: ModuleType) -> ModuleType:
 
 def _fill_module(module: ModuleType, values: dict[str, Any]) -> None:
     vars(module).update(values)
+
+
+def _fill_class(cls: Any, state: tuple[Any, Any, dict[str, dict[str, Any]]]) -> None:
+    fill, members, enum_attributes = state
+    fill(cls, members)
+    for name, attributes in enum_attributes.items():
+        vars(cls[name]).update(attributes)
 
 
 def _cell() -> CellType:

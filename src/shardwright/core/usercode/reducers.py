@@ -1,10 +1,12 @@
 """How values that pickle handles badly are taken apart, for fingerprints and for travel alike."""
 
+import enum
 import functools
 import importlib
 import os
 import sys
 import threading
+from collections.abc import Mapping
 from types import MethodType
 from typing import Any
 
@@ -46,6 +48,20 @@ def reduce(value: Any) -> tuple[Any, ...] | None:
         viewed = value.untyped_storage().nbytes() > value.nbytes
         return value.detach().clone().__reduce_ex__(5) if viewed else None
     return None
+
+
+def enum_members(cls: type) -> Mapping[str, Any]:
+    """Aliases too. Any other class has none."""
+    return cls.__members__ if isinstance(cls, enum.EnumType) else {}
+
+
+def enum_attributes(cls: type) -> dict[str, dict[str, Any]]:
+    """What an enum's own `__init__` or `__new__` has set on each member. Pickle knows a member by its value alone."""
+    found = {
+        name: {key: value for key, value in vars(member).items() if not (key[0] == key[-1] == "_")}
+        for name, member in enum_members(cls).items()
+    }
+    return {name: attributes for name, attributes in found.items() if attributes}
 
 
 def attribute(module: str, name: str) -> Any:
