@@ -110,3 +110,14 @@ def test_a_recipe_is_frozen():
     recipe = sw.Recipe(inputs="raw", output={"path": "out"})
     with pytest.raises(ValueError, match="frozen"):
         recipe.seed = 1
+
+
+@pytest.mark.parametrize(
+    ("typed", "seed", "is_doubted"),
+    [("010", 8, True), ("1:30", 90, True), ("007", 7, False), ("'010'", 10, False), ("0x10", 16, False)],
+)
+def test_a_number_that_yaml_does_not_read_as_decimal_gets_a_warning(tmp_path, caplog, typed, seed, is_doubted):
+    (tmp_path / "a.yaml").write_text(f"{MINIMAL}seed: {typed}")
+    assert sw.Recipe.from_file(tmp_path / "a.yaml").seed == seed
+    warning = f"line 3 of the recipe: YAML reads {typed} as the number {seed}."
+    assert [message.startswith(warning) for message in caplog.messages] == [True] * is_doubted

@@ -1,6 +1,7 @@
 """Recipe files: YAML as people save it, with the environment and overrides applied."""
 
 import json
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ from shardwright.core.errors import RecipeError
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 _STEP = re.compile(r"(inputs\.(\d+\.)?)?steps\.\d+")
+# To YAML, 010 is octal and 1:30 is in base 60.
+_NOT_DECIMAL = re.compile(r"[-+]?(0[0_]*[1-7][0-7_]+|[\d_]+:[\d_:.]+)")
 _MAX_DEPTH = 100
 _TOO_DEEP = f"lists and mappings are nested more than {_MAX_DEPTH} deep"
 _MAX_REPEATED = 1_000_000
@@ -66,12 +69,18 @@ class _Loader(yaml.SafeLoader):
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         try:
-            return super().construct_object(node, deep)
+            value = super().construct_object(node, deep)
         except RecipeError:
             raise
         except (ValueError, LookupError, AttributeError):  # as for the date 2024-13-45
             kind = node.tag.rpartition(":")[2]
             raise _refusal(node.start_mark, f"not a valid {kind}; if it is text, put quotes around it") from None
+        if isinstance(value, int | float) and _NOT_DECIMAL.fullmatch(node.value):
+            logging.getLogger("shardwright").warning(
+                f"line {node.start_mark.line + 1} of the recipe: YAML reads {node.value} as the number {value}. "
+                "Write the number that you mean, or put quotes around it if it is text"
+            )
+        return value
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         """YAML would let the last of two equal keys win in silence."""
