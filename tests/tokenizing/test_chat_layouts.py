@@ -285,6 +285,7 @@ def test_what_would_be_lost_or_misread_is_a_bad_record(record, options, reason):
         ({"messages": None, "prompt": "q", "completion": " "}, PLAIN, "an answer is empty"),
         ({"images": ["a.png"]}, {}, "field 'images' is not in the tokens"),
         ({"label": False}, {}, "marks a bad answer"),
+        ({"label": 0}, {}, "marks a bad answer"),
         ({"chosen": "a", "rejected": "b"}, {}, "only with `task: preference`"),
         ({"messages": talk("q"), "chosen": "a", "rejected": "a"}, {"task": "preference"}, "are the same"),
         (

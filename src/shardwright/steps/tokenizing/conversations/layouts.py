@@ -250,8 +250,8 @@ class Layouts:
                 found = f"is left out of the prompt (`fields: {{input: {name}}}` would add it)"
             elif self.task != "supervised":
                 continue
-            elif meaning == "kto_tag" and value is False:
-                found = "is false, which marks a bad answer, and the answer is trained on all the same"
+            elif meaning == "kto_tag" and isinstance(value, int | float) and not value:
+                found = "is false or 0, which marks a bad answer, and the answer is trained on all the same"
             elif meaning == "chosen" and "rejected" in record.found:
                 found = "is read only with `task: preference`"
             else:
