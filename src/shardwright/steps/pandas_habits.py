@@ -6,12 +6,12 @@ from typing import Any
 import pandas as pd
 
 from shardwright.core.records import frames
-from shardwright.core.records.batch import Batch
+from shardwright.core.records.batch import Batch, warn_all
 
 
 def check_given(frame: pd.DataFrame, batch: Batch) -> None:
     for name in frames.with_nan_and_null(frame):
-        _warn(
+        warn_all(
             batch,
             f"field {name!r} holds both NaN and null in their batch, so `isna`, `fillna` and `dropna` may pass over "
             f"the NaN: to count both as missing, use frame[{name!r}].astype('float64')",
@@ -22,12 +22,14 @@ def in_order(returned: Any, batch: Batch, is_mask: bool, is_aligned: bool) -> An
     """The result with its Series matched by index, as `frame[mask]` and `DataFrame(columns)` would match them."""
     rows = pd.RangeIndex(len(batch))
     if is_mask and isinstance(returned, pd.Series) and frames.is_reordering(returned.index, rows):
-        _warn(
+        warn_all(
             batch, "the mask's index is in another order, and is matched as pandas would: confirm with `.sort_index()`"
         )
         return returned.sort_index()
     if is_aligned and isinstance(returned, pd.DataFrame) and frames.is_reordering(returned.index, rows):
-        _warn(batch, "the step is `aligned`, but its index shows that it reorders the rows: end with `.sort_index()`")
+        warn_all(
+            batch, "the step is `aligned`, but its index shows that it reorders the rows: end with `.sort_index()`"
+        )
     if isinstance(returned, Mapping):
         series = {name: each for name, each in returned.items() if isinstance(each, pd.Series)}
         first = next((each.index for each in series.values()), rows)
@@ -35,8 +37,3 @@ def in_order(returned: Any, batch: Batch, is_mask: bool, is_aligned: bool) -> An
             name: each.reindex(first) for name, each in series.items() if frames.is_reordering(each.index, first)
         }
     return returned
-
-
-def _warn(batch: Batch, message: str) -> None:
-    for position in range(len(batch)):
-        batch.warn(position, message)

@@ -9,8 +9,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardwright.core.records import arrays, features, huggingface, objects, values, varying
-from shardwright.core.records.batch import Batch, halved, in_batches_of, with_earlier_types, with_exact_objects
+from shardwright.core.records import arrays, features, huggingface, losses, objects, values, varying
+from shardwright.core.records.batch import (
+    Batch,
+    halved,
+    in_batches_of,
+    in_python,
+    warn_all,
+    with_earlier_types,
+    with_exact_objects,
+)
 from shardwright.core.records.offsets import offsets_of
 from shardwright.steps.batch_progress import BatchProgress
 from shardwright.steps.calls import USER_ERRORS, UserFunction, Verb, WrongResult
@@ -58,7 +66,8 @@ class PerBatch:
 
     def _results(self, batch: Batch, schema: pa.Schema, returned: Any) -> list[Batch]:
         made = [
-            _stored(each, schema, self.form) for each in (returned if isinstance(returned, Iterator) else [returned])
+            _stored(each, batch, schema, self.form)
+            for each in (returned if isinstance(returned, Iterator) else [returned])
         ]
         if len(made) == 1 and isinstance(made[0], pa.Table) and len(made[0]) == len(batch):
             made = [with_exact_objects(made[0], batch, schema)]
@@ -112,13 +121,17 @@ def _in_form(batch: Batch, form: str) -> tuple[Any, pa.Schema]:
         return columns, batch.earlier or pa.schema([])
     if form == "dict":
         table = batch.exact_table()
-        return dict(zip(table.column_names, map(values.to_values, table.columns), strict=True)), table.schema
+        return in_python(batch, _as_lists, table), table.schema
     table = batch.table()
     if form == "pandas":
         from shardwright.core.records.frames import to_frame
 
-        return to_frame(table), table.schema
+        return in_python(batch, to_frame, table), table.schema
     return huggingface.to_dataset(table) if form == "datasets" else table.combine_chunks(), table.schema
+
+
+def _as_lists(table: pa.Table) -> dict[str, list[Any]]:
+    return {name: values.field_values(table[name], name) for name in table.column_names}
 
 
 def _filtered(batch: Batch, returned: Any) -> Batch:
@@ -133,7 +146,9 @@ def _filtered(batch: Batch, returned: Any) -> Batch:
     return batch.take(np.flatnonzero(arrays.to_numpy(arrays.single(mask).cast(pa.bool_()).fill_null(False))))
 
 
-def _stored(returned: Any, earlier: pa.Schema, form: str) -> pa.Table | list[Any]:
+def _stored(returned: Any, batch: Batch, earlier: pa.Schema, form: str) -> pa.Table | list[Any]:
+    for _, loss in losses.of(returned):
+        warn_all(batch, loss)
     try:
         return _data(returned, earlier, form)
     except ValueError as error:

@@ -158,11 +158,14 @@ class Batch:
         return len(self.origins)
 
     def records(self) -> list[Any]:
-        return self.data if isinstance(self.data, list) else values.to_records(self.data)
+        return self.data if isinstance(self.data, list) else in_python(self, values.to_records, self.data)
 
     def column(self, name: str) -> list[Any]:
         """One field as Python values, by its name or a dotted one; None where a record lacks it."""
-        return column_of(self.data, name) or [None] * len(self)  # a table without columns has no rows
+        try:
+            return column_of(self.data, name) or [None] * len(self)  # a table without columns has no rows
+        except values.Unstorable as error:
+            raise error.placed(self.place) from None
 
     def field_names(self) -> list[str]:
         if self.drawn_from is not None:
@@ -241,11 +244,28 @@ class Batch:
         return replace(first, data=arrays.stacked([schemas.conform(each, schema) for each in tables]), origins=origins)
 
 
+def in_python(batch: Batch, convert: Callable[[pa.Table], T], table: pa.Table) -> T:
+    """`convert` of a table of the batch's records. What Python cannot hold is reported with its place."""
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        for position in values.rows_with_nanoseconds(column):
+            cause = f"field {name!r} holds a time of day with nanoseconds, which Python's times drop"
+            batch.warn(position, f"{cause}: only `batch: arrow` keeps them")
+    try:
+        return convert(table)
+    except values.Unstorable as error:
+        raise error.placed(batch.place) from None
+
+
+def warn_all(batch: Batch, message: str) -> None:
+    for position in range(len(batch)):
+        batch.warn(position, message)
+
+
 def column_of(data: pa.Table | list[Any], name: str) -> list[Any]:
     data = nesting.lifted(data, [name])
     if isinstance(data, list):
         return [each.get(name) if type(each) is dict or isinstance(each, Mapping) else None for each in data]
-    return values.to_values(data[name]) if data.schema.get_field_index(name) >= 0 else [None] * len(data)
+    return values.field_values(data[name], name) if data.schema.get_field_index(name) >= 0 else [None] * len(data)
 
 
 def taken(data: pa.Table | list[Any], positions: npt.NDArray[np.int64] | slice) -> pa.Table | list[Any]:

@@ -1,6 +1,7 @@
 """pandas DataFrames to Arrow and back, without the changes that pandas makes to values by default."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from shardwright.core.records.batch import with_earlier_types
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
     """Integers and booleans take pandas' nullable types in every batch, whether it holds a null or not."""
-    columns = {name: _series(column) for name, column in zip(table.column_names, table.columns, strict=True)}
+    columns = {name: _series(column, name) for name, column in zip(table.column_names, table.columns, strict=True)}
     return pd.DataFrame(columns, index=pd.RangeIndex(table.num_rows))
 
 
@@ -41,6 +42,18 @@ def from_frame(frame: pd.DataFrame, earlier: pa.Schema | None = None) -> pa.Tabl
     return with_earlier_types(table, pa.schema(restorable))
 
 
+def losses(frame: pd.DataFrame) -> Iterator[tuple[str | None, str]]:
+    """What `from_frame` does not keep, by field. An index of integers is taken for row numbers."""
+    levels = [frame.index.get_level_values(number) for number in range(frame.index.nlevels)]
+    if len(frame) and any(level.name is None and level.inferred_type != "integer" for level in levels):
+        advice = "keep it with `rename_axis('name')`, or confirm this with `reset_index(drop=True)`"
+        yield None, f"the DataFrame's index has no name, so it is left out: {advice}"
+    for name, dtype in [*frame.dtypes.items(), *((level.name, level.dtype) for level in levels)]:
+        if name is not None and isinstance(dtype, pd.PeriodDtype):
+            advice = "convert them with `to_timestamp()` or `astype(str)`"
+            yield name, f"field {name!r} holds periods, which become integers that count from 1970: {advice}"
+
+
 def is_reordering(index: pd.Index, of: pd.Index) -> bool:
     """Whether it has the same rows in another order, as after a sort. A named index is a field, and no row number."""
     is_comparable = index.names == [None] and index.is_unique and len(index) == len(of)
@@ -55,10 +68,10 @@ def with_nan_and_null(frame: pd.DataFrame) -> list[str]:
     ]
 
 
-def _series(column: pa.ChunkedArray) -> Any:
+def _series(column: pa.ChunkedArray, field: str) -> Any:
     arrow_type = column.type
-    if pa.types.is_nested(arrow_type) or pa.types.is_null(arrow_type):
-        return pd.Series(np.fromiter(values.to_values(column), object, len(column)), dtype=object)
+    if any(test(arrow_type) for test in (pa.types.is_nested, pa.types.is_null, pa.types.is_date, pa.types.is_time)):
+        return pd.Series(np.fromiter(values.field_values(column, field), object, len(column)), dtype=object)
     if pa.types.is_integer(arrow_type) or pa.types.is_boolean(arrow_type):
         name = "boolean" if arrow_type == pa.bool_() else str(arrow_type).replace("u", "U").replace("int", "Int")
         return column.to_pandas(types_mapper=lambda _: pd.api.types.pandas_dtype(name))

@@ -5,6 +5,7 @@ import decimal
 import json
 import os
 import sys
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, pairwise
@@ -29,6 +30,7 @@ ObjectStore = Callable[[Sequence[Any], str, pa.DataType | None], pa.Array | None
 """Makes a column of a field's outermost mappings, given its name and `like`. None leaves them to a struct."""
 
 _NONE = type(None)
+_NANOSECOND_TIME = pa.time64("ns")
 # In order: a bool and numpy's durations are integers, and a datetime is a date.
 _KINDS: dict[str, Any] = {
     "boolean": bool | np.bool_,
@@ -77,12 +79,45 @@ def to_table(records: Sequence[Any], like: pa.Schema | None = None, objects: Obj
 def to_records(table: pa.Table) -> list[Any]:
     """The reverse of `to_table`."""
     names = table.column_names
-    columns = [to_values(column) for column in table.columns]
+    columns = [field_values(table[number], name) for number, name in enumerate(names)]
     if names == [BARE]:
         return columns[0]
     if not names:
         return [{} for _ in range(table.num_rows)]
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def field_values(column: pa.Array | pa.ChunkedArray, field: str) -> list[Any]:
+    """`to_values`, with the field and the row of a value that Python has no object for."""
+    try:
+        return to_values(column)
+    except OverflowError:
+        row = bisect_left(range(len(column)), True, key=lambda last: _overflows(column[: last + 1]))
+        raise Unstorable(
+            f"field {field!r} holds a date outside the years 1 to 9999, or a duration of a billion days or more, "
+            "which Python cannot hold: build without it (the input's `fields`), or change it under `batch: arrow`",
+            [row],
+        ) from None
+
+
+def _overflows(column: pa.Array | pa.ChunkedArray) -> bool:
+    try:
+        to_values(column)
+    except OverflowError:
+        return True
+    return False
+
+
+def rows_with_nanoseconds(column: pa.Array | pa.ChunkedArray) -> list[int]:
+    """Where `to_values` cuts a time of day, since Python's own end at microseconds."""
+
+    def is_cut(rows: pa.Array) -> bool:
+        times = arrays.within(rows, _NANOSECOND_TIME.equals)
+        return any((arrays.to_numpy(each.drop_null().view(pa.int64())) % 1000).any() for each in times)
+
+    if not (arrays.holds(column.type, _NANOSECOND_TIME.equals) and is_cut(whole := arrays.single(column))):
+        return []
+    return [row for row in range(len(whole)) if is_cut(whole[row : row + 1])]
 
 
 def to_array(

@@ -45,7 +45,9 @@ def scan_inputs(build: Build, listings: Listings, known: KnownScans) -> list[Sca
 def _scan_memory(prepared: PreparedRecipe, number: int) -> ScannedFile:
     from shardwright.sources import memory
 
-    scan = memory.scan(memory.select(prepared.recipe.inputs[number]), prepared.chains[number].batch_multiple)
+    given = prepared.recipe.inputs[number]
+    scan = memory.scan(memory.select(given), prepared.chains[number].batch_multiple)
+    scan = replace(scan, warnings=memory.warnings(given))
     # Data in memory has no name, so each append of some counts as a new file.
     return ScannedFile(number, scan.digest if prepared.recipe.output.mode == "append" else "", None, scan)
 

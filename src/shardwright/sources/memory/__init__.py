@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from shardwright.core import digests, usercode
 from shardwright.core.errors import RecipeError, suggest
-from shardwright.core.records import arrays, content, huggingface, objects
+from shardwright.core.records import arrays, content, huggingface, losses, objects
 from shardwright.core.records.offsets import offsets_of
 from shardwright.sources import base
 from shardwright.sources.base import Block, Part, Scan
@@ -78,6 +78,15 @@ def select(input: ReadOptions) -> Any:
         return data
     hint = "; it can be read only once, so pass `list(...)` of it" if isinstance(data, Iterator) else ""
     raise RecipeError(f"an input is {_KINDS}, not a {type(data).__name__}{hint}")
+
+
+def warnings(input: ReadOptions) -> list[str]:
+    """About what is lost of the fields that the input reads and declares no type for."""
+    return [
+        loss
+        for name, loss in losses.of(input.path)
+        if name in (input.fields or [name]) and name not in (input.types or {})
+    ]
 
 
 def part_rows(total_rows: int, total_bytes: int, multiple_of: int = 1) -> int:

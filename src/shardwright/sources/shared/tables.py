@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardwright.core import digests
 from shardwright.core.errors import DataError
-from shardwright.core.records import schemas
+from shardwright.core.records import losses, schemas
 from shardwright.core.records.arrays import cast_table
 from shardwright.core.records.offsets import runs_of
 from shardwright.core.storage import names
@@ -19,9 +19,6 @@ from shardwright.sources.base import InputFile, Part, Scan
 
 _MOST_SLICES = 8
 """A slice may have to decode the rows before it too, so a huge row group is cut in only a few."""
-
-_PLAIN_EXTENSIONS = ("arrow.json", "arrow.uuid", "datasets.", "pandas.interval")
-"""Extension types whose stored values say all that there is to say, or whose feature is kept."""
 
 
 class Extent(NamedTuple):
@@ -57,27 +54,15 @@ def scan(file: InputFile, digest: str, extents: Sequence[Extent], stored: pa.Sch
 def _losses(file: InputFile, stored: pa.Schema) -> Iterator[str]:
     """What the file says only in its metadata, which records do not carry."""
     fields, declared = file.source.fields, file.source.types or {}
-    for field in stored:
-        if field.name in (fields or [field.name]) and field.name not in declared and (kind := _extension(field)):
-            plain = schemas.describe(schemas.plain(pa.schema([field]))[0].type)
-            yield (
-                f"column {field.name!r} holds {kind} values, which are read as the {plain} that stores them: "
-                "save it in a plain type, declare that one in `schema`, or leave it out with `fields`"
-            )
+    for name, loss in losses.of_schema(stored):
+        if name in (fields or [name]) and name not in declared:
+            yield f"{loss}: save it in a plain type, declare that one in `schema`, or leave it out with `fields`"
     for name in _range_indexes(stored):
         if name in (fields or [name]) and name not in stored.names:
             yield (
                 f"pandas kept the index {name!r} out of the columns, so it is not read: "
                 "save the file after `reset_index()`, or name the other columns in `fields`"
             )
-
-
-def _extension(field: pa.Field) -> str | None:
-    """The first such type in a field. pyarrow leaves the name of one that it does not know in the metadata."""
-    unknown = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode(errors="replace")
-    if name := getattr(field.type, "extension_name", unknown):
-        return None if name.startswith(_PLAIN_EXTENSIONS) else name
-    return next(filter(None, (_extension(field.type.field(at)) for at in range(field.type.num_fields))), None)
 
 
 def _range_indexes(stored: pa.Schema) -> list[str]:

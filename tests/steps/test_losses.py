@@ -1,0 +1,70 @@
+"""What records cannot carry of a table or a DataFrame is named, on the way into a build and through a function."""
+
+import datetime as dt
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import shardwright as sw
+from support.building import quick_build
+from support.steps import run_step
+
+MONTHS = pd.period_range("2024-01", periods=2, freq="M")
+TENSORS = pa.FixedShapeTensorArray.from_numpy_ndarray(np.zeros((2, 2, 2)))
+TWO = pd.DataFrame({"n": [1, 2]})
+IN_PYTHON = [None, "dict", "pandas"]
+
+
+def unchanged(form):
+    return {"map": {"function": lambda given: given, "batch": form}}
+
+
+@pytest.mark.parametrize(
+    ("data", "warning"),
+    [
+        (TWO.assign(month=MONTHS), "field 'month' holds periods"),
+        (TWO.set_axis(MONTHS).rename_axis("month"), "field 'month' holds periods"),
+        (TWO.set_axis(["a", "b"]), "index has no name"),
+        (TWO.set_axis(pd.date_range("2024", periods=2)), "index has no name"),
+        (pa.table({"x": TENSORS}), "'x' holds arrow.fixed_shape_tensor values, which are read as the list<float64>"),
+        (TWO.set_axis(["a", "b"]).rename_axis("id"), None),
+        (TWO.set_axis([7, 3]), None),
+    ],
+)
+def test_an_input_and_a_result_get_the_same_warning(tmp_path, capfd, data, warning):
+    expected = [True] * bool(warning)
+    quick_build(tmp_path, inputs=data)
+    assert [warning in line for line in capfd.readouterr().err.splitlines() if "warning" in line] == expected
+    done = run_step({"map": {"function": lambda _: data, "batch": "dict"}}, [{"n": 0}])
+    assert [warning in message for _, message in done.scope.warnings] == expected
+
+
+@pytest.mark.parametrize("keys", [{"fields": ["n"]}, {"schema": {"month": "int64"}}])
+def test_a_field_that_is_left_out_or_declared_gets_no_warning(tmp_path, capfd, keys):
+    quick_build(tmp_path, inputs={"path": TWO.assign(month=MONTHS), **keys})
+    assert "warning" not in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("form", IN_PYTHON)
+def test_nanoseconds_of_a_time_of_day_are_not_cut_in_silence(form):
+    times = pa.array([None, 2000, 3001], pa.time64("ns"))
+    table = pa.table({"at": times, "all": pa.array([[], [1, 1000], None], pa.list_(times.type))})
+    done = run_step(unchanged(form), table)
+    assert [(row, message.split("'")[1]) for row, message in done.scope.warnings] == [(2, "at"), (1, "all")]
+    assert [each["at"] for each in done.records] == [None, dt.time(microsecond=2), dt.time(microsecond=3)]
+
+
+@pytest.mark.parametrize("form", IN_PYTHON)
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([0, None, 2**22, 0], pa.date32()),
+        pa.array([[], None, [0, 2**63 - 1], [2**63 - 1]], pa.list_(pa.timestamp("us"))),
+        pa.array([{"for": 0}, None, {"for": 2**60}, None], pa.struct({"for": pa.duration("s")})),
+    ],
+)
+def test_a_date_that_python_cannot_hold_is_named_with_its_row(form, column):
+    with pytest.raises(sw.DataError, match=r"data\.jsonl, row 2: field 'until' holds a date outside the years"):
+        run_step(unchanged(form), pa.table({"until": column}))
