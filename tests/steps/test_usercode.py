@@ -415,7 +415,7 @@ def test_a_notebooks_classes_are_registered_once_however_often_they_arrive(name)
 
 
 RULES_AND_STORES = """
-import abc, inspect, sqlite3
+import abc, enum, inspect, sqlite3
 DB = sqlite3.connect(":memory:")
 class Store(abc.ABC):
     n, connection = 1, None
@@ -428,6 +428,13 @@ class Add(Rule):
     n = 2
 class AddMore(Add):
     n = 4
+class Remote:
+    n = 1
+    def __init_subclass__(cls, *, scheme): cls.scheme = scheme
+class Bucket(Remote, scheme="s3"): pass
+class Kind(enum.Enum):
+    A = 3
+    def __init__(self, _): self.connection = sqlite3.connect(":memory:")
 def typed(store: Database): pass
 """
 
@@ -440,6 +447,9 @@ def typed(store: Database): pass
         ("sum(rule.n for rule in type.__subclasses__(Add))", 4),
         ("isinstance(Add(), Store) + len((Add if _ == 0 else Rule).__subclasses__())", 1),
         ("Store.__subclasses__()[0]().size()", 2),
+        ("Kind.A.value", 3),
+        ("Remote.n + len(Rule.__subclasses__())", 2),
+        ("Remote.n + sum(len(rule.__subclasses__()) for rule in [Rule, Add])", 3),
         ("len(inspect.signature(typed).parameters['store'].annotation.__name__)", 8),
     ],
 )
@@ -448,12 +458,42 @@ def test_subclasses_and_annotations_travel_without_the_members_that_cannot(expre
     assert result(mapping(cell["f"])) == expected
 
 
-@pytest.mark.parametrize("member", ["connection", "get"])
-def test_using_a_member_that_could_not_travel_stops_the_build(tmp_path, member):
-    exec(RULES_AND_STORES + f"def f(_): return {{'got': str(Store.__subclasses__()[0]().{member})}}", cell := {})
+@pytest.mark.parametrize(
+    ("expression", "member"),
+    [
+        ("Store.__subclasses__()[0].connection", "Database.connection"),
+        ("Store.__subclasses__()[0]().get()", "Database.get"),
+        ("Remote.__subclasses__()", "Remote.__subclasses__"),
+        ("Kind.A.connection", "Kind.connection"),
+    ],
+)
+def test_using_a_member_that_could_not_travel_stops_the_build(tmp_path, expression, member):
+    function = f"def f(_):\n try: return {{'got': str({expression})}}\n except Exception: return {{'got': ''}}"
+    exec(RULES_AND_STORES + function, cell := {})
     write_jsonl(tmp_path / "raw/a.jsonl", [{"n": 1}])
-    with pytest.raises(sw.DataError, match=rf"Database\.{member} cannot be sent to the workers.*`setup`"):
+    with pytest.raises(sw.BuildError, match=rf"{member} cannot be sent to the workers.*`setup`"):
         quick_build(tmp_path, steps=[{"map": {"function": cell["f"]}}], on_bad_record="skip")
+
+
+def test_subclasses_that_a_metaclass_is_asked_for_must_travel():
+    with pytest.raises(RecipeError, match="cannot be sent to the workers"):
+        cell(RULES_AND_STORES + "def f(_): return type.__subclasses__(Remote)", {})
+
+
+def test_neither_another_classs_subclasses_nor_what_an_enum_has_cached_count():
+    text = """
+        import enum, functools
+        class Rule: pass
+        class Store: pass
+        class Kind(enum.Enum):
+            A = 1
+            @functools.cached_property
+            def double(self): return 2 * self.value
+        def f(_): return Store and len(Rule.__subclasses__()) + Kind.A.double
+    """
+    first = cell(textwrap.dedent(text), notebook := {})
+    assert cell("class Disk(Store): pass\nf(0)", notebook).fingerprint == first.fingerprint
+    assert cell("class Add(Rule): pass", notebook).fingerprint != first.fingerprint
 
 
 def test_a_notebooks_enum_keeps_the_attributes_of_its_members():
@@ -461,11 +501,11 @@ def test_a_notebooks_enum_keeps_the_attributes_of_its_members():
         import enum
         class Kind(enum.Enum):
             A = SAME = "a", 1
-            def __init__(self, name, weight): self.weight = weight * SCALE
-        def f(_): return Kind['SAME'].weight
+            def __init__(self, name, weight): self.weight, self.__doc__ = weight * SCALE, name
+        def f(_): return Kind['SAME'].weight * Kind.A.__doc__
     """
     made = [cell(textwrap.dedent(text), {"__name__": "__main__", "SCALE": scale}) for scale in (1, 2)]
-    assert [result(each) for each in made] == [1, 2]
+    assert [result(each) for each in made] == ["a", "aa"]
 
 
 def test_a_classs_docstring_counts():

@@ -1,6 +1,7 @@
 """Values that lead to the user's code, frozen together with their fingerprint."""
 
 from collections.abc import Set
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ from shardwright.core import digests
 from shardwright.core.errors import RecipeError
 from shardwright.core.usercode import libraries, pickling
 from shardwright.core.usercode.fingerprint import Walk
-from shardwright.core.usercode.pickling import Member, members_of
+from shardwright.core.usercode.pickling import Member
 from shardwright.core.usercode.survey import Survey
 
 _ADVICE = "make connections, open files and such in the step's `setup`"
@@ -67,16 +68,18 @@ def dumps(value: Any, label: str) -> bytes:
 
 
 def _pickled(value: Any, survey: Survey, label: str) -> bytes:
-    try:
+    """Whole if it can be. Otherwise without some globals, and only at last without optional members too."""
+    with suppress(Exception):
         return _rehearsed(value, survey, set())
-    except Exception:
-        optional = {(cls, name): each for cls in survey.optional_classes for name, each in members_of(cls).items()}
-        rerun = _unpicklable_globals(survey, optional.keys(), label)
-        withheld = {
-            (cls, name): f"{cls.__qualname__}.{name} cannot be sent to the workers ({error}): {_ADVICE}"
-            for (cls, name), each in optional.items()
-            if (error := _failure(each, survey, rerun | optional.keys()))
-        }
+    optional = pickling.optional_members(survey)
+    rerun = _unpicklable_globals(survey, optional.keys(), label)
+    with suppress(Exception):
+        return _rehearsed(value, survey, rerun)
+    withheld = {
+        (cls, name): f"{cls.__qualname__}.{name} cannot be sent to the workers ({error}): {_ADVICE}"
+        for (cls, name), each in optional.items()
+        if (error := _failure(each, survey, rerun | optional.keys()))
+    }
     try:
         return _rehearsed(value, survey, rerun | withheld.keys(), withheld)
     except Exception as error:

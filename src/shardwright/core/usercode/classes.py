@@ -36,6 +36,10 @@ def has_hook(cls: type) -> bool:
     return "__init_subclass__" in vars(cls) or is_users_class(type(cls))
 
 
+class NotSent(BaseException):
+    """No `Exception`, so that neither the user's own handler nor `on_bad_record: skip` takes it for a bad record."""
+
+
 class _Withheld:
     """Takes the place of a member that could not be sent, or the class would inherit another in silence."""
 
@@ -43,7 +47,7 @@ class _Withheld:
         self._message = message
 
     def __get__(self, *_: Any) -> NoReturn:
-        raise ImportError(self._message)  # which stops a build, and is never blamed on a record
+        raise NotSent(self._message)
 
 
 def settle(
@@ -57,7 +61,8 @@ def settle(
     A hook runs again for a copy, and may have added it to a list that holds it already.
     """
     for (cls, name), message in withheld.items():
-        type.__setattr__(cls, name, _Withheld(message))
+        if cls in _copies.values():  # one that the worker made by running its module lacks nothing
+            type.__setattr__(cls, name, _Withheld(message))
     for cls in (cls for family in families for cls in family):
         cls.__bases__ = cls.__bases__  # which moves it to the end of its bases' subclasses
         importer.kept.append(cls)

@@ -1,6 +1,7 @@
 """What a piece of code says and which names it needs, read without running it."""
 
 import ast
+import builtins
 import dis
 import os
 import warnings
@@ -38,6 +39,8 @@ class Needs(NamedTuple):
     texts: frozenset[str]
     """Its string constants."""
     imports: tuple[Import, ...]
+    bases: frozenset[str | None]
+    """The globals whose `__subclasses__` it reads. None stands for anything but a global."""
 
     @property
     def names(self) -> frozenset[str]:
@@ -47,7 +50,7 @@ class Needs(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def needs_of(code: CodeType) -> Needs:
-    loaded, names, texts, imports = set(), set(), set(), []
+    loaded, names, texts, imports, bases = set(), set(), set(), [], set()
     for each in _nested(code):
         steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
         names |= {*each.co_names}
@@ -57,7 +60,10 @@ def needs_of(code: CodeType) -> Needs:
                 loaded.add(step.argval)
             elif step.opname == "IMPORT_NAME":
                 imports.append(Import(step.argval, steps[at - 2].argval, steps[at - 1].argval or ()))
-    return Needs(frozenset(loaded), frozenset(names), frozenset(texts), tuple(imports))
+            elif step.opcode in dis.hasname and step.argval == "__subclasses__":
+                direct = steps[at - 1].opname == "LOAD_GLOBAL" and not step.is_jump_target
+                bases.add(steps[at - 1].argval if direct else None)
+    return Needs(frozenset(loaded), frozenset(names), frozenset(texts), tuple(imports), frozenset(bases))
 
 
 def globals_of(function: FunctionType) -> list[str]:
@@ -67,6 +73,12 @@ def globals_of(function: FunctionType) -> list[str]:
     if names & _REACH_ANY_GLOBAL - present.keys() or {"modules", "__name__"} <= needs.names:
         names |= {name for name in present if not name.startswith("__")}
     return sorted(names & present.keys() - {"__builtins__"})
+
+
+def bases_of(function: FunctionType) -> list[type | None]:
+    """The classes whose subclasses a function asks for. None stands for one that only running it would tell."""
+    known = vars(builtins) | function.__globals__ if (names := needs_of(function.__code__).bases) else {}
+    return [each if isinstance(each := name and known.get(name), type) else None for name in names]
 
 
 def used_by(function: FunctionType) -> list[Any]:

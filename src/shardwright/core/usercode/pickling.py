@@ -103,7 +103,11 @@ class Pickler(cloudpickle.Pickler):
 
     def _families(self) -> list[list[type]]:
         """A worker that runs a class's module has its subclasses already."""
-        return [own for cls, own in self._surveyed().subclasses.items() if not self._is_made_by_running(cls)]
+        return [
+            own
+            for cls, own in self._surveyed().subclasses.items()
+            if (cls, "__subclasses__") not in self.left_out and not self._is_made_by_running(cls)
+        ]
 
     def _lists(self) -> list[tuple[list[Any], tuple[Any, ...]]]:
         """Those that have been pickled, with their items, if making a class could change them."""
@@ -145,7 +149,8 @@ class Pickler(cloudpickle.Pickler):
         if named := reducers.enum_members(cls):  # cloudpickle would make the enum without its aliases
             arguments[3] = {name: each.value for name, each in named.items()}
         members = {name: members[name] for name in members if name not in named and (cls, name) not in self.left_out}
-        rest = (fill, (members, slots), reducers.enum_attributes(cls)), None, None, _fill_class
+        own = {name: each for name, each in reducers.enum_attributes(cls).items() if (cls, name) not in self.left_out}
+        rest = (fill, (members, slots), own), None, None, _fill_class
         # Under cloudpickle's own identity, loading in this process or a fork would rewrite the user's class.
         copying = identity, make, (*arguments, f"copy of {identity}", extra)
         self._met_hook |= classes.has_hook(cls)
@@ -155,10 +160,17 @@ class Pickler(cloudpickle.Pickler):
         return classes.copy, copying, *rest
 
 
-def members_of(cls: type) -> dict[str, Any]:
-    """What a class's pickle holds of its attributes."""
-    _, _, (members, _), *_ = _dynamic_class_reduce(cls)
-    return members
+def optional_members(survey: Survey) -> dict[tuple[type, str], Any]:
+    """What the code may never touch, with its value. A build can go ahead without those that cannot be sent."""
+    found: dict[tuple[type, str], Any] = {}
+    for cls in survey.optional_classes:
+        _, _, (members, _), *_ = _dynamic_class_reduce(cls)
+        found |= {(cls, name): each for name, each in members.items()}
+    for cls in survey.classes:
+        found |= {(cls, name): each for name, each in reducers.enum_attributes(cls).items()}
+    if not survey.asks_a_metaclass:  # which would not notice that they are withheld
+        found |= {(cls, "__subclasses__"): each for cls, each in survey.subclasses.items()}
+    return found
 
 
 def loads(payload: bytes | memoryview) -> Any:
@@ -225,8 +237,9 @@ def _fill_module(module: ModuleType, values: dict[str, Any]) -> None:
 def _fill_class(cls: Any, state: tuple[Any, Any, dict[str, dict[str, Any]]]) -> None:
     fill, members, enum_attributes = state
     fill(cls, members)
-    for name, attributes in enum_attributes.items():
-        vars(cls[name]).update(attributes)
+    for attribute, values in enum_attributes.items():
+        for name, value in values.items():
+            vars(cls[name])[attribute] = value
 
 
 def _cell() -> CellType:

@@ -3,7 +3,9 @@
 import enum
 import functools
 import importlib
+import inspect
 import os
+import re
 import sys
 import threading
 from collections.abc import Mapping
@@ -15,6 +17,7 @@ from shardwright.core.usercode.modules import Importer
 
 _HEAP_TYPE = 1 << 9
 _LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
+_SET_BY_ENUM = re.compile(r"_[^_].*_|__objclass__")
 _CACHED = type(functools.lru_cache(len))
 
 
@@ -56,12 +59,14 @@ def enum_members(cls: type) -> Mapping[str, Any]:
 
 
 def enum_attributes(cls: type) -> dict[str, dict[str, Any]]:
-    """What an enum's own `__init__` or `__new__` has set on each member. Pickle knows a member by its value alone."""
-    found = {
-        name: {key: value for key, value in vars(member).items() if not (key[0] == key[-1] == "_")}
-        for name, member in enum_members(cls).items()
-    }
-    return {name: attributes for name, attributes in found.items() if attributes}
+    """What the user's code has set on an enum's members, by attribute and member. Pickle keeps their values alone."""
+    found: dict[str, dict[str, Any]] = {}
+    for name, member in enum_members(cls).items():
+        for key, value in vars(member).items():
+            is_cached = isinstance(inspect.getattr_static(cls, key, None), functools.cached_property)
+            if not (is_cached or _SET_BY_ENUM.fullmatch(key)):
+                found.setdefault(key, {})[name] = value
+    return found
 
 
 def attribute(module: str, name: str) -> Any:

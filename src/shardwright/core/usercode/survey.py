@@ -63,13 +63,14 @@ class Survey:
         """Empty unless the code asks for subclasses."""
         self.annotated: set[FunctionType] = set()
         """Empty unless the code asks for annotations."""
+        self.classes: list[type] = []
         self.optional_classes: list[type] = []
         """Those that only a subclass or an annotation leads to. The code may well never touch them."""
         self.optional_globals: set[tuple[Home, str]] = set()
         """Likewise."""
         self._is_inspecting = False
         self._identifiers: set[str] = set()
-        self._classes: list[type] = []
+        self._bases: set[type | None] = set()
         self._functions: list[FunctionType] = []
         self._spelled_members: set[str] = set()
         self._live = ModuleFinder(None)
@@ -96,6 +97,7 @@ class Survey:
             return
         self._functions.append(function)
         self._identifiers |= needs.identifiers
+        self._bases.update(code.bases_of(function))
         for text in needs.texts - {function.__doc__}:
             self.add_text(text)
             if needs.identifiers & _EVALUATE_TEXT and not text.isidentifier():
@@ -113,9 +115,14 @@ class Survey:
 
     def add_class(self, cls: type) -> None:
         if not self._as_first_released:
-            self._classes.append(cls)
+            self.classes.append(cls)
         if self._is_inspecting:
             self.optional_classes.append(cls)
+
+    @property
+    def asks_a_metaclass(self) -> bool:
+        """As in `type.__subclasses__(Rule)`, where the class is an argument."""
+        return any(each and issubclass(each, type) for each in self._bases)
 
     def inspected(self) -> Iterator[list[Any]]:
         """What code can find out about the classes and functions met so far, each with its owner.
@@ -123,8 +130,9 @@ class Survey:
         Call it only when all else has been visited: whatever is met from now on is optional.
         """
         self._is_inspecting = True
-        while self._classes and "__subclasses__" in self._identifiers:
-            if (cls := self._classes.pop()) not in self.subclasses:
+        of_any_class = None in self._bases or self.asks_a_metaclass
+        for cls in self.classes[:]:
+            if cls not in self.subclasses and (of_any_class or cls in self._bases):
                 self.subclasses[cls] = type.__subclasses__(cls)
                 yield [cls, self.subclasses[cls]]
         while self._functions and self._identifiers & _READ_ANNOTATIONS:
