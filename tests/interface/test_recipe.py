@@ -119,5 +119,5 @@ def test_a_recipe_is_frozen():
 def test_a_number_that_yaml_does_not_read_as_decimal_gets_a_warning(tmp_path, caplog, typed, seed, is_doubted):
     (tmp_path / "a.yaml").write_text(f"{MINIMAL}seed: {typed}")
     assert sw.Recipe.from_file(tmp_path / "a.yaml").seed == seed
-    warning = f"line 3 of the recipe: YAML reads {typed} as the number {seed}."
+    warning = f"The recipe has {typed}, which YAML reads as the number {seed}."
     assert [message.startswith(warning) for message in caplog.messages] == [True] * is_doubted

@@ -24,8 +24,10 @@ def unchanged(form):
 @pytest.mark.parametrize(
     ("data", "warning"),
     [
-        (TWO.assign(month=MONTHS), "field 'month' holds periods"),
-        (TWO.set_axis(MONTHS).rename_axis("month"), "field 'month' holds periods"),
+        (TWO.assign(month=MONTHS), "'month' holds pandas.period values"),
+        (TWO.set_axis(MONTHS).rename_axis("month"), "'month' holds pandas.period values"),
+        (TWO.assign(month=pd.Categorical(MONTHS)), "'month' holds pandas.period values"),
+        (TWO.assign(x=pd.arrays.ArrowExtensionArray(TENSORS)), "'x' holds arrow.fixed_shape_tensor"),
         (TWO.set_axis(["a", "b"]), "index has no name"),
         (TWO.set_axis(pd.date_range("2024", periods=2)), "index has no name"),
         (pa.table({"x": TENSORS}), "'x' holds arrow.fixed_shape_tensor values, which are read as the list<float64>"),
@@ -39,6 +41,12 @@ def test_an_input_and_a_result_get_the_same_warning(tmp_path, capfd, data, warni
     assert [warning in line for line in capfd.readouterr().err.splitlines() if "warning" in line] == expected
     done = run_step({"map": {"function": lambda _: data, "batch": "dict"}}, [{"n": 0}])
     assert [warning in message for _, message in done.scope.warnings] == expected
+
+
+def test_a_dict_of_columns_gets_it_too():
+    columns = {"month": pd.Series(MONTHS), "x": TENSORS, "n": [1, 2], "text": pd.Series(["a", "b"], dtype="string")}
+    done = run_step({"map": {"function": lambda _: columns, "batch": "pandas"}}, [{"n": 0}])
+    assert [message.split("'")[1] for _, message in done.scope.warnings] == ["month", "x"]
 
 
 @pytest.mark.parametrize("keys", [{"fields": ["n"]}, {"schema": {"month": "int64"}}])

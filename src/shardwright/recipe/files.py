@@ -77,7 +77,7 @@ class _Loader(yaml.SafeLoader):
             raise _refusal(node.start_mark, f"not a valid {kind}; if it is text, put quotes around it") from None
         if isinstance(value, int | float) and _NOT_DECIMAL.fullmatch(node.value):
             logging.getLogger("shardwright").warning(
-                f"line {node.start_mark.line + 1} of the recipe: YAML reads {node.value} as the number {value}. "
+                f"The recipe has {node.value}, which YAML reads as the number {value}. "
                 "Write the number that you mean, or put quotes around it if it is text"
             )
         return value

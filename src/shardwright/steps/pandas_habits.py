@@ -27,9 +27,7 @@ def in_order(returned: Any, batch: Batch, is_mask: bool, is_aligned: bool) -> An
         )
         return returned.sort_index()
     if is_aligned and isinstance(returned, pd.DataFrame) and frames.is_reordering(returned.index, rows):
-        warn_all(
-            batch, "the step is `aligned`, but its index shows reordered rows: end with `.sort_index()`"
-        )
+        warn_all(batch, "the step is `aligned`, but its index shows reordered rows: end with `.sort_index()`")
     if isinstance(returned, Mapping):
         series = {name: each for name, each in returned.items() if isinstance(each, pd.Series)}
         first = next((each.index for each in series.values()), rows)

@@ -249,7 +249,7 @@ def in_python(batch: Batch, convert: Callable[[pa.Table], T], table: pa.Table) -
     for name, column in zip(table.column_names, table.columns, strict=True):
         for position in values.rows_with_nanoseconds(column):
             cause = f"field {name!r} holds a time of day with nanoseconds, which Python's times drop"
-            batch.warn(position, f"{cause}: only `batch: arrow` keeps them")
+            batch.warn(position, f"{cause}: a function sees them only under `batch: arrow`")
     try:
         return convert(table)
     except values.Unstorable as error:

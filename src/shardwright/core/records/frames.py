@@ -1,7 +1,6 @@
 """pandas DataFrames to Arrow and back, without the changes that pandas makes to values by default."""
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -40,18 +39,6 @@ def from_frame(frame: pd.DataFrame, earlier: pa.Schema | None = None) -> pa.Tabl
         if field.name in frame.columns and (frame[field.name].dtype.kind == "O" or table[field.name].type == field.type)
     ]
     return with_earlier_types(table, pa.schema(restorable))
-
-
-def losses(frame: pd.DataFrame) -> Iterator[tuple[str | None, str]]:
-    """What `from_frame` does not keep, by field. An index of integers is taken for row numbers."""
-    levels = [frame.index.get_level_values(number) for number in range(frame.index.nlevels)]
-    if len(frame) and any(level.name is None and level.inferred_type != "integer" for level in levels):
-        advice = "keep it with `rename_axis('name')`, or confirm this with `reset_index(drop=True)`"
-        yield None, f"the DataFrame's index has no name, so it is left out: {advice}"
-    for name, dtype in [*frame.dtypes.items(), *((level.name, level.dtype) for level in levels)]:
-        if name is not None and isinstance(dtype, pd.PeriodDtype):
-            advice = "convert them with `to_timestamp()` or `astype(str)`"
-            yield name, f"field {name!r} holds periods, which become integers that count from 1970: {advice}"
 
 
 def is_reordering(index: pd.Index, of: pd.Index) -> bool:

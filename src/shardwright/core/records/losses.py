@@ -1,9 +1,11 @@
 """What a table or a DataFrame says beside its values, which records do not carry."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from shardwright.core.records import schemas
@@ -13,13 +15,31 @@ _PLAIN_EXTENSIONS = ("arrow.json", "arrow.uuid", "datasets.", "pandas.interval")
 
 
 def of(data: Any) -> Iterator[tuple[str | None, str]]:
-    """A warning for each loss in a user's table or DataFrame, after the field that it is about."""
+    """A warning for each loss in a table, a DataFrame or a dict of columns, after the field that it is about."""
+    columns: list[tuple[Any, Any]] = []
     if isinstance(data, pa.Table | pa.RecordBatch):
-        yield from ((name, f"{loss}: convert it to a plain type") for name, loss in of_schema(data.schema))
-    elif isinstance(data, getattr(sys.modules.get("pandas"), "DataFrame", ())):
-        from shardwright.core.records import frames
+        columns += zip(data.column_names, data.columns, strict=True)
+    elif isinstance(data, Mapping):
+        columns += data.items()
+    elif (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame):
+        levels = [data.index.get_level_values(number) for number in range(data.index.nlevels)]
+        columns += [*data.items(), *((level.name, level) for level in levels)]
+        # An index of integers is taken for row numbers.
+        if len(data) and any(level.name is None and level.inferred_type != "integer" for level in levels):
+            advice = "keep it with `rename_axis('name')`, or confirm this with `reset_index(drop=True)`"
+            yield None, f"the DataFrame's index has no name, so it is left out: {advice}"
+    schema = pa.schema([(name, _arrow_type(column)) for name, column in columns if isinstance(name, str)])
+    yield from ((name, f"{loss}: convert it to a plain type") for name, loss in of_schema(schema))
 
-        yield from frames.losses(data)
+
+def _arrow_type(column: Any) -> pa.DataType:
+    """Null for a column that has no type of Arrow's or pandas' own."""
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return column.type
+    if hasattr(column, "to_frame") and not isinstance(column.dtype, np.dtype):
+        with suppress(pa.ArrowException):  # storing the column will say why
+            return pa.array(column.array[:0]).type
+    return pa.null()
 
 
 def of_schema(schema: pa.Schema) -> Iterator[tuple[str, str]]:
@@ -38,4 +58,6 @@ def _extension(field: pa.Field) -> str | None:
     unknown = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode(errors="replace")
     if name := getattr(field.type, "extension_name", unknown):
         return None if name.startswith(_PLAIN_EXTENSIONS) else name
+    if pa.types.is_dictionary(field.type):
+        return _extension(field.with_type(field.type.value_type))
     return next(filter(None, (_extension(field.type.field(at)) for at in range(field.type.num_fields))), None)
