@@ -57,14 +57,21 @@ def with_nan_and_null(frame: pd.DataFrame) -> list[str]:
 
 def _series(column: pa.ChunkedArray, field: str) -> Any:
     arrow_type = column.type
-    if any(test(arrow_type) for test in (pa.types.is_nested, pa.types.is_null, pa.types.is_date, pa.types.is_time)):
-        return pd.Series(np.fromiter(values.field_values(column, field), object, len(column)), dtype=object)
+    if pa.types.is_nested(arrow_type) or pa.types.is_null(arrow_type):
+        return _objects(column, field)
     if pa.types.is_integer(arrow_type) or pa.types.is_boolean(arrow_type):
         name = "boolean" if arrow_type == pa.bool_() else str(arrow_type).replace("u", "U").replace("int", "Int")
         return column.to_pandas(types_mapper=lambda _: pd.api.types.pandas_dtype(name))
     if pa.types.is_floating(arrow_type) and column.null_count:  # numpy could not tell a null from NaN
         return pd.Series(pd.arrays.ArrowExtensionArray(column))
-    return column.to_pandas()
+    try:
+        return column.to_pandas()
+    except ValueError:  # a date or a time that Python cannot hold is treated as in a record
+        return _objects(column, field)
+
+
+def _objects(column: pa.ChunkedArray, field: str) -> pd.Series:
+    return pd.Series(np.fromiter(values.field_values(column, field), object, len(column)), dtype=object)
 
 
 def _column(series: pd.Series, name: str, like: pa.DataType | None) -> pa.Array | pa.ChunkedArray:
