@@ -7,7 +7,7 @@ import pyarrow as pa
 from pydantic import Field, field_validator
 
 from shardwright.core.records import casting, class_labels, features
-from shardwright.core.records.batch import Batch
+from shardwright.core.records.batch import Batch, warn_all
 from shardwright.steps.base import Operation, Step
 from shardwright.steps.fields import having
 
@@ -60,8 +60,7 @@ def _cast(batch: Batch, targets: Mapping[str, pa.DataType]) -> Iterator[Batch]:
         batch.reject(position, f"cast: {reason}")
     if not misfits:
         for name in (name for name in targets if _renames_classes(before.get(name), targets[name])):
-            for position in range(len(batch)):
-                batch.warn(position, _NUMBERS_STAY.format(name))
+            warn_all(batch, _NUMBERS_STAY.format(name))
         others = batch.exact_table(without=list(targets))
         fields = [
             casting.cast_field(name, columns[name], targets[name], before.get(name))

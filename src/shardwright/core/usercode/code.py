@@ -5,6 +5,7 @@ import builtins
 import dis
 import os
 import warnings
+from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -77,8 +78,9 @@ def globals_of(function: FunctionType) -> list[str]:
 
 def bases_of(function: FunctionType) -> list[type | None]:
     """The classes whose subclasses a function asks for. None stands for one that only running it would tell."""
-    known = vars(builtins) | function.__globals__ if (names := needs_of(function.__code__).bases) else {}
-    return [each if isinstance(each := name and known.get(name), type) else None for name in names]
+    known = ChainMap(function.__globals__, vars(builtins))
+    values = [name and known.get(name) for name in needs_of(function.__code__).bases]
+    return [each if isinstance(each, type) else None for each in values]
 
 
 def used_by(function: FunctionType) -> list[Any]:
