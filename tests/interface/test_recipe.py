@@ -121,3 +121,18 @@ def test_a_number_that_yaml_does_not_read_as_decimal_gets_a_warning(tmp_path, ca
     assert sw.Recipe.from_file(tmp_path / "a.yaml").seed == seed
     warning = f"The recipe has {typed}, which YAML reads as the number {seed}."
     assert [message.startswith(warning) for message in caplog.messages] == [True] * is_doubted
+
+
+@pytest.mark.parametrize(
+    ("typed", "warning"),
+    [
+        ("splits: {val: {fraction: yes}, train: rest}", "`fraction` takes a number, so true, yes or on is read as 1"),
+        ("pack: {length: 8, pad_id: off}", "`pad_id` takes a number, so false, no or off is read as 0"),
+        ("seed: no", "`seed` takes a number, so false, no or off is read as 0"),
+        ("steps: [{few_shot: {task: schema, shots: yes}}]", "`shots` takes a number, so true, yes or on is read as 1"),
+        ("dedup: {field: text, near: yes}\nshuffle: on\nseed: 1", None),
+    ],
+)
+def test_a_boolean_in_place_of_a_number_gets_a_warning(tmp_path, caplog, typed, warning):
+    load(tmp_path, MINIMAL + typed)
+    assert [message.partition(". ")[0] for message in caplog.messages] == [warning] * bool(warning)

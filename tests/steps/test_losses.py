@@ -13,6 +13,7 @@ from support.steps import run_step
 
 MONTHS = pd.period_range("2024-01", periods=2, freq="M")
 TENSORS = pa.FixedShapeTensorArray.from_numpy_ndarray(np.zeros((2, 2, 2)))
+UNKNOWN_TYPE = pa.field("x", pa.int64(), metadata={"ARROW:extension:name": "acme.metres"})
 TWO = pd.DataFrame({"n": [1, 2]})
 IN_PYTHON = [None, "dict", "pandas"]
 
@@ -31,6 +32,7 @@ def unchanged(form):
         (TWO.set_axis(["a", "b"]), "index has no name"),
         (TWO.set_axis(pd.date_range("2024", periods=2)), "index has no name"),
         (pa.table({"x": TENSORS}), "'x' holds arrow.fixed_shape_tensor values, which are read as the list<float64>"),
+        (pa.table([[1, 2]], pa.schema([UNKNOWN_TYPE])), "'x' holds acme.metres values, which are read as the int64"),
         (TWO.set_axis(["a", "b"]).rename_axis("id"), None),
         (TWO.set_axis([7, 3]), None),
     ],
@@ -59,9 +61,19 @@ def test_a_field_that_is_left_out_or_declared_gets_no_warning(tmp_path, capfd, k
 def test_nanoseconds_of_a_time_of_day_are_not_cut_in_silence(form):
     times = pa.array([None, 2000, 3001], pa.time64("ns"))
     table = pa.table({"at": times, "all": pa.array([[], [1, 1000], None], pa.list_(times.type))})
-    done = run_step(unchanged(form), table)
-    assert [(row, message.split("'")[1]) for row, message in done.scope.warnings] == [(2, "at"), (1, "all")]
+    by_name = pa.array([[("a", 1000)], None, [("a", 0), ("b", 5)]], pa.map_(pa.string(), times.type))
+    done = run_step(unchanged(form), table.append_column("by_name", by_name))
+    told = [(row, message.split("'")[1]) for row, message in done.scope.warnings]
+    assert told == [(2, "at"), (1, "all"), (2, "by_name")]
     assert [each["at"] for each in done.records] == [None, dt.time(microsecond=2), dt.time(microsecond=3)]
+
+
+@pytest.mark.parametrize("read", [list, lambda rows: rows[1], lambda rows: rows.to_pandas()])
+def test_nor_are_they_when_a_dataset_is_opened(tmp_path, recwarn, read):
+    rows = sw.open(quick_build(tmp_path, inputs=pa.table({"at": pa.array([2000, 3001], pa.time64("ns"))})))
+    assert (rows[0], len(recwarn)) == ({"at": dt.time(microsecond=2)}, 0)
+    with pytest.warns(UserWarning, match="field 'at' holds a time of day with nanoseconds"):
+        read(rows)
 
 
 @pytest.mark.parametrize("form", IN_PYTHON)

@@ -1,5 +1,6 @@
 """The base of everything a user configures: frozen, typed, and strict about unknown keys."""
 
+import logging
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -75,6 +76,20 @@ class Options(BaseModel):
                 if key not in known:
                     raise ValueError(f"unknown key {key!r}: {cls._advice_for(str(key))}")
         return given
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _doubt_booleans(cls, given: Any, validate: Any) -> Any:
+        """pydantic takes a boolean for a number, and to YAML `off` and `no` are booleans."""
+        options = validate(given)
+        for name, field in cls.model_fields.items() if isinstance(given, Mapping) else ():
+            key, taken = field.alias or name, getattr(options, name)
+            if isinstance(typed := given.get(key), bool) and type(taken) in (int, float):
+                logging.getLogger("shardwright").warning(
+                    f"`{key}` takes a number, so {'true, yes or on' if typed else 'false, no or off'} is read as "
+                    f"{taken:g}. Write the number that you mean, or leave the key out"
+                )
+        return options
 
     @classmethod
     def _expected_mapping(cls, known: list[str]) -> str:

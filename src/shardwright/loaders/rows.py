@@ -3,6 +3,7 @@
 import operator
 import os
 import sys
+import warnings
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -13,7 +14,7 @@ import pyarrow as pa
 
 from shardwright.core.errors import DataError
 from shardwright.core.origins import Origin
-from shardwright.core.records import arrays, schemas
+from shardwright.core.records import arrays, nanoseconds, schemas
 from shardwright.core.records.values import to_records, to_table
 from shardwright.core.storage import Location
 from shardwright.formats.base import Shard
@@ -106,7 +107,7 @@ class Rows(Sequence[Any]):
                 break
         if self._split.format.token_stream:
             tables = [to_table(self._records(each)) for each in tables if len(each)]
-        return to_frame(schemas.concat(tables, str(self._split)))
+        return to_frame(self._warned_of(schemas.concat(tables, str(self._split))))
 
     def _row(self, index: SupportsIndex) -> int:
         row = operator.index(index)
@@ -152,6 +153,13 @@ class Rows(Sequence[Any]):
 
     def _records(self, table: pa.Table) -> list[Any]:
         if not self._split.format.token_stream:
-            return to_records(table)
+            return to_records(self._warned_of(table))
         # The one row is a whole shard, which as a list would take twenty times its size.
         return [{arrays.TOKENS: arrays.to_numpy(arrays.single(table[arrays.TOKENS]).flatten())}]
+
+    def _warned_of(self, table: pa.Table) -> pa.Table:
+        for field in table.schema:
+            if nanoseconds.can_be_in(field.type) and nanoseconds.rows_with(table[field.name]):
+                cause = nanoseconds.describe(field.name)
+                warnings.warn(f"{self._split}: {cause}: pyarrow reads the files without this loss", stacklevel=1)
+        return table

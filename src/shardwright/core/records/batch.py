@@ -11,7 +11,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright.core import ids
-from shardwright.core.records import arrays, leaves, nesting, schemas, taking, values, varying
+from shardwright.core.records import arrays, leaves, nanoseconds, nesting, schemas, taking, values, varying
 
 T = TypeVar("T")
 Rows = TypeVar("Rows", bound=Sized)
@@ -247,9 +247,8 @@ class Batch:
 def in_python(batch: Batch, convert: Callable[[pa.Table], T], table: pa.Table) -> T:
     """`convert` of a table of the batch's records. What Python cannot hold is reported with its place."""
     for name, column in zip(table.column_names, table.columns, strict=True):
-        for position in values.rows_with_nanoseconds(column):
-            cause = f"field {name!r} holds a time of day with nanoseconds, which Python's times drop"
-            batch.warn(position, f"{cause}: a function sees them only under `batch: arrow`")
+        for position in nanoseconds.rows_with(column):
+            batch.warn(position, f"{nanoseconds.describe(name)}: a function sees them only under `batch: arrow`")
     try:
         return convert(table)
     except values.Unstorable as error:

@@ -17,9 +17,7 @@ _PLAIN_EXTENSIONS = ("arrow.json", "arrow.uuid", "datasets.", "pandas.interval")
 def of(data: Any) -> Iterator[tuple[str | None, str]]:
     """A warning for each loss in a table, a DataFrame or a dict of columns, after the field that it is about."""
     columns: list[tuple[Any, Any]] = []
-    if isinstance(data, pa.Table | pa.RecordBatch):
-        columns += zip(data.column_names, data.columns, strict=True)
-    elif isinstance(data, Mapping):
+    if isinstance(data, Mapping):
         columns += data.items()
     elif (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame):
         levels = [data.index.get_level_values(number) for number in range(data.index.nlevels)]
@@ -28,7 +26,8 @@ def of(data: Any) -> Iterator[tuple[str | None, str]]:
         if len(data) and any(level.name is None and level.inferred_type != "integer" for level in levels):
             advice = "keep it with `rename_axis('name')`, or confirm this with `reset_index(drop=True)`"
             yield None, f"the DataFrame's index has no name, so it is left out: {advice}"
-    schema = pa.schema([(name, _arrow_type(column)) for name, column in columns if isinstance(name, str)])
+    fields = [(name, _arrow_type(column)) for name, column in columns if isinstance(name, str)]
+    schema = data.schema if isinstance(data, pa.Table | pa.RecordBatch) else pa.schema(fields)
     yield from ((name, f"{loss}: convert it to a plain type") for name, loss in of_schema(schema))
 
 

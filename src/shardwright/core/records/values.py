@@ -30,7 +30,6 @@ ObjectStore = Callable[[Sequence[Any], str, pa.DataType | None], pa.Array | None
 """Makes a column of a field's outermost mappings, given its name and `like`. None leaves them to a struct."""
 
 _NONE = type(None)
-_NANOSECOND_TIME = pa.time64("ns")
 # In order: a bool and numpy's durations are integers, and a datetime is a date.
 _KINDS: dict[str, Any] = {
     "boolean": bool | np.bool_,
@@ -106,18 +105,6 @@ def _overflows(column: pa.Array | pa.ChunkedArray) -> bool:
     except OverflowError:
         return True
     return False
-
-
-def rows_with_nanoseconds(column: pa.Array | pa.ChunkedArray) -> list[int]:
-    """Where `to_values` cuts a time of day, since Python's own end at microseconds."""
-
-    def is_cut(rows: pa.Array) -> bool:
-        times = arrays.within(rows, _NANOSECOND_TIME.equals)
-        return any((arrays.to_numpy(each.drop_null().view(pa.int64())) % 1000).any() for each in times)
-
-    if not (arrays.holds(column.type, _NANOSECOND_TIME.equals) and is_cut(whole := arrays.single(column))):
-        return []
-    return [row for row in range(len(whole)) if is_cut(whole[row : row + 1])]
 
 
 def to_array(
