@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -163,6 +164,62 @@ def test_sparks_old_calendar_gets_a_word(tmp_path, metadata, warned):
     columns = {"day": [datetime.date(1500, 1, 1)], "time": [datetime.datetime(1500, 1, 1)], "late": [NEAR]}
     warnings = told(as_spark(tmp_path / "a.parquet", columns, **metadata))
     assert [warning.split("'")[1] for warning in warnings] == warned
+
+
+def list_views(items, large=False):
+    """Out of order and overlapping, as a list's offsets never are."""
+    kind, width = (pa.LargeListViewArray, pa.int64()) if large else (pa.ListViewArray, pa.int32())
+    places, sizes = pa.array([2, 0, 1, 1], width), pa.array([2, 3, 1, 0], width)
+    return kind.from_arrays(places, sizes, items, mask=pa.array([False, False, True, False]))
+
+
+def maps_of(items):
+    return pa.MapArray.from_arrays([0, 2, None, 3, 4], pa.array(list("abcd"), pa.string_view()), items)
+
+
+NUMBERS = pa.array([1, None, 3, 4])
+VIEWED = pa.array(["a", "longer than twelve bytes", None, ""], pa.string_view())
+RUNS = pa.RunEndEncodedArray.from_arrays([1, 3, 4], VIEWED[:3])
+ENCODED = {
+    "list views": (list_views(NUMBERS), pa.list_(pa.int64())),
+    "large list views": (list_views(VIEWED, large=True), pa.large_list(pa.string())),
+    "views of views": (list_views(list_views(NUMBERS)), pa.list_(pa.list_(pa.int64()))),
+    "runs": (RUNS, pa.string()),
+    "runs in a struct": (pa.StructArray.from_arrays([RUNS], ["a"]), pa.struct({"a": pa.string()})),
+    "runs in a list": (pa.ListArray.from_arrays([0, 2, 2, 3, 4], RUNS), pa.list_(pa.string())),
+    "texts in a map": (maps_of(VIEWED), pa.map_(pa.string(), pa.string())),
+    "dictionary in a map": (maps_of(NUMBERS.dictionary_encode()), pa.map_(pa.string(), pa.int64())),
+    "nulls in a map": (maps_of(pa.nulls(4)), pa.map_(pa.string(), pa.null())),
+    "list views in a map": (maps_of(list_views(NUMBERS)), pa.map_(pa.string(), pa.list_(pa.int64()))),
+}
+
+
+@pytest.mark.parametrize("name", ENCODED)
+def test_an_encoded_column_gives_the_shards_of_its_plain_values(tmp_path, name):
+    column, plain_type = ENCODED[name]
+    encoded, plain = pa.table({"x": column}), pa.table({"x": pa.array(column.to_pylist(), plain_type)})
+
+    def shards(label, given):
+        (tmp_path / label).mkdir()
+        built = quick_build(tmp_path / label, inputs=given, chunk={"bytes": 20})
+        assert list(sw.open(built)) == plain.to_pylist()
+        return [path.read_bytes() for path in sorted(Path(built).glob("*.parquet"))]
+
+    file = str(write(tmp_path, "stream", encoded, 3))
+    assert shards("plain", plain) == shards("memory", encoded) == shards("file", file)
+
+
+@pytest.mark.parametrize("format", ["parquet", "litdata"])
+def test_a_union_is_refused_by_name(tmp_path, format):
+    union = pa.UnionArray.from_sparse(pa.array([0, 1], pa.int8()), [pa.array([1, 2]), pa.array(["a", "b"])])
+    with pytest.raises(DataError, match=r"inputs\[0\]: field 'either' holds an Arrow union"):
+        quick_build(tmp_path, inputs=pa.table({"either": union}), output={"path": "out", "format": format})
+
+
+def test_a_decimal_that_parquet_lacks_is_refused_by_name(tmp_path):
+    hundreds = pa.table({"price": pa.array([decimal.Decimal(100)], pa.decimal128(4, -2))})
+    with pytest.raises(DataError, match=r"field 'price' holds decimal128\(4, -2\) values, which parquet cannot"):
+        quick_build(tmp_path, inputs=hundreds)
 
 
 @forms

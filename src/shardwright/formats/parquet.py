@@ -102,7 +102,9 @@ class ParquetFormat(Format):
 
 
 def _stores(arrow_type: pa.DataType) -> bool:
-    return not (pa.types.is_union(arrow_type) or pa.types.is_interval(arrow_type))
+    if pa.types.is_decimal(arrow_type):
+        return bool(0 <= arrow_type.scale <= arrow_type.precision)
+    return not pa.types.is_interval(arrow_type)
 
 
 def _repetitive(path: str, arrow_type: pa.DataType) -> Iterator[str]:

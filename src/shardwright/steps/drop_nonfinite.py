@@ -52,7 +52,7 @@ def _nonfinite(values: pa.Array, bfloat16: bool = False) -> Mask:
     """Which values hold NaN or an infinity, at any depth. A null holds neither."""
     arrow_type = values.type
     if pa.types.is_map(arrow_type):
-        return _nonfinite(values.cast(pa.list_(pa.struct([arrow_type.key_field, arrow_type.item_field]))))
+        return _nonfinite(arrays.entries(values))
     found = np.zeros(len(values), np.bool_)
     if arrays.is_list(arrow_type):
         children, lengths = arrays.list_parts(values)

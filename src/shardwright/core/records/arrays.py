@@ -108,6 +108,10 @@ def is_list(arrow_type: pa.DataType) -> bool:
     )
 
 
+def is_list_view(arrow_type: pa.DataType) -> bool:
+    return isinstance(arrow_type, pa.ListViewType | pa.LargeListViewType)
+
+
 def holds(arrow_type: pa.DataType, wanted: TypeTest) -> bool:
     """Whether the type is a wanted one, or has one in its lists and structs."""
     if wanted(arrow_type):
@@ -115,6 +119,12 @@ def holds(arrow_type: pa.DataType, wanted: TypeTest) -> bool:
     if is_list(arrow_type):
         return holds(arrow_type.value_type, wanted)
     return pa.types.is_struct(arrow_type) and any(holds(child.type, wanted) for child in arrow_type)
+
+
+def has_part(arrow_type: pa.DataType, wanted: TypeTest) -> bool:
+    """`holds`, looking also into maps and Arrow's other nested types."""
+    parts = (arrow_type.field(at).type for at in range(arrow_type.num_fields))
+    return wanted(arrow_type) or any(has_part(part, wanted) for part in parts)
 
 
 def within(column: pa.Array, wanted: TypeTest) -> Iterator[pa.Array]:
@@ -163,14 +173,20 @@ def rebuilt(
 
 
 def cast(column: Any, target: pa.DataType) -> Any:
-    """`column.cast(target)`. Arrow gives a column of nulls within a list the list's length, and so breaks it."""
-    if pa.types.is_null(target) or not (holds(target, pa.types.is_null) and holds(column.type, pa.types.is_null)):
+    """`column.cast(target)`, made part by part where Arrow's own would fail or give a broken column."""
+    if _arrow_can_cast(column.type, target):
         return column.cast(target)
     if isinstance(column, pa.ChunkedArray):
         return pa.chunked_array([cast(chunk, target) for chunk in column.chunks], target)
     if pa.types.is_null(column.type):
         return pa.nulls(len(column), target)
     column = pa.concat_arrays([column])  # a copy, so that its offset into its buffers is 0
+    if pa.types.is_run_end_encoded(column.type):
+        runs = np.searchsorted(to_numpy(column.run_ends), np.arange(len(column)), "right")
+        return cast(column.values, target).take(from_numpy(runs))
+    if pa.types.is_map(target):
+        pairs = cast(column.values, target.field(0).type)
+        return pa.Array.from_buffers(target, len(column), column.buffers()[:2], children=[pairs])
     if pa.types.is_struct(target):
         children = [cast(column.field(place), child.type) for place, child in enumerate(target)]
         return pa.Array.from_buffers(target, len(column), column.buffers()[:1], children=children)
@@ -182,6 +198,21 @@ def cast(column: Any, target: pa.DataType) -> Any:
         ends = offsets_of(lengths).astype(np.int64 if pa.types.is_large_list(target) else np.int32)
         buffers = [validity, pa.py_buffer(ends)]
     return pa.Array.from_buffers(target, len(column), buffers, children=[cast(items, target.value_type)])
+
+
+def _arrow_can_cast(given: pa.DataType, target: pa.DataType) -> bool:
+    if pa.types.is_null(target) or pa.types.is_union(target):
+        return True
+    # Arrow decodes no runs, takes a list view's offsets for a list's, and gives nulls within a list the list's length.
+    is_encoded = has_part(given, lambda part: is_list_view(part) or pa.types.is_run_end_encoded(part))
+    return not (is_encoded or (has_part(target, pa.types.is_null) and has_part(given, pa.types.is_null)))
+
+
+def entries(maps: pa.Array) -> pa.Array:
+    """Maps as lists of keys with values, without a copy. Most of Arrow's functions take only those."""
+    return pa.Array.from_buffers(
+        pa.list_(maps.type.field(0)), len(maps), maps.buffers()[:2], offset=maps.offset, children=[maps.values]
+    )
 
 
 def cast_table(table: pa.Table, schema: pa.Schema) -> pa.Table:

@@ -122,10 +122,10 @@ def _unless_null(values: pa.Array, counts: Counts, instead: int = 0) -> Counts:
 def value_sizes(values: pa.Array) -> Counts:
     """`row_sizes` for one column."""
     kind = values.type
-    if len(values) == 0 or pa.types.is_null(kind):
+    if len(values) == 0 or pa.types.is_null(kind) or pa.types.is_union(kind):  # the plan refuses a union
         return np.zeros(len(values), np.int64)
     if pa.types.is_map(kind):
-        return value_sizes(values.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
+        return value_sizes(arrays.entries(values))
     if arrays.array_kind(kind):
         return value_sizes(values.flatten()[0])
     if arrays.media_kind(kind) == media.Pixels.kind:  # which LitData stores decoded

@@ -8,7 +8,7 @@ _FINE_TIME = pa.time64("ns")
 
 
 def can_be_in(arrow_type: pa.DataType) -> bool:
-    return arrow_type == _FINE_TIME or any(can_be_in(arrow_type.field(at).type) for at in range(arrow_type.num_fields))
+    return arrays.has_part(arrow_type, _FINE_TIME.equals)
 
 
 def rows_with(column: pa.Array | pa.ChunkedArray) -> list[int]:
@@ -26,6 +26,8 @@ def _are_in(column: pa.Array) -> bool:
     kind = column.type
     if kind == _FINE_TIME:
         return bool((arrays.to_numpy(column.drop_null().view(pa.int64())) % 1000).any())
-    if pa.types.is_map(kind):  # pyarrow flattens only a list
-        return _are_in(column.view(pa.list_(kind.field(0))))
-    return can_be_in(kind) and any(map(_are_in, [column.flatten()] if arrays.is_list(kind) else column.flatten()))
+    if pa.types.is_map(kind):
+        return _are_in(arrays.entries(column))
+    if pa.types.is_struct(kind):
+        return any(map(_are_in, column.flatten()))
+    return arrays.is_list(kind) and _are_in(column.flatten())

@@ -143,15 +143,18 @@ def _feature(field: pa.Field) -> dict[bytes, bytes] | None:
 
 
 def _plain_type(arrow_type: pa.DataType) -> pa.DataType:
-    if pa.types.is_dictionary(arrow_type):
+    if pa.types.is_dictionary(arrow_type) or pa.types.is_run_end_encoded(arrow_type):
         return _plain_type(arrow_type.value_type)
     if isinstance(arrow_type, pa.BaseExtensionType):
         return _plain_type(arrow_type.storage_type)
     if pa.types.is_struct(arrow_type):
         return pa.struct([(child.name, _plain_type(child.type)) for child in arrow_type])
-    if arrays.is_list(arrow_type):
+    if pa.types.is_map(arrow_type):
+        given = [arrow_type.key_type, arrow_type.item_type]
+        return arrow_type if (wanted := list(map(_plain_type, given))) == given else pa.map_(*wanted)
+    if arrays.is_list(arrow_type) or arrays.is_list_view(arrow_type):
         values = _plain_type(arrow_type.value_type)
-        if pa.types.is_large_list(arrow_type):
+        if pa.types.is_large_list(arrow_type) or pa.types.is_large_list_view(arrow_type):
             return pa.large_list(values)
         return pa.list_(values, getattr(arrow_type, "list_size", -1))
     return {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}.get(arrow_type, arrow_type)

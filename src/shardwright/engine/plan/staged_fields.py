@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from shardwright.core.errors import DataError, suggest
 from shardwright.core.manifest import Manifest
-from shardwright.core.records import measures, schemas
+from shardwright.core.records import arrays, measures, schemas
 from shardwright.core.records.arrays import LABELS, TOKENS
 from shardwright.engine.plan import objects
 from shardwright.engine.plan.ledgers import Ledgers
@@ -41,6 +41,7 @@ class StagedFields:
         # Fields that are not written need not agree.
         written = set([TOKENS] if writer.tokens_only else per_token if pack else names)
         found = [(pa.schema(field for field in schema if field.name in written), place) for schema, place in found]
+        _refuse_unions(found)
         found, warnings = objects.settled(found, prepared, ledgers, published)
         if pack and POSITIONS in names:
             warnings = [*warnings, _PACKED_ALREADY]
@@ -48,6 +49,16 @@ class StagedFields:
         schema = pa.schema(unified[name] if name in written else pa.field(name, pa.null()) for name in names)
         shapes = ChunkSchemas.of(schema, writer, pack, per_token, published)
         return cls(schema, per_token, shapes, [*warnings, *writer.warnings(shapes.stored)])
+
+
+def _refuse_unions(found: list[tuple[pa.Schema, str]]) -> None:
+    for schema, place in found:
+        for field in schema:
+            if arrays.has_part(field.type, pa.types.is_union):
+                raise DataError(
+                    f"{place}: field {field.name!r} holds an Arrow union, which no format stores: "
+                    "give it one type in a step, or leave it out with `select`"
+                )
 
 
 def _check_tokens(prepared: PreparedRecipe, ledgers: Ledgers, names: list[str]) -> None:
