@@ -158,7 +158,15 @@ def test_workers_hold_none_of_the_parents_locks(tmp_path, start):
 
 @pytest.mark.slow
 @either_start
-@pytest.mark.parametrize(("environment", "expected"), [({}, 1), ({"OMP_NUM_THREADS": "2"}, 2)])
+@pytest.mark.parametrize(
+    ("environment", "expected"),
+    [
+        ({}, "1 1 1"),
+        ({"OMP_NUM_THREADS": "2"}, "2 2 2"),
+        ({"MKL_NUM_THREADS": "1"}, "1 1 1"),
+        ({"OPENBLAS_NUM_THREADS": "2"}, "1 2 1"),
+    ],
+)
 def test_libraries_get_one_thread_unless_the_user_says_otherwise(tmp_path, start, environment, expected):
     body = """
         import numpy, pyarrow
@@ -172,7 +180,7 @@ def test_libraries_get_one_thread_unless_the_user_says_otherwise(tmp_path, start
         with open_executor(Run(workers=1), fork=FORK) as pool:
             print(*next(pool.run(threads, None, TASKS[:1])))
     """
-    assert output_of(tmp_path, start, body, **environment)[0].split() == [str(expected)] * 3
+    assert output_of(tmp_path, start, body, **environment)[0].split() == expected.split()
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from shardwright.core.errors import RecipeError
-from shardwright.core.records import casting, values
+from shardwright.core.records import casting, type_names, values
 from shardwright.sources import BadRecord, shape
 from support.inputs import records_of, with_bad_as_none
 
@@ -108,7 +108,7 @@ def test_an_array_keeps_its_shape():
 @pytest.mark.parametrize("spec", ["strng", "list<>", "decimal(99, 0)", [], {}, 5, None, ["int8", "int8"]])
 def test_what_is_no_type_is_refused(spec):
     with pytest.raises(RecipeError, match="type"):
-        casting.parse_type(spec)
+        type_names.parse_type(spec)
 
 
 @pytest.mark.parametrize("as_block", [list, values.to_table])

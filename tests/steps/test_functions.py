@@ -8,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import shardwright as sw
 from shardwright.core.errors import BuildError, DataError, RecipeError
+from support.building import quick_build, write_jsonl
 from support.steps import SmallScope, batch_of, make_step, prepare, run_step
 
 RECORDS = [{"n": n} for n in range(10)]
@@ -182,3 +184,43 @@ def test_the_description_holds_no_address_place_or_secret(tmp_path):
         "kwargs": {"factor": 2, "model": "<object>", "in": [".../w.txt"], "hf_token": "<hidden>", "db": ".../h"},
         "depends_on": [".../w.txt"],
     }
+
+
+class Refilling:
+    def __init__(self):
+        self.buffer = np.zeros(1)
+
+    def __call__(self, record):
+        self.buffer[0] = record["n"]
+        return {"x": self.buffer}
+
+
+def test_a_map_may_fill_one_buffer_again_and_again():
+    done = run_step({"map": {"function": Refilling()}}, [{"n": n} for n in range(3)])
+    assert [each["x"].tolist() for each in done.records] == [[0], [1], [2]]
+
+
+def test_a_list_that_a_map_gives_to_every_record_is_not_shared(tmp_path):
+    opening = [{"role": "system"}]
+
+    def begin(record):
+        return record | {"messages": opening}
+
+    def go_on(record):
+        record["messages"].append({"role": record["role"]})
+        return record
+
+    steps = [{"map": {"function": begin}}, {"map": {"function": go_on}}]
+    write_jsonl(tmp_path / "raw" / "a.jsonl", [{"role": role} for role in "abc"])
+    rows = sw.open(quick_build(tmp_path, steps=steps))
+    assert [[each["role"] for each in row["messages"]] for row in rows] == [["system", role] for role in "abc"]
+
+
+def test_a_map_may_pass_on_a_tree_whose_nodes_know_their_parent():
+    def tree(record):
+        root = {"children": []}
+        root["children"] += ({"parent": root} for _ in range(3))
+        return {"tree": root}
+
+    (record,) = run_step({"map": {"function": tree}}, [{"n": 0}]).records
+    assert len(record["tree"]["children"][0]["parent"]["children"]) == 3

@@ -1,14 +1,18 @@
 """What records cannot carry of a table or a DataFrame is named, on the way into a build and through a function."""
 
 import datetime as dt
+import json
+from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import shardwright as sw
-from support.building import quick_build
+from support.building import quick_build, write_jsonl
 from support.steps import run_step
 
 MONTHS = pd.period_range("2024-01", periods=2, freq="M")
@@ -35,12 +39,14 @@ def unchanged(form):
         (pa.table([[1, 2]], pa.schema([UNKNOWN_TYPE])), "'x' holds acme.metres values, which are read as the int64"),
         (TWO.set_axis(["a", "b"]).rename_axis("id"), None),
         (TWO.set_axis([7, 3]), None),
+        (TWO.set_axis(["a", "b"]).rename_axis("n"), "index 'n' has a column's name"),
+        (TWO.set_index("n", drop=False), None),
     ],
 )
 def test_an_input_and_a_result_get_the_same_warning(tmp_path, capfd, data, warning):
     expected = [True] * bool(warning)
     quick_build(tmp_path, inputs=data)
-    assert [warning in line for line in capfd.readouterr().err.splitlines() if "warning" in line] == expected
+    assert [warning in line for line in warnings_of(capfd)] == expected
     done = run_step({"map": {"function": lambda _: data, "batch": "dict"}}, [{"n": 0}])
     assert [warning in message for _, message in done.scope.warnings] == expected
 
@@ -88,3 +94,82 @@ def test_nor_are_they_when_a_dataset_is_opened(tmp_path, recwarn, read):
 def test_a_date_that_python_cannot_hold_is_named_with_its_row(form, column):
     with pytest.raises(sw.DataError, match=r"data\.jsonl, row 2: field 'until' holds a date outside the years"):
         run_step(unchanged(form), pa.table({"until": column}))
+
+
+def warnings_of(capfd):
+    return [line for line in capfd.readouterr().err.splitlines() if "warning" in line]
+
+
+@pytest.mark.parametrize(
+    "beyond_json", [dt.date(2020, 1, 1), (1, 2), b"x", np.zeros(2)], ids=lambda each: type(each).__name__
+)
+@pytest.mark.parametrize("differ", [False, True])
+def test_objects_get_no_nulls_in_silence(tmp_path, capfd, beyond_json, differ):
+    def function(record):
+        return {"m": [{"a": 1} if differ and record["n"] else {"a": 1, "b": beyond_json}]}
+
+    write_jsonl(tmp_path / "raw" / "a.jsonl", [{"n": 0}, {"n": 1}])
+    quick_build(tmp_path, steps=[{"map": {"function": function}}])
+    assert ["objects in field 'm' differ in their keys" in each for each in warnings_of(capfd)] == [True] * differ
+
+
+def write_labelled(path, columns, features):
+    path.parent.mkdir(exist_ok=True)
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    pq.write_table(pa.table(columns, metadata=metadata), path)
+
+
+def classes(*names):
+    return {"names": list(names), "_type": "ClassLabel"}
+
+
+def test_a_batch_of_two_files_does_not_mix_their_class_labels(tmp_path):
+    for name, own in ("a", classes("cat", "dog")), ("b", classes("dog", "cat")):
+        write_labelled(tmp_path / "raw" / f"{name}.parquet", {"label": [0, 1], "n": [1, 2]}, {"label": own})
+    joining = {"map": {"function": lambda columns: columns, "batch": "dict", "aligned": True}}
+    with pytest.raises(sw.DataError, match=r"field 'label' is .*cat.*dog.* in .*a\.parquet.* but .*b\.parquet"):
+        quick_build(tmp_path, steps=[unchanged(None), joining])
+    without_labels = {"map": {"function": lambda record: {"n": record["n"]}}}
+    assert quick_build(tmp_path, steps=[without_labels, joining]).rows == 4
+
+
+@pytest.mark.parametrize("before", [[], [unchanged(None)]], ids=["in Arrow", "in Python"])
+def test_class_labels_keep_their_names_when_one_leaves_its_object(tmp_path, before):
+    own = {"kind": classes("cat", "dog"), "size": classes("small", "large")}
+    write_labelled(tmp_path / "raw" / "a.parquet", {"m": [{"kind": 0, "size": 1}]}, {"m": own})
+    built = quick_build(tmp_path, steps=[*before, {"rename": {"fields": {"m.kind": "label"}}}])
+    stored = pq.read_schema(next(Path(built).rglob("*.parquet"))).metadata[b"huggingface"]
+    assert json.loads(stored)["info"]["features"] == {"m": {"size": own["size"]}, "label": own["kind"]}
+
+
+def test_dedup_compares_a_memoryview_by_its_bytes(tmp_path):
+    write_jsonl(tmp_path / "raw" / "a.jsonl", [{"n": n} for n in (1, 2, 1, 3)])
+    steps = [{"map": {"function": lambda record: {"key": memoryview(bytes([record["n"]]))}}}]
+    rows = sw.open(quick_build(tmp_path, steps=steps, dedup={"field": "key"}))
+    assert [each["key"] for each in rows] == [b"\1", b"\2", b"\3"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "warning"),
+    [
+        ([[Decimal("1.5")], [Decimal("1.50")]], "is a decimal of scale 1 in a.parquet, row 1 but a decimal of scale 2"),
+        ([[Decimal("1.5")], [Decimal("21.5")]], None),
+        ([pa.array([1001, 1002], pa.time64("ns"))], "so `dedup` and splits do not see them"),
+    ],
+)
+def test_keys_that_are_compared_inexactly_get_a_warning(tmp_path, capfd, columns, warning):
+    for name, column in zip("ab", columns, strict=False):
+        write_labelled(tmp_path / "raw" / f"{name}.parquet", {"key": column}, {})
+    quick_build(tmp_path, dedup={"field": "key"})
+    assert [warning in each for each in warnings_of(capfd)] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize(
+    ("field", "message"), [("weights", "cannot hold the torch.bfloat16 values"), ("input_ids", "must hold integers")]
+)
+def test_bfloat16_is_not_packed_as_its_bits(tmp_path, field, message):
+    import torch
+
+    record = {"input_ids": [1, 2], field: torch.tensor([1, 2], dtype=torch.bfloat16)}
+    with pytest.raises(sw.DataError, match=message):
+        quick_build(tmp_path, inputs=[{"path": [record]}], pack={"length": 4})

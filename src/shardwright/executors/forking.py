@@ -10,7 +10,8 @@ from pathlib import Path
 from shardwright.executors.cores import thread_settings, worker_threads
 
 _TASKS = Path("/proc/self/task")
-_BLAS_VARIABLES = {"OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"}
+_BLAS_VARIABLES = {"OPENBLAS_NUM_THREADS": "openblas", "MKL_NUM_THREADS": "mkl"}
+"""With threadpoolctl's name for the library that reads each."""
 
 
 def can_fork() -> bool:
@@ -37,11 +38,15 @@ def blas_limited() -> AbstractContextManager[object]:
 
     Hold the limit until the workers end: lifting it restarts those threads, which spin and take cores from them.
     """
-    if not _BLAS_VARIABLES.isdisjoint(os.environ):
+    limited = {library for name, library in _BLAS_VARIABLES.items() if os.environ.get(name)}
+    if len(limited) == len(_BLAS_VARIABLES):
         return nullcontext()
-    from threadpoolctl import threadpool_limits
+    from threadpoolctl import ThreadpoolController
 
-    return threadpool_limits(worker_threads())
+    loaded = ThreadpoolController()
+    others = [each["internal_api"] for each in loaded.info() if each["internal_api"] not in limited]
+    limit: AbstractContextManager[object] = loaded.select(internal_api=others).limit(limits=worker_threads())
+    return limit
 
 
 def reset_libraries() -> None:

@@ -6,8 +6,8 @@ from typing import Any
 import pyarrow as pa
 from pydantic import Field, field_validator
 
-from shardwright.core.records import casting, class_labels, features
-from shardwright.core.records.batch import Batch, warn_all
+from shardwright.core.records import casting, class_labels, features, type_names
+from shardwright.core.records.batch import Batch, known_schema, warn_all
 from shardwright.steps.base import Operation, Step
 from shardwright.steps.fields import having
 
@@ -25,7 +25,7 @@ class Cast(Step):
     @field_validator("fields")
     @classmethod
     def _known_types(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        casting.parse_schema(fields)
+        type_names.parse_schema(fields)
         return fields
 
     def prepare(self, folder: str) -> Operation:
@@ -35,18 +35,18 @@ class Cast(Step):
         return {"fields": {name: _spelt(spec) for name, spec in self.fields.items()}}
 
     def _apply(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        declared = casting.parse_schema(self.fields)
+        declared = type_names.parse_schema(self.fields)
         for arrived in batches:
             present = set(arrived.field_names())
             # A key may be a path into a field, such as `turns[].id`.
-            wanted = [next(iter(casting.by_field({key: declared[key]}, present)), key) for key in declared]
+            wanted = [next(iter(type_names.by_field({key: declared[key]}, present)), key) for key in declared]
             for batch in having(iter([arrived]), wanted, self.name):
-                yield from _cast(batch, casting.by_field(declared, wanted))
+                yield from _cast(batch, type_names.by_field(declared, wanted))
 
 
 def _cast(batch: Batch, targets: Mapping[str, pa.DataType]) -> Iterator[Batch]:
     columns, misfits = {}, dict[int, str]()
-    known = batch.earlier if isinstance(batch.data, list) else batch.data.schema
+    known = known_schema(batch)
     before = {field.name: features.of_field(field) for field in known or () if field.name in targets}
     for name, target in targets.items():
         try:

@@ -186,7 +186,7 @@ class _Results:
 def _as_record(returned: Any) -> Any:
     if type(returned) is not dict:
         _check_record(returned, "returned")
-    return returned
+    return objects.copied(returned)  # it may hold a buffer that the next call fills, or a list that all calls share
 
 
 def _as_records(returned: Any) -> Iterator[Any]:

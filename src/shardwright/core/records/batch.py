@@ -1,6 +1,7 @@
 """A batch of records on its way through the steps, with where each came from."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -202,12 +203,15 @@ class Batch:
         if without:
             records = [{name: value for name, value in each.items() if name not in without} for each in records]
         earlier = varying.struct_schema(self.earlier or pa.schema([]))
-        return with_earlier_types((varying if exact else values).to_table(records, earlier), earlier)
+        table = (varying if exact else values).to_table(records, earlier)
+        for name in varying.filled_with_nulls(records, table.schema) if exact else ():
+            cause = f"the objects in field {name!r} differ in their keys, so each gets those that it lacks, as nulls"
+            warn_all(self, f"{cause}: give them the same keys, or turn their dates, bytes, tuples and arrays into JSON")
+        return with_earlier_types(table, earlier)
 
     def with_data(self, data: pa.Table | list[Any], origins: Origins | None = None) -> "Batch":
         """A step's results: one for each record, or with `origins` of their own."""
-        earlier = self.earlier if isinstance(self.data, list) else self.data.schema
-        return Batch(data, self.origins if origins is None else origins, self.scope, earlier)
+        return Batch(data, self.origins if origins is None else origins, self.scope, known_schema(self))
 
     def take(self, positions: npt.ArrayLike | slice) -> "Batch":
         chosen = positions if isinstance(positions, slice) else np.asarray(positions, np.int64)
@@ -234,6 +238,7 @@ class Batch:
         if len(batches) == 1:
             return first
         origins = Origins.concat([batch.origins for batch in batches])
+        _refuse_clashing_features(batches)
         if all(isinstance(batch.data, list) for batch in batches):
             return replace(first, data=[record for batch in batches for record in batch.data], origins=origins)
         tables = [batch.exact_table() for batch in batches]
@@ -242,6 +247,20 @@ class Batch:
             return Batch(records, origins, first.scope, varying.one_schema(found))
         schema = schemas.unify((table.schema, batch.place(0)) for table, batch in zip(tables, batches, strict=True))
         return replace(first, data=arrays.stacked([schemas.conform(each, schema) for each in tables]), origins=origins)
+
+
+def known_schema(batch: Batch) -> pa.Schema | None:
+    """What is known of the fields' types without converting a record."""
+    return batch.earlier if isinstance(batch.data, list) else batch.data.schema
+
+
+def _refuse_clashing_features(batches: Sequence[Batch]) -> None:
+    """Joined Python records keep one batch's features, which would give the others' class labels wrong names."""
+    fields = (each for batch in batches for each in known_schema(batch) or ())
+    features = {(each.name, feature) for each in fields if (feature := (each.metadata or {}).get(arrays.FEATURE))}
+    if disputed := {name for name, count in Counter(name for name, _ in features).items() if count > 1}:
+        own = ((each, each.table(without=list(set(each.field_names()) - disputed))) for each in filter(len, batches))
+        schemas.unify((table.schema, batch.place(0)) for batch, table in own)
 
 
 def in_python(batch: Batch, convert: Callable[[pa.Table], T], table: pa.Table) -> T:
@@ -300,7 +319,9 @@ def lifted(batch: Batch, names: Collection[str]) -> Batch:
     """See `nesting.lifted`."""
     if not any("." in name for name in names):
         return batch
-    return batch.with_data(nesting.lifted(batch.data, names))
+    known = known_schema(batch)
+    earlier = known and nesting.lifted_schema(known, names)
+    return replace(batch.with_data(nesting.lifted(batch.data, names)), earlier=earlier)
 
 
 def halved(

@@ -28,19 +28,7 @@ from shardwright.core.records import (
     wrappers,
 )
 from shardwright.core.records.json_text import ANY
-from shardwright.core.records.type_names import JSON, by_field, is_record, parse_schema, parse_type
-
-__all__ = [
-    "JSON",
-    "Misfit",
-    "by_field",
-    "cast_column",
-    "cast_field",
-    "cast_values",
-    "convert_values",
-    "parse_schema",
-    "parse_type",
-]
+from shardwright.core.records.type_names import JSON, is_record, parse_type
 
 _NUMBER = re.compile(r"[+-]?([0-9]++\.?[0-9]*+|\.[0-9]++)(e[+-]?[0-9]{1,4})?|[+-]?(nan|inf|infinity)", re.IGNORECASE)
 _TRUTHS = {"true": True, "false": False, "1": True, "0": False}

@@ -22,6 +22,11 @@ def of(data: Any) -> Iterator[tuple[str | None, str]]:
     elif (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame):
         levels = [data.index.get_level_values(number) for number in range(data.index.nlevels)]
         columns += [*data.items(), *((level.name, level) for level in levels)]
+        for level in levels:
+            if level.name in data.columns and not level.equals(pandas.Index(data[[level.name]].iloc[:, 0])):
+                advice = "keep it with `rename_axis('another name')`, or confirm this with `reset_index(drop=True)`"
+                cause = f"the DataFrame's index {level.name!r} has a column's name, so it is left out"
+                yield level.name, f"{cause}: {advice}"
         # An index of integers is taken for row numbers.
         if len(data) and any(level.name is None and level.inferred_type != "integer" for level in levels):
             advice = "keep it with `rename_axis('name')`, or confirm this with `reset_index(drop=True)`"

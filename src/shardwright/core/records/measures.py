@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -77,17 +78,25 @@ def key_hashes(values: Sequence[Any]) -> npt.NDArray[np.uint64]:
 
 def key_kinds(values: Sequence[Any]) -> dict[str, int]:
     """Each kind of value, with the first position that has it. Values of two kinds never have the same hash."""
-    types = list(map(type, values))
+    types: list[Any] = list(map(type, values))
+    if Decimal in types:  # 1.5 and 1.50 have different hashes
+        types = [each.as_tuple().exponent if type(each) is Decimal else type(each) for each in values]
     firsts = sorted(map(types.index, set(types) - {type(None)}), reverse=True)
-    return {_KEY_KINDS[chr(_key_bytes(values[first])[0]).lower()]: first for first in firsts}
+    return {_key_kind(values[first]): first for first in firsts}
+
+
+def _key_kind(value: Any) -> str:
+    if isinstance(value, Decimal) and value.is_finite() and (scale := -int(value.as_tuple().exponent)):
+        return f"a decimal of scale {scale}"
+    return _KEY_KINDS[chr(_key_bytes(value)[0]).lower()]
 
 
 def _key_bytes(value: Any) -> bytes:
-    """Equal for values that are equal once their files' schemas are unified."""
+    """Equal for values that are equal once their files' schemas are unified, unless `key_kinds` differ."""
     if isinstance(value, str):
         return b"s" + value.encode("utf-8", "surrogatepass")
-    if isinstance(value, bytes):
-        return b"b" + value
+    if isinstance(value, bytes | memoryview):
+        return b"b" + bytes(value)
     if isinstance(value, np.generic):
         return _key_bytes(value.item())
     if isinstance(value, float) and value.is_integer():

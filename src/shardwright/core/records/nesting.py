@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardwright.core.records import arrays, json_text, values, varying
+from shardwright.core.records import arrays, features, json_text, values, varying
 
 _ABSENT = object()
 
@@ -26,6 +26,12 @@ def lifted(data: pa.Table | list[Any], names: Collection[str]) -> pa.Table | lis
         elif name not in data.column_names:
             data = _lifted_in_table(data, name)
     return data
+
+
+def lifted_schema(schema: pa.Schema, names: Collection[str]) -> pa.Schema:
+    empty = lifted(pa.Table.from_arrays([pa.nulls(0, each) for each in schema.types], schema=schema), names)
+    assert isinstance(empty, pa.Table)
+    return empty.schema
 
 
 def replaced(record: Mapping[str, Any], name: str, value: Any) -> dict[str, Any]:
@@ -64,8 +70,12 @@ def _lifted_in_table(table: pa.Table, name: str) -> pa.Table:
     for outer, inner in _ways_in(name):
         if outer in table.column_names and (found := _split(arrays.single(table[outer]), inner)):
             place, (own, rest) = table.column_names.index(outer), found
-            table = table.append_column(name, own)
-            return table.remove_column(place) if rest is None else table.set_column(place, outer, rest)
+            feature = features.of_field(table.field(place))  # a struct's is a mapping of its fields' own
+            own_feature, _ = _popped(feature, inner)
+            table = table.append_column(features.with_feature(pa.field(name, own.type), own_feature), own)
+            if rest is None:
+                return table.remove_column(place)
+            return table.set_column(place, features.with_feature(pa.field(outer, rest.type), feature), rest)
     return table
 
 

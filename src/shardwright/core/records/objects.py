@@ -70,19 +70,22 @@ def weigh(value: Any, depth: int = 0, *, pixels: bool = True) -> int:
     return 8 + size if isinstance(size, int) else 64
 
 
-def copied(value: Any, plain: bool = False, depth: int = 0) -> Any:
+def copied(value: Any, plain: bool = False, holders: tuple[int, ...] = ()) -> Any:
     """A copy of the containers and arrays in a record, which later changes to the original leave alone.
 
-    With `plain`, a dict of any class becomes a plain one.
+    With `plain`, a dict of any class becomes a plain one. `holders` are the ids of the containers around the value.
     """
     cls = type(value)
-    if cls in ATOMS or depth > _MAX_DEPTH:
+    if cls is dict and ATOMS.issuperset(map(type, value.values())):
+        return value.copy()
+    if cls in ATOMS or len(holders) > _MAX_DEPTH or id(value) in holders:
         return value
     if cls is dict or (plain and isinstance(value, dict)):
-        return {key: each if type(each) in ATOMS else copied(each, plain, depth + 1) for key, each in value.items()}
+        inner = (*holders, id(value))
+        return {key: each if type(each) in ATOMS else copied(each, plain, inner) for key, each in value.items()}
     if cls is list or cls is tuple:
-        flat = ATOMS.issuperset(map(type, value))
-        return cls(value if flat else [copied(each, plain, depth + 1) for each in value])
+        inner = (*holders, id(value))
+        return cls(value if ATOMS.issuperset(map(type, value)) else [copied(each, plain, inner) for each in value])
     if isinstance(value, dict | set):
         return copy.deepcopy(value)
     if isinstance(value, np.ndarray | bytearray):

@@ -54,6 +54,16 @@ def keys_vary(given: Sequence[Any]) -> bool:
     return not {Variety.VARIED, Variety.SPARSE}.isdisjoint(varieties(to_array(given, "").type))
 
 
+def filled_with_nulls(records: Sequence[Any], schema: pa.Schema) -> Iterator[str]:
+    """The fields in which `to_table` gave objects keys that they lacked, since they could not be kept as text."""
+    for field in schema:
+        could_be_text = any(varieties(field.type)) or not arrays.holds(field.type, _is_beyond_json)
+        if arrays.holds(field.type, _is_struct) and not could_be_text:
+            given = records if field.name == arrays.BARE else [record.get(field.name) for record in records]
+            if _difference(given, field.type) == Variety.VARIED:
+                yield field.name
+
+
 def exact(given: Sequence[Any], structs: pa.Array, variety: Variety | None = None) -> pa.Array:
     """A column that was made of these values, with their text in place of its structs if those changed them.
 
@@ -189,6 +199,13 @@ def _keys(arrow_type: pa.DataType, path: tuple[str, ...]) -> Iterator[tuple[tupl
 def _is_struct(arrow_type: pa.DataType) -> bool:
     """Whether it stands for objects that are not declared `any`."""
     return arrays.is_object(arrow_type) and arrow_type != json_text.ANY
+
+
+def _is_beyond_json(arrow_type: pa.DataType) -> bool:
+    if pa.types.is_struct(arrow_type):
+        return not arrays.is_object(arrow_type)
+    kinds = (pa.types.is_temporal, pa.types.is_decimal, pa.types.is_binary, pa.types.is_large_binary)
+    return any(is_kind(arrow_type) for is_kind in kinds)
 
 
 def _is_noted(arrow_type: pa.DataType) -> bool:

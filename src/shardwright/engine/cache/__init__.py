@@ -1,7 +1,7 @@
 """Finished work, stored under keys that follow its content.
 
-Every file here is checked when it is read, so none but the chunks needs an fsync, and damage costs
-only the work of making the file again. The layout is private: `VERSION` is part of every key.
+Files are checked when they are read, and a damaged one is made again. So only chunks and the results of GPU
+steps are synced to disk. The layout is private: `VERSION` is part of every key.
 """
 
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from shardwright.core.errors import BuildError
 from shardwright.core.storage import Location
 from shardwright.core.storage.memory import Memory
 
-VERSION = 5
+VERSION = 6
 """Raise this whenever the same key would come to mean other content."""
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from shardwright.core.errors import ShardwrightError
 from shardwright.core.records import arrays, features, measures, media, wrappers
-from shardwright.core.records.batch import Batch, halved
+from shardwright.core.records.batch import Batch, halved, known_schema
 from shardwright.engine.pieces.scope import StepScope
 
 _ROWS = 32
@@ -66,7 +66,7 @@ def _unwrapped(unwrap: Callable[[Any], Any], batch: Batch) -> list[Any]:
 
 def _with_links(batch: Batch) -> Batch | None:
     """The batch as a table, if it names files in place of holding them."""
-    known = batch.earlier if isinstance(batch.data, list) else batch.data.schema
+    known = known_schema(batch)
     kinds = {kind for field in known or () for kind in features.file_kinds(field)}
     if not kinds:
         return None

@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from shardwright.core.errors import suggest
-from shardwright.core.records import arrays, measures
+from shardwright.core.records import arrays, measures, nanoseconds
 from shardwright.core.records.batch import Batch, lifted
 from shardwright.core.text import minhash
 from shardwright.engine.pieces.scope import StepScope
@@ -16,6 +16,9 @@ from shardwright.engine.pieces.scope import StepScope
 
 def hashed(batch: Batch, name: str, values: Sequence[Any], sign: bool) -> Batch:
     """With the hashes of a field's values in its origins. A null's is zeros, as is any non-text's signature."""
+    if not isinstance(data := lifted(batch, [name]).data, list) and name in data.column_names:
+        for position in nanoseconds.rows_with(data[name]):
+            batch.warn(position, f"{nanoseconds.describe(name)}, so `dedup` and splits do not see them")
     origins = replace(batch.origins, keys={**batch.origins.keys, name: measures.key_hashes(values)})
     if sign:
         texts = [position for position, value in enumerate(values) if isinstance(value, str)]

@@ -119,17 +119,18 @@ def about_mixed_keys(by_input: Sequence[StepTotals]) -> list[str]:
 
 
 def step_warnings(by_input: Sequence[StepTotals], chains: Sequence[Chain]) -> list[str]:
-    """What the steps have said about records that they kept, and the fields that they never got."""
+    """What was said about records that were kept, and the fields that a step never got."""
     by_step: dict[str, StepCounts] = defaultdict(StepCounts)
     for chain, totals in zip(chains, by_input, strict=True):
-        for step, own in zip(chain.steps, totals.counts[1:], strict=False):
-            by_step[step.name].add(StepCounts(own["rows_in"], warnings=own["warnings"], lacking=own["lacking"]))
+        names = [*(f"step {step.name}" for step in chain.steps), *["after the steps"] * len(KEY_USERS)]
+        for name, own in zip(names, totals.counts[1:], strict=False):
+            by_step[name].add(StepCounts(own["rows_in"], warnings=own["warnings"], lacking=own["lacking"]))
     found = []
     for name, total in by_step.items():
         for message, (records, place) in total.warnings.items():
-            found.append(f"step {name}, {counted(records, 'record')} (the first is {place}): {message}")
+            found.append(f"{name}, {counted(records, 'record')} (the first is {place}): {message}")
         for path in (path for path, records in total.lacking.items() if records == total.rows_in):
-            found.append(f"step {name} names the field {path!r}, which none of its records has: is it misspelled?")
+            found.append(f"{name} names the field {path!r}, which none of its records has: is it misspelled?")
     return found
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.manifest import Manifest
 from shardwright.core.progress import counted
-from shardwright.core.records import measures, schemas, varying
+from shardwright.core.records import arrays, measures, schemas, varying
 from shardwright.core.records.arrays import LABELS, TOKENS
 from shardwright.formats import Format
 from shardwright.recipe.sections import Pack
@@ -76,9 +76,15 @@ def check_alignment(short: int, pack: Pack, writer: Format) -> None:
 def _list_type(field: pa.Field, pack: Pack | None) -> pa.DataType:
     lists = measures.token_type(field.type)
     assert lists is not None
-    values = lists.value_type
-    if field.name == TOKENS and not (pa.types.is_integer(values) or pa.types.is_null(values)):
+    values, kind = lists.value_type, arrays.array_kind(field.type)
+    is_only_bits = kind is not None and kind.dtype != kind.stored_dtype.name
+    if field.name == TOKENS and (is_only_bits or not (pa.types.is_integer(values) or pa.types.is_null(values))):
         raise DataError(f"field {TOKENS!r} must hold integers, and is {schemas.describe(field.type)}")
+    if is_only_bits:
+        raise DataError(
+            f"`pack` makes lists, which cannot hold the {kind} values of field {field.name!r}: "
+            "convert them to float32 in a step, or leave the field out with `select`"
+        )
     if pack and pa.types.is_integer(values):
         # The filler must fit too: the ignored label is negative, and a pad may lie outside the vocabulary.
         unsigned = pa.types.is_unsigned_integer(values)

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardwright.core.errors import DataError, suggest
-from shardwright.core.records import casting, features, nesting, schemas, values, varying
+from shardwright.core.records import casting, features, nesting, schemas, type_names, values, varying
 from shardwright.sources.base import BadRecord, Block
 from shardwright.sources.shared.lines import in_blocks
 
@@ -16,7 +16,7 @@ def shape(blocks: Iterable[Block], fields: Sequence[str] | None, types: Mapping[
     if fields:
         blocks = (each for block in blocks for each in _selected(block, fields))
     if types:
-        declared = casting.parse_schema(types)
+        declared = type_names.parse_schema(types)
         blocks = (each for block in blocks for each in _typed(block, declared))
     return iter(blocks)
 
@@ -66,11 +66,11 @@ def _typed(block: Block, declared: Mapping[str, pa.DataType]) -> Iterator[Block]
 
 def _cast_table(table: pa.Table, declared: Mapping[str, pa.DataType]) -> pa.Table:
     fields, columns = list(table.schema), table.columns
-    targets = casting.by_field(declared, table.column_names)
+    targets = type_names.by_field(declared, table.column_names)
     for name, target in targets.items():
         feature, place = features.of_field(table.field(name)), table.schema.get_field_index(name)
         column = casting.cast_column(table[name], target, name, feature)
-        if column.type != table[name].type or target == casting.JSON or pa.types.is_nested(target):
+        if column.type != table[name].type or target == type_names.JSON or pa.types.is_nested(target):
             fields[place], columns[place] = casting.cast_field(name, column, target, feature), column
     return pa.Table.from_arrays(columns, schema=pa.schema(fields)) if targets else table
 
@@ -83,7 +83,7 @@ def _cast_records(records: list[Any], declared: Mapping[str, pa.DataType]) -> Bl
         names = values.keys_of(records, "")
     except values.Unstorable as error:
         raise DataError(f"`schema` cannot be applied: {error}") from None
-    targets = casting.by_field(declared, names)
+    targets = type_names.by_field(declared, names)
     columns = {name: [record.get(name) for record in records] for name in names}
     try:
         cast = [

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardwright.core.records import arrays, json_text
-from shardwright.core.records.batch import INFERRED, Batch, lifted
+from shardwright.core.records.batch import INFERRED, Batch, known_schema, lifted
 
 
 class WholeFloat(float):
@@ -19,7 +19,7 @@ def own_values(batch: Batch, name: str) -> list[Any]:
     batch = lifted(batch, [name])
     column = batch.column(name)
     # Records that a function has passed on are Python values, with the table's nulls still in them.
-    schema = batch.earlier if isinstance(batch.data, list) else batch.data.schema
+    schema = known_schema(batch)
     if schema is None or schema.metadata == INFERRED or name not in schema.names:
         return column
     field = schema.field(name)
