@@ -10,14 +10,14 @@ from shardwright.core import digests
 from shardwright.core.progress import counted
 from shardwright.engine import chunks as chunks_stage
 from shardwright.engine import inputs, plan, publish
-from shardwright.engine.build import replay_appends, update_appends
+from shardwright.engine.earlier_appends import replay_appends, update_appends
 from shardwright.engine.inputs import store
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.output import destination_of
-from shardwright.engine.stage import PARTITIONS, Build, Partitions, StageProgress, is_whole
+from shardwright.engine.stage import ASSET_PARTITIONS, AssetPartitions, Build, StageProgress, is_whole
 
 # Fixed, because keys that depend on the data would not exist yet when a fresh instance launches a run.
-PARTITION_KEYS = [f"{number:02d}" for number in range(PARTITIONS)]
+PARTITION_KEYS = [f"{number:02d}" for number in range(ASSET_PARTITIONS)]
 
 
 @dataclass
@@ -104,7 +104,7 @@ def partitions_so_far(stage: Stage, work: Work) -> Outcome:
 
 
 def _by_partition(
-    work: Work, make: Callable[[Build, Snapshot, Partitions, StageProgress], StageProgress], stage: Stage
+    work: Work, make: Callable[[Build, Snapshot, AssetPartitions, StageProgress], StageProgress], stage: Stage
 ) -> Outcome:
     snapshot = work.resume()
     # Runs of different partitions are meant to work side by side.

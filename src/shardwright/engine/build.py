@@ -5,27 +5,24 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
-from shardwright.core import origins
 from shardwright.core.errors import storage_errors
 from shardwright.core.manifest import Manifest
 from shardwright.core.options import explained
 from shardwright.core.progress import Progress, counted, for_standard_error, in_bytes
 from shardwright.core.storage import temporary
-from shardwright.engine.cache import running
+from shardwright.engine.cache import announcing
 from shardwright.engine.chunks import chunks, pieces_and_first_chunks
+from shardwright.engine.earlier_appends import replay_appends, update_appends
 from shardwright.engine.early_pieces import early_pieces
-from shardwright.engine.inputs import append, published_rows, raw_inputs, results
-from shardwright.engine.inputs.dividing import divide
+from shardwright.engine.inputs import raw_inputs, results
 from shardwright.engine.inputs.downloads import Downloads
 from shardwright.engine.inputs.listings import Listings
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.inputs.unchanged import Unchanged
-from shardwright.engine.pieces import count_present, pieces
+from shardwright.engine.pieces import count_present
 from shardwright.engine.plan import chunk_plan
 from shardwright.engine.prepared import PreparedRecipe, format_of
-from shardwright.engine.publish import assemble, index
-from shardwright.engine.publish.origins import publish_with_origins
-from shardwright.engine.publish.taking_back import take_back
+from shardwright.engine.publish import index
 from shardwright.engine.stage import Build, StageProgress
 from shardwright.executors import Executor, open_executor
 from shardwright.recipe import Recipe
@@ -84,7 +81,7 @@ def open_build(
         progress = progress or for_standard_error()
         prepared.destination.check_ours(progress.warn)
         for folder in () if read_only else {prepared.destination.control, prepared.cache.root}:
-            stack.enter_context(running.building(folder, progress.note))
+            stack.enter_context(announcing.building(folder, progress.note))
         yield Build(prepared.with_imports(), executor, progress, repair)
 
 
@@ -144,66 +141,6 @@ def _finished_in_turn(opened: Build, snapshot: Snapshot, turn: ExitStack) -> res
             return published
         turn.enter_context(opened.turn(snapshot.id))
     return results.confirmed(opened, snapshot)
-
-
-def update_appends(opened: Build, snapshot: Snapshot, pin: str | None = None) -> tuple[Snapshot, int]:
-    """Apply `output.origins` and `exclude` to what is published already.
-
-    Returns the snapshot to go on with, and how many chunks were written again.
-    """
-    if _add_origins(opened, snapshot):
-        snapshot = raw_inputs(opened, pin)
-    if (written := take_back(opened, snapshot)) is not None:
-        snapshot = raw_inputs(opened, pin)
-    return snapshot, written or 0
-
-
-def replay_appends(opened: Build, snapshot: Snapshot) -> tuple[int, int]:
-    """Go through each published append again, to put what it has lost back in the cache.
-
-    Returns how many pieces and chunks that took.
-    """
-    done = [(len(own_pieces.built), len(own_chunks.built)) for _, own_pieces, own_chunks in _replayed(opened, snapshot)]
-    return sum(each[0] for each in done), sum(each[1] for each in done)
-
-
-def _add_origins(opened: Build, snapshot: Snapshot) -> bool:
-    """Give the published appends their origins, if the recipe now asks for them. Returns whether that published."""
-    base, prepared = snapshot.base, opened.prepared
-    if base is None or not prepared.recipe.output.origins:
-        return False
-    files = {entry.file: entry for entry in base.files}
-    is_lacking = any(origins.rows_name(number) not in files for number in range(len(base.chunks)))
-    if base.recipe["output"].get("origins") and not (opened.repair and is_lacking):
-        return False
-    for replayed, _, _ in _replayed(opened, snapshot):
-        if replayed.chunks != base.chunks[: len(replayed.chunks)]:
-            opened.progress.warn("some appends get no origins, since their inputs no longer give the same chunks")
-            break
-        files = {entry.file: entry for entry in replayed.files if origins.is_ours(entry.file)} | files
-    publish_with_origins(opened, snapshot, files.values())
-    return True
-
-
-def _replayed(opened: Build, snapshot: Snapshot) -> Iterator[tuple[Manifest, StageProgress, StageProgress]]:
-    """For each append whose inputs are there: the dataset as it then stood, and the pieces and chunks that it took."""
-    if (published := snapshot.base) is None:
-        return
-    base, then_files = None, published_rows.as_appended(opened.prepared.destination.path, snapshot)
-    for count, added in enumerate(published.appends(), 1):
-        wanted = {entry.identity for entry in added.inputs if not entry.is_empty}
-        files = [each for each in then_files if each.identity in wanted]
-        if len(files) < len(wanted):  # data in memory, or the files of another series
-            base = append.as_it_stood(published, count)
-            continue
-        then = replace(opened, prepared=opened.prepared.starting_at(added.start_index))
-        earlier = divide(then.prepared, snapshot.sequence_number, files, base)
-        earlier = replace(earlier, published_inputs=published.inputs)
-        piece_progress, chunk_progress = pieces(then, earlier), StageProgress()
-        chunk_plan(then, earlier, piece_progress)
-        chunks(then, earlier, None, chunk_progress, piece_progress)
-        base = assemble(then, earlier)
-        yield base, piece_progress, chunk_progress
 
 
 def _held(manifest: Manifest) -> str:

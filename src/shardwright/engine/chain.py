@@ -26,7 +26,7 @@ class KeyedPart:
     """Raw records that go through the steps together: a part of a file, or of a sample."""
 
     key: str
-    """Changes whenever its records, as they are read, may. No step has a share in it."""
+    """A hash of all that decides its records before any step runs."""
     input: int
     file: int | None
     """A place in `Snapshot.files`. None in a sample, where `first_row` is a place in the sample."""

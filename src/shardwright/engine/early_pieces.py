@@ -53,7 +53,7 @@ def early_pieces(build: Build, earlier: store.StoredSnapshot, listings: Listings
     listings.warn_of_recipe(files)
     listings.warn_of_unread()
     pin = f"early pieces of {prepared.destination.path.url}"
-    # There is no snapshot to take turns by yet, so builds of one recipe take turns.
+    # The snapshot has no id yet, so the lease is named after the recipe.
     with build.turn(prepared.fingerprint), ExitStack() as stack:
         so_far = Snapshot(prepared.fingerprint, listings.sequence_number, [], [], {})
         guesses = stack.enter_context(Guesses(build, so_far, grows=True)) if can_guess(prepared) else None
@@ -96,7 +96,7 @@ def _spread_evenly(build: Build, files: Sequence[Listed]) -> bool:
 
 
 def _may_have_news(build: Build, earlier: store.StoredSnapshot) -> bool:
-    """Whether the snapshot may tell of steps that run again, or of harm to what is published, which must come first."""
+    """Whether taking the snapshot may give a warning that users should see before the work starts."""
     prepared = build.prepared
     if earlier.fingerprint not in ("", prepared.fingerprint):
         return True

@@ -14,7 +14,7 @@ from shardwright.core.errors import DataError
 from shardwright.core.progress import counted, in_bytes
 from shardwright.core.storage import LocalPath, Location, locate
 from shardwright.core.storage.local import SCRATCH_PREFIX
-from shardwright.engine.cache import Cache, checksummed, running
+from shardwright.engine.cache import Cache, announcing, checksummed
 from shardwright.engine.cache.receipts import Receipt
 from shardwright.engine.cache.untouched import relinking
 from shardwright.engine.inputs import store
@@ -44,7 +44,7 @@ class _Pointer(NamedTuple):
         return destination_of(locate(self.snapshot.output), self.snapshot.mode)
 
 
-def collect(path: Location, keep: int, dry_run: bool, note: running.Note = lambda _: None) -> list[str]:
+def collect(path: Location, keep: int, dry_run: bool, note: announcing.Note = lambda _: None) -> list[str]:
     """`path` is an output, or a cache that outputs share. Returns lines that say what was removed."""
     destination = _destination(path)
     cache = Cache(destination.last_cache() if destination else path)
@@ -52,8 +52,8 @@ def collect(path: Location, keep: int, dry_run: bool, note: running.Note = lambd
     with ExitStack() as stack:
         folders = {cache.root, destination.control} if destination else {cache.root}
         for folder in [] if dry_run else sorted(folders, key=str):
-            stack.enter_context(running.collecting(folder, note))
-        if running.is_building(destination.control if destination else path, note):
+            stack.enter_context(announcing.collecting(folder, note))
+        if announcing.is_building(destination.control if destination else path, note):
             return [f"a build that uses {path} is running and may need any of it: nothing was removed"]
 
         pointers = _pointers(cache)
@@ -63,7 +63,7 @@ def collect(path: Location, keep: int, dry_run: bool, note: running.Note = lambd
         lines = [f"{verb} {folder} ({in_bytes(_size(folder))})" for folder in old]
         kept = _what_stays(cache, live, destination, old)
         cached = destination.leftovers() if destination else []
-        if running.is_building(cache.root, note):
+        if announcing.is_building(cache.root, note):
             lines.append(f"a build of another output is running in {cache.root}: the cache was left as it is")
         else:
             lines += [

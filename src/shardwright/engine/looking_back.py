@@ -15,7 +15,7 @@ from shardwright.engine.cache import Cache, checksummed
 from shardwright.engine.inputs import store
 from shardwright.engine.inputs.dividing import keyed_parts
 from shardwright.engine.inputs.snapshot import ScannedFile
-from shardwright.engine.inputs.stamps import unchanged
+from shardwright.engine.inputs.stamps import failing_if_changed
 from shardwright.engine.output import destination_of
 from shardwright.engine.output.base import is_version, name_of
 from shardwright.sources.base import BadRecord, row_count
@@ -63,7 +63,7 @@ def raw_records(files: Sequence[ScannedFile], origins: Iterable[Mapping[str, Any
 def _read(scanned: ScannedFile, rows: set[int]) -> Iterator[tuple[int, Any]]:
     if scanned.file is None:
         return
-    with unchanged(scanned.file, scanned.scan.digest, scanned.scan.depends_on) as file:
+    with failing_if_changed(scanned.file, scanned.scan.digest, scanned.scan.depends_on) as file:
         for part in keyed_parts("", [(0, scanned)]):
             start = part.first_row
             wanted = {row for row in rows if start <= row < start + (part.rows or _MOST_PASSED_OVER)}

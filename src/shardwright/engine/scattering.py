@@ -15,8 +15,9 @@ import pyarrow as pa
 
 from shardwright.core.records import arrays, schemas
 from shardwright.core.records.offsets import Numbers, run_edges, runs_of
+from shardwright.core.records.taking import take_rows
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
-from shardwright.engine.cache.gathering import Selection, address_of, addresses_of, block_and_row, fetch, take
+from shardwright.engine.cache.gathering import Selection, address_of, addresses_of, block_and_row, fetch
 from shardwright.engine.partitions import Workspace, sorting
 from shardwright.engine.partitions.rows import Joined, Loadable, Partition, TaskStore
 from shardwright.engine.stage import Build
@@ -104,7 +105,7 @@ def _write(
     """One block for each range of `width` buckets. `places` says which row of `records` each address is."""
     ranges = buckets // width
     order = sorting.stable_order(ranges.astype(np.int64))
-    ranges, table = ranges[order], take(records, places[order])
+    ranges, table = ranges[order], take_rows(records, places[order])
     for name, column in ((_ADDRESS, addresses), (_BUCKET, buckets)):
         table = table.append_column(name, arrays.from_numpy(column[order]))
     edges = run_edges(ranges).tolist()

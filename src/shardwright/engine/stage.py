@@ -18,15 +18,15 @@ from shardwright.executors import Executor, Pending, Task
 
 T = TypeVar("T")
 
-PARTITIONS = 16
-"""Piece or chunk `i` belongs to partition `i % PARTITIONS`."""
+ASSET_PARTITIONS = 16
+"""Piece or chunk `i` belongs to partition `i % ASSET_PARTITIONS`."""
 
-Partitions = Collection[int] | None
+AssetPartitions = Collection[int] | None
 """None is all of them."""
 
 
-def is_whole(partitions: Partitions) -> bool:
-    return partitions is None or len(partitions) == PARTITIONS
+def is_whole(partitions: AssetPartitions) -> bool:
+    return partitions is None or len(partitions) == ASSET_PARTITIONS
 
 
 @dataclass(frozen=True)
@@ -113,8 +113,10 @@ class StageProgress:
     reused: set[int] = field(default_factory=set)
     started: bool = False
 
-    def start(self, total: int, partitions: Partitions) -> list[int]:
-        self.wanted = {number for number in range(total) if partitions is None or number % PARTITIONS in partitions}
+    def start(self, total: int, partitions: AssetPartitions) -> list[int]:
+        self.wanted = {
+            number for number in range(total) if partitions is None or number % ASSET_PARTITIONS in partitions
+        }
         self.built &= self.wanted  # a new plan may have fewer chunks
         self.started = True
         return sorted(self.wanted)
@@ -128,7 +130,7 @@ class StageProgress:
 
     def is_done(self, partition: int) -> bool:
         unfinished = self.wanted - self.built - self.reused
-        return self.started and all(number % PARTITIONS != partition for number in unfinished)
+        return self.started and all(number % ASSET_PARTITIONS != partition for number in unfinished)
 
 
 def fetch_all(cache: Cache, fetch: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
@@ -147,5 +149,5 @@ def in_groups(items: Sequence[T], sizes: Sequence[int], most_bytes: int, workers
 
 
 def name_missing(numbers: list[int], name: Callable[[int], str], what: str) -> str:
-    partitions = ", ".join(f"{each:02d}" for each in sorted({number % PARTITIONS for number in numbers}))
+    partitions = ", ".join(f"{each:02d}" for each in sorted({number % ASSET_PARTITIONS for number in numbers}))
     return f"{what} missing: {listed(list(map(name, numbers)), 16)}. Materialize `{what}` partitions {partitions} first"

@@ -26,7 +26,7 @@ class Task:
     size: int = 1
     """Its share of the stage's progress."""
     may_be_long: bool = False
-    """Even if the tasks before it were short, so that no other should wait behind it."""
+    """If true, its worker is given no other task until this one ends."""
 
 
 @dataclass(frozen=True)

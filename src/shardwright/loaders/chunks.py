@@ -61,7 +61,7 @@ class PinnedChunk:
         return LocalShard(replace(self.shard, location=LocalPath(str(held.folder / self.shard.location.name))), held)
 
     @contextmanager
-    def unchanged(self) -> Iterator[None]:
+    def failing_if_changed(self) -> Iterator[None]:
         """Wrap whatever reads the chunk by name: if a local file was replaced meanwhile, this raises."""
         try:
             yield

@@ -38,7 +38,7 @@ def read_tables(
     """Rows through the format's reader. No table gets out that may come from a replaced file."""
     tables = split.format.read(local.shard, start, stop)
     while True:
-        with chunk.unchanged():
+        with chunk.failing_if_changed():
             table = next(tables, None)
         if table is None:
             return

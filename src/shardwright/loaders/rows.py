@@ -137,7 +137,7 @@ class Rows(Sequence[Any]):
     def _count(self, chunk: PinnedChunk) -> int:
         if chunk.shard.rows is not None:
             return chunk.shard.rows
-        with chunk.unchanged():
+        with chunk.failing_if_changed():
             return sum(part.stop - part.start for part in self._split.format.divide(chunk.shard, sys.maxsize >> 8))
 
     def _run(self, start: int, stop: int) -> list[Any]:

@@ -41,7 +41,7 @@ class OpenShard:
         file = self.chunk.files[1]
         descriptor = Descriptor(str(held.folder / file.location.name)) if held else file.open()
         self.files.append((file, descriptor))
-        with self.chunk.unchanged():
+        with self.chunk.failing_if_changed():
             return cast(type[TokenFormat], split.format).document_index(self.local.shard, descriptor)
 
 
@@ -86,7 +86,7 @@ class ShardStream:
 
 
 def _span(split: PinnedSplit, chunk: PinnedChunk, local: LocalShard | None = None) -> TokenSpan:
-    with chunk.unchanged():
+    with chunk.failing_if_changed():
         return cast(type[TokenFormat], split.format).token_span(local.shard if local else chunk.shard)
 
 

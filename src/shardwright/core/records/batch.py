@@ -293,8 +293,8 @@ def taken(data: pa.Table | list[Any], positions: npt.NDArray[np.int64] | slice) 
         return [data[position] for position in positions.tolist()]
     runs = taking.long_runs(positions, data.get_total_buffer_size() * len(positions) // max(len(data), 1))
     if not (runs and len(runs) > 1 and data.num_columns):
-        return data.take(arrays.from_numpy(positions))
-    # Arrow takes nested lists number by number. Slices need no copy at all, but keep the whole table in memory.
+        return taking.take_rows(data, positions)
+    # Slices need no copy at all, but keep the whole table in memory.
     slices = arrays.stacked([data.slice(positions[start], stop - start) for start, stop in runs])
     return leaves.trimmed(slices) if 2 * len(positions) > len(data) else slices.combine_chunks()
 

@@ -1,4 +1,4 @@
-"""Taking some rows of a column, more quickly than Arrow's own `take` does."""
+"""Taking some rows of a column or a table, more quickly than Arrow's own `take` does."""
 
 from itertools import pairwise
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from shardwright.core.records.arrays import to_numpy
+from shardwright.core.records.arrays import from_numpy, single, to_numpy
 
 _SLICE_BYTES = 1 << 16
 
@@ -22,6 +22,14 @@ def take(values: pa.Array, indices: pa.Array) -> pa.Array:
         # Arrow takes lists number by number, but byte strings with one copy each: several times faster.
         return from_byte_strings(as_byte_strings(values).take(indices), kind)
     return values.take(indices)
+
+
+def take_rows(table: pa.Table, positions: npt.NDArray[Any]) -> pa.Table:
+    """`take` for each column."""
+    indices = from_numpy(positions)
+    if table.num_columns == 0:
+        return table.take(indices)
+    return pa.Table.from_arrays([take(single(column), indices) for column in table.columns], schema=table.schema)
 
 
 def is_list_of_numbers(column: pa.Array) -> bool:

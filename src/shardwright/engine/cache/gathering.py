@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from shardwright.core.records import arrays, schemas, taking
+from shardwright.core.records import schemas, taking
 from shardwright.core.records.flat_columns import FlatColumn
 from shardwright.core.records.offsets import offsets_of, run_edges
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
@@ -71,7 +71,7 @@ def gather(reader: BlockReader, selection: Selection, schema: pa.Schema, size: i
     others = pa.schema([field for field in schema if field.name not in picked], schema.metadata)
     table = fetch(reader, distinct, others) if others.names or not picked else None
     for part in np.array_split(places, min(size // _OUTPUT_BYTES + 1, len(places))):
-        taken: Any = None if table is None else take(table, part)
+        taken: Any = None if table is None else taking.take_rows(table, part)
         columns = [picked[name].take(part).array() if name in picked else taken[name] for name in schema.names]
         yield pa.Table.from_arrays(columns, schema=schema) if picked else taken
 
@@ -100,14 +100,5 @@ def fetch(reader: BlockReader, distinct: Selection, schema: pa.Schema) -> pa.Tab
         table = reader.table(block)
         if table.num_columns != len(schema):
             table = table.select([name for name in table.column_names if schema.get_field_index(name) >= 0])
-        parts.append(schemas.conform(table if len(rows) == len(table) else take(table, rows), schema))
+        parts.append(schemas.conform(table if len(rows) == len(table) else taking.take_rows(table, rows), schema))
     return pa.concat_tables(parts).combine_chunks()
-
-
-def take(table: pa.Table, rows: npt.NDArray[Any]) -> pa.Table:
-    indices = arrays.from_numpy(rows)
-    if table.num_columns == 0:
-        return table.take(indices)
-    return pa.Table.from_arrays(
-        [taking.take(arrays.single(column), indices) for column in table.columns], schema=table.schema
-    )

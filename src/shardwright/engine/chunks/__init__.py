@@ -18,10 +18,10 @@ from shardwright.engine.chunks.writing import SchemaMismatch
 from shardwright.engine.inputs import results
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.pieces import build_pieces, pieces
-from shardwright.engine.plan import healing, replan, shapes_of, stored_plan
+from shardwright.engine.plan import mending, replan, shapes_of, stored_plan
 from shardwright.engine.plan.ledgers import Ledgers
 from shardwright.engine.plan.model import Plan
-from shardwright.engine.stage import Build, Partitions, StageProgress, is_whole
+from shardwright.engine.stage import AssetPartitions, Build, StageProgress, is_whole
 
 _OTHER_RECORDS = (
     "a step gave other records than last time, and the earlier ones were not kept, so all the records are made again: "
@@ -30,7 +30,7 @@ _OTHER_RECORDS = (
 
 
 def pieces_and_first_chunks(
-    build: Build, snapshot: Snapshot, partitions: Partitions = None, progress: StageProgress | None = None
+    build: Build, snapshot: Snapshot, partitions: AssetPartitions = None, progress: StageProgress | None = None
 ) -> StageProgress:
     """The pieces stage, with the chunks that can be written before it ends."""
     if not (is_whole(partitions) and can_guess(build.prepared)):
@@ -42,7 +42,7 @@ def pieces_and_first_chunks(
 def chunks(
     build: Build,
     snapshot: Snapshot,
-    partitions: Partitions = None,
+    partitions: AssetPartitions = None,
     progress: StageProgress | None = None,
     piece_progress: StageProgress | None = None,
 ) -> StageProgress:
@@ -86,9 +86,9 @@ def chunks(
         return own
 
     try:
-        return healing(build, snapshot, piece_progress, attempt)
+        return mending(build, snapshot, piece_progress, attempt)
     except SchemaMismatch:
-        healing(build, snapshot, piece_progress, lambda _: _name_the_mismatch(build, snapshot))
+        mending(build, snapshot, piece_progress, lambda _: _name_the_mismatch(build, snapshot))
         raise
 
 

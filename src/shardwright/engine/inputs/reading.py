@@ -10,7 +10,7 @@ from shardwright import sources
 from shardwright.core.errors import DataError
 from shardwright.engine.inputs.downloads import Downloads
 from shardwright.engine.inputs.snapshot import ScannedFile
-from shardwright.engine.inputs.stamps import unchanged
+from shardwright.engine.inputs.stamps import failing_if_changed
 from shardwright.recipe.inputs import Input
 from shardwright.sources.base import Block, InputFile, Part, Scan, row_count
 
@@ -43,7 +43,7 @@ class FromMemory:
 
 @contextmanager
 def _read_file(file: InputFile, scan: Scan, downloads: Downloads) -> Iterator[Iterator[Block]]:
-    with unchanged(downloads.through(file), scan.digest, scan.depends_on) as watched:
+    with failing_if_changed(downloads.through(file), scan.digest, scan.depends_on) as watched:
         yield _counted(watched, scan.parts[0])
 
 

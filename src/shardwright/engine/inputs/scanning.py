@@ -10,7 +10,7 @@ from shardwright.engine.inputs.downloads import Downloads, may_copy
 from shardwright.engine.inputs.known import KnownScans
 from shardwright.engine.inputs.listings import Listings
 from shardwright.engine.inputs.snapshot import ScannedFile
-from shardwright.engine.inputs.stamps import unchanged
+from shardwright.engine.inputs.stamps import failing_if_changed
 from shardwright.engine.prepared import PreparedRecipe
 from shardwright.engine.stage import Build
 from shardwright.executors import Task
@@ -89,7 +89,7 @@ def _scan(shared: tuple[bool, int, Downloads], files: list[tuple[int, InputFile]
 def scan_file(listed: InputFile, count_rows: bool, total: int, downloads: Downloads) -> Scan:
     """`total` is the size of all the files that are to be scanned."""
     _get_ready(listed, total)
-    with unchanged(downloads.through(listed), None, {}) as file:
+    with failing_if_changed(downloads.through(listed), None, {}) as file:
         scan = sources.scan(file)
         if count_rows and scan.parts and (last := scan.parts[-1]).rows is None:
             rows = sum(map(row_count, sources.read(file, last)))

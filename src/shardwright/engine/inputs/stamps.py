@@ -16,7 +16,7 @@ def stamps_hold(stamps: Mapping[str, str]) -> bool:
 
 
 @contextmanager
-def unchanged(file: InputFile, digest: str | None, depends_on: Mapping[str, str]) -> Iterator[InputFile]:
+def failing_if_changed(file: InputFile, digest: str | None, depends_on: Mapping[str, str]) -> Iterator[InputFile]:
     """Gives the file to read, and fails if it changed meanwhile, whatever else the change made go wrong."""
     # On S3 the last read tells the file's stamp, so no further request has to.
     place = file.location.remembering()

@@ -15,7 +15,7 @@ from shardwright.core.errors import DataError, RecipeError
 from shardwright.core.manifest import FileEntry, Manifest
 from shardwright.core.storage import Location, lease, locate
 from shardwright.core.storage.memory import Memory
-from shardwright.engine.cache import running
+from shardwright.engine.cache import announcing
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class Destination(ABC):
         return _parse_head(((self._seen_control if as_seen else self.control) / "head").read_if_any())
 
     def is_building(self) -> bool:
-        return running.is_building(self.control)
+        return announcing.is_building(self.control)
 
     def turn(self, snapshot_id: str, on_wait: Callable[[], None] | None = None) -> AbstractContextManager[None]:
         """The lease of the process that builds this snapshot."""

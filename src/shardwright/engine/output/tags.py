@@ -11,7 +11,7 @@ from shardwright.core.errors import DataError, RecipeError, suggest
 from shardwright.core.manifest import TAG_PREFIX
 from shardwright.core.storage import Location
 from shardwright.core.storage.local import sync
-from shardwright.engine.cache import running
+from shardwright.engine.cache import announcing
 from shardwright.engine.output.base import is_version
 from shardwright.engine.output.versions import Versions
 
@@ -32,13 +32,13 @@ def output_of(path: Location) -> Location:
     return version.parent.parent
 
 
-def add(path: Location, name: str, note: running.Note) -> Location:
+def add(path: Location, name: str, note: announcing.Note) -> Location:
     """Returns the tag's place, which goes wherever a dataset's path does."""
     output = output_of(path)
     if not _NAME.fullmatch(name):
         raise RecipeError(f"{name!r} cannot be a tag: use up to 100 letters, digits, _, - and dots")
     place = _place(output, name)
-    with running.building(Versions(output).control, note):  # so that `gc` does not remove the version meanwhile
+    with announcing.building(Versions(output).control, note):  # so that `gc` does not remove the version meanwhile
         version = manifest.find(path)[0].name
         if place.is_local:
             with suppress(FileExistsError):

@@ -19,14 +19,14 @@ from shardwright.engine.pieces.readers import FileReaders
 from shardwright.engine.pieces.sampling import sample_readers
 from shardwright.engine.pieces.scope import FileLabel
 from shardwright.engine.pieces.step_run import Runner
-from shardwright.engine.stage import Build, Partitions, StageProgress
+from shardwright.engine.stage import AssetPartitions, Build, StageProgress
 from shardwright.executors import Task
 
 
 def pieces(
     build: Build,
     snapshot: Snapshot,
-    partitions: Partitions = None,
+    partitions: AssetPartitions = None,
     progress: StageProgress | None = None,
     errands: Errands | None = None,
 ) -> StageProgress:
@@ -40,7 +40,7 @@ def pieces(
 
 
 def mend(
-    build: Build, snapshot: Snapshot, partitions: Partitions, progress: StageProgress | None, damage: DamagedCache
+    build: Build, snapshot: Snapshot, partitions: AssetPartitions, progress: StageProgress | None, damage: DamagedCache
 ) -> None:
     """Drop all that was sorted or scattered for this snapshot, and build again the pieces that are damaged."""
     build.progress.warn(f"{damage}: checking the cache, and building again what is damaged")
@@ -53,7 +53,7 @@ def mend(
 
 
 def _missing(
-    build: Build, snapshot: Snapshot, partitions: Partitions, progress: StageProgress, audit: bool
+    build: Build, snapshot: Snapshot, partitions: AssetPartitions, progress: StageProgress, audit: bool
 ) -> list[int]:
     """With `audit`, the pieces that the cache has are checked by content."""
     wanted = {number: snapshot.pieces[number] for number in progress.start(len(snapshot.pieces), partitions)}

@@ -35,7 +35,7 @@ def chunk_plan(build: Build, snapshot: Snapshot, piece_progress: StageProgress |
             return plan
     elif unseen and (missing := results.missing_pieces(build.prepared, unseen)):
         raise StageTooEarly(name_missing(list(missing), partial(name_piece, snapshot), "pieces"))
-    plan = healing(build, snapshot, piece_progress, partial(replan, build, snapshot))
+    plan = mending(build, snapshot, piece_progress, partial(replan, build, snapshot))
     for warning in plan.warnings:
         build.progress.warn(warning)
     return plan
@@ -93,7 +93,7 @@ def shapes_of(build: Build, snapshot: Snapshot, plan: Plan) -> ChunkSchemas:
     )
 
 
-def healing(build: Build, snapshot: Snapshot, piece_progress: StageProgress | None, work: Callable[[bool], T]) -> T:
+def mending(build: Build, snapshot: Snapshot, piece_progress: StageProgress | None, work: Callable[[bool], T]) -> T:
     """Run `work`. If it meets a damaged cache, mend that and run it again, telling it so."""
     try:
         return work(False)

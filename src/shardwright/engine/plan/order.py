@@ -25,7 +25,7 @@ def _tokens(segments: Rows) -> Numbers:
 
 
 def _weight(segments: Rows) -> Numbers:
-    """What gathering holds for each segment. Beside a small record's values, its numbers count."""
+    """What gathering holds for each segment. The plan's own numbers are added, since they can outweigh a record."""
     return _size(segments) + ROW_BYTES
 
 

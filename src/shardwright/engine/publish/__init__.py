@@ -20,7 +20,7 @@ from shardwright.engine.inputs.downloads import Downloads
 from shardwright.engine.inputs.results import Published
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.output.base import Release
-from shardwright.engine.plan import healing, replan, shapes_of, stored_plan
+from shardwright.engine.plan import mending, replan, shapes_of, stored_plan
 from shardwright.engine.plan.model import PlannedChunk
 from shardwright.engine.publish.checking import faults
 from shardwright.engine.publish.describing import make_manifest
@@ -34,7 +34,7 @@ def index(build: Build, snapshot: Snapshot) -> Published:
     Downloads.of(prepared.cache).remove()
     if done := results.confirmed(build, snapshot):
         return done
-    manifest = healing(build, snapshot, None, partial(assemble, build, snapshot))
+    manifest = mending(build, snapshot, None, partial(assemble, build, snapshot))
     release = Release(manifest, prepared.cache.chunks, lambda folder, entries: _damaged(build, folder, entries))
     results.remember(build, snapshot, release.name)
     earlier = {entry.sha256 for entry in snapshot.base.entries} if snapshot.base else set()
