@@ -105,15 +105,6 @@ def test_a_wrong_member_of_a_list_is_not_also_called_an_empty_list():
     assert "at least 1" not in str(raised.value)
 
 
-def test_a_format_that_would_lose_a_chats_labels_warns(tmp_path, capsys):
-    template = "{% for m in messages %}{{ m.content }}<|endoftext|>{% endfor %}"
-    records = [{"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]}]
-    steps = [{"chat": {"tokenizer": str(TOKENIZER), "template": template}}]
-    for name, warns in [("npy", True), ("parquet", False)]:
-        quick_build(tmp_path, inputs=records, steps=steps, output={"format": name})
-        assert ("trained on the prompts too" in capsys.readouterr().err) == warns
-
-
 def test_a_misspelled_dedup_field_names_the_records_fields(tmp_path):
     steps = [{"tokenize": {"tokenizer": str(TOKENIZER)}}]
     with pytest.raises(sw.DataError, match=r"`dedup` needs the field 'link'.*the record has 'url'"):

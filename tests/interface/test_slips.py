@@ -57,7 +57,8 @@ def test_a_key_of_two_types_is_named_though_the_output_does_not_store_it(tmp_pat
     assert f"field 'of.id' is {places}." in capsys.readouterr().err
 
     typed = {"path": "raw", "schema": {"of.id": "string"}}
-    assert quick_build(tmp_path, inputs=typed, output={"format": "megatron"}, **keys).rows == 3 - ("dedup" in keys)
+    afresh = {"path": "typed", "format": "megatron"}  # in the first output, the new type would move records
+    assert quick_build(tmp_path, inputs=typed, output=afresh, **keys).rows == 3 - ("dedup" in keys)
     assert "warning" not in capsys.readouterr().err
 
 

@@ -3,7 +3,8 @@
 import pytest
 
 import shardwright as sw
-from support.building import jsonl_chunks, manifest_of, quick_build, write_jsonl
+from shardwright.cli.starter import write_recipe
+from support.building import jsonl_chunks, manifest_of, quick_build, quick_build_of, warnings_in, write_jsonl
 
 SPLITS = {"val": {"fraction": 0.2}, "train": "rest"}
 JSONL = {"format": "jsonl"}
@@ -77,6 +78,23 @@ def add_copy(folder):
     write_jsonl(folder / "a" / "w.jsonl", [{"text": f"a{n}"} for n in range(300)][::-1])
 
 
+def add_copy_of_b(folder):
+    write_jsonl(folder / "a" / "z.jsonl", [{"text": f"b{n}"} for n in range(60)])
+
+
+def adding(name, function):
+    return {"steps": [{"map": {"function": lambda record, index: record | {name: function(record, index)}}}]}
+
+
+def split_by(field):
+    return {"splits": {"val": {"fraction": 0.2, "by": field}, "train": "rest"}}
+
+
+DEDUP = {"dedup": {"field": "text"}}
+B_HELD_OUT = DEDUP | {"splits": {"val": {"inputs": "b"}, "train": "rest"}}
+ROW = adding("key", lambda _, index: index)
+
+
 def add_last(folder):
     write_jsonl(folder / "a" / "z.jsonl", [{"text": f"z{n}"} for n in range(300)])
 
@@ -93,6 +111,16 @@ def add_last(folder):
         ({}, {"splits": {"val": {"fraction": 0.1}, "train": "rest"}}, True),
         ({"steps": [TWICE]}, {"steps": [{"flat_map": {"function": lambda record: [{"text": ""}, record]}}]}, True),
         (COUNTED | {"steps": [keeping(1)]}, {"steps": [keeping(0)]}, True),
+        (DEDUP | ROW | split_by("key"), add_copy, True),
+        (DEDUP | ROW | split_by("key"), add_last, False),
+        (DEDUP | split_by("text"), add_copy, False),
+        (B_HELD_OUT | {"inputs": named("a", "b")}, add_copy_of_b, True),
+        (B_HELD_OUT | {"inputs": named("b", "a")}, add_copy_of_b, False),
+        (B_HELD_OUT | {"inputs": named("b", "a")}, add_copy, False),
+        (ROW | split_by("key"), adding("key", lambda _, index: str(index)), True),
+        (ROW | split_by("key"), adding("key", lambda _, index: index if index < 200 else -index), True),
+        (ROW | split_by("key"), adding("key", lambda _, index: index + 0.0), False),
+        (ROW | split_by("key"), {"steps": [*ROW["steps"], keeping(5)]}, False),
         (COUNTED, add_last, False),
         (COUNTED | {"shuffle": True}, add_last, True),
         (COUNTED | {"shuffle": True}, {"seed": 1}, True),
@@ -135,3 +163,59 @@ def test_repeats_in_a_held_out_split_and_many_passes_get_warnings(tmp_path, caps
 def test_a_mix_that_cannot_work_is_refused(weights, keys, message):
     with pytest.raises(sw.RecipeError, match=message):
         sw.Recipe(inputs=named("a", "b", **weights), output={"path": "out"}, **keys)
+
+
+@pytest.mark.parametrize(
+    ("own", "warns"),
+    [({}, True), ({"limit": 5}, True), ({"steps": [keeping(1)]}, False), ({"fields": ["text"]}, False)],
+)
+def test_a_file_that_two_inputs_read_alike(tmp_path, capsys, own, warns):
+    inputs = [{"name": "all", "path": "a"}, {"name": "val", "path": "a/x.jsonl"} | own]
+    quick_build(tmp_path, inputs=inputs, splits={"val": {"inputs": "val"}, "train": "rest"})
+    assert ("input all and input val both read x.jsonl" in capsys.readouterr().err) == warns
+
+
+def write_named(folder, names):
+    for name in names:
+        write_jsonl(folder / name, [{"text": name}])
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        {"train": ["train.jsonl"], "test": ["test.jsonl"]},
+        {"train": ["Train.jsonl"], "dev": ["Dev.jsonl"]},
+        {"train": ["data/train-0-of-2.jsonl", "data/train-1-of-2.jsonl"], "test": ["data/test-0-of-1.jsonl"]},
+        {"train": ["c4-train.0.jsonl", "c4-train.1.jsonl"], "validation": ["c4-validation.0.jsonl"]},
+    ],
+)
+def test_init_and_convert_keep_the_splits_that_files_are_named_for(tmp_path, monkeypatch, names):
+    monkeypatch.chdir(tmp_path)
+    write_named(tmp_path / "raw", [name for own in names.values() for name in own])
+    (tmp_path / "raw" / "README.md").write_text("About this data")
+    for result in quick_build_of(write_recipe("raw")), sw.convert("raw", "converted", format="jsonl", workers=1):
+        assert {split: [each["text"] for each in sw.open(result, split)] for split in names} == names
+
+
+@pytest.mark.parametrize(
+    ("names", "advice"),
+    [
+        (["train.jsonl", "more-train.jsonl", "test.jsonl"], "**/*{train,test}*"),
+        (["en/train/0.jsonl", "en/val/0.jsonl"], "**/{train,val}/**"),
+        (["test_a.jsonl", "train.jsonl", "a.jsonl", "b.jsonl"], None),
+        (["latest.jsonl", "training.jsonl"], None),
+    ],
+)
+def test_a_build_warns_when_it_joins_them_and_its_advice_confirms_that(tmp_path, capsys, names, advice):
+    write_named(tmp_path / "raw", names)
+    assert quick_build(tmp_path).rows == len(names)
+    warnings = warnings_in(capsys)
+    assert ["are read as one" in each and each.endswith(advice) for each in warnings] == [True] * bool(advice)
+    assert quick_build(tmp_path, inputs=f"raw/{advice or ''}").rows == len(names)
+    assert "warning" not in capsys.readouterr().err
+
+
+def test_a_glob_that_joins_the_splits_of_an_output(tmp_path, capsys):
+    quick_build(tmp_path, inputs="a", splits=SPLITS, output={"path": "first"})
+    assert quick_build(tmp_path, inputs="first/**/*.parquet").rows == 300
+    assert "the folders train, val of first/**/*.parquet are read as one" in capsys.readouterr().err

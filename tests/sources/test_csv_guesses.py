@@ -76,13 +76,17 @@ def test_following_the_advice_gives_the_right_records_and_ends_the_warning(tmp_p
         "id,text\n1,a\n2,b\n",
         'id,text\n1,"a\nb"\n2,"c\nd"\n3,"e\nf, g"\n',
         "col1,col2\n1,2\n",
-        "a,b\nx,y\na,b\nz,w\n",
         "id,mixed\n1,1\n2,x\n3,y\n4,4\n",
         "\n\nsep,b\n1,2\n",
     ],
 )
 def test_a_plain_file_gets_no_warning(tmp_path, text):
     assert messages(save(tmp_path / "a.csv", text)) == []
+
+
+def test_a_header_that_comes_again_is_named_and_still_taken_for_the_header(tmp_path):
+    (only,) = messages(save(tmp_path / "a.csv", "a,b\nx,y\na,b\nz,w\n"))
+    assert only.startswith("row 2 repeats the header")
 
 
 def test_swallowed_rows_are_found_anywhere_in_a_file(tmp_path, monkeypatch):

@@ -17,7 +17,7 @@ from shardwright import sources
 from shardwright.cli.starter import write_recipe
 from shardwright.cli.verifying import verify
 from shardwright.core.storage import locate
-from support.building import built_from, manifest_of, quick_build, write_jsonl
+from support.building import built_from, manifest_of, quick_build, warnings_in, write_jsonl
 from support.inputs import read, save, told, with_bad_as_none
 from support.pictures import encoded, shown
 
@@ -291,3 +291,11 @@ except sw.RecipeError as error:
 def test_no_reader_or_image_library_is_needed_to_build(pets):
     done = subprocess.run([sys.executable, "-c", WITHOUT_LIBRARIES], capture_output=True, text=True)
     assert "install pillow" in done.stdout, done.stdout + done.stderr
+
+
+def test_a_stray_picture_costs_only_its_own_label_and_is_named(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for number, name in enumerate([*(f"{kind}/{n}.png" for kind in ("cat", "dog") for n in range(5)), "preview.png"]):
+        save(tmp_path / "pets" / name, encoded(number))
+    assert [each["label"] for each in built_from(write_recipe("pets"))] == [0] * 5 + [1] * 5 + [None]
+    assert "preview.png: in no class's folder, so 'label' is null there" in warnings_in(capsys)[-1]

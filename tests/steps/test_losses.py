@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import shardwright as sw
-from support.building import quick_build, write_jsonl
+from support.building import quick_build, warnings_in, write_jsonl
 from support.steps import run_step
 
 MONTHS = pd.period_range("2024-01", periods=2, freq="M")
@@ -46,7 +46,7 @@ def unchanged(form):
 def test_an_input_and_a_result_get_the_same_warning(tmp_path, capfd, data, warning):
     expected = [True] * bool(warning)
     quick_build(tmp_path, inputs=data)
-    assert [warning in line for line in warnings_of(capfd)] == expected
+    assert [warning in line for line in warnings_in(capfd)] == expected
     done = run_step({"map": {"function": lambda _: data, "batch": "dict"}}, [{"n": 0}])
     assert [warning in message for _, message in done.scope.warnings] == expected
 
@@ -96,10 +96,6 @@ def test_a_date_that_python_cannot_hold_is_named_with_its_row(form, column):
         run_step(unchanged(form), pa.table({"until": column}))
 
 
-def warnings_of(capfd):
-    return [line for line in capfd.readouterr().err.splitlines() if "warning" in line]
-
-
 @pytest.mark.parametrize(
     "beyond_json", [dt.date(2020, 1, 1), (1, 2), b"x", np.zeros(2)], ids=lambda each: type(each).__name__
 )
@@ -110,7 +106,7 @@ def test_objects_get_no_nulls_in_silence(tmp_path, capfd, beyond_json, differ):
 
     write_jsonl(tmp_path / "raw" / "a.jsonl", [{"n": 0}, {"n": 1}])
     quick_build(tmp_path, steps=[{"map": {"function": function}}])
-    assert ["objects in field 'm' differ in their keys" in each for each in warnings_of(capfd)] == [True] * differ
+    assert ["objects in field 'm' differ in their keys" in each for each in warnings_in(capfd)] == [True] * differ
 
 
 def write_labelled(path, columns, features):
@@ -161,7 +157,7 @@ def test_keys_that_are_compared_inexactly_get_a_warning(tmp_path, capfd, columns
     for name, column in zip("ab", columns, strict=False):
         write_labelled(tmp_path / "raw" / f"{name}.parquet", {"key": column}, {})
     quick_build(tmp_path, dedup={"field": "key"})
-    assert [warning in each for each in warnings_of(capfd)] == [True] * bool(warning)
+    assert [warning in each for each in warnings_in(capfd)] == [True] * bool(warning)
 
 
 @pytest.mark.parametrize(

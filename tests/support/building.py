@@ -90,3 +90,8 @@ def jsonl_chunks(folder):
         lines = (Path(folder) / chunk["file"]).read_bytes().splitlines()
         splits.setdefault(chunk["split"], []).append([json.loads(line) for line in lines])
     return splits
+
+
+def warnings_in(capture):
+    """Those that builds have printed since pytest's `capture` was last read."""
+    return [line for line in capture.readouterr().err.splitlines() if "warning" in line]

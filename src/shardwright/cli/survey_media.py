@@ -17,10 +17,10 @@ _MOST_NAMESAKES = 100
 
 
 def classes_of(files: Sequence[InputFile]) -> set[str]:
-    """The top folders, if every record is a lone media file in one. With sidecars, they more likely hold batches."""
+    """The top folders, if nearly every record is a lone media file in one. With sidecars, they likely hold batches."""
     plain = all(file.source.name == "media" and not file.companions and not hive.columns(file.name) for file in files)
-    folders = {class_folder(file.name) for file in files}
-    return set(filter(None, folders)) if plain and None not in folders else set()
+    folders = [class_folder(file.name) for file in files]
+    return set(filter(None, folders)) if plain and folders.count(None) <= len(files) // 10 else set()
 
 
 def mixed_families(media: Iterable[str]) -> set[str]:

@@ -129,6 +129,12 @@ class PreparedRecipe:
         found = [f"step {step.name}: {each}" for step in steps for each in step.operation.warnings]
         if pack := self.recipe.pack:
             found += (f"pack: {each}" for entry in self.tokenizers for each in entry.doubts_about(pack.pad_id))
+            labelled = any(step.operation.writes_labels for chain in self.chains for step in chain.steps)
+            if labelled and "strategy" not in pack.model_fields_set:
+                found.append(
+                    "pack: conversations are cut wherever a row ends, which parts answers from their prompts: "
+                    "keep them whole with `strategy: best_fit`, or confirm this with `strategy: concat`"
+                )
         found += self.recipe.chunk.doubts
         if (memory := self.recipe.run.memory) and memory < 1000:
             found.append(f"`run.memory` is {counted(memory, 'byte')}, which slows the build: add a unit, as in 8GB")

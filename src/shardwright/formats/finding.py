@@ -40,7 +40,9 @@ class Dataset:
         if split is None:
             return next(iter(self.splits.values()), [])
         if split not in self.splits:
-            raise RecipeError(f"{self.folder} has no split {split!r}: {suggest(split, self.splits)}")
+            is_cut_down = self.manifest and split in self.manifest.splits
+            what = f"this sub-folder of {self.folder}" if is_cut_down else self.folder
+            raise RecipeError(f"{what} has no split {split!r}: {suggest(split, self.splits)}")
         return self.splits[split]
 
 

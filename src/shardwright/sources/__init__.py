@@ -8,7 +8,7 @@ from shardwright.sources.base import BadRecord, Block, InputFile, Part, Scan, So
 from shardwright.sources.discovery import discover, list_files
 from shardwright.sources.discovery.listing import Discovery, Listing
 from shardwright.sources.discovery.splitting import own_splits
-from shardwright.sources.doubting import doubts
+from shardwright.sources.doubting import doubts, is_one_row_of_tokens
 from shardwright.sources.registry import SOURCES
 from shardwright.sources.shared import attachments, hive
 from shardwright.sources.shared.shaping import shape
@@ -25,6 +25,7 @@ __all__ = [
     "Source",
     "discover",
     "doubts",
+    "is_one_row_of_tokens",
     "list_files",
     "own_splits",
     "read",

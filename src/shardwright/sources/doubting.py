@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from shardwright.core.progress import counted, in_bytes, listed
 from shardwright.core.storage import globs, locate, names
+from shardwright.formats import FORMATS
 from shardwright.sources.base import LARGE_RECORD_BYTES, InputFile, Scan, spelt
-from shardwright.sources.discovery.splitting import named_as_splits
+from shardwright.sources.discovery.splitting import named_as_splits, split_of
 from shardwright.sources.options import ReadOptions
 from shardwright.sources.shared import hive
 
@@ -36,19 +37,40 @@ def doubts(input: ReadOptions, folder: str, scanned: Scanned) -> list[Doubt]:
         *_undivided(input, scanned),
         *_dotted_names(input, scanned),
         *_merged_splits(input, scanned),
+        *_outside_classes(input, scanned),
     ]
 
 
+def is_one_row_of_tokens(file: InputFile) -> bool:
+    """Whether it is a shard of a format that does not keep documents apart."""
+    return file.source.name == "dataset" and FORMATS.get(vars(file.source)["format"]).token_stream
+
+
 def _merged_splits(input: ReadOptions, scanned: Scanned) -> Iterator[Doubt]:
-    tops = {file.name.partition("/")[0] for file, _ in scanned if file.source.name != "dataset" and "/" in file.name}
+    raw = [file.name for file, _ in scanned if file.source.name != "dataset"]
+    tops = named_as_splits(name.partition("/")[0] for name in raw if "/" in name)
+    if len(tops) > 1:
+        found, what, glob = tops, "the folders", "{{{}}}/**"
+    else:
+        named = {name: split for name in raw if (split := split_of(name))}
+        # A few such names, as of the tests in some source code, make no splits.
+        found = named_as_splits(named.values()) if 2 * len(named) > len(raw) else []
+        in_folders = all(split in name.split("/")[:-1] for name, split in named.items())
+        what, glob = ("the folders", "**/{{{}}}/**") if in_folders else ("the files named", "**/*{{{}}}*")
     # A glob that spells them out has picked them on purpose.
-    if len(folders := named_as_splits(tops)) > 1 and not all(name in input.path.partition("{")[2] for name in folders):
+    if len(found) > 1 and not all(name in input.path.partition("{")[2] for name in found):
         yield Doubt(
-            f"the folders {listed(folders)} of {input.path} are read as one: to keep them apart, make each an input "
-            f"with a `name`, and set `splits` as in {{{folders[1].lower()}: {{inputs: NAME}}, train: rest}}; to "
-            f"join them, name them in the `path`, as in {{{','.join(folders)}}}/**",
+            f"{what} {listed(found)} of {input.path} are read as one: to keep them apart, make each an input "
+            f"with a `name`, and set `splits` as in {{{found[1].lower()}: {{inputs: NAME}}, train: rest}}; to "
+            f"join them, name them in the `path`, as in {glob.format(','.join(found))}",
             {},
         )
+
+
+def _outside_classes(input: ReadOptions, scanned: Scanned) -> Iterator[Doubt]:
+    loose = [file.name for file, _ in scanned if file.source.name == "media" and "/" not in file.name]
+    if loose and (field := input.format_options.get("label_field")):
+        yield Doubt(f"{listed(loose)}: in no class's folder, so {field!r} is null there. Move such files", {})
 
 
 def _folder_columns(input: ReadOptions, scanned: Scanned) -> Iterator[Doubt]:

@@ -50,6 +50,11 @@ class Cache:
         return self.root / f"downloads{self.owner}"
 
     @property
+    def split_keys(self) -> Location:
+        """Some hashes of the field that this output's last build was split `by`."""
+        return self.root / f"split_keys{self.owner}"
+
+    @property
     def snapshots(self) -> Location:
         return self.root / "snapshots"
 

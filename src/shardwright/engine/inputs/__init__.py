@@ -65,6 +65,7 @@ def look(build: Build, earlier: store.StoredSnapshot, listings: Listings, known:
         *(append.about_imports(prepared) if base and snapshot.new_files else ()),
         *(append.about_versions(prepared, base, snapshot.new_files) if base and snapshot.new_files else ()),
         *(append.about_namesakes(base, snapshot.new_files, earlier.files) if base else ()),
+        *(append.about_copies(prepared, base, snapshot.new_files) if base else ()),
         *published_rows.about_unchecked(prepared, snapshot),
         *numbering.about_replacing(prepared),
         *(leaks.since(prepared, snapshot, published[1], own_chains) if published else ()),

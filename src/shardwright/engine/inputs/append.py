@@ -128,6 +128,13 @@ def about_namesakes(base: Manifest, new: list[ScannedFile], earlier: Sequence[Sc
         )
 
 
+def about_copies(prepared: PreparedRecipe, base: Manifest, new: list[ScannedFile]) -> Iterator[str]:
+    names = {entry.xxh3: entry.file for entry in _with_records(base.inputs)}
+    copies = [f"{each.name} of {names[each.scan.digest]}" for each in new if each.scan.digest in names]
+    if copies and not prepared.recipe.dedup:
+        yield f"new files are copies of appended ones ({listed(copies)}), so their records will be there twice"
+
+
 def _with_records(inputs: list[InputEntry]) -> list[InputEntry]:
     return [entry for entry in inputs if entry.size is not None and not entry.is_empty]
 

@@ -1,7 +1,8 @@
 """Warnings that a rebuild can move records between splits, so that a model is tested on what it was trained on."""
 
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
+from itertools import islice, takewhile
+from operator import eq
 from typing import Any
 
 from shardwright.core.manifest import Manifest
@@ -10,14 +11,18 @@ from shardwright.engine.chain import BoundStep
 from shardwright.engine.inputs.reruns import Summary
 from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.prepared import PreparedRecipe
+from shardwright.recipe import Recipe
 from shardwright.sources.base import InputFile
+
+Files = dict[tuple[str, str], str]
+"""Each file's digest, by its input and its name, in the order of reading."""
 
 _BY_A_FIELD = "split `by` a field that names the record, such as its id, URL or text"
 _REMEDY = f". To avoid it, {_BY_A_FIELD}"
 _ARRANGING = ("seed", "inputs", "steps", "dedup", "mix", "shuffle", "pack")
 
 
-def in_recipe(prepared: PreparedRecipe, files: Iterable[tuple[int, InputFile | None]]) -> Iterator[str]:
+def in_recipe(prepared: PreparedRecipe, files: Iterable[tuple[int, InputFile]]) -> Iterator[str]:
     """Ways in which a later build may move records. Each file comes with the number of its input."""
     if not _by_id(prepared.description) or prepared.recipe.output.mode == "append":
         return
@@ -27,7 +32,7 @@ def in_recipe(prepared: PreparedRecipe, files: Iterable[tuple[int, InputFile | N
             "adding, dropping or reordering inputs can move records between splits: give each input a `name`. To "
             f"keep the splits that you have, name each by its number in the list today: {listed(unnamed)}"
         )
-    repacked = {number for number, file in files if file and file.source.name == "dataset"}
+    repacked = {number for number, file in files if file.source.name == "dataset"}
     for number in sorted(repacked):
         yield (
             f"{prepared.chains[number].label} is a dataset, and building that anew changes its records' files and "
@@ -63,23 +68,37 @@ def since(prepared: PreparedRecipe, snapshot: Snapshot, published: Manifest, cha
         recut = old["chunk"] != new["chunk"] and any("chunks" in new["splits"][name] for name in counted)
         if rearranged or recut or edited or any(old.get(key) != new.get(key) for key in _ARRANGING):
             yield f"{start}: {listed(counted)} takes whatever comes first, and a `fraction` would keep its records"
-    if not _by_id(new):
-        return
     # An id comes from a record's input, file and row. Only a file that is gone or changed can have lost one.
     arrived = [name or "data in memory" for (input, name), digest in now.items() if before.get((input, name)) != digest]
-    if arrived and before.items() - now.items():
+    if _by_id(new) and arrived and before.items() - now.items():
         yield (
             f"{start}: {listed(arrived)} may hold records that had another input, file name or row before. Leave "
             f"published files as they are and give each input a `name`, or {_BY_A_FIELD}"
         )
-    elif "dedup" in new and list(now)[: len(before)] != list(before):
-        first, *others = prepared.recipe.dedup_rules
-        remedy = "" if first.near or others else f". To avoid it, split `by: {first.field}`"
-        yield f"{start}: `dedup` may keep another copy of a record{remedy}"
-    if _renumbering(old) != _renumbering(new) or any(
-        step.kind == "flat_map" or step.operation.renumbers for step in edited
-    ):
+    elif "dedup" in new and (remedy := _about_copies(prepared.recipe, _reordered(before, now))):
+        yield f"{start}: `dedup` may keep another copy of a record. To avoid it, {remedy}"
+    renumbers = any(step.kind == "flat_map" or step.operation.renumbers for step in edited)
+    if _by_id(new) and (renumbers or _renumbering(old) != _renumbering(new)):
         yield f"{start}, since a `flat_map` or batch step, which gives ids, may give others{_REMEDY}"
+
+
+def _reordered(before: Files, now: Files) -> set[str]:
+    """The inputs of all files from the first that differs. Empty if files were only added at the end."""
+    same = len(list(takewhile(bool, map(eq, before.items(), now.items()))))
+    return {input for files in (before, now) for input, _ in islice(files, same, None)} if same < len(before) else set()
+
+
+def _about_copies(recipe: Recipe, inputs: set[str]) -> str | None:
+    """How to keep two copies of a record in these inputs from falling into two splits. None if they cannot."""
+    splits = recipe.splits or {}
+    owners = {input: name for name, split in splits.items() for input in split.inputs or ()}
+    if len(found := set(map(owners.get, inputs))) > 1:
+        return "list the held-out inputs first, and leave them as they are"
+    first, *others = recipe.dedup_rules
+    exact = None if first.near or others else first.field
+    if found != {None} or not any(split.fraction and (exact is None or split.by != exact) for split in splits.values()):
+        return None
+    return f"split `by: {exact}`" if exact else "leave published files as they are, and let new ones sort last"
 
 
 def _edited_steps(prepared: PreparedRecipe, chains: list[Summary]) -> Iterator[BoundStep]:

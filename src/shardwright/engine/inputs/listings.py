@@ -6,7 +6,7 @@ from functools import cached_property
 from shardwright import sources
 from shardwright.core.progress import counted, listed
 from shardwright.core.storage import pinning_to
-from shardwright.engine.inputs import leaks
+from shardwright.engine.inputs import doubting, leaks
 from shardwright.engine.stage import Build
 from shardwright.sources.base import InputFile
 
@@ -55,7 +55,8 @@ class Listings:
 
     def warn_of_recipe(self, files: Iterable[tuple[int, InputFile | None]]) -> None:
         """`files` are those that the build reads, each with the number of its input."""
-        for warning in (*self._prepared.warnings, *leaks.in_recipe(self._prepared, files)):
+        prepared, stored = self._prepared, [(number, file) for number, file in files if file]
+        for warning in (*prepared.warnings, *leaks.in_recipe(prepared, stored), *doubting.doubts(prepared, stored)):
             self.warn(warning)
 
     def warn_of_unread(self) -> None:

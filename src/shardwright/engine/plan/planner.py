@@ -212,6 +212,11 @@ class _Planner:
         self.counts.append(
             Count(step="pack", rows_in=sum(records.values()), rows_out=sum(rows.values()), figures=figures)
         )
+        if packer.policy == "truncate" and figures["overlong_documents"] and LABELS in fields.per_token:
+            self.warnings.append(
+                f"pack cut the end off {counted(figures['overlong_documents'], 'record')} with `labels`, which may "
+                "leave nothing to train on: give `chat` a `max_length` of at most the pack's `length`"
+            )
         is_padded = rule.pad_id is not None and figures["padding"]
         if is_padded and rule.seq_lengths is None and {LABELS, SEQ_LENGTHS} <= set(fields.shapes.stored.names):
             self.warnings.append(

@@ -37,7 +37,7 @@ class StagedFields:
         writer, pack, published = prepared.format, prepared.recipe.pack, published_schema(base)
         names = list(dict.fromkeys(name for schema, _ in found for name in schema.names))
         _check_tokens(prepared, ledgers, names)
-        per_token = _packable(names, [each for each, _ in found], ledgers.uneven) if pack else []
+        per_token = _packable(names, found, ledgers.uneven) if pack else []
         # Fields that are not written need not agree.
         written = set([TOKENS] if writer.tokens_only else per_token if pack else names)
         found = [(pa.schema(field for field in schema if field.name in written), place) for schema, place in found]
@@ -51,7 +51,7 @@ class StagedFields:
         return cls(schema, per_token, shapes, [*warnings, *writer.warnings(shapes.stored)])
 
 
-def _refuse_unions(found: list[tuple[pa.Schema, str]]) -> None:
+def _refuse_unions(found: objects.PlacedSchemas) -> None:
     for schema, place in found:
         for field in schema:
             if arrays.has_part(field.type, pa.types.is_union):
@@ -75,10 +75,14 @@ def _check_tokens(prepared: PreparedRecipe, ledgers: Ledgers, names: list[str]) 
         raise DataError(f"{place}: {user} needs one flat list of tokens in {TOKENS!r}, and there is none{hint}")
 
 
-def _packable(names: list[str], found: list[pa.Schema], uneven: set[str]) -> list[str]:
+def _packable(names: list[str], found: objects.PlacedSchemas, uneven: set[str]) -> list[str]:
     """The fields that hold one value for each token in every record."""
-    everywhere = set.intersection(*(set(each.names) for each in found)) - uneven - {POSITIONS, SEQ_LENGTHS}
-    labels = (field.type for schema in found for field in schema if field.name == LABELS)
+    everywhere = set.intersection(*(set(each.names) for each, _ in found)) - uneven - {POSITIONS, SEQ_LENGTHS}
+    labels = (field.type for schema, _ in found for field in schema if field.name == LABELS)
     if LABELS not in everywhere and any(map(measures.token_type, labels)):
-        raise DataError(f"`pack` needs {LABELS!r} to be as long as {TOKENS!r} in every record, and in some it is not")
+        lacking = [f"those of {place} have none" for schema, place in found if LABELS not in schema.names]
+        raise DataError(
+            f"`pack` needs {LABELS!r} to be as long as {TOKENS!r} in every record, and "
+            f"{next(iter(lacking), 'in some it is not')}: set them in a step, or leave them out with `select`"
+        )
     return [name for name in names if name in everywhere]

@@ -22,6 +22,7 @@ from shardwright.engine.inputs.snapshot import Snapshot
 from shardwright.engine.output.base import Release
 from shardwright.engine.plan import mending, replan, shapes_of, stored_plan
 from shardwright.engine.plan.model import PlannedChunk
+from shardwright.engine.publish import split_keys
 from shardwright.engine.publish.checking import faults
 from shardwright.engine.publish.describing import make_manifest
 from shardwright.engine.publish.origins import store_origins
@@ -44,6 +45,8 @@ def index(build: Build, snapshot: Snapshot) -> Published:
         for checksum in {entry.sha256 for entry in snapshot.base.files} - {entry.sha256 for entry in manifest.entries}:
             (prepared.cache.chunks / checksum).remove()
     _remark(build, manifest)
+    for warning in split_keys.about_changes(build, snapshot):
+        build.progress.warn(warning)
     return Published(folder, manifest, release.name)
 
 
@@ -65,10 +68,11 @@ def _remark(build: Build, manifest: Manifest) -> None:
     if manifest.left_out:
         build.progress.note(f"not stored in the output: {listed(manifest.left_out, 20)}")
     labelled = any(step.operation.writes_labels for chain in build.prepared.chains for step in chain.steps)
-    if labelled and LABELS in manifest.left_out and build.prepared.format.tokens_only:
+    if LABELS in manifest.left_out and build.prepared.format.tokens_only:
         build.progress.warn(
-            f"the format {manifest.format} does not store `labels`, so a model would be trained on the prompts too: "
-            "to keep them, use a format such as parquet or hf"
+            f"the format {manifest.format} does not store `labels`, so a model would be trained on "
+            f"{'the prompts' if labelled else 'any tokens that they mask'} too: to keep them, use a format such as "
+            "parquet or hf"
         )
     files = {each.sha256: each.name for each in manifest.tokenizers or ()}
     # One record may well get ids from two tokenizers, in fields of their own.
@@ -79,7 +83,7 @@ def _remark(build: Build, manifest: Manifest) -> None:
             "the same in all the records: unless their vocabularies agree, tokenize all the inputs with one"
         )
     if empty := [name for name, kind in manifest.fields.items() if kind == "null"]:
-        build.progress.warn(f"no record has a value for {listed(empty)}: is a name in the recipe misspelled?")
+        build.progress.warn(f"no record has a value for {listed(empty)}: is it empty in the input, or misspelled?")
 
 
 def _receipts(build: Build, planned: list[PlannedChunk]) -> list[Receipt]:

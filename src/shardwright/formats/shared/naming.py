@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 SPLITS = ("train", "val", "valid", "validation", "dev", "eval", "test")
 
 _DIGITS = re.compile(r"([0-9]+)")
-_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLITS)})(?![a-z])")
+_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLITS)})(?![a-z])", re.IGNORECASE)
 _OUR_NAME = re.compile(r"shard_([a-zA-Z][\w-]*)_\d{6,}\.\w+")
 _SHARD_STEM = re.compile(rf".*(\d|(?<![a-z])({'|'.join(SPLITS)}))")
 _NOT_DATA = re.compile(r"[._].*|(README|LICEN[CS]E|NOTICE)\b.*|.*\.(work|log|py|sh|ya?ml|toml|lock)")
@@ -47,8 +47,12 @@ def split_in(name: str) -> str:
     """The split that a token file's name gives; `train` if it gives none."""
     if ours := _OUR_NAME.fullmatch(name):
         return ours[1]
-    words = _SPLIT_WORD.findall(name.lower())
+    words = split_words(name.lower())
     return words[-1] if words else "train"
+
+
+def split_words(name: str) -> list[str]:
+    return _SPLIT_WORD.findall(name)
 
 
 def token_files(names: Sequence[str], suffix: str) -> list[str]:

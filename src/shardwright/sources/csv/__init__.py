@@ -49,13 +49,14 @@ class Csv(lines.TextSource):
         return given
 
     def scan(self, file: InputFile) -> Scan:
-        from shardwright.sources.csv.column_types import Evidence
+        from shardwright.sources.csv.column_types import Evidence, rows_like
 
         head = _head(self.chunks(file))
         delimiters = self.delimiter or "".join(dict.fromkeys(self._usual_delimiter + DELIMITERS))
         layout, warnings = find_layout(head, file.name, delimiters, self.quote, self.header, self.columns)
         evidence = Evidence(len(layout.names))
         spanning = SpanningRecords(Dialect(layout.delimiter, self.quote, file.name), len(layout.names), self.multiline)
+        headers: list[int] = []
 
         def counted() -> Iterator[tuple[bytes, int, int]]:
             row = 1
@@ -64,6 +65,7 @@ class Csv(lines.TextSource):
                 for block in blocks:
                     if isinstance(block, pa.Table):
                         evidence.see(block, row)
+                        headers.extend(row + each for each in rows_like(layout.names, block))
                     row += row_count(block)
                 spanning.see(run)
                 yield run.data, run.lines, row - first_row
@@ -80,6 +82,11 @@ class Csv(lines.TextSource):
             for part in scan.parts
         ]
         warnings += [*spanning.warnings(), *self._about_types(columns, evidence)]
+        if headers and not (self.header or self.columns):
+            warnings.append(
+                f"row {headers[0]:,} repeats the header, as where files were joined, and is read as a record: "
+                f"remove such rows, or confirm that they are records with `header: {layout.line - 1}`"
+            )
         return replace(scan, parts=parts, warnings=warnings, shapes=[layout.names])
 
     def read(self, file: InputFile, part: Part) -> Iterator[Block]:

@@ -1,6 +1,7 @@
 """The type of a column of delimited text: the first that holds every one of its cells without loss."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -142,3 +143,12 @@ def _exact_as_float(digits: pa.Array, whole: Mask) -> Mask:
     exact[usual] = digits.filter(usual).cast(pa.uint64()).to_numpy() == values[usual].astype(np.uint64)
     exact[large & ~usual] = [float(text) == int(text) for text in digits.filter(large & ~usual).to_pylist()]
     return exact
+
+
+def rows_like(names: Sequence[str], table: pa.Table) -> list[int]:
+    """The rows whose cells are these names."""
+    same = np.ones(table.num_rows, bool)
+    for name, column in zip(names, table.columns, strict=True):
+        if name and same.any():
+            same &= _mask(pc.equal(column, name).fill_null(False))
+    return np.flatnonzero(same).tolist() if any(names) else []

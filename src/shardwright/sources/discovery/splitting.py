@@ -1,11 +1,15 @@
-"""The splits that an input has of itself: those of a saved dataset, or folders such as `train/` and `val/`."""
+"""The splits that an input has of itself: those of a saved dataset, or in names such as `train/` and `val.csv`."""
 
 import posixpath
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from shardwright.core.storage import Location, locate, names
 from shardwright.formats.shared import naming
+
+_PLAIN_NAME = re.compile(r"[\w. -]+")
+"""No character of it has a meaning in a glob."""
 
 
 class OwnSplits(NamedTuple):
@@ -25,12 +29,43 @@ def own_splits(path: str, skip: Sequence[Location] = ()) -> OwnSplits:
     if dataset := find_dataset(root, None, skip):
         found = {name: {"path": path, "split": name} for name in dataset.splits}
         return OwnSplits(found if len(found) > 1 else {}, [])
-    folders = [name for name in named_as_splits(children) if (root / name).children()]
-    if len(folders) < 2:
-        return OwnSplits({}, [])
-    others = [name for name in children if name not in folders and root / name not in skip and naming.may_be_data(name)]
-    beside = [name for name in others if not names.is_clutter(name) and not names.is_documentation(name)]
-    return OwnSplits({name.lower(): {"path": posixpath.join(path, name)} for name in folders}, sorted(beside))
+    held = _data_in(root, skip)
+    if len(folders := [name for name in named_as_splits(children) if (root / name).children()]) > 1:
+        inputs = {name.lower(): {"path": posixpath.join(path, name)} for name in folders}
+        return OwnSplits(inputs, sorted(set(held) - set(folders)))
+    if held == ["data"]:  # as on the Hugging Face Hub
+        path, held = posixpath.join(path, "data"), _data_in(root / "data", skip)
+    return OwnSplits({split: {"path": posixpath.join(path, glob)} for split, glob in _globs(held).items()}, [])
+
+
+def _data_in(folder: Location, skip: Sequence[Location]) -> list[str]:
+    kept = (name for name in folder.children() if folder / name not in skip and naming.may_be_data(name))
+    return [name for name in kept if not names.is_clutter(name) and not names.is_documentation(name)]
+
+
+def _globs(files: Sequence[str]) -> dict[str, str]:
+    """A glob for each split's files. Empty unless every name gives a split, and the globs tell them apart."""
+    by_split: dict[str | None, list[str]] = {}
+    for name in files:
+        is_plain_file = names.suffix(name) and _PLAIN_NAME.fullmatch(name)
+        by_split.setdefault(split_of(name) if is_plain_file else None, []).append(name)
+    if None in by_split or len(by_split) < 2:
+        return {}
+    globs = {}
+    for split in named_as_splits(filter(None, by_split)):
+        own = by_split[split]
+        start = own[0][: own[0].index(split) + len(split)]
+        if [name for name in files if name.startswith(start)] != own:
+            return {}
+        globs[split.lower()] = own[0] if len(own) == 1 else f"{start}*"
+    return globs if len(globs) == len(by_split) else {}
+
+
+def split_of(file: str) -> str | None:
+    """The split that a file's path names, as it is spelled there: in a folder's name, or else as a word in its own."""
+    *folders, name = file.split("/")
+    words = [each for each in folders if each.lower() in naming.SPLITS] or naming.split_words(name)
+    return words[0] if len(set(words)) == 1 else None
 
 
 def named_as_splits(folders: Iterable[str]) -> list[str]:

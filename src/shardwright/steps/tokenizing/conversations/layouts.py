@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import compress, count
 from typing import Any, Literal
 
 from shardwright.core.records import nesting
@@ -37,6 +38,8 @@ FIELDS = {
 
 _PASSED_ON = ("tools", "system", "chat_template_kwargs", "kto_tag", "images")
 _SOURCES = ("messages", "prompt", "instruction")
+_OTHER_SYSTEM = "system_prompt"
+"""No layout reads this field, but many datasets have it."""
 _ALPACA = "Below is an instruction that describes a task{}. Write a response that appropriately completes the request."
 _EMPTY_ANSWER = "an answer is empty, which teaches the model to say nothing: drop such records with a `filter`"
 
@@ -94,6 +97,9 @@ class Layouts:
 
     def records(self, batch: Batch) -> Iterator[Record]:
         present = set(batch.field_names())
+        if _OTHER_SYSTEM in present - set(self.given.values()) and "system" not in self.given:
+            for position in compress(count(), batch.column(_OTHER_SYSTEM)):
+                batch.warn(position, _unused_system(_OTHER_SYSTEM, fits=True))
         columns = [
             (meaning, name, own_values(batch, name))
             for meaning in FIELDS
@@ -217,6 +223,13 @@ class Layouts:
 
         if self.task == "supervised" and any(map(is_empty_answer, messages[length:])):
             record.doubts.add(_EMPTY_ANSWER)
+        if self.task == "supervised" and source == "messages" and messages[-1]["role"] == "user":
+            for meaning in record.found.keys() & {"completion", "output"}:
+                record.doubts.add(
+                    f"the messages end with the user's, and field {record.found[meaning][0]!r} is not in the tokens: "
+                    "to make it the answer, name the messages' field as `prompt` and it as `completion` in `fields`; "
+                    f"to leave it out say `fields: {{{meaning}: null}}`"
+                )
 
         name, given = record.found.get("tools", ("", None))
         is_older_form = name.lower() == "functions"
@@ -237,8 +250,7 @@ class Layouts:
             return None
         if fits and (belongs or "system" in self.given):
             return text
-        use = f"to make it the system message say `fields: {{system: {name}}}`, and " if fits else ""
-        record.doubts.add(f"field {name!r} is not in the tokens: {use}to leave it out say `fields: {{system: null}}`")
+        record.doubts.add(_unused_system(name, fits))
         return None
 
     def _note_unread(self, record: Record) -> None:
@@ -257,6 +269,11 @@ class Layouts:
             else:
                 continue
             record.doubts.add(f"field {name!r} {found}; if that is meant, say `fields: {{{meaning}: null}}`")
+
+
+def _unused_system(name: str, fits: bool) -> str:
+    use = f"to make it the system message say `fields: {{system: {name}}}`, and " if fits else ""
+    return f"field {name!r} is not in the tokens: {use}to leave it out say `fields: {{system: null}}`"
 
 
 def _are_functions(given: Any) -> bool:
