@@ -1,11 +1,17 @@
 """Builds that succeed, but probably not as their users meant."""
 
+import zipfile
+
+import datasets
+import numpy as np
+import PIL.Image
 import pytest
 
 import shardwright as sw
 from shardwright.steps.tokenizing.files import TokenizerFiles
 from shardwright.steps.tokenizing.tokenizer import Tokenizer
 from support.building import TOKENIZER, quick_build, warnings_in, write_jsonl
+from support.pictures import encoded
 
 TALK = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
 ASKING = [*TALK, {"role": "user", "content": "Which glue?"}]
@@ -88,3 +94,92 @@ def test_a_splits_folder_is_not_blamed_on_the_whole_dataset(tmp_path):
     built = quick_build(tmp_path, inputs=[{"n": 1}, {"n": 2}], splits={"val": {"rows": 1}, "train": "rest"})
     with pytest.raises(sw.RecipeError, match=r"this sub-folder of .* has no split 'train'"):
         sw.open(f"{built.path}/val")
+
+
+def test_a_loss_mask_that_packing_leaves_out_warns(tmp_path, capsys):
+    records = [{"input_ids": [1, 2], "completion_mask": [0, 1]}, {"input_ids": [1, 2]}]
+    for count in (1, 2):
+        quick_build(tmp_path, inputs=records[:count], pack={"length": 4})
+        assert ["completion_mask is not stored" in each for each in warnings_in(capsys)] == [True] * (count - 1)
+
+
+def test_token_files_that_are_taken_for_sidecars_are_named(tmp_path, recwarn):
+    for name in ("c4", "c4_lengths"):
+        np.save(tmp_path / f"{name}.npy", np.arange(3, dtype=np.uint16))
+    assert (len(sw.open(tmp_path)), len(recwarn)) == (1, 0)
+    np.save(tmp_path / "wiki.npy", np.arange(3, dtype=np.uint16))
+    with pytest.warns(UserWarning, match=r": wiki\.npy not read"):
+        sw.open(tmp_path)
+
+
+def test_dedup_says_when_it_compares_the_names_of_images_too(tmp_path, capsys):
+    twins = {"image": [{"bytes": encoded(1), "path": f"{number}.png"} for number in range(2)]}
+    data = datasets.Dataset.from_dict(twins).cast_column("image", datasets.Image())
+    assert quick_build(tmp_path, inputs=data, dedup={"field": "image"}).rows == 2
+    assert ["give the input `schema: {image: image}`" in each for each in warnings_in(capsys)] == [True]
+    typed = quick_build(tmp_path, inputs={"path": data, "schema": {"image": "image"}}, dedup={"field": "image"})
+    assert (typed.rows, warnings_in(capsys)) == (1, [])
+
+
+@pytest.mark.parametrize(("label", "rows"), [("labels/1.txt", 2), ("images/1.txt", 1)])
+def test_an_archive_whose_labels_lie_apart_from_its_images_warns(tmp_path, capsys, label, rows):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("images/1.png", encoded(1))
+        archive.writestr(label, "0 0.5 0.5 1 1")
+    assert quick_build(tmp_path, inputs="a.zip").rows == rows
+    assert ["are in different folders" in each for each in warnings_in(capsys)] == [True] * (rows - 1)
+
+
+@pytest.mark.parametrize(("mode", "format", "warns"), [("P", "litdata", 1), ("RGB", "litdata", 0), ("P", "parquet", 0)])
+def test_a_palette_that_becomes_colours_warns(tmp_path, capsys, mode, format, warns):
+    steps = [{"map": {"function": lambda _: {"mask": PIL.Image.new(mode, (2, 2))}}}]
+    quick_build(tmp_path, inputs=[{"n": 1}], steps=steps, output={"format": format})
+    assert ["an image has a palette" in each for each in warnings_in(capsys)] == [True] * warns
+
+
+def test_fields_that_leave_out_an_attachment_warn(tmp_path, capsys):
+    write_jsonl(tmp_path / "a.jsonl", [{"id": 1}])
+    (tmp_path / "1.png").write_bytes(encoded(1))
+    for fields, warns in (["id"], 1), (["id", "png"], 0):
+        quick_build(tmp_path, inputs={"path": "a.jsonl", "attach": {"png": "{id}.png"}, "fields": fields})
+        assert ["`attach` reads png" in each for each in warnings_in(capsys)] == [True] * warns
+
+
+@pytest.mark.parametrize(("function", "warns"), [(lambda each, index=2: each, 1), (lambda each, index=None: each, 0)])
+def test_a_default_that_is_overridden_warns(tmp_path, capsys, function, warns):
+    quick_build(tmp_path, inputs=[{"n": 1}], steps=[{"map": {"function": function}}])
+    assert ["never its default" in each for each in warnings_in(capsys)] == [True] * warns
+
+
+@pytest.mark.parametrize(("second", "warns"), [("why", 1), ("why_else", 0)])
+def test_a_mark_that_overwrites_another_warns(tmp_path, capsys, second, warns):
+    steps = [{"quality": {"rules": rule, "mark": mark}} for rule, mark in (("gopher", "why"), ("c4", second))]
+    quick_build(tmp_path, inputs=[{"text": "Short."}], steps=steps)
+    assert ["`mark` overwrites the field 'why'" in each for each in warnings_in(capsys)] == [True] * warns
+
+
+def test_evaluation_items_without_the_named_fields_warn(tmp_path, capsys):
+    write_jsonl(tmp_path / "eval.jsonl", [{"id": 1, "q": "Which glue holds oak best?"}, {"id": 2, "problem": "Why?"}])
+    steps = [{"decontaminate": {"against": "eval.jsonl", "fields": "q"}}]
+    quick_build(tmp_path, inputs=[{"text": "Fine."}], steps=steps)
+    assert ["1 item without text in 'q'" in each for each in warnings_in(capsys)] == [True]
+
+
+@pytest.mark.parametrize("question", ["中国最长的河流是哪一条河流呢？", "If x + 3 = 7 and y - 2 = 5 , what is x * y ?"])
+def test_a_turn_of_a_chat_is_found_however_its_words_are_spaced(tmp_path, question):
+    turns = [{"role": "user", "content": question}, {"role": "assistant", "content": "It comes to twenty eight"}]
+    write_jsonl(tmp_path / "eval.jsonl", [{"messages": turns}])
+    records = [{"text": f"Quiz time. {question} Post below."}, {"text": "Clean."}]
+    built = quick_build(tmp_path, inputs=records, steps=[{"decontaminate": {"against": "eval.jsonl"}}])
+    assert list(sw.open(built)) == records[1:]
+
+
+@pytest.mark.parametrize(
+    ("earlier", "names", "warns"), [(["O", "PER", "LOC"], ["O", "LOC", "PER"], 1), (["1", "2", "3"], [1, 2, 3, 4], 0)]
+)
+def test_cast_keeps_the_numbers_of_nested_classes_and_says_if_they_name_others(tmp_path, capsys, earlier, names, warns):
+    features = datasets.Features({"tags": datasets.List(datasets.ClassLabel(names=earlier))})
+    data = datasets.Dataset.from_dict({"tags": [[0, 1, 2]]}, features)
+    built = quick_build(tmp_path, inputs=data, steps=[{"cast": {"fields": {"tags": [{"class_label": names}]}}}])
+    assert list(sw.open(built)) == [{"tags": [0, 1, 2]}]
+    assert ["they now name other classes" in each for each in warnings_in(capsys)] == [True] * warns

@@ -92,7 +92,8 @@ def split_by(field):
 
 DEDUP = {"dedup": {"field": "text"}}
 B_HELD_OUT = DEDUP | {"splits": {"val": {"inputs": "b"}, "train": "rest"}}
-ROW = adding("key", lambda _, index: index)
+ROW, AS_TEXT = adding("key", lambda _, index: index), adding("key", lambda _, index: str(index))
+IN_BATCHES = {"map": {"function": lambda columns: columns, "batch": "dict"}}
 
 
 def add_last(folder):
@@ -117,10 +118,12 @@ def add_last(folder):
         (B_HELD_OUT | {"inputs": named("a", "b")}, add_copy_of_b, True),
         (B_HELD_OUT | {"inputs": named("b", "a")}, add_copy_of_b, False),
         (B_HELD_OUT | {"inputs": named("b", "a")}, add_copy, False),
-        (ROW | split_by("key"), adding("key", lambda _, index: str(index)), True),
+        (ROW | split_by("key"), AS_TEXT, True),
         (ROW | split_by("key"), adding("key", lambda _, index: index if index < 200 else -index), True),
         (ROW | split_by("key"), adding("key", lambda _, index: index + 0.0), False),
         (ROW | split_by("key"), {"steps": [*ROW["steps"], keeping(5)]}, False),
+        (split_by("text") | {"steps": [IN_BATCHES]}, {"steps": [keeping(5), IN_BATCHES]}, False),
+        (split_by("key") | {"steps": [*ROW["steps"], IN_BATCHES]}, {"steps": [*AS_TEXT["steps"], IN_BATCHES]}, True),
         (COUNTED, add_last, False),
         (COUNTED | {"shuffle": True}, add_last, True),
         (COUNTED | {"shuffle": True}, {"seed": 1}, True),
@@ -201,6 +204,7 @@ def test_init_and_convert_keep_the_splits_that_files_are_named_for(tmp_path, mon
     ("names", "advice"),
     [
         (["train.jsonl", "more-train.jsonl", "test.jsonl"], "**/*{train,test}*"),
+        (["train_set/0.jsonl", "test_set/0.jsonl"], "**/*{train,test}*"),
         (["en/train/0.jsonl", "en/val/0.jsonl"], "**/{train,val}/**"),
         (["test_a.jsonl", "train.jsonl", "a.jsonl", "b.jsonl"], None),
         (["latest.jsonl", "training.jsonl"], None),
@@ -219,3 +223,18 @@ def test_a_glob_that_joins_the_splits_of_an_output(tmp_path, capsys):
     quick_build(tmp_path, inputs="a", splits=SPLITS, output={"path": "first"})
     assert quick_build(tmp_path, inputs="first/**/*.parquet").rows == 300
     assert "the folders train, val of first/**/*.parquet are read as one" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("other", ["_more.jsonl", "_extra/more.jsonl", "LICENSE-corpus.jsonl", "eval.pdf"])
+@pytest.mark.parametrize("names", [["train.jsonl", "test.jsonl"], ["train/0.jsonl", "test/0.jsonl"]])
+def test_convert_leaves_no_file_out_for_the_sake_of_splits(tmp_path, names, other):
+    write_named(tmp_path / "raw", [*names, other])
+    built = sw.convert(tmp_path / "raw", tmp_path / "out", format="jsonl", workers=1)
+    assert {each["text"] for each in sw.open(built)} == {*names, other} - {"eval.pdf"}
+
+
+def test_saved_datasets_that_are_named_for_splits_and_joined(tmp_path, capsys):
+    for name in ("train_dataset", "test_dataset"):
+        quick_build(tmp_path, inputs="b", output={"path": f"saved/{name}", "format": "hf"})
+    assert quick_build(tmp_path, inputs="saved").rows == 120
+    assert ["train, test of saved are read as one" in each for each in warnings_in(capsys)] == [True]

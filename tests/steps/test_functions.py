@@ -1,10 +1,12 @@
 import functools
+import io
 import json
 import pickle
 import sys
 
 import cloudpickle
 import numpy as np
+import PIL.Image
 import pyarrow as pa
 import pytest
 
@@ -224,3 +226,26 @@ def test_a_map_may_pass_on_a_tree_whose_nodes_know_their_parent():
 
     (record,) = run_step({"map": {"function": tree}}, [{"n": 0}]).records
     assert len(record["tree"]["children"][0]["parent"]["children"]) == 3
+
+
+@pytest.mark.parametrize("verb", ["map", "flat_map"])
+def test_a_returned_image_is_copied_with_all_that_it_knows(verb):
+    file = io.BytesIO()
+    PIL.Image.new("RGB", (2, 2)).save(file, "JPEG")
+
+    def pictures(record):
+        (photo := PIL.Image.open(file)).load()
+        made = {"photo": photo, "glass": PIL.Image.new("RGBA", (2, 2), (0, 255, 0, 0)).quantize(8), "canvas": canvas}
+        canvas.putpixel((0, 0), record["n"])
+        return made if verb == "map" else [made]
+
+    canvas = PIL.Image.new("L", (1, 1))
+    one, other = run_step({verb: {"function": pictures}}, [{"n": 1}, {"n": 2}]).records
+    assert (one["photo"].format, len(one["photo"].quantization)) == ("JPEG", 2)
+    assert one["glass"].convert("RGBA").getpixel((0, 0)) == (0, 255, 0, 0)
+    assert [each["canvas"].getpixel((0, 0)) for each in (one, other)] == [1, 2]
+
+
+def test_a_filter_that_returns_its_frame_is_told_to_return_booleans():
+    with pytest.raises(DataError, match="returned a DataFrame instead of one boolean for each record"):
+        run_step({"filter": {"function": lambda frame: frame[frame.n > 1], "batch": "pandas"}}, RECORDS)

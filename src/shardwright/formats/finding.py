@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from shardwright.core import manifest as manifests
 from shardwright.core.errors import DataError, RecipeError, suggest
 from shardwright.core.manifest import Manifest
-from shardwright.core.progress import counted
+from shardwright.core.progress import counted, listed
 from shardwright.core.records import schemas
 from shardwright.core.storage import Location
 from shardwright.formats import FORMATS
@@ -136,7 +136,14 @@ class _Search:
                 continue
             if not format.tokens_only:
                 return Dataset(folder, format, {"train": shards})
-            if self.format or naming.only_sidecars_beside([shard.location.name for shard in shards], names):
+            own = [shard.location.name for shard in shards]
+            if self.format or naming.only_sidecars_beside(own, names):
+                if unread := own and naming.strangers(names, own):
+                    warnings.warn(
+                        f"{folder}: {listed(unread)} not read, since a shard's name ends in a number or a split, as "
+                        f"{own[0]} does: if they hold tokens, rename them so, or give the build a glob",
+                        stacklevel=1,
+                    )
                 splits: dict[str, list[Shard]] = {}
                 for shard in shards:
                     splits.setdefault(naming.split_in(shard.location.name), []).append(shard)

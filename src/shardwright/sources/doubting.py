@@ -38,6 +38,7 @@ def doubts(input: ReadOptions, folder: str, scanned: Scanned) -> list[Doubt]:
         *_dotted_names(input, scanned),
         *_merged_splits(input, scanned),
         *_outside_classes(input, scanned),
+        *_unkept_attachments(input),
     ]
 
 
@@ -47,14 +48,14 @@ def is_one_row_of_tokens(file: InputFile) -> bool:
 
 
 def _merged_splits(input: ReadOptions, scanned: Scanned) -> Iterator[Doubt]:
-    raw = [file.name for file, _ in scanned if file.source.name != "dataset"]
-    tops = named_as_splits(name.partition("/")[0] for name in raw if "/" in name)
+    files = [file.name for file, _ in scanned]
+    tops = named_as_splits(name.partition("/")[0] for name in files if "/" in name)
     if len(tops) > 1:
         found, what, glob = tops, "the folders", "{{{}}}/**"
     else:
-        named = {name: split for name in raw if (split := split_of(name))}
+        named = {name: split for name in files if (split := split_of(name))}
         # A few such names, as of the tests in some source code, make no splits.
-        found = named_as_splits(named.values()) if 2 * len(named) > len(raw) else []
+        found = named_as_splits(named.values()) if 2 * len(named) > len(files) else []
         in_folders = all(split in name.split("/")[:-1] for name, split in named.items())
         what, glob = ("the folders", "**/{{{}}}/**") if in_folders else ("the files named", "**/*{{{}}}*")
     # A glob that spells them out has picked them on purpose.
@@ -71,6 +72,11 @@ def _outside_classes(input: ReadOptions, scanned: Scanned) -> Iterator[Doubt]:
     loose = [file.name for file, _ in scanned if file.source.name == "media" and "/" not in file.name]
     if loose and (field := input.format_options.get("label_field")):
         yield Doubt(f"{listed(loose)}: in no class's folder, so {field!r} is null there. Move such files", {})
+
+
+def _unkept_attachments(input: ReadOptions) -> Iterator[Doubt]:
+    if lost := [name for name in input.attach or () if name not in (input.fields or [name])]:
+        yield Doubt(f"`attach` reads {listed(lost)}, which `fields` then leaves out: list it there too", {})
 
 
 def _folder_columns(input: ReadOptions, scanned: Scanned) -> Iterator[Doubt]:

@@ -1,12 +1,13 @@
 """`cast`: give fields other types."""
 
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from typing import Any
 
 import pyarrow as pa
 from pydantic import Field, field_validator
 
-from shardwright.core.records import casting, class_labels, features, type_names
+from shardwright.core.records import arrays, casting, class_labels, features, type_names
 from shardwright.core.records.batch import Batch, known_schema, warn_all
 from shardwright.steps.base import Operation, Step
 from shardwright.steps.fields import having
@@ -49,11 +50,12 @@ def _cast(batch: Batch, targets: Mapping[str, pa.DataType]) -> Iterator[Batch]:
     known = known_schema(batch)
     before = {field.name: features.of_field(field) for field in known or () if field.name in targets}
     for name, target in targets.items():
+        feature = _with_new_names(before.get(name), target)  # so that the numbers of classes stay
         try:
             if isinstance(batch.data, list):  # the cast may be what makes the values one type
-                columns[name] = casting.cast_values(batch.column(name), target, name)
+                columns[name] = casting.cast_values(batch.column(name), target, name, feature)
             else:
-                columns[name] = casting.cast_column(batch.data[name], target, name)
+                columns[name] = casting.cast_column(batch.data[name], target, name, feature)
         except casting.Misfit as misfit:
             misfits = misfit.reasons | misfits
     for position, reason in sorted(misfits.items()):
@@ -76,9 +78,32 @@ def _cast(batch: Batch, targets: Mapping[str, pa.DataType]) -> Iterator[Batch]:
 
 def _renames_classes(feature: Any, target: pa.DataType) -> bool:
     """Whether a number now names another class. An earlier function may have changed the numbers to suit."""
-    earlier, names = (feature or {}).get("names") or (), class_labels.names_of(target) or ()
-    numbers = {name: number for number, name in enumerate(names)}
-    return any(numbers.get(name, number) != number for number, name in enumerate(earlier))
+    for own, names in _classes(feature, target):
+        numbers = {name: number for number, name in enumerate(names)}
+        if any(numbers.get(name, number) != number for number, name in enumerate(own["names"])):
+            return True
+    return False
+
+
+def _with_new_names(feature: Any, target: pa.DataType) -> Any:
+    feature = deepcopy(feature)
+    for own, names in _classes(feature, target):
+        own["names"] = names
+    return feature
+
+
+def _classes(feature: Any, target: pa.DataType) -> Iterator[tuple[dict[str, Any], tuple[str, ...]]]:
+    """Each class label within a feature, with the names that it is cast to."""
+    if not isinstance(feature, dict):
+        return
+    if names := class_labels.names_of(target):
+        if feature.get("_type") == "ClassLabel":
+            yield feature, names
+    elif arrays.is_list(target):
+        yield from _classes(feature.get("feature"), target.value_type)
+    elif pa.types.is_struct(target):
+        for child in target:
+            yield from _classes(feature.get(child.name), child.type)
 
 
 def _spelt(spec: Any) -> Any:

@@ -3,7 +3,7 @@
 import inspect
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -110,6 +110,7 @@ class FunctionStep(Step):
             renumbers=bool(self.batch) and not self.aligned and self.verb != "filter",
             reports_progress="progress" in extras,
             uses_seed="rng" in extras,
+            warnings=list(_overridden(usercode.callable_of(value["function"]), extras)),
         )
 
     def previous_fingerprint(self, folder: str) -> str:
@@ -177,6 +178,17 @@ class FunctionStep(Step):
             signature.bind(**self.setup_kwargs)
         except TypeError as error:
             raise RecipeError(f"the `setup` of {label} cannot be called with its `setup_kwargs`: {error}") from None
+
+
+def _overridden(function: Any, extras: tuple[str, ...]) -> Iterator[str]:
+    """In `pick(row, index=2)` the parameter is probably the function's own."""
+    for name in sorted({"index", "rng"}.intersection(extras)):
+        default = inspect.signature(function).parameters[name].default
+        if default is not None and default is not inspect.Parameter.empty:
+            yield (
+                f"the parameter `{name}` gets each record's own {name}, and never its default: "
+                "rename it, or confirm this by removing the default"
+            )
 
 
 class Map(FunctionStep):

@@ -138,7 +138,7 @@ def _filtered(batch: Batch, returned: Any) -> Batch:
     """A null keeps nothing, as in SQL."""
     try:
         mask = returned if isinstance(returned, pa.Array | pa.ChunkedArray) else pa.array(returned)
-    except (TypeError, ValueError, pa.ArrowException):
+    except (TypeError, ValueError, LookupError, pa.ArrowException):  # a DataFrame gives a KeyError
         mask = None
     if mask is None or len(mask) != len(batch) or mask.type not in (pa.bool_(), pa.null()):
         what = f"a {type(returned).__name__}" if mask is None else f"{len(mask):,} {mask.type} values"

@@ -66,7 +66,7 @@ def _making(manifest: Manifest) -> Iterator[str]:
     if done := manifest.taken_back:
         records, rows = sum(each.records for each in done), sum(each.rows for each in done)
         yield f"Later, `exclude` took {counted(records, 'record')} back, and with that {counted(rows, 'row')}."
-    yield "The recipe, without its paths:"
+    yield "The recipe, without the paths of its inputs and its output:"
     yield _code("yaml", yaml.safe_dump(manifest.recipe, sort_keys=False, allow_unicode=True).rstrip())
     yield f"Digest: {_text(manifest.digest)}"
 

@@ -91,5 +91,5 @@ def copied(value: Any, plain: bool = False, holders: tuple[int, ...] = ()) -> An
     if isinstance(value, np.ndarray | bytearray):
         return value.copy()
     if pictures.is_picture_class(cls) and not pictures.is_unread(value):
-        return copy.deepcopy(value)  # unlike `value.copy()`, this remembers its file
+        return pictures.copied(value)
     return value.detach().clone() if arrays.kind_of_value(value) else value

@@ -33,6 +33,13 @@ def is_unread(picture: Any) -> bool:
     return bool(getattr(picture, "tile", None))
 
 
+def copied(picture: Any) -> Any:
+    """Pillow's `copy` forgets the class and the file, and a deep copy loses a palette's transparency."""
+    pixels, twin = picture.copy(), object.__new__(type(picture))
+    vars(twin).update(vars(picture) | vars(pixels))
+    return twin
+
+
 def decode(data: bytes) -> Any:
     picture = pillow().open(io.BytesIO(data))
     picture.load()

@@ -23,6 +23,12 @@ def are_among(records: list[Any]) -> bool:
     return any(any(map(is_wrapper, classes)) for _, classes in objects.levels(records))
 
 
+def has_palette(record: Any) -> bool:
+    """Whether one of the record's own Pillow images has."""
+    fields = record.values() if type(record) is dict else record if type(record) is tuple else [record]
+    return any(pictures.is_picture_class(type(each)) and each.mode == "P" for each in fields)
+
+
 def unwrapped(value: Any) -> Any:
     """The value with every wrapper in it replaced. Raises `OSError` or `ValueError` for one that cannot be."""
     cls = type(value)

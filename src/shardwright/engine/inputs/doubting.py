@@ -10,7 +10,7 @@ from shardwright.sources.base import InputFile
 
 def doubts(prepared: PreparedRecipe, files: Sequence[tuple[int, InputFile]]) -> Iterator[str]:
     """Each file comes with the number of its input."""
-    if len(prepared.chains) > 1:
+    if len(prepared.chains) > 1 and not prepared.recipe.dedup:
         yield from _read_twice(prepared, files)
     if prepared.recipe.shuffle:
         for number in sorted({number for number, file in files if sources.is_one_row_of_tokens(file)}):

@@ -6,6 +6,7 @@ Until then a step sees what the one before it made: a Pillow image, or a file th
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import compress, count
 from typing import Any
 
 import pyarrow as pa
@@ -15,6 +16,10 @@ from shardwright.core.records import arrays, features, measures, media, wrappers
 from shardwright.core.records.batch import Batch, halved, known_schema
 from shardwright.engine.pieces.scope import StepScope
 
+_PALETTE = (
+    "an image has a palette, and this format stores its colours: if its numbers are classes, as in a mask, "
+    "return `np.array(image)`; to confirm the colours, `image.convert('RGB')`"
+)
 _ROWS = 32
 """Paths take next to no room, so a batch of them can stand for many gigabytes."""
 
@@ -27,6 +32,9 @@ def embedded(batches: Iterable[Batch], scope: StepScope, warnings: set[str], sto
     unwrap = partial(_unwrapped, wrappers.unwrapped_without_encoding if stores_pixels else wrappers.unwrapped)
     for batch in batches:
         wrapped = isinstance(batch.data, list) and wrappers.are_among(batch.data)
+        if wrapped and stores_pixels:
+            for position in compress(count(), map(wrappers.has_palette, batch.data)):
+                replace(batch, scope=scope).warn(position, _PALETTE)
         for each in _changed(batch, unwrap, scope) if wrapped else [batch]:
             if linked := _with_links(each):
                 yield from _changed(linked, partial(_read_links, scope.chain.in_memory, warnings), scope)

@@ -9,7 +9,7 @@ import numpy.typing as npt
 
 from shardwright.core.errors import suggest
 from shardwright.core.records import arrays, measures, nanoseconds
-from shardwright.core.records.batch import Batch, lifted
+from shardwright.core.records.batch import Batch, lifted, warn_all
 from shardwright.core.text import minhash
 from shardwright.engine.pieces.scope import StepScope
 
@@ -19,6 +19,9 @@ def hashed(batch: Batch, name: str, values: Sequence[Any], sign: bool) -> Batch:
     if not isinstance(data := lifted(batch, [name]).data, list) and name in data.column_names:
         for position in nanoseconds.rows_with(data[name]):
             batch.warn(position, f"{nanoseconds.describe(name)}, so `dedup` and splits do not see them")
+    if values and isinstance(first := values[0], dict) and first.keys() == {"bytes", "path"} and all(first.values()):
+        advice = f"to compare only the content, give the input `schema: {{{name}: image}}`, or audio or video"
+        warn_all(batch, f"`dedup` and splits compare the files in field {name!r} by their names too: {advice}")
     origins = replace(batch.origins, keys={**batch.origins.keys, name: measures.key_hashes(values)})
     if sign:
         texts = [position for position, value in enumerate(values) if isinstance(value, str)]

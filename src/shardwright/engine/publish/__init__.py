@@ -28,6 +28,9 @@ from shardwright.engine.publish.describing import make_manifest
 from shardwright.engine.publish.origins import store_origins
 from shardwright.engine.stage import Build, name_missing
 
+_LOSS_MASKS = ("completion_mask", "assistant_masks", "loss_mask")
+"""The names that TRL, transformers and Megatron have for them."""
+
 
 def index(build: Build, snapshot: Snapshot) -> Published:
     """Refuses, naming them, while any chunks are missing."""
@@ -73,6 +76,11 @@ def _remark(build: Build, manifest: Manifest) -> None:
             f"the format {manifest.format} does not store `labels`, so a model would be trained on "
             f"{'the prompts' if labelled else 'any tokens that they mask'} too: to keep them, use a format such as "
             "parquet or hf"
+        )
+    if masks := [name for name in manifest.left_out if name in _LOSS_MASKS]:
+        build.progress.warn(
+            f"{listed(masks)} is not stored, so a model would be trained on what it masks too: to keep it, give "
+            "every record one as long as its tokens, and use a format such as parquet or hf"
         )
     files = {each.sha256: each.name for each in manifest.tokenizers or ()}
     # One record may well get ids from two tokenizers, in fields of their own.

@@ -27,7 +27,10 @@ def about_changes(build: Build, snapshot: Snapshot) -> Iterator[str]:
     now, before = dict(_sample(build, snapshot, by)), checksummed.read_value(place) or {}
     checksummed.write(place, now)
     present, compared = set(now.values()), before.keys() & now.keys()
-    if changed := sum(before[record] not in present for record in compared):
+    changed = sum(before[record] not in present for record in compared)
+    # Where a step gives new ids, the same id may now be another record's. Only a change of all values shows then.
+    ids_hold = not any(step.operation.renumbers for chain in prepared.chains for step in chain.steps)
+    if changed and (ids_hold or present.isdisjoint(before.values())):
         yield (
             f"records may move between splits in this build: `by` finds another value or type in {by!r} for "
             f"{changed:,} of {counted(len(compared), 'sampled record')}. To avoid it, split by a field that no step "

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from shardwright.core.storage import Location, locate, names
 from shardwright.formats.shared import naming
+from shardwright.sources.registry import source_for
 
 _PLAIN_NAME = re.compile(r"[\w. -]+")
 """No character of it has a meaning in a glob."""
@@ -39,15 +40,21 @@ def own_splits(path: str, skip: Sequence[Location] = ()) -> OwnSplits:
 
 
 def _data_in(folder: Location, skip: Sequence[Location]) -> list[str]:
-    kept = (name for name in folder.children() if folder / name not in skip and naming.may_be_data(name))
+    """All that a build of the folder might read, such as `_more.jsonl`. Scripts and logs are left out."""
+    own = (name for name in folder.children() if folder / name not in skip)
+    kept = (name for name in own if naming.may_be_data(name) or _is_readable(name) or not names.suffix(name))
     return [name for name in kept if not names.is_clutter(name) and not names.is_documentation(name)]
+
+
+def _is_readable(name: str) -> bool:
+    return source_for(names.suffix(name)) is not None
 
 
 def _globs(files: Sequence[str]) -> dict[str, str]:
     """A glob for each split's files. Empty unless every name gives a split, and the globs tell them apart."""
     by_split: dict[str | None, list[str]] = {}
     for name in files:
-        is_plain_file = names.suffix(name) and _PLAIN_NAME.fullmatch(name)
+        is_plain_file = _is_readable(name) and _PLAIN_NAME.fullmatch(name)
         by_split.setdefault(split_of(name) if is_plain_file else None, []).append(name)
     if None in by_split or len(by_split) < 2:
         return {}
@@ -62,9 +69,8 @@ def _globs(files: Sequence[str]) -> dict[str, str]:
 
 
 def split_of(file: str) -> str | None:
-    """The split that a file's path names, as it is spelled there: in a folder's name, or else as a word in its own."""
-    *folders, name = file.split("/")
-    words = [each for each in folders if each.lower() in naming.SPLITS] or naming.split_words(name)
+    """The split that a file's path names, as it is spelled there: as a folder's whole name, or else as a word."""
+    words = [each for each in file.split("/")[:-1] if each.lower() in naming.SPLITS] or naming.split_words(file)
     return words[0] if len(set(words)) == 1 else None
 
 

@@ -108,6 +108,7 @@ class Archive(Source):
                 )
             warnings = _not_read([sample.first for sample in whole if is_aside(sample)])
             whole = kept(whole)
+        warnings += _unpaired(whole)
         suffixes = {suffix for sample in whole for suffix in sample.members}
         if len(suffixes) > MAX_SUFFIXES:
             raise Unsettled(
@@ -248,6 +249,19 @@ def _json(data: bytes) -> Any:
     if isinstance(value := json_records.parse_value(data), BadRecord):
         raise ValueError(value.reason)
     return value
+
+
+def _unpaired(whole: list[Sample]) -> list[str]:
+    """`images/1.jpg` and `labels/1.txt` have different keys, so each is half a record."""
+    lone = [sample.first.name for sample in whole if len(sample.members) == 1]
+    media = {names.stem(name).rpartition("/")[2]: name for name in lone if names.suffix(name) in names.MEDIA_SUFFIXES}
+    for name in lone:
+        if names.suffix(name) not in names.MEDIA_SUFFIXES and (other := media.get(names.stem(name).rpartition("/")[2])):
+            return [
+                f"{other!r} and {name!r} are in different folders, so each is a record by itself: to pair them, "
+                "unpack the archive and use `attach`; to read one kind, set `include`"
+            ]
+    return []
 
 
 def _not_read(members: list[Member]) -> list[str]:

@@ -62,7 +62,8 @@ class Template:
             if field and named[field] in (None, "") and self.optional:
                 return None
             if field and (named[field] == "" or not isinstance(named[field], str | int)):
-                raise ValueError(f"field {field!r} holds no file name")
+                kind = f": it is the float {named[field]}" if isinstance(named[field], float) else ""
+                raise ValueError(f"field {field!r} holds no file name{kind}")
             path += fixed + (format(named[field], spec or "") if field else "")
         path = _relative(path, folder)
         segments = path.replace("\\", "/").split("/")

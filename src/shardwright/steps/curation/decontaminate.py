@@ -1,9 +1,10 @@
 """`decontaminate`: leave out the records that hold a passage of an evaluation item."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -23,7 +24,7 @@ from shardwright.sources.text import Text
 from shardwright.steps.base import Operation
 from shardwright.steps.curation.dropping import PASSED, DroppingStep, Verdicts
 from shardwright.steps.curation.passage_search import Index
-from shardwright.steps.curation.passages import Items, Rule
+from shardwright.steps.curation.passages import Items, Rule, are_between
 from shardwright.steps.tokenizing.files import portable
 
 _QUOTED_CHARACTERS = 300
@@ -69,9 +70,12 @@ class Decontaminate(DroppingStep):
         uses, files, used = Counter(file.name for _, file in found), [], set[str]()
         for number, file in found:
             name = file.name if uses[file.name] == 1 else f"{file.name} of against[{number}]"
-            items, fields = _read_items(name, file, scan := sources.scan(file), self.fields, self.words)
+            items, fields, textless = _read_items(name, file, scan := sources.scan(file), self.fields, self.words)
             doubts = *scan.warnings, *_about_lines(file, items), *self._about_repeats(items)
             warnings += [f"{file.location}: {each}" for each in doubts]
+            if textless and self.fields:
+                lacking = f"{counted(textless, 'item')} without text in {listed(list(map(repr, self.fields)))}"
+                warnings.append(f"{file.location}: {lacking}, for which nothing is searched: add to `fields`")
             files.append(items)
             used |= fields
         if unused := [name for name in self.fields or () if name not in used]:
@@ -109,21 +113,30 @@ def _about_lines(file: sources.InputFile, items: Items) -> Iterator[str]:
 
 def _read_items(
     name: str, file: sources.InputFile, scan: Scan, fields: Sequence[str] | None, words: int
-) -> tuple[Items, set[str]]:
-    """Also returns the fields that gave text. A file that gives none is refused, since it would protect nothing."""
-    items, used, seen = Items(name, [], []), set(), dict[str, None]()
+) -> tuple[Items, set[str], int]:
+    """Also returns the fields that gave text, and how many items gave none.
+
+    A file that gives none at all is refused, since it would protect nothing.
+    """
+    found: list[tuple[str, int, bool]] = []
+    used, seen, row = set(), dict[str, None](), -1
     for row, record in enumerate(_records(file, scan, fields or ())):
         seen |= dict.fromkeys(record)
         for field in fields or record:
-            for text in filter(str.strip, _texts(record.get(field), words)):
-                items.texts.append(text)
-                items.rows.append(row)
+            if (whole := " ".join(_strings(value := record.get(field)))).strip():
+                found += ((text, row, text == whole) for text in dict.fromkeys([whole, *_members(value)]))
                 used.add(field)
+    # Joined to its answer, a question that is shorter than `words` would not be found. What has less than half of
+    # that is more often a stock phrase.
+    members = [text for text, _, is_whole in found if not is_whole]
+    short = set(compress(members, are_between(members, words // 2, words)))
+    kept = [(text, row) for text, row, is_whole in found if is_whole or text in short]
+    items = Items(name, [text for text, _ in kept], [row for _, row in kept])
     if not items.texts:
         where = f" in {listed(list(map(repr, fields)))}" if fields else ""
         hint = f": {suggest(fields[0], seen)}" if fields and seen and fields[0] not in seen else ""
         raise RecipeError(f"against: {file.location} has no item with text{where}{hint}")
-    return items, used
+    return items, used, row + 1 - len(set(items.rows))
 
 
 def _records(file: sources.InputFile, scan: Scan, fields: Sequence[str]) -> Iterator[Mapping[str, Any]]:
@@ -135,16 +148,6 @@ def _records(file: sources.InputFile, scan: Scan, fields: Sequence[str]) -> Iter
             records = nesting.lifted(block if isinstance(block, list) else values.to_records(block), fields)
             yield from (each if isinstance(each, Mapping) else {arrays.BARE: each} for each in records)
             rows += len(records)
-
-
-def _texts(value: Any, words: int) -> Iterable[str]:
-    """All the strings joined, and then the short members of objects alone.
-
-    Joined to its answer, a question that is shorter than `words` would not be found. What has less than half of
-    that is more often a stock phrase.
-    """
-    short = (each for each in _members(value) if words // 2 <= len(each.split()) < words)
-    return dict.fromkeys([" ".join(_strings(value)), *short])
 
 
 def _members(value: Any) -> Iterator[str]:

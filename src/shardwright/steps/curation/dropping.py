@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pydantic import Field, model_validator
 
 from shardwright.core.records import arrays
-from shardwright.core.records.batch import Batch
+from shardwright.core.records.batch import Batch, warn_all
 from shardwright.steps.base import Operation
 from shardwright.steps.curation.texts import TextStep
 
@@ -81,6 +81,8 @@ class DroppingStep(TextStep):
                         batch.scope.dropped(*each)
         passes = verdicts.failed == PASSED
         if self.mark is not None:
+            if self.mark in batch.field_names():
+                warn_all(batch, f"`mark` overwrites the field {self.mark!r}: give each step a new field")
             yield with_field(batch, self.mark, _marks(verdicts))
         elif passes.any():
             yield batch if passes.all() else batch.take(np.flatnonzero(passes))

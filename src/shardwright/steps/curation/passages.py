@@ -58,6 +58,15 @@ def passages_of(items: Items, rule: Rule) -> Passages:
     return passages.take(np.unique(passages.hash, return_index=True)[1])
 
 
+def are_between(texts: Sequence[str], fewest: int, most: int) -> list[bool]:
+    """Which texts have at least `fewest` words, and are too short for a run of `most`."""
+    found: list[bool] = []
+    for words in (Words(texts[slab]) for slab in slabs(texts)):
+        counts, letters = np.diff(words.firsts), np.diff(words.edges[words.firsts])
+        found += ((counts >= fewest) & (np.minimum(counts, letters // _LETTERS_IN_A_WORD) < most)).tolist()
+    return found
+
+
 def _shared(passages: Passages, most: int) -> ids.Ids:
     """The hashes that more than `most` items have."""
     once_an_item = np.unique(ids.child(passages.hash, passages.row), return_index=True)[1]
