@@ -6,6 +6,7 @@ import sys
 
 import cloudpickle
 import numpy as np
+import PIL.ExifTags
 import PIL.Image
 import pyarrow as pa
 import pytest
@@ -244,6 +245,18 @@ def test_a_returned_image_is_copied_with_all_that_it_knows(verb):
     assert (one["photo"].format, len(one["photo"].quantization)) == ("JPEG", 2)
     assert one["glass"].convert("RGBA").getpixel((0, 0)) == (0, 255, 0, 0)
     assert [each["canvas"].getpixel((0, 0)) for each in (one, other)] == [1, 2]
+
+
+def test_a_returned_tiff_keeps_its_tags():
+    file = io.BytesIO()
+    PIL.Image.new("L", (3, 2)).save(file, "TIFF")
+
+    def scan(record):
+        (image := PIL.Image.open(file)).load()
+        return {"scan": image}
+
+    (record,) = run_step({"map": {"function": scan}}, [{"n": 1}]).records
+    assert record["scan"].getexif()[PIL.ExifTags.Base.ImageWidth] == 3
 
 
 def test_a_filter_that_returns_its_frame_is_told_to_return_booleans():

@@ -36,7 +36,7 @@ def is_unread(picture: Any) -> bool:
 def copied(picture: Any) -> Any:
     """Pillow's `copy` forgets the class and the file, and a deep copy loses a palette's transparency."""
     pixels, twin = picture.copy(), object.__new__(type(picture))
-    vars(twin).update(vars(picture) | vars(pixels))
+    vars(twin).update(vars(picture) | {name: value for name, value in vars(pixels).items() if value is not None})
     return twin
 
 
