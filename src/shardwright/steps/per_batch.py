@@ -9,16 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardwright.core.records import arrays, features, huggingface, losses, objects, values, varying
-from shardwright.core.records.batch import (
-    Batch,
-    halved,
-    in_batches_of,
-    in_python,
-    warn_all,
-    with_earlier_types,
-    with_exact_objects,
-)
+from shardwright.core.records import arrays, features, huggingface, losses, objects, schemas, values, varying
+from shardwright.core.records.batch import Batch, halved, in_batches_of, in_python, warn_all
+from shardwright.core.records.earlier_types import with_earlier_types
 from shardwright.core.records.offsets import offsets_of
 from shardwright.steps.batch_progress import BatchProgress
 from shardwright.steps.calls import USER_ERRORS, UserFunction, Verb, WrongResult
@@ -70,7 +63,7 @@ class PerBatch:
             for each in (returned if isinstance(returned, Iterator) else [returned])
         ]
         if len(made) == 1 and isinstance(made[0], pa.Table) and len(made[0]) == len(batch):
-            made = [with_exact_objects(made[0], batch, schema)]
+            made = [_with_exact_objects(made[0], batch, schema)]
         edges = offsets_of([len(data) for data in made]).tolist()
         if self.aligned and edges[-1] != len(batch):
             raise WrongResult(f"is `aligned`, but returned {edges[-1]:,} rows for {len(batch):,}")
@@ -132,6 +125,20 @@ def _in_form(batch: Batch, form: str) -> tuple[Any, pa.Schema]:
 
 def _as_lists(table: pa.Table) -> dict[str, list[Any]]:
     return {name: values.field_values(table[name], name) for name in table.column_names}
+
+
+def _with_exact_objects(result: pa.Table, batch: Batch, given: pa.Schema) -> pa.Table:
+    """Undo what structs did to the batch's objects, in the fields that a function returned as it was `given` them."""
+    names = {field.name for field in given if arrays.holds(field.type, arrays.is_object)} & set(result.column_names)
+    if not names:
+        return result
+    exact = batch.exact_table(without=[name for name in given.names if name not in names])
+    for each, column in zip(exact.schema, map(arrays.single, exact.columns), strict=True):
+        own = result[each.name]
+        noted = column.type != own.type == varying.struct_type(column.type)
+        if noted and arrays.single(own).equals(schemas.widen(column, own.type, each.name)):
+            result = result.set_column(result.schema.get_field_index(each.name), each, column)
+    return result
 
 
 def _filtered(batch: Batch, returned: Any) -> Batch:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardwright.core.errors import DataError
 from shardwright.core.records import arrays, schemas, values, varying
-from shardwright.core.records.batch import with_earlier_types
+from shardwright.core.records.earlier_types import with_earlier_types
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
