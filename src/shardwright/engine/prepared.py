@@ -129,8 +129,7 @@ class PreparedRecipe:
         found = [f"step {step.name}: {each}" for step in steps for each in step.operation.warnings]
         if pack := self.recipe.pack:
             found += (f"pack: {each}" for entry in self.tokenizers for each in entry.doubts_about(pack.pad_id))
-            labelled = any(step.operation.writes_labels for chain in self.chains for step in chain.steps)
-            if labelled and "strategy" not in pack.model_fields_set:
+            if self.writes_labels and "strategy" not in pack.model_fields_set:
                 found.append(
                     "pack: conversations are cut wherever a row ends, which parts answers from their prompts: "
                     "keep them whole with `strategy: best_fit`, or confirm this with `strategy: concat`"
@@ -160,6 +159,10 @@ class PreparedRecipe:
     @property
     def publishes_dropped(self) -> bool:
         return any(step.operation.publishes_dropped for chain in self.chains for step in chain.steps)
+
+    @property
+    def writes_labels(self) -> bool:
+        return any(step.operation.writes_labels for chain in self.chains for step in chain.steps)
 
     def starting_at(self, start_index: int) -> Self:
         output = self.recipe.output.model_copy(update={"start_index": start_index})

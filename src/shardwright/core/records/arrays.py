@@ -52,6 +52,11 @@ class ArrayKind(NamedTuple):
         return self.dtype in _NATIVE or self.dtype in _STORED_AS
 
     @property
+    def is_native(self) -> bool:
+        """Whether Arrow has these numbers, so that more than their bits is stored."""
+        return self.dtype in _NATIVE
+
+    @property
     def stored_dtype(self) -> np.dtype[Any]:
         return np.dtype(_STORED_AS.get(self.dtype, self.dtype))
 

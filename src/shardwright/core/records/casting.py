@@ -122,14 +122,14 @@ def _in_arrow(column: pa.Array, target: pa.DataType) -> pa.Array:
     """The casts that need no Python for each value."""
     if column.type == target:
         return column
-    if pa.types.is_list(target) and (kind := arrays.array_kind(column.type)) and kind.dtype == kind.stored_dtype.name:
+    if pa.types.is_list(target) and (kind := arrays.array_kind(column.type)) and kind.is_native:
         data, shapes = column.flatten()
         if np.all(arrays.list_parts(shapes.drop_null())[1] == 1) and _is_number(target.value_type):  # vectors
             return _in_arrow(data, target)
     if pa.types.is_list(target) and arrays.is_list(column.type):
         children, lengths = arrays.list_parts(column)
         return arrays.list_array(_in_arrow(children, target.value_type), lengths, arrays.nulls_of(column))
-    if _is_number(target) and (kind := arrays.array_kind(column.type)) and kind.dtype == kind.stored_dtype.name:
+    if _is_number(target) and (kind := arrays.array_kind(column.type)) and kind.is_native:
         data, shapes = column.flatten()
         names = [str(kind._replace(dtype=schemas.describe(target))), "shape"]
         return arrays.struct_array([_in_arrow(data, pa.list_(target)), shapes], names, arrays.nulls_of(column))

@@ -51,7 +51,7 @@ def to_dataset(table: pa.Table) -> Any:
         if kind := arrays.array_kind(field.type):
             lists = [None if each is None else each.tolist() for each in values.to_values(table[field.name])]
             column = values.to_array(lists, field.name)
-            if kind.dtype == kind.stored_dtype.name:
+            if kind.is_native:
                 column = column.cast(_with_leaves(column.type, pa.from_numpy_dtype(kind.stored_dtype)))
             table = table.set_column(number, field.name, column)
     # Without a fingerprint, datasets would hash the whole batch to make one.

@@ -16,7 +16,8 @@ from shardwright.engine.pieces.scope import StepScope
 
 def hashed(batch: Batch, name: str, values: Sequence[Any], sign: bool) -> Batch:
     """With the hashes of a field's values in its origins. A null's is zeros, as is any non-text's signature."""
-    if not isinstance(data := lifted(batch, [name]).data, list) and name in data.column_names:
+    data: Any = None if isinstance(batch.data, list) else lifted(batch, [name]).data
+    if data is not None and name in data.column_names:
         for position in nanoseconds.rows_with(data[name]):
             batch.warn(position, f"{nanoseconds.describe(name)}, so `dedup` and splits do not see them")
     if values and isinstance(first := values[0], dict) and first.keys() == {"bytes", "path"} and all(first.values()):

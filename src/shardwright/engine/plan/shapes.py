@@ -77,7 +77,7 @@ def _list_type(field: pa.Field, pack: Pack | None) -> pa.DataType:
     lists = measures.token_type(field.type)
     assert lists is not None
     values, kind = lists.value_type, arrays.array_kind(field.type)
-    is_only_bits = kind is not None and kind.dtype != kind.stored_dtype.name
+    is_only_bits = kind is not None and not kind.is_native
     if field.name == TOKENS and (is_only_bits or not (pa.types.is_integer(values) or pa.types.is_null(values))):
         raise DataError(f"field {TOKENS!r} must hold integers, and is {schemas.describe(field.type)}")
     if is_only_bits:

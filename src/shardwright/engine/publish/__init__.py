@@ -70,12 +70,11 @@ def assemble(build: Build, snapshot: Snapshot, healed: bool = False) -> Manifest
 def _remark(build: Build, manifest: Manifest) -> None:
     if manifest.left_out:
         build.progress.note(f"not stored in the output: {listed(manifest.left_out, 20)}")
-    labelled = any(step.operation.writes_labels for chain in build.prepared.chains for step in chain.steps)
     if LABELS in manifest.left_out and build.prepared.format.tokens_only:
+        masked = "the prompts" if build.prepared.writes_labels else "any tokens that they mask"
         build.progress.warn(
-            f"the format {manifest.format} does not store `labels`, so a model would be trained on "
-            f"{'the prompts' if labelled else 'any tokens that they mask'} too: to keep them, use a format such as "
-            "parquet or hf"
+            f"the format {manifest.format} does not store `labels`, so a model would be trained on {masked} too: "
+            "to keep them, use a format such as parquet or hf"
         )
     if masks := [name for name in manifest.left_out if name in _LOSS_MASKS]:
         build.progress.warn(

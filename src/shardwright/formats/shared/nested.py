@@ -117,7 +117,7 @@ def unnest(table: pa.Table, schema: pa.Schema, shapes: Shapes) -> pa.Table:
 def _nests(arrow_type: pa.DataType) -> bool:
     """Numbers that Arrow lacks, such as bfloat16, stay in their struct, whose name says what they are."""
     kind = arrays.array_kind(arrow_type)
-    return kind is not None and kind.stored_dtype.name == kind.dtype
+    return kind is not None and kind.is_native
 
 
 def _lists(numbers: pa.Array, shapes: Any, missing: Any) -> pa.Array:

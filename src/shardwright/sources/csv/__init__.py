@@ -65,7 +65,8 @@ class Csv(lines.TextSource):
                 for block in blocks:
                     if isinstance(block, pa.Table):
                         evidence.see(block, row)
-                        headers.extend(row + each for each in rows_like(layout.names, block))
+                        if not (headers or self.header or self.columns):
+                            headers.extend(row + each for each in rows_like(layout.names, block))
                     row += row_count(block)
                 spanning.see(run)
                 yield run.data, run.lines, row - first_row
@@ -82,7 +83,7 @@ class Csv(lines.TextSource):
             for part in scan.parts
         ]
         warnings += [*spanning.warnings(), *self._about_types(columns, evidence)]
-        if headers and not (self.header or self.columns):
+        if headers:
             warnings.append(
                 f"row {headers[0]:,} repeats the header, as where files were joined, and is read as a record: "
                 f"remove such rows, or confirm that they are records with `header: {layout.line - 1}`"

@@ -30,18 +30,18 @@ def own_splits(path: str, skip: Sequence[Location] = ()) -> OwnSplits:
     if dataset := find_dataset(root, None, skip):
         found = {name: {"path": path, "split": name} for name in dataset.splits}
         return OwnSplits(found if len(found) > 1 else {}, [])
-    held = _data_in(root, skip)
+    held = _data_among(children, root, skip)
     if len(folders := [name for name in named_as_splits(children) if (root / name).children()]) > 1:
         inputs = {name.lower(): {"path": posixpath.join(path, name)} for name in folders}
         return OwnSplits(inputs, sorted(set(held) - set(folders)))
     if held == ["data"]:  # as on the Hugging Face Hub
-        path, held = posixpath.join(path, "data"), _data_in(root / "data", skip)
+        path, held = posixpath.join(path, "data"), _data_among((root / "data").children(), root / "data", skip)
     return OwnSplits({split: {"path": posixpath.join(path, glob)} for split, glob in _globs(held).items()}, [])
 
 
-def _data_in(folder: Location, skip: Sequence[Location]) -> list[str]:
+def _data_among(children: Iterable[str], folder: Location, skip: Sequence[Location]) -> list[str]:
     """All that a build of the folder might read, such as `_more.jsonl`. Scripts and logs are left out."""
-    own = (name for name in folder.children() if folder / name not in skip)
+    own = (name for name in children if folder / name not in skip)
     kept = (name for name in own if naming.may_be_data(name) or _is_readable(name) or not names.suffix(name))
     return [name for name in kept if not names.is_clutter(name) and not names.is_documentation(name)]
 

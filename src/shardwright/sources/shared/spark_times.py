@@ -66,7 +66,7 @@ def _has_nanoseconds(fine: Any, coarse: Any, name: str) -> bool:
 
 def _times(reader: Any, field: pa.Field, dtype: str | None = None) -> Iterator[npt.NDArray[Any]]:
     """Every date and timestamp in a column, however deep, in runs that are not empty."""
-    if not _holds_times(field.type):
+    if not arrays.has_part(field.type, _is_time):
         return
     for batch in reader.iter_batches(4096, columns=[field.name], use_threads=False):
         for leaf in _leaves(batch[field.name]):
@@ -74,9 +74,8 @@ def _times(reader: Any, field: pa.Field, dtype: str | None = None) -> Iterator[n
                 yield times.astype(dtype or times.dtype)
 
 
-def _holds_times(arrow_type: pa.DataType) -> bool:
-    children = (arrow_type.field(number).type for number in range(arrow_type.num_fields))
-    return pa.types.is_timestamp(arrow_type) or pa.types.is_date(arrow_type) or any(map(_holds_times, children))
+def _is_time(arrow_type: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(arrow_type) or pa.types.is_date(arrow_type))
 
 
 def _leaves(values: pa.Array) -> Iterator[pa.Array]:
@@ -87,5 +86,5 @@ def _leaves(values: pa.Array) -> Iterator[pa.Array]:
         yield from _leaves(values.values)
     elif arrays.is_list(values.type):
         yield from _leaves(values.flatten())
-    elif pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
+    elif _is_time(values.type):
         yield values
