@@ -1,10 +1,14 @@
 """The stream that formats write their chunks into."""
 
+import errno
 import hashlib
+import os
 
 import numpy as np
 import pytest
+from support.building import quick_build
 
+import shardwright as sw
 from shardwright.plugins import Sink
 
 
@@ -33,3 +37,21 @@ def test_a_failed_write_is_raised_at_the_latest_by_finish(size):
         sink.write(bytes(size))
         sink.finish()
     sink.abandon()
+
+
+@pytest.mark.parametrize("megabytes", [12, 40])
+def test_a_lost_write_that_only_an_early_sync_hears_of_fails_the_build(tmp_path, monkeypatch, megabytes):
+    """As in Linux, the first sync after the loss reports it, and later ones succeed."""
+    real, failed = os.fsync, []
+
+    def fsync(descriptor):
+        if os.fstat(descriptor).st_size > 1 << 20 and not failed:
+            failed.append(True)
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+        real(descriptor)
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    rows = [{"input_ids": np.full(1 << 19, number, np.uint16)} for number in range(megabytes)]
+    with pytest.raises(sw.StorageError, match="Input/output error"):
+        quick_build(tmp_path, inputs=rows, output={"format": "npy"})
+    assert not (tmp_path / "out" / "latest").exists()

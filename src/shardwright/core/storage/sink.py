@@ -8,11 +8,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from shardwright.core import digests
-from shardwright.core.storage.local import LocalPath
+from shardwright.core.storage.local import LocalPath, sync
 
 _LARGE_BYTES = 1 << 20
 _WRITE_OUT_BYTES = 2 << 20
 """With so few pages in flight the kernel uses the same ones again, which is several times cheaper than fresh ones."""
+_SYNC_BYTES = 8 << 20
 
 
 class Sink(io.RawIOBase):
@@ -105,3 +106,26 @@ class Sink(io.RawIOBase):
             first = 0 if self._hasher else self._written_out
             os.posix_fadvise(self._file.fileno(), first, end - first, os.POSIX_FADV_DONTNEED)
             self._written_out = end
+
+
+class SyncingSink(Sink):
+    """Syncs on a thread as the file grows, so that the last sync has little left to do.
+
+    Writing pages out is not enough: a disk may hold them in a cache of its own until a sync asks for them.
+    """
+
+    def __init__(self, path: str, thread: ThreadPoolExecutor) -> None:
+        super().__init__(path)
+        self._thread, self._synced = thread, 0
+        self._syncing: Future[None] | None = None
+
+    def wait_for_sync(self) -> None:
+        """Call it before the last sync. The kernel reports a lost write only once, so that one would not hear of it."""
+        if self._syncing:
+            self._syncing.result()
+
+    def _write_out(self, data: memoryview) -> None:
+        super()._write_out(data)
+        if (end := self._file.tell()) - self._synced >= _SYNC_BYTES and (not self._syncing or self._syncing.done()):
+            self.wait_for_sync()
+            self._synced, self._syncing = end, self._thread.submit(sync, self._path)

@@ -1,6 +1,7 @@
 """Writing chunks into the cache."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -13,7 +14,7 @@ from shardwright.core.errors import BuildError, DataError
 from shardwright.core.records import arrays, canonical, measures, media, schemas
 from shardwright.core.records.arrays import TOKENS
 from shardwright.core.records.offsets import offsets_of
-from shardwright.core.storage.sink import Sink
+from shardwright.core.storage.sink import Sink, SyncingSink
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
 from shardwright.engine.cache.gathering import Selection, fetch, gather
@@ -106,14 +107,20 @@ def _filled(cache: Cache, fill: Callable[[Sink], T]) -> tuple[Pending[StoredFile
     """What `fill` writes, to be stored under its checksum, and its result."""
     with ExitStack() as cleanup:
         scratch = cleanup.enter_context((cache.chunks / "new").scratch())
-        sink = Sink(scratch)
+        syncs = cleanup.enter_context(ThreadPoolExecutor(1))
+        sink = SyncingSink(scratch, syncs) if cache.root.is_local else Sink(scratch)
         try:
             result = fill(sink)
             size, checksum = sink.finish()
         finally:
             sink.abandon()
-        stored = Pending(lambda: StoredFile(checksum, size, (cache.chunks / checksum).put(scratch)))
-        return stored.closing(cleanup), result
+
+        def put() -> StoredFile:
+            if isinstance(sink, SyncingSink):
+                sink.wait_for_sync()
+            return StoredFile(checksum, size, (cache.chunks / checksum).put(scratch))
+
+        return Pending(put).closing(cleanup), result
 
 
 def write_chunk(
