@@ -12,7 +12,7 @@ from shardwright.core.errors import BuildError
 from shardwright.core.storage import Location
 from shardwright.core.storage.memory import Memory
 
-VERSION = 6
+VERSION = 7
 """Raise this whenever the same key would come to mean other content."""
 
 
