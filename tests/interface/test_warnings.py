@@ -112,6 +112,50 @@ def test_token_files_that_are_taken_for_sidecars_are_named(tmp_path, recwarn):
         sw.open(tmp_path)
 
 
+def test_numbered_sidecars_that_are_read_as_tokens_are_named(tmp_path, recwarn):
+    for name in ("tokens_0", "wiki_0"):
+        np.save(tmp_path / f"{name}.npy", np.arange(3, dtype=np.uint16))
+    assert (len(sw.open(tmp_path)), len(recwarn)) == (2, 0)
+    np.save(tmp_path / "lengths_0.npy", np.array([1, 2], np.uint16))
+    with pytest.warns(UserWarning, match=r": lengths_0\.npy read as tokens too"):
+        assert len(sw.open(tmp_path)) == 3
+
+
+def test_a_dataset_that_was_saved_inside_another_is_named(tmp_path, recwarn):
+    datasets.Dataset.from_list([{"a": 1}]).save_to_disk(tmp_path / "data")
+    write_jsonl(tmp_path / "data" / "notes" / "runs.jsonl", [{"loss": 1}])
+    recwarn.clear()
+    for _ in range(2):  # the second build finds its own output there
+        assert quick_build(tmp_path, inputs="data", output={"path": "data/shards"}).rows == 1
+    assert not recwarn
+    datasets.Dataset.from_list([{"a": 2}]).save_to_disk(tmp_path / "data" / "test")
+    with pytest.warns(UserWarning, match="data/test is a dataset of its own, and is not read"):
+        assert quick_build(tmp_path, inputs="data", output={"path": "data/shards"}).rows == 1
+
+
+def test_saved_splits_stay_apart_in_any_letter_case(tmp_path):
+    for name in ("Train", "TEST"):
+        datasets.Dataset.from_list([{"a": name}]).save_to_disk(tmp_path / "data" / name)
+    with pytest.raises(sw.RecipeError, match="has the splits test, train"):
+        quick_build(tmp_path, inputs="data")
+    converted = sw.convert(tmp_path / "data", tmp_path / "copy", format="jsonl", workers=1)
+    for place in (tmp_path / "data", converted):
+        assert [list(sw.open(place, split=name)) for name in ("train", "test")] == [[{"a": "Train"}], [{"a": "TEST"}]]
+
+
+@pytest.mark.parametrize("kind", [list, np.array, lambda mask: np.array(mask, bool)])
+def test_padding_that_would_be_trained_on_warns(tmp_path, capsys, kind):
+    def warns(mask, **keys):
+        masks = [[1, 1, 1], mask]
+        quick_build(tmp_path, inputs=[{"input_ids": [5, 6, 0], "attention_mask": kind(each)} for each in masks], **keys)
+        return any("takes such padding for text" in each for each in warnings_in(capsys))
+
+    assert not warns([1, 1, 1], output={"format": "npy"})
+    assert not warns([1, 1, 0], output={"format": "parquet"})
+    assert warns([1, 1, 0], output={"format": "npy"})
+    assert warns([1, 1, 0], pack={"length": 3})
+
+
 def test_dedup_says_when_it_compares_the_names_of_images_too(tmp_path, capsys):
     twins = {"image": [{"bytes": encoded(1), "path": f"{number}.png"} for number in range(2)]}
     data = datasets.Dataset.from_dict(twins).cast_column("image", datasets.Image())

@@ -168,3 +168,10 @@ assert len(values.to_records(values.to_table([record, {}]))) == 2
 assert "pandas" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_nulls_of_pandas_are_stored_as_nulls():
+    day = dt.datetime(2020, 1, 2)
+    records = [{"when": pd.NaT, "counts": [pd.NA, 1], "none": pd.NA}, {"when": day, "counts": pd.NA, "none": pd.NaT}]
+    wanted = [{"when": None, "counts": [None, 1], "none": None}, {"when": day, "counts": None, "none": None}]
+    assert there_and_back(records) == wanted

@@ -6,10 +6,10 @@ import os
 
 import numpy as np
 import pytest
-from support.building import quick_build
 
 import shardwright as sw
 from shardwright.plugins import Sink
+from support.building import quick_build
 
 
 @pytest.mark.parametrize("header", [b"", b"head"])

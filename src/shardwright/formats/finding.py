@@ -1,12 +1,13 @@
 """Finding the dataset at a path: ours by its manifest, another writer's by its index or its files."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
 from shardwright.core import manifest as manifests
-from shardwright.core.errors import DataError, RecipeError, suggest
+from shardwright.core.errors import DataError, RecipeError, ShardwrightError, suggest
 from shardwright.core.manifest import Manifest
 from shardwright.core.progress import counted, listed
 from shardwright.core.records import schemas
@@ -22,6 +23,8 @@ _TOKEN_SUFFIXES = (".npy", ".bin")
 _DEPTH = 2
 # A folder is taken for raw files after this many children that are no datasets.
 _PROBES = 2
+# Each look into a dataset's sub-folder is a request on an object store.
+_NESTED_PROBES = 8
 
 
 @dataclass(frozen=True)
@@ -134,23 +137,26 @@ class _Search:
             shards = format.find(folder, names)
             if shards is None:
                 continue
-            if not format.tokens_only:
-                return Dataset(folder, format, {"train": shards})
             own = [shard.location.name for shard in shards]
-            if self.format or naming.only_sidecars_beside(own, names):
-                if unread := own and naming.strangers(names, own):
-                    warnings.warn(
-                        f"{folder}: {listed(unread)} not read, since a shard's name ends in a number or a split, as "
-                        f"{own[0]} does: if they hold tokens, rename them so, or give the build a glob",
-                        stacklevel=1,
-                    )
-                splits: dict[str, list[Shard]] = {}
-                for shard in shards:
-                    splits.setdefault(naming.split_in(shard.location.name), []).append(shard)
+            if not format.tokens_only or self.format or naming.only_sidecars_beside(own, names):
+                self._warn_of_nested(folder, names, shards)
+                splits = _token_splits(folder, names, shards) if format.tokens_only else {"train": shards}
                 return Dataset(folder, format, splits)
         if DATASET_DICT in names:
             return self._dataset_dict(folder)
         return self._sub_folders(folder, names, depth - 1) if depth else None
+
+    def _warn_of_nested(self, folder: Location, names: Sequence[str], shards: Sequence[Shard]) -> None:
+        """A save into the folder of an earlier one, as into `data/test` after `data`, is not in that one's index."""
+        places = (folder / name for name in names if "." not in name and naming.may_be_data(name))
+        others = (each for each in places if not any(each.contains(shard.location) for shard in shards))
+        for place in islice(others, _NESTED_PROBES):
+            with suppress(ShardwrightError, OSError):  # nobody asked to read it
+                if not self._is_skipped(place) and self._child(place, 0):
+                    warnings.warn(
+                        f"{place} is a dataset of its own, and is not read with {folder}: to read it, give its path",
+                        stacklevel=1,
+                    )
 
     def _names(self, folder: Location) -> list[str]:
         return [name for name in folder.children() if folder / name not in self.skip]
@@ -176,7 +182,7 @@ class _Search:
             found[name] = dataset
         if not found:
             raise DataError(f"{listing} lists no splits")
-        return _joined(folder, found, as_splits=True)
+        return _joined(folder, found, str)
 
     def _sub_folders(self, folder: Location, names: Sequence[str], depth: int) -> Dataset | None:
         found: dict[str, Dataset] = {}
@@ -202,7 +208,31 @@ class _Search:
             )
         if strangers:
             return None
-        return _joined(folder, found, as_splits=any(name in naming.SPLITS for name in found))
+        if any(name in naming.SPLITS for name in found):
+            return _joined(folder, found, str)
+        are_splits = sum(name.lower() in naming.SPLITS for name in found) > 1  # as Train/ and Test/ are
+        return _joined(folder, found, str.lower if are_splits else None)
+
+
+def _token_splits(folder: Location, names: Sequence[str], shards: Sequence[Shard]) -> dict[str, list[Shard]]:
+    """Token files have no index, so only their names tell which are shards, and of which split."""
+    own = [shard.location.name for shard in shards]
+    if unread := own and naming.strangers(names, own):
+        warnings.warn(
+            f"{folder}: {listed(unread)} not read, since a shard's name ends in a number or a split, as "
+            f"{own[0]} does: if they hold tokens, rename them so, or give the build a glob",
+            stacklevel=1,
+        )
+    if doubtful := naming.unlike_tokens(own):
+        warnings.warn(
+            f"{folder}: {listed(doubtful)} read as tokens too: if they hold something else, move them away, "
+            "or give the build a glob",
+            stacklevel=1,
+        )
+    splits: dict[str, list[Shard]] = {}
+    for shard in shards:
+        splits.setdefault(naming.split_in(shard.location.name), []).append(shard)
+    return splits
 
 
 def _refuse_unpublished(place: Location) -> None:
@@ -227,7 +257,8 @@ def _refuse_unfinished(folder: Location, sibling: Dataset) -> None:
             )
 
 
-def _joined(folder: Location, parts: dict[str, Dataset], as_splits: bool) -> Dataset:
+def _joined(folder: Location, parts: dict[str, Dataset], split_of: Callable[[str], str] | None) -> Dataset:
+    """With `split_of`, a sub-folder of one split is the split that its name gives."""
     first = next(iter(parts.values()))
     splits: dict[str, list[Shard]] = {}
     for name, part in parts.items():
@@ -237,5 +268,5 @@ def _joined(folder: Location, parts: dict[str, Dataset], as_splits: bool) -> Dat
                 "list them as separate inputs"
             )
         for split, shards in part.splits.items():
-            splits.setdefault(name if as_splits and len(part.splits) == 1 else split, []).extend(shards)
+            splits.setdefault(split_of(name) if split_of and len(part.splits) == 1 else split, []).extend(shards)
     return Dataset(folder, first.format, splits)

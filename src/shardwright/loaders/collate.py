@@ -8,12 +8,12 @@ import numpy as np
 import numpy.typing as npt
 
 from shardwright.core.errors import DataError
-from shardwright.core.records.arrays import IGNORED_LABEL
+from shardwright.core.records.arrays import ATTENTION, IGNORED_LABEL
 from shardwright.loaders.arguments import tensor_maker, whole
 from shardwright.loaders.documents import as_tensors, document_fields
 
 # Given an attention mask, transformers lets every document attend to those before it.
-_NOT_PASSED_ON = ("seq_lengths", "attention_mask")
+_NOT_PASSED_ON = ("seq_lengths", ATTENTION)
 _SUSPICIOUS_REPEATS = 8
 
 

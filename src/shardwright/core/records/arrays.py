@@ -23,7 +23,7 @@ BARE = "_value"
 FEATURE = b"shardwright.feature"
 """Field metadata: the field's Hugging Face feature, as JSON."""
 
-TOKENS, LABELS = "input_ids", "labels"
+TOKENS, LABELS, ATTENTION = "input_ids", "labels", "attention_mask"
 IGNORED_LABEL = -100
 """The label that PyTorch's cross-entropy passes over."""
 

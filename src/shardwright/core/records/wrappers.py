@@ -1,4 +1,4 @@
-"""Pillow's images and LitData's wrappers, as the values that they stand for. Neither library is imported."""
+"""Pillow's images, LitData's wrappers and pandas' nulls, as the values that they stand for. No library is imported."""
 
 import io
 import sys
@@ -13,7 +13,11 @@ _LITDATA = "litdata.types"
 
 
 def is_wrapper(cls: type) -> bool:
-    return cls.__module__ == _LITDATA or pictures.is_picture_class(cls)
+    return cls.__module__ == _LITDATA or pictures.is_picture_class(cls) or _is_pandas_null(cls)
+
+
+def _is_pandas_null(cls: type) -> bool:
+    return cls.__name__ in ("NAType", "NaTType") and cls.__module__.startswith("pandas.")
 
 
 def are_among(records: list[Any]) -> bool:
@@ -39,7 +43,7 @@ def unwrapped(value: Any) -> Any:
     if pictures.is_picture_class(cls):
         return _image(value, pictures.encode)
     if cls.__module__ != _LITDATA:
-        return value
+        return None if _is_pandas_null(cls) else value
     if cls.__name__ not in _OF_LITDATA:
         raise ValueError(f"LitData's {cls.__name__} is not supported: return arrays, or the file's bytes")
     return _OF_LITDATA[cls.__name__](value)

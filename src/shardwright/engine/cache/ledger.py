@@ -104,6 +104,8 @@ class Ledger:
     """Each schema in order of appearance, with the first record that has it."""
     uneven: list[str]
     """Fields that, in some record, do not hold one value for each token."""
+    padded: bool
+    """Whether some record's `attention_mask` has a zero."""
     columns: checksummed.Arrays
     """For each record: `id`, `file` (among the piece's), `row`, `size`, `tokens` (-1 without `input_ids`), and
     `key:<field>` hashes. After a batch function that is not `aligned`, also `span`, as in `Origins`."""
@@ -126,13 +128,13 @@ class Ledger:
 
     def save(self, cache: Cache, key: str) -> None:
         lists = [self.blocks, self.rejected, self.dropped, self.drops, self.signatures]
-        header = [self.counts, *lists, self.schemas, self.uneven]
+        header = [self.counts, *lists, self.schemas, self.uneven, self.padded]
         checksummed.write(cache.root / ledger_file(key), [*header, self.sampled_files], self.columns)
 
     @classmethod
     def load(cls, cache: Cache, key: str) -> Self | None:
         if (found := checksummed.read(cache.root / ledger_file(key))) is None:
             return None
-        counts, *lists, schemas, uneven, sampled_files = found.value
+        counts, *lists, schemas, uneven, padded, sampled = found.value
         blocks, rejected, dropped, drops, signatures = ([StoredBlock(*block) for block in each] for each in lists)
-        return cls(counts, blocks, rejected, dropped, schemas, uneven, found.arrays, drops, sampled_files, signatures)
+        return cls(counts, blocks, rejected, dropped, schemas, uneven, padded, found.arrays, drops, sampled, signatures)

@@ -58,7 +58,7 @@ def _unless_zero(batch: Batch, hashes: npt.NDArray[Any], reason: str) -> Batch:
 
 def _hint(name: str, present: list[str]) -> str:
     if name in present:
-        return ""
+        return " or null"
     if arrays.TOKENS in present:
         return (
             f": is it misspelled? After the steps, the record has {', '.join(map(repr, present))}. The field that was "

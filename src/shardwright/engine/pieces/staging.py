@@ -113,10 +113,8 @@ def _stage(runner: Runner, task: PieceTask) -> Ledger:
         columns[name] = arrays.narrowed(columns[name])
     counts[0].rows_in = counts[0].rows_out + len(counts[0].rejected) + sum(map(len, counts[0].drops))
     totals = [each.totals(lambda file: task.labels[file].name) for each in counts]
-    uneven = sorted(stager.uneven)
-    return Ledger(
-        totals, records, rejected, dropped, stager.schemas, uneven, columns, left_out, task.sampled_files, signatures
-    )
+    fields = stager.schemas, sorted(stager.uneven), stager.padded
+    return Ledger(totals, records, rejected, dropped, *fields, columns, left_out, task.sampled_files, signatures)
 
 
 def _write_lines(
@@ -147,6 +145,7 @@ class _Stager:
     def __init__(self, files: list[int], chain: Chain) -> None:
         self.schemas: dict[str, int] = {}
         self.uneven: set[str] = set()
+        self.padded = False
         self.columns: dict[str, list[Any]] = defaultdict(list)
         self._files, self._key_fields = (
             np.array(files),
@@ -184,3 +183,4 @@ class _Stager:
         self.columns["size"].append(measures.row_sizes(table))
         self.columns["tokens"].append(tokens)
         self.uneven |= {name for name in table.column_names if (measures.lengths(table, name) != tokens).any()}
+        self.padded = self.padded or measures.has_padding(table)

@@ -103,6 +103,7 @@ class _Summary:
     without_tokens: tuple[int, int] | None = None
     """These two name a record by its piece, and its place there."""
     uneven: set[str] = field(default_factory=set)
+    padded: bool = False
     lost: list[int] = field(default_factory=list)
     held: dict[str, Ledger] = field(default_factory=dict)
 
@@ -119,6 +120,7 @@ class Ledgers:
         self.rejected: list[tuple[int, StoredBlock]] = []
         self.dropped: list[tuple[int, StoredBlock]] = []
         self.uneven: set[str] = set()
+        self.padded = False
         self._schemas: dict[str, tuple[int, int]] = {}
         self._without_tokens: tuple[int, int] | None = None
         self._held: dict[str, Ledger] = {}
@@ -133,6 +135,7 @@ class Ledgers:
             self.rejected += [(reading.input, block) for block in summary.rejected]
             self.dropped += [(reading.input, block) for block in summary.dropped]
             self.uneven |= summary.uneven
+            self.padded |= summary.padded
             self._schemas |= {text: first for text, first in summary.schemas.items() if text not in self._schemas}
             self._without_tokens = self._without_tokens or summary.without_tokens
             self._held |= summary.held
@@ -275,6 +278,7 @@ def _summarize(shared: tuple[Cache, int], reading: _Reading) -> tuple[_Reading, 
         summary.block_counts.append(len(ledger.blocks))
         summary.drop_counts.append(sum(block.rows for block in ledger.drops))
         summary.uneven.update(ledger.uneven)
+        summary.padded |= ledger.padded
         for text, record in ledger.schemas.items():
             summary.schemas.setdefault(text, (number, record))
         if not ledger.blocks:

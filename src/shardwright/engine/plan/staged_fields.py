@@ -8,7 +8,7 @@ import pyarrow as pa
 from shardwright.core.errors import DataError, suggest
 from shardwright.core.manifest import Manifest
 from shardwright.core.records import arrays, measures, schemas
-from shardwright.core.records.arrays import LABELS, TOKENS
+from shardwright.core.records.arrays import ATTENTION, LABELS, TOKENS
 from shardwright.engine.plan import objects
 from shardwright.engine.plan.ledgers import Ledgers
 from shardwright.engine.plan.shapes import POSITIONS, SEQ_LENGTHS, ChunkSchemas, published_schema
@@ -17,6 +17,10 @@ from shardwright.engine.prepared import PreparedRecipe
 _PACKED_ALREADY = (
     f"`pack` replaces the records' own `{POSITIONS}`. If they are packed already, each row now counts as one "
     "document, padding included: pack the documents that they were made from instead"
+)
+_PADDED = (
+    f"some records' `{ATTENTION}` has zeros, and {{}} takes such padding for text, so a model would be trained on it: "
+    "tokenize without padding, or cut it off in a step"
 )
 
 
@@ -45,6 +49,8 @@ class StagedFields:
         found, warnings = objects.settled(found, prepared, ledgers, published)
         if pack and POSITIONS in names:
             warnings = [*warnings, _PACKED_ALREADY]
+        if ledgers.padded and (pack or writer.tokens_only):
+            warnings = [*warnings, _PADDED.format("`pack`" if pack else f"the format {writer.name}")]
         unified = {field.name: field for field in schemas.unify(found)}
         schema = pa.schema(unified[name] if name in written else pa.field(name, pa.null()) for name in names)
         shapes = ChunkSchemas.of(schema, writer, pack, per_token, published)

@@ -10,6 +10,7 @@ _DIGITS = re.compile(r"([0-9]+)")
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLITS)})(?![a-z])", re.IGNORECASE)
 _OUR_NAME = re.compile(r"shard_([a-zA-Z][\w-]*)_\d{6,}\.\w+")
 _SHARD_STEM = re.compile(rf".*(\d|(?<![a-z])({'|'.join(SPLITS)}))")
+_SIDECAR_WORD = re.compile(r"(?<![a-z])(lengths|lens|sizes|offsets|starts|indices|masks?|labels)(?![a-z])")
 _NOT_DATA = re.compile(r"[._].*|(README|LICEN[CS]E|NOTICE)\b.*|.*\.(work|log|py|sh|ya?ml|toml|lock)")
 _SIDECAR_SUFFIXES = {".json", ".txt", ".md", ".pkl", ".model", ".sha256", ".md5"}
 _SIDECAR_SUFFIXES |= {".tmp", ".part", ".partial", ".incomplete", ".bak"}
@@ -67,6 +68,12 @@ def strangers(names: Sequence[str], shards: Sequence[str]) -> list[str]:
     starts = {f"{name.removesuffix(suffix).partition('_')[0]}_" for name in (*shards, *SPLITS)}
     others = set(names) - set(shards)
     return sorted(name for name in others if name.endswith(suffix) and not name.startswith((".", *starts)))
+
+
+def unlike_tokens(shards: Sequence[str]) -> list[str]:
+    """Those whose names say that they describe the others, as `lengths_0.npy` does beside `tokens_0.npy`."""
+    found = [name for name in shards if _SIDECAR_WORD.search(name.lower())]
+    return found if len(found) < len(shards) else []
 
 
 def only_sidecars_beside(shards: Sequence[str], names: Sequence[str]) -> bool:
