@@ -21,7 +21,10 @@ from shardwright.sources.shared import compression
 T = TypeVar("T")
 
 RUN_BYTES = 1 << 20
-"""Small enough to stay in the processor's cache from reading to parsing. It also decides where parts end."""
+"""Small enough to stay in the processor's cache from reading to parsing.
+
+It decides where parts and batches end, which a step's results may depend on. So another size would change datasets.
+"""
 
 MAX_BLANK_BYTES = 10_000_000
 """The most white space in a row. It compresses so well that a small file could hold hours of it."""
@@ -257,8 +260,7 @@ def _range(file: InputFile, start: int, stop: int) -> Iterator[bytes]:
     with file.location.open() if local else io.BytesIO(file.location.read(start, stop)) as stream:
         stream.seek(start if local else 0)
         while start < stop:
-            # Two runs make a batch, since each batch has a fixed cost in every step. More gained nothing.
-            if not (piece := stream.read(min(2 * RUN_BYTES, stop - start))):
+            if not (piece := stream.read(min(RUN_BYTES, stop - start))):
                 raise DataError(f"{file.name} changed while it was being read: build again")
             start += len(piece)
             yield piece
