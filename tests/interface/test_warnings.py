@@ -1,6 +1,11 @@
 """Builds that succeed, but probably not as their users meant."""
 
+import base64
+import json
 import zipfile
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
 
 import datasets
 import numpy as np
@@ -119,6 +124,61 @@ def test_numbered_sidecars_that_are_read_as_tokens_are_named(tmp_path, recwarn):
     np.save(tmp_path / "lengths_0.npy", np.array([1, 2], np.uint16))
     with pytest.warns(UserWarning, match=r": lengths_0\.npy read as tokens too"):
         assert len(sw.open(tmp_path)) == 3
+
+
+@pytest.mark.parametrize(
+    ("names", "warning"),
+    [
+        (["train_0", "val_0", "holdout_0"], r"no split is known by the name of holdout_0\.npy"),
+        (["train/web_0", "train/dev_docs_0", "val/web_0"], r"dev_docs_0\.npy not in the split 'train'"),
+        (["web_0", "web_1", "val_0"], None),
+        (["train/web_0", "val/c4-train_0"], None),
+    ],
+)
+def test_token_files_whose_split_is_in_doubt_are_named(tmp_path, recwarn, names, warning):
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        np.save(tmp_path / name, np.arange(9, dtype=np.uint16))
+    for read in (sw.open, partial(sw.TokenLoader, batch_size=1, seq_len=4)):
+        with pytest.warns(UserWarning, match=warning) if warning else nullcontext():
+            read(tmp_path)
+    assert not recwarn
+
+
+@pytest.mark.parametrize(
+    ("options", "steps"),
+    [
+        ({"schema": {"id": "int32"}}, []),
+        ({}, [{"cast": {"fields": {"id": "int32"}}}]),
+        ({}, [{"drop_nonfinite": {}}]),
+        ({}, [{"tokenize": {"tokenizer": str(TOKENIZER)}}, {"rename": {"fields": {"id": "key"}}}]),
+    ],
+)
+def test_a_function_that_gets_a_field_as_its_neighbours_have_changed_it_warns(tmp_path, capsys, options, steps):
+    write_jsonl(tmp_path / "raw/a.jsonl", [{"id": 1, "text": "a", "score": 1}, {"id": 2, "text": "b", "score": 0.5}])
+    write_jsonl(tmp_path / "raw/b.jsonl", [{"id": 3, "text": "c"}, {"id": 4, "text": "d", "lang": "en"}])
+
+    def warnings_of(condition, **more):
+        (tmp_path / "checks.py").write_text(f"def keep(record):\n    return {condition}\n")
+        given = {"path": "raw"} | options | more
+        built = quick_build(tmp_path, inputs=given, steps=[*steps, {"filter": {"function": "checks:keep"}}])
+        assert b"widened" not in base64.b64decode(json.loads(Path(built, "manifest.json").read_text())["arrow_schema"])
+        return warnings_in(capsys)
+
+    is_english, is_whole = "record.get('lang', 'en') == 'en'", "isinstance(record.get('score'), int | None)"
+    assert ["lack the field 'lang'" in each for each in warnings_of(is_english)] == [True]
+    assert ["'score' holds integers and floats" in each for each in warnings_of(is_whole)] == [True]
+    assert not warnings_of("True")
+    assert not warnings_of(is_english, fields=["id", "text", "lang"])
+    assert not warnings_of(is_whole, schema={"score": "float64"})
+
+
+def test_stop_words_that_no_text_can_have_warn(tmp_path, capsys):
+    for words, wanted in [(["は", "です", "of the"], ["です, of the: each must"]), (["は", "über", "don't"], [])]:
+        quality = {"rules": "gopher", "gopher": {"stop_words": words}, "mark": "verdict"}
+        quick_build(tmp_path, inputs=[{"text": "これはペンです"}], steps=[{"quality": quality}])
+        found = warnings_in(capsys)
+        assert len(found) == len(wanted) and all(map(str.__contains__, found, wanted))
 
 
 def test_a_dataset_that_was_saved_inside_another_is_named(tmp_path, recwarn):

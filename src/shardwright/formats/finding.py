@@ -229,6 +229,12 @@ def _token_splits(folder: Location, names: Sequence[str], shards: Sequence[Shard
             "or give the build a glob",
             stacklevel=1,
         )
+    if unnamed := naming.without_split(own):
+        warnings.warn(
+            f"{folder}: no split is known by the name of {listed(unnamed)}, so builds and `open` read that as `train`, "
+            "and TokenLoader does not: put each split in a sub-folder of its name",
+            stacklevel=1,
+        )
     splits: dict[str, list[Shard]] = {}
     for shard in shards:
         splits.setdefault(naming.split_in(shard.location.name), []).append(shard)
@@ -266,6 +272,13 @@ def _joined(folder: Location, parts: dict[str, Dataset], split_of: Callable[[str
             raise DataError(
                 f"{first.folder} is {first.format.name} and {part.folder} is {part.format.name}: "
                 "list them as separate inputs"
+            )
+        if split_of and name.lower() in naming.SPLITS and len(part.splits) > 1 and part.manifest is None:
+            strays = [each.location.name for split, own in part.splits.items() if split != name.lower() for each in own]
+            warnings.warn(
+                f"{part.folder}: {listed(strays)} not in the split {name!r}, since a file's name decides its split "
+                "where the names in one folder differ in that: if they belong there, rename them",
+                stacklevel=1,
             )
         for split, shards in part.splits.items():
             splits.setdefault(split_of(name) if split_of and len(part.splits) == 1 else split, []).extend(shards)

@@ -38,6 +38,7 @@ class UserFunction:
         """Which of `index`, `file`, `rng`, `state` and `progress` the function declares."""
         self.saves = saves
         self._function: Callable[..., Any] | None = None
+        self._mentions: dict[str, bool] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return UserFunction, (self.code, self.label, self.extras, self.saves)
@@ -48,6 +49,12 @@ class UserFunction:
                 if self._function is None:
                     self._function = self._load()
         return self._function
+
+    def mentions(self, name: str) -> bool:
+        """Whether its module or its arguments spell a field's name anywhere."""
+        if name not in self._mentions:
+            self._mentions[name] = name.encode() in self.code.payload
+        return self._mentions[name]
 
     def arguments(self, batch: Batch) -> Iterator[dict[str, Any]]:
         """The `index`, `file` and `rng` of each record, as far as the function declares them."""

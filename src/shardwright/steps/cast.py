@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 from pydantic import Field, field_validator
 
-from shardwright.core.records import arrays, casting, class_labels, features, type_names
+from shardwright.core.records import arrays, casting, class_labels, features, type_names, widening
 from shardwright.core.records.batch import Batch, known_schema, warn_all
 from shardwright.steps.base import Operation, Step
 from shardwright.steps.fields import having
@@ -71,7 +71,8 @@ def _cast(batch: Batch, targets: Mapping[str, pa.DataType]) -> Iterator[Batch]:
             for name in batch.field_names()
         ]
         data = [columns[field.name] if field.name in columns else others[field.name] for field in fields]
-        yield batch.with_data(pa.Table.from_arrays(data, schema=pa.schema(fields)))
+        table = pa.Table.from_arrays(data, schema=pa.schema(fields))
+        yield batch.with_data(widening.marked(table, batch.data, targets))
     elif len(misfits) < len(batch):
         yield from _cast(batch.without(misfits), targets)
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from pydantic import Field
 
 from shardwright.core.options import Names
-from shardwright.core.records import arrays, json_text
+from shardwright.core.records import arrays, json_text, widening
 from shardwright.core.records.batch import Batch, lifted
 from shardwright.steps.base import Operation, Step
 from shardwright.steps.fields import having
@@ -35,7 +35,7 @@ class DropNonfinite(Step):
             others = [name for name in flat.field_names() if name not in self.fields] if self.fields else []
             table = flat.exact_table(without=others)
             if not others and flat is batch:  # whatever comes next need not convert the records again
-                batch = batch.with_data(table)
+                batch = batch.with_data(widening.marked(table, batch.data))
             spoiled: dict[int, list[str]] = {}
             for name, column in zip(table.column_names, table.columns, strict=True):
                 for position in np.flatnonzero(np.concatenate(list(map(_nonfinite, column.chunks)))).tolist():

@@ -76,6 +76,13 @@ def unlike_tokens(shards: Sequence[str]) -> list[str]:
     return found if len(found) < len(shards) else []
 
 
+def without_split(shards: Sequence[str]) -> list[str]:
+    """Those that count as `train` only for lack of a split's name, beside others that are named for it."""
+    train = [name for name in shards if split_in(name) == "train"]
+    found = [name for name in train if not split_words(name)]
+    return found if len(found) < len(train) else []
+
+
 def only_sidecars_beside(shards: Sequence[str], names: Sequence[str]) -> bool:
     """Whether a folder is these token files and their sidecars, and not raw data with a stray array."""
     suffixes = {posixpath.splitext(name)[1] for name in shards} | {".idx"}

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardwright.core.errors import DataError, suggest
-from shardwright.core.records import casting, features, nesting, schemas, type_names, values, varying
+from shardwright.core.records import casting, features, nesting, schemas, type_names, values, varying, widening
 from shardwright.sources.base import BadRecord, Block
 from shardwright.sources.shared.lines import in_blocks
 
@@ -102,4 +102,4 @@ def _cast_records(records: list[Any], declared: Mapping[str, pa.DataType]) -> Bl
     fields = [
         casting.cast_field(name, each, targets.get(name, pa.null())) for name, each in zip(names, cast, strict=True)
     ]
-    return pa.Table.from_arrays(cast, schema=pa.schema(fields)) if names else records
+    return widening.marked(pa.Table.from_arrays(cast, schema=pa.schema(fields)), records, targets) if names else records

@@ -49,7 +49,7 @@ class Quality(DroppingStep):
     def prepare(self, folder: str) -> Operation:
         # Both bring their own tables of Unicode.
         versions = {"pyarrow": pa.__version__, "regex": version("regex")}
-        return self.operation(self._judge, edits="c4" in self.rules, versions=versions)
+        return self.operation(self._judge, edits="c4" in self.rules, versions=versions, warnings=self.gopher.warnings())
 
     def _judge(self, texts: pa.Array) -> Verdicts:
         reasons: dict[str, int] = {}

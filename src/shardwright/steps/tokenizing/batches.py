@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
+from shardwright.core.records import widening
 from shardwright.core.records.batch import Batch, halved, lifted
 
 T = TypeVar("T")
@@ -67,7 +68,7 @@ def with_columns(batch: Batch, columns: Mapping[str, pa.Array], without: Sequenc
     dropped = [name for name in names if name in without or name in columns]
     if dropped == names:
         return batch.with_data(pa.Table.from_arrays(list(columns.values()), list(columns)))
-    table = batch.exact_table(without=dropped)
+    table = widening.marked(batch.exact_table(without=dropped), batch.data)
     for name, column in columns.items():
         table = table.append_column(pa.field(name, column.type), column)
     return batch.with_data(table)

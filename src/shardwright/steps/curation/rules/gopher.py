@@ -1,10 +1,13 @@
 """The quality rules of Rae et al. 2021, "Scaling Language Models", appendix A.1.1."""
 
+from itertools import compress
+
 import numpy as np
 import pyarrow.compute as pc
 from pydantic import Field
 
 from shardwright.core.options import Names
+from shardwright.core.progress import listed
 from shardwright.core.records import arrays
 from shardwright.steps.curation.rules.base import Amount, Count, Measures, RuleSet, Share, Texts, matches, ratio
 
@@ -23,6 +26,14 @@ class Gopher(RuleSet):
     stop_words: Names = Field(
         default=("the", "be", "to", "of", "and", "that", "have", "with"), description="Common words. Case counts."
     )
+
+    def warnings(self) -> list[str]:
+        if not (self.min_stop_words and self.stop_words and "stop_words" in self.model_fields_set):
+            return []
+        words = Texts(arrays.from_bytes([word.encode() for word in self.stop_words], text=True))
+        unmatched = list(compress(self.stop_words, np.diff(words.tokens.edges) != 1))
+        cause = "each must be one word, and every Chinese or Japanese character counts as a word"
+        return [f"no text can have the `stop_words` {listed(unmatched)}: {cause}"] if unmatched else []
 
     def measure(self, texts: Texts) -> tuple[Texts, Measures]:
         return texts, self._measures(texts)
