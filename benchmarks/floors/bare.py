@@ -11,11 +11,13 @@ import gc
 import hashlib
 import multiprocessing
 import os
+import threading
 
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 gc.disable()
 
 _WRITE_OUT_BYTES = 2 << 20
+_SYNC_BYTES = 8 << 20
 
 
 def on_two(function, tasks):
@@ -31,6 +33,7 @@ class Synced:
 
     def __init__(self, path):
         self._path, self._hasher, self._waiting = path, hashlib.sha256(), 0
+        self._synced, self._syncing = 0, None
 
     def __enter__(self):
         self._file = open(self._path, "wb")
@@ -45,9 +48,17 @@ class Synced:
             # This starts writing to the disk, so the sync has little left, and frees the pages that are written.
             os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             self._waiting = 0
+            if self._file.tell() - self._synced >= _SYNC_BYTES and not (self._syncing and self._syncing.is_alive()):
+                self._synced, self._syncing = self._file.tell(), threading.Thread(target=self._sync)
+                self._syncing.start()
+
+    def _sync(self):
+        os.fsync(self._file.fileno())
 
     def __exit__(self, *error):
         with self._file, self._copy:
             self._file.flush()
-            os.fsync(self._file.fileno())
+            if self._syncing:
+                self._syncing.join()
+            self._sync()
         print(self._hasher.hexdigest(), self._path)

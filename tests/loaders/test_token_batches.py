@@ -132,6 +132,7 @@ def test_reads_each_token_format_with_its_manifest(tmp_path, format, dtype):
 
 
 @pytest.mark.parametrize(("write", "suffix"), [(plain_npy, "npy"), (plain_llmc, "bin")])
+@pytest.mark.filterwarnings("ignore:.*no split is known by the name of retrieval_holdout")
 def test_picks_another_writers_shards_by_split_name_and_ignores_sidecars(tmp_path, write, suffix):
     folder = tmp_path / "val_and_train"
     write(folder, [9], 1000, name=f"retrieval_val_{{}}.{suffix}")
