@@ -14,7 +14,7 @@ from shardwright.core.records import schemas
 from shardwright.core.storage import Location
 from shardwright.formats import FORMATS
 from shardwright.formats.base import Format, Shard
-from shardwright.formats.shared import naming
+from shardwright.formats.shared import doubting, naming
 from shardwright.formats.shared.dataset_dict import DATASET_DICT, saved_splits
 from shardwright.formats.shared.tokens import TokenFormat
 
@@ -215,30 +215,16 @@ class _Search:
 
 
 def _token_splits(folder: Location, names: Sequence[str], shards: Sequence[Shard]) -> dict[str, list[Shard]]:
-    """Token files have no index, so only their names tell which are shards, and of which split."""
-    own = [shard.location.name for shard in shards]
-    if unread := own and naming.strangers(names, own):
-        warnings.warn(
-            f"{folder}: {listed(unread)} not read, since a shard's name ends in a number or a split, as "
-            f"{own[0]} does: if they hold tokens, rename them so, or give the build a glob",
-            stacklevel=1,
-        )
-    if doubtful := naming.unlike_tokens(own):
-        warnings.warn(
-            f"{folder}: {listed(doubtful)} read as tokens too: if they hold something else, move them away, "
-            "or give the build a glob",
-            stacklevel=1,
-        )
-    if unnamed := naming.without_split(own):
-        warnings.warn(
-            f"{folder}: no split is known by the name of {listed(unnamed)}, so builds and `open` read that as `train`, "
-            "and TokenLoader does not: put each split in a sub-folder of its name",
-            stacklevel=1,
-        )
+    _warn(folder, doubting.about_token_files([shard.location.name for shard in shards], names))
     splits: dict[str, list[Shard]] = {}
     for shard in shards:
         splits.setdefault(naming.split_in(shard.location.name), []).append(shard)
     return splits
+
+
+def _warn(folder: Location, doubts: Iterator[str]) -> None:
+    for doubt in doubts:
+        warnings.warn(f"{folder}: {doubt}", stacklevel=1)
 
 
 def _refuse_unpublished(place: Location) -> None:
@@ -273,13 +259,9 @@ def _joined(folder: Location, parts: dict[str, Dataset], split_of: Callable[[str
                 f"{first.folder} is {first.format.name} and {part.folder} is {part.format.name}: "
                 "list them as separate inputs"
             )
-        if split_of and name.lower() in naming.SPLITS and len(part.splits) > 1 and part.manifest is None:
-            strays = [each.location.name for split, own in part.splits.items() if split != name.lower() for each in own]
-            warnings.warn(
-                f"{part.folder}: {listed(strays)} not in the split {name!r}, since a file's name decides its split "
-                "where the names in one folder differ in that: if they belong there, rename them",
-                stacklevel=1,
-            )
+        if split_of and part.format.tokens_only and part.manifest is None:
+            own = (shard.location for shards in part.splits.values() for shard in shards)
+            _warn(part.folder, doubting.about_split_folder(name, [at.name for at in own if at.parent == part.folder]))
         for split, shards in part.splits.items():
             splits.setdefault(split_of(name) if split_of and len(part.splits) == 1 else split, []).extend(shards)
     return Dataset(folder, first.format, splits)

@@ -104,8 +104,6 @@ class Ledger:
     """Each schema in order of appearance, with the first record that has it."""
     uneven: list[str]
     """Fields that, in some record, do not hold one value for each token."""
-    padded: bool
-    """Whether some record's `attention_mask` has a zero."""
     columns: checksummed.Arrays
     """For each record: `id`, `file` (among the piece's), `row`, `size`, `tokens` (-1 without `input_ids`), and
     `key:<field>` hashes. After a batch function that is not `aligned`, also `span`, as in `Origins`."""
@@ -116,6 +114,8 @@ class Ledger:
     signatures: list[StoredBlock] = field(default_factory=list)
     """These have a column for each of `Chain.signed_fields`, with the values of one record after another.
     None spans two of `blocks`."""
+    padded: bool = False
+    """Whether some record's `attention_mask` has a zero."""
 
     def column(self, name: str) -> npt.NDArray[Any]:
         if name == "span" and name not in self.columns:
@@ -137,4 +137,4 @@ class Ledger:
             return None
         counts, *lists, schemas, uneven, padded, sampled = found.value
         blocks, rejected, dropped, drops, signatures = ([StoredBlock(*block) for block in each] for each in lists)
-        return cls(counts, blocks, rejected, dropped, schemas, uneven, padded, found.arrays, drops, sampled, signatures)
+        return cls(counts, blocks, rejected, dropped, schemas, uneven, found.arrays, drops, sampled, signatures, padded)

@@ -113,8 +113,19 @@ def _stage(runner: Runner, task: PieceTask) -> Ledger:
         columns[name] = arrays.narrowed(columns[name])
     counts[0].rows_in = counts[0].rows_out + len(counts[0].rejected) + sum(map(len, counts[0].drops))
     totals = [each.totals(lambda file: task.labels[file].name) for each in counts]
-    fields = stager.schemas, sorted(stager.uneven), stager.padded
-    return Ledger(totals, records, rejected, dropped, *fields, columns, left_out, task.sampled_files, signatures)
+    return Ledger(
+        counts=totals,
+        blocks=records,
+        rejected=rejected,
+        dropped=dropped,
+        schemas=stager.schemas,
+        uneven=sorted(stager.uneven),
+        columns=columns,
+        drops=left_out,
+        sampled_files=task.sampled_files,
+        signatures=signatures,
+        padded=stager.padded,
+    )
 
 
 def _write_lines(

@@ -10,7 +10,6 @@ _DIGITS = re.compile(r"([0-9]+)")
 _SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLITS)})(?![a-z])", re.IGNORECASE)
 _OUR_NAME = re.compile(r"shard_([a-zA-Z][\w-]*)_\d{6,}\.\w+")
 _SHARD_STEM = re.compile(rf".*(\d|(?<![a-z])({'|'.join(SPLITS)}))")
-_SIDECAR_WORD = re.compile(r"(?<![a-z])(lengths|lens|sizes|offsets|starts|indices|masks?|labels)(?![a-z])")
 _NOT_DATA = re.compile(r"[._].*|(README|LICEN[CS]E|NOTICE)\b.*|.*\.(work|log|py|sh|ya?ml|toml|lock)")
 _SIDECAR_SUFFIXES = {".json", ".txt", ".md", ".pkl", ".model", ".sha256", ".md5"}
 _SIDECAR_SUFFIXES |= {".tmp", ".part", ".partial", ".incomplete", ".bak"}
@@ -68,19 +67,6 @@ def strangers(names: Sequence[str], shards: Sequence[str]) -> list[str]:
     starts = {f"{name.removesuffix(suffix).partition('_')[0]}_" for name in (*shards, *SPLITS)}
     others = set(names) - set(shards)
     return sorted(name for name in others if name.endswith(suffix) and not name.startswith((".", *starts)))
-
-
-def unlike_tokens(shards: Sequence[str]) -> list[str]:
-    """Those whose names say that they describe the others, as `lengths_0.npy` does beside `tokens_0.npy`."""
-    found = [name for name in shards if _SIDECAR_WORD.search(name.lower())]
-    return found if len(found) < len(shards) else []
-
-
-def without_split(shards: Sequence[str]) -> list[str]:
-    """Those that count as `train` only for lack of a split's name, beside others that are named for it."""
-    train = [name for name in shards if split_in(name) == "train"]
-    found = [name for name in train if not split_words(name)]
-    return found if len(found) < len(train) else []
 
 
 def only_sidecars_beside(shards: Sequence[str], names: Sequence[str]) -> bool:
