@@ -9,7 +9,7 @@ from itertools import islice
 from shardwright.core import manifest as manifests
 from shardwright.core.errors import DataError, RecipeError, ShardwrightError, suggest
 from shardwright.core.manifest import Manifest
-from shardwright.core.progress import counted, listed
+from shardwright.core.progress import counted
 from shardwright.core.records import schemas
 from shardwright.core.storage import Location
 from shardwright.formats import FORMATS
