@@ -11,7 +11,7 @@ _SIDECAR_WORD = re.compile(r"(?<![a-z])(lengths|lens|sizes|offsets|starts|indice
 
 def about_token_files(shards: Sequence[str], names: Sequence[str]) -> Iterator[str]:
     """`shards` are those of a folder's `names` that are read."""
-    if unread := shards and naming.strangers(names, shards):
+    if shards and (unread := naming.strangers(names, shards)):
         yield (
             f"{listed(unread)} not read, since a shard's name ends in a number or a split, as {shards[0]} does: "
             "if they hold tokens, rename them so, or give the build a glob"
