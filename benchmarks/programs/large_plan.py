@@ -12,6 +12,7 @@ import pyarrow as pa
 import shardwright as sw
 from shardwright.core import digests, ids
 from shardwright.core.records import schemas
+from shardwright.core.records.token_fields import TokenFields
 from shardwright.engine.build import open_build
 from shardwright.engine.cache.blocks import StoredBlock
 from shardwright.engine.cache.ledger import Ledger, StepCounts
@@ -36,7 +37,8 @@ def ledger(number, key):
         texts[::10] = record_ids[::10] % np.uint64(records // 10) * np.uint64(10) + np.uint64(1)
         columns["key:text"] = np.stack([ids.draw(texts, "high"), ids.draw(texts, "low")], axis=1)
     counts = [StepCounts(ROWS, ROWS).totals(str)] * (1 + len(KEY_USERS))
-    return Ledger(counts, [StoredBlock(f"pieces/{key}.blocks", 0, 0, ROWS, key)], [], [], {SCHEMA: 0}, [], columns)
+    blocks = [StoredBlock(f"pieces/{key}.blocks", 0, 0, ROWS, key)]
+    return Ledger(counts, blocks, [], [], {SCHEMA: 0}, TokenFields(), columns)
 
 
 def plan(build, keys):

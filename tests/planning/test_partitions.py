@@ -19,6 +19,7 @@ import shardwright as sw
 from shardwright.core import digests
 from shardwright.core.records import schemas
 from shardwright.core.records.offsets import offsets_of
+from shardwright.core.records.token_fields import TokenFields
 from shardwright.core.storage import locate
 from shardwright.engine.build import open_build
 from shardwright.engine.cache import checksummed
@@ -70,7 +71,8 @@ def made_up(cache, chance, keys, ids):
         blocks = [StoredBlock(key, 0, 0, n, digests.of_json(key, n)) for n in (rows // 3, rows - rows // 3) if n]
         columns = own | {"key:text": own["key"], "file": np.zeros(rows, np.uint8), "row": np.arange(rows)}
         counts = [StepCounts(rows, rows).totals(str)] * (1 + len(KEY_USERS))
-        Ledger(counts, blocks, [], [], {SCHEMA: 0} if rows else {}, [], columns if rows else {}).save(cache, key)
+        staged, own = ({SCHEMA: 0}, columns) if rows else ({}, {})
+        Ledger(counts, blocks, [], [], staged, TokenFields(), own).save(cache, key)
         made.append(Piece(key, (KeyedPart(key, input, 0, 0, 0, rows, 0, ""),)))
         start += rows
     return Snapshot("", 0, [ScannedFile(0, "", None, mock.Mock(digest=""))], made, {}), whole

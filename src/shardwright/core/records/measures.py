@@ -54,14 +54,6 @@ def token_counts(table: pa.Table) -> Counts:
     return lengths(table, arrays.TOKENS) if flat else np.full(table.num_rows, -1)
 
 
-def has_padding(table: pa.Table) -> bool:
-    """Whether an attention mask, as transformers' tokenizers give it, has a zero."""
-    lists = token_type(table[arrays.ATTENTION].type) if arrays.ATTENTION in table.column_names else None
-    if lists is None or not (pa.types.is_integer(lists.value_type) or pa.types.is_boolean(lists.value_type)):
-        return False
-    return not arrays.to_numpy(token_lists(table[arrays.ATTENTION]).flatten().drop_null()).all()
-
-
 def total_tokens(data: pa.Table | list[Any]) -> int:
     """Of some records together. Python records are looked through only if the first has `input_ids`."""
     if not isinstance(data, list):

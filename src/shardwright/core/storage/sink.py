@@ -112,9 +112,10 @@ class SyncingSink(Sink):
     """Syncs on a thread as the file grows, so that the last sync has little left to do.
 
     Writing pages out is not enough: a disk may hold them in a cache of its own until a sync asks for them.
+    A file that will only be uploaded needs no sync, and is given no thread.
     """
 
-    def __init__(self, path: str, thread: ThreadPoolExecutor) -> None:
+    def __init__(self, path: str, thread: ThreadPoolExecutor | None) -> None:
         super().__init__(path)
         self._thread, self._synced = thread, 0
         self._syncing: Future[None] | None = None
@@ -126,6 +127,7 @@ class SyncingSink(Sink):
 
     def _write_out(self, data: memoryview) -> None:
         super()._write_out(data)
-        if (end := self._file.tell()) - self._synced >= _SYNC_BYTES and (not self._syncing or self._syncing.done()):
+        end, is_idle = self._file.tell(), not self._syncing or self._syncing.done()
+        if self._thread and is_idle and end - self._synced >= _SYNC_BYTES:
             self.wait_for_sync()
             self._synced, self._syncing = end, self._thread.submit(sync, self._path)

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import numpy.typing as npt
 
+from shardwright.core.records.token_fields import TokenFields
 from shardwright.engine.cache import Cache, checksummed
 from shardwright.engine.cache.blocks import StoredBlock
 from shardwright.engine.cache.drops import Drops, examples_of
@@ -102,8 +103,7 @@ class Ledger:
     """These hold the piece's lines of `rejected.jsonl` and of `dropped.jsonl`."""
     schemas: dict[str, int]
     """Each schema in order of appearance, with the first record that has it."""
-    uneven: list[str]
-    """Fields that, in some record, do not hold one value for each token."""
+    token_fields: TokenFields
     columns: checksummed.Arrays
     """For each record: `id`, `file` (among the piece's), `row`, `size`, `tokens` (-1 without `input_ids`), and
     `key:<field>` hashes. After a batch function that is not `aligned`, also `span`, as in `Origins`."""
@@ -114,8 +114,6 @@ class Ledger:
     signatures: list[StoredBlock] = field(default_factory=list)
     """These have a column for each of `Chain.signed_fields`, with the values of one record after another.
     None spans two of `blocks`."""
-    padded: bool = False
-    """Whether some record's `attention_mask` has a zero."""
 
     def column(self, name: str) -> npt.NDArray[Any]:
         if name == "span" and name not in self.columns:
@@ -128,7 +126,7 @@ class Ledger:
 
     def save(self, cache: Cache, key: str) -> None:
         lists = [self.blocks, self.rejected, self.dropped, self.drops, self.signatures]
-        header = [self.counts, *lists, self.schemas, self.uneven, self.padded]
+        header = [self.counts, *lists, self.schemas, *self.token_fields]
         checksummed.write(cache.root / ledger_file(key), [*header, self.sampled_files], self.columns)
 
     @classmethod
@@ -137,4 +135,5 @@ class Ledger:
             return None
         counts, *lists, schemas, uneven, padded, sampled = found.value
         blocks, rejected, dropped, drops, signatures = ([StoredBlock(*block) for block in each] for each in lists)
-        return cls(counts, blocks, rejected, dropped, schemas, uneven, found.arrays, drops, sampled, signatures, padded)
+        token_fields = TokenFields(tuple(uneven), padded)
+        return cls(counts, blocks, rejected, dropped, schemas, token_fields, found.arrays, drops, sampled, signatures)

@@ -107,8 +107,8 @@ def _filled(cache: Cache, fill: Callable[[Sink], T]) -> tuple[Pending[StoredFile
     """What `fill` writes, to be stored under its checksum, and its result."""
     with ExitStack() as cleanup:
         scratch = cleanup.enter_context((cache.chunks / "new").scratch())
-        syncs = cleanup.enter_context(ThreadPoolExecutor(1))
-        sink = SyncingSink(scratch, syncs) if cache.root.is_local else Sink(scratch)
+        syncs = cleanup.enter_context(ThreadPoolExecutor(1)) if cache.root.is_local else None
+        sink = SyncingSink(scratch, syncs)
         try:
             result = fill(sink)
             size, checksum = sink.finish()
@@ -116,8 +116,7 @@ def _filled(cache: Cache, fill: Callable[[Sink], T]) -> tuple[Pending[StoredFile
             sink.abandon()
 
         def put() -> StoredFile:
-            if isinstance(sink, SyncingSink):
-                sink.wait_for_sync()
+            sink.wait_for_sync()
             return StoredFile(checksum, size, (cache.chunks / checksum).put(scratch))
 
         return Pending(put).closing(cleanup), result

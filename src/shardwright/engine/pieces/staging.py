@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from shardwright.core.records import arrays, canonical, measures, schemas
 from shardwright.core.records.batch import Batch
+from shardwright.core.records.token_fields import TokenFields
 from shardwright.core.storage.memory import Memory
 from shardwright.engine.cache import blocks, drops
 from shardwright.engine.cache.borrowing import Lenders
@@ -119,12 +120,11 @@ def _stage(runner: Runner, task: PieceTask) -> Ledger:
         rejected=rejected,
         dropped=dropped,
         schemas=stager.schemas,
-        uneven=sorted(stager.uneven),
+        token_fields=stager.token_fields,
         columns=columns,
         drops=left_out,
         sampled_files=task.sampled_files,
         signatures=signatures,
-        padded=stager.padded,
     )
 
 
@@ -155,8 +155,7 @@ class _Stager:
 
     def __init__(self, files: list[int], chain: Chain) -> None:
         self.schemas: dict[str, int] = {}
-        self.uneven: set[str] = set()
-        self.padded = False
+        self.token_fields = TokenFields()
         self.columns: dict[str, list[Any]] = defaultdict(list)
         self._files, self._key_fields = (
             np.array(files),
@@ -193,5 +192,4 @@ class _Stager:
         tokens = measures.token_counts(table)
         self.columns["size"].append(measures.row_sizes(table))
         self.columns["tokens"].append(tokens)
-        self.uneven |= {name for name in table.column_names if (measures.lengths(table, name) != tokens).any()}
-        self.padded = self.padded or measures.has_padding(table)
+        self.token_fields = self.token_fields.joined(TokenFields.of(table, tokens))

@@ -13,6 +13,7 @@ import pyarrow as pa
 from shardwright.core import digests, origins
 from shardwright.core.records.offsets import Numbers, offsets_of, runs_of
 from shardwright.core.records.schemas import from_text
+from shardwright.core.records.token_fields import TokenFields
 from shardwright.engine.cache import Cache, DamagedCache
 from shardwright.engine.cache.blocks import BlockList, StoredBlock
 from shardwright.engine.cache.gathering import address_of, block_and_row
@@ -102,8 +103,7 @@ class _Summary:
     schemas: dict[str, tuple[int, int]] = field(default_factory=dict)
     without_tokens: tuple[int, int] | None = None
     """These two name a record by its piece, and its place there."""
-    uneven: set[str] = field(default_factory=set)
-    padded: bool = False
+    token_fields: TokenFields = field(default_factory=TokenFields)
     lost: list[int] = field(default_factory=list)
     held: dict[str, Ledger] = field(default_factory=dict)
 
@@ -119,8 +119,7 @@ class Ledgers:
         self.signatures: list[StoredBlock] = []
         self.rejected: list[tuple[int, StoredBlock]] = []
         self.dropped: list[tuple[int, StoredBlock]] = []
-        self.uneven: set[str] = set()
-        self.padded = False
+        self.token_fields = TokenFields()
         self._schemas: dict[str, tuple[int, int]] = {}
         self._without_tokens: tuple[int, int] | None = None
         self._held: dict[str, Ledger] = {}
@@ -134,8 +133,7 @@ class Ledgers:
             self.signatures += summary.signatures
             self.rejected += [(reading.input, block) for block in summary.rejected]
             self.dropped += [(reading.input, block) for block in summary.dropped]
-            self.uneven |= summary.uneven
-            self.padded |= summary.padded
+            self.token_fields = self.token_fields.joined(summary.token_fields)
             self._schemas |= {text: first for text, first in summary.schemas.items() if text not in self._schemas}
             self._without_tokens = self._without_tokens or summary.without_tokens
             self._held |= summary.held
@@ -277,8 +275,7 @@ def _summarize(shared: tuple[Cache, int], reading: _Reading) -> tuple[_Reading, 
         summary.signatures += ledger.signatures
         summary.block_counts.append(len(ledger.blocks))
         summary.drop_counts.append(sum(block.rows for block in ledger.drops))
-        summary.uneven.update(ledger.uneven)
-        summary.padded |= ledger.padded
+        summary.token_fields = summary.token_fields.joined(ledger.token_fields)
         for text, record in ledger.schemas.items():
             summary.schemas.setdefault(text, (number, record))
         if not ledger.blocks:

@@ -41,7 +41,7 @@ class StagedFields:
         writer, pack, published = prepared.format, prepared.recipe.pack, published_schema(base)
         names = list(dict.fromkeys(name for schema, _ in found for name in schema.names))
         _check_tokens(prepared, ledgers, names)
-        per_token = _packable(names, found, ledgers.uneven) if pack else []
+        per_token = _packable(names, found, set(ledgers.token_fields.uneven)) if pack else []
         # Fields that are not written need not agree.
         written = set([TOKENS] if writer.tokens_only else per_token if pack else names)
         found = [(pa.schema(field for field in schema if field.name in written), place) for schema, place in found]
@@ -49,7 +49,7 @@ class StagedFields:
         found, warnings = objects.settled(found, prepared, ledgers, published)
         if pack and POSITIONS in names:
             warnings = [*warnings, _PACKED_ALREADY]
-        if ledgers.padded and (pack or writer.tokens_only):
+        if ledgers.token_fields.padded and (pack or writer.tokens_only):
             warnings = [*warnings, _PADDED.format("`pack`" if pack else f"the format {writer.name}")]
         unified = {field.name: field for field in schemas.unify(found)}
         schema = pa.schema(unified[name] if name in written else pa.field(name, pa.null()) for name in names)
