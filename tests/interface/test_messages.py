@@ -109,3 +109,14 @@ def test_a_misspelled_dedup_field_names_the_records_fields(tmp_path):
     steps = [{"tokenize": {"tokenizer": str(TOKENIZER)}}]
     with pytest.raises(sw.DataError, match=r"`dedup` needs the field 'link'.*the record has 'url'"):
         quick_build(tmp_path, inputs=[{"url": "a", "text": "b"}], steps=steps, dedup={"field": "link"})
+
+
+@pytest.mark.parametrize("format", ["npy", "megatron", "mds", "litdata"])
+def test_ids_that_the_output_dtype_cannot_hold_name_that_option(tmp_path, format):
+    with pytest.raises(sw.DataError, match=r"from 1 to 70000, which do not fit uint16: set a wider output\.dtype"):
+        quick_build(tmp_path, inputs=[{"input_ids": [1, 70_000]}], output={"format": format, "dtype": "uint16"})
+
+
+def test_a_null_key_is_not_called_misspelled(tmp_path):
+    with pytest.raises(sw.DataError, match=r"row 2: .*`dedup` needs the field 'url', which is missing or null"):
+        quick_build(tmp_path, inputs=[{"url": "a"}, {"url": None}], dedup={"field": "url"})

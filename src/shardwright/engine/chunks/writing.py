@@ -155,13 +155,18 @@ def _as_stored(table: pa.Table, stored: pa.Schema, writer: Format) -> pa.Table:
     try:
         return _with_image_files(schemas.conform(table, stored).combine_chunks(), writer)
     except DataError:
-        if not writer.tokens_only:
-            raise
-    values = arrays.to_numpy(arrays.single(table[TOKENS]).flatten().drop_null())
-    raise DataError(
-        f"field {TOKENS!r} holds values from {values.min()} to {values.max()}, which do not fit "
-        f"{stored.field(TOKENS).type.value_type}: set a wider output.dtype"
-    )
+        if writer.tokens_only or writer.output.dtype:
+            _check_ids_fit(table[TOKENS], stored.field(TOKENS).type)
+        raise
+
+
+def _check_ids_fit(tokens: pa.ChunkedArray, stored: pa.DataType) -> None:
+    ids, lists = arrays.to_numpy(measures.token_lists(tokens).flatten().drop_null()), measures.token_type(stored)
+    if lists is not None and (ids.astype(str(lists.value_type)) != ids).any():
+        raise DataError(
+            f"field {TOKENS!r} holds values from {ids.min()} to {ids.max()}, which do not fit "
+            f"{lists.value_type}: set a wider output.dtype"
+        ) from None
 
 
 def _with_image_files(table: pa.Table, writer: Format) -> pa.Table:
