@@ -131,6 +131,8 @@ def test_numbered_sidecars_that_are_read_as_tokens_are_named(tmp_path, recwarn):
     [
         (["train_0", "val_0", "holdout_0"], r"no split is known by the name of holdout_0\.npy"),
         (["train/web_0", "train/dev_docs_0", "val/web_0"], r"dev_docs_0\.npy not in the split 'train'"),
+        (["training_0", "testing_0"], r": testing_0\.npy read as `train`"),
+        (["training_0", "web_0", "val_0"], None),
         (["web_0", "web_1", "val_0"], None),
         (["train/web_0", "val/c4-train_0"], None),
     ],
@@ -143,6 +145,17 @@ def test_token_files_whose_split_is_in_doubt_are_named(tmp_path, recwarn, names,
         with pytest.warns(UserWarning, match=warning) if warning else nullcontext():
             read(tmp_path)
     assert not recwarn
+
+
+@pytest.mark.parametrize(
+    ("other", "warning"), [("lengths_0", "lengths_0.bin read as tokens too"), ("wiki", "wiki.bin not read")]
+)
+def test_token_files_without_a_header_are_doubted_as_others_are(tmp_path, other, warning):
+    (folder := tmp_path / "raw" / "en").mkdir(parents=True)
+    for name in ("tokens_0", other):
+        np.arange(300, 309, dtype=np.uint16).tofile(folder / f"{name}.bin")
+    with pytest.warns(UserWarning, match=f"raw/en: {warning}"):
+        quick_build(tmp_path, inputs=[{"path": "raw", "dtype": "uint16"}])
 
 
 @pytest.mark.parametrize(

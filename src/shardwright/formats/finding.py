@@ -140,8 +140,10 @@ class _Search:
             own = [shard.location.name for shard in shards]
             if not format.tokens_only or self.format or naming.only_sidecars_beside(own, names):
                 self._warn_of_nested(folder, names, shards)
-                splits = _token_splits(folder, names, shards) if format.tokens_only else {"train": shards}
-                return Dataset(folder, format, splits)
+                if not format.tokens_only:
+                    return Dataset(folder, format, {"train": shards})
+                doubting.warn(folder, doubting.about_token_files(own, names))
+                return Dataset(folder, format, naming.by_split(zip(own, shards, strict=True)))
         if DATASET_DICT in names:
             return self._dataset_dict(folder)
         return self._sub_folders(folder, names, depth - 1) if depth else None
@@ -210,21 +212,8 @@ class _Search:
             return None
         if any(name in naming.SPLITS for name in found):
             return _joined(folder, found, str)
-        are_splits = sum(name.lower() in naming.SPLITS for name in found) > 1  # as Train/ and Test/ are
+        are_splits = len(naming.named_as_splits(found)) > 1  # as Train/ and Test/ are
         return _joined(folder, found, str.lower if are_splits else None)
-
-
-def _token_splits(folder: Location, names: Sequence[str], shards: Sequence[Shard]) -> dict[str, list[Shard]]:
-    _warn(folder, doubting.about_token_files([shard.location.name for shard in shards], names))
-    splits: dict[str, list[Shard]] = {}
-    for shard in shards:
-        splits.setdefault(naming.split_in(shard.location.name), []).append(shard)
-    return splits
-
-
-def _warn(folder: Location, doubts: Iterator[str]) -> None:
-    for doubt in doubts:
-        warnings.warn(f"{folder}: {doubt}", stacklevel=1)
 
 
 def _refuse_unpublished(place: Location) -> None:
@@ -261,7 +250,8 @@ def _joined(folder: Location, parts: dict[str, Dataset], split_of: Callable[[str
             )
         if split_of and part.format.tokens_only and part.manifest is None:
             own = (shard.location for shards in part.splits.values() for shard in shards)
-            _warn(part.folder, doubting.about_split_folder(name, [at.name for at in own if at.parent == part.folder]))
+            files = [each.name for each in own if each.parent == part.folder]
+            doubting.warn(part.folder, doubting.about_split_folder(name, files))
         for split, shards in part.splits.items():
             splits.setdefault(split_of(name) if split_of and len(part.splits) == 1 else split, []).extend(shards)
     return Dataset(folder, first.format, splits)

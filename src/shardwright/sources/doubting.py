@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 from shardwright.core.progress import counted, in_bytes, listed
 from shardwright.core.storage import globs, locate, names
 from shardwright.formats import FORMATS
+from shardwright.formats.shared import naming
 from shardwright.sources.base import LARGE_RECORD_BYTES, InputFile, Scan, spelt
-from shardwright.sources.discovery.splitting import named_as_splits, split_of
+from shardwright.sources.discovery.splitting import split_of
 from shardwright.sources.options import ReadOptions
 from shardwright.sources.shared import hive
 
@@ -48,22 +49,22 @@ def is_one_row_of_tokens(file: InputFile) -> bool:
 
 
 def _merged_splits(input: ReadOptions, scanned: Scanned) -> Iterator[Doubt]:
-    files = [file.name for file, _ in scanned]
-    tops = named_as_splits(name.partition("/")[0] for name in files if "/" in name)
+    files, words = [file.name for file, _ in scanned], (*naming.SPLITS, *naming.LIKE_SPLITS)
+    tops = naming.named_as_splits((name.partition("/")[0] for name in files if "/" in name), words)
     if len(tops) > 1:
         found, what, glob = tops, "the folders", "{{{}}}/**"
     else:
-        named = {name: split for name in files if (split := split_of(name))}
+        named = {name: split for name in files if (split := split_of(name) or split_of(name, naming.LIKE_SPLITS))}
         # A few such names, as of the tests in some source code, make no splits.
-        found = named_as_splits(named.values()) if 2 * len(named) > len(files) else []
+        found = naming.named_as_splits(named.values(), words) if 2 * len(named) > len(files) else []
         in_folders = all(split in name.split("/")[:-1] for name, split in named.items())
         what, glob = ("the folders", "**/{{{}}}/**") if in_folders else ("the files named", "**/*{{{}}}*")
     # A glob that spells them out has picked them on purpose.
     if len(found) > 1 and not all(name in input.path.partition("{")[2] for name in found):
         yield Doubt(
             f"{what} {listed(found)} of {input.path} are read as one: to keep them apart, make each an input "
-            f"with a `name`, and set `splits` as in {{{found[1].lower()}: {{inputs: NAME}}, train: rest}}; to "
-            f"join them, name them in the `path`, as in {glob.format(','.join(found))}",
+            f"of a recipe, with a `name`, and set `splits` as in {{{found[1].lower()}: {{inputs: NAME}}, train: "
+            f"rest}}; to join them, name them in the `path`, as in {glob.format(','.join(found))}",
             {},
         )
 

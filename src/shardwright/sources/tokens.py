@@ -1,6 +1,7 @@
 """Token files without a header, as `ndarray.tofile` and `numpy.memmap` write them for nanoGPT and OLMo."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from posixpath import basename, dirname
 from typing import Literal
 
 import numpy as np
@@ -13,7 +14,7 @@ from shardwright.core.options import explained
 from shardwright.core.records import arrays
 from shardwright.core.storage import Location, Stat, names
 from shardwright.formats import FORMATS
-from shardwright.formats.shared import naming
+from shardwright.formats.shared import doubting, naming
 from shardwright.formats.shared.tokens import TokenFormat
 from shardwright.sources.base import Block, InputFile, Part, Scan, Source, Unsettled
 from shardwright.sources.options import ReadOptions
@@ -63,10 +64,11 @@ def token_files(root: Location, listing: Mapping[str, Stat], input: ReadOptions)
     """The files of an input with a `dtype`. Their names tell their splits, as those of other token files do."""
     with explained():
         source = HeaderlessTokens.model_validate(input.format_options | input.shared_options)
-    splits: dict[str, list[InputFile]] = {}
-    for name in _shards(list(listing)):
-        file = InputFile(name, root / name, listing[name], source)
-        splits.setdefault(naming.split_in(name.rpartition("/")[2]), []).append(file)
+    shards = _shards(list(listing))
+    beside = _by_folder(listing)
+    for folder, own in _by_folder(shards).items():
+        doubting.warn(root / folder if folder else root, doubting.about_token_files(own, beside[folder]))
+    splits = naming.by_split((basename(name), InputFile(name, root / name, listing[name], source)) for name in shards)
     if input.split is None and len(splits) > 1:
         first = "train" if "train" in splits else min(splits)
         raise Unsettled(f"{root} has the splits {', '.join(splits)}: pick one with `split`", {"split": first})
@@ -94,6 +96,13 @@ def _shards(listed: list[str]) -> list[str]:
     return naming.in_natural_order(
         name for suffix in names.TOKEN_SUFFIXES for name in naming.token_files(listed, suffix)
     )
+
+
+def _by_folder(paths: Iterable[str]) -> dict[str, list[str]]:
+    folders: dict[str, list[str]] = {}
+    for path in paths:
+        folders.setdefault(dirname(path), []).append(basename(path))
+    return folders
 
 
 def _has_header(file: Location) -> bool:

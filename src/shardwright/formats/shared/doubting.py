@@ -1,12 +1,19 @@
 """What is worth a warning about another writer's token files. They have no index, so only names say what they are."""
 
 import re
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
 
 from shardwright.core.progress import listed
+from shardwright.core.storage import Location
 from shardwright.formats.shared import naming
 
 _SIDECAR_WORD = re.compile(r"(?<![a-z])(lengths|lens|sizes|offsets|starts|indices|masks?|labels)(?![a-z])")
+
+
+def warn(folder: Location, doubts: Iterable[str]) -> None:
+    for doubt in doubts:
+        warnings.warn(f"{folder}: {doubt}", stacklevel=1)
 
 
 def about_token_files(shards: Sequence[str], names: Sequence[str]) -> Iterator[str]:
@@ -29,6 +36,15 @@ def about_token_files(shards: Sequence[str], names: Sequence[str]) -> Iterator[s
             f"no split is known by the name of {listed(unnamed)}, so builds and `open` read that as `train`, and "
             "TokenLoader does not: put each split in a sub-folder of its name"
         )
+    elif 0 < len(held_out := list(filter(_looks_held_out, unnamed))) < len(train):
+        yield (
+            f"{listed(held_out)} read as `train`, with the others: to keep them apart, put `val` or `test` in the "
+            "names, as a word of its own"
+        )
+
+
+def _looks_held_out(name: str) -> bool:
+    return bool(set(naming.split_words(name.lower(), naming.LIKE_SPLITS)) - {"training"})
 
 
 def about_split_folder(folder: str, shards: Sequence[str]) -> Iterator[str]:

@@ -3,11 +3,16 @@
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import TypeVar
+
+T = TypeVar("T")
 
 SPLITS = ("train", "val", "valid", "validation", "dev", "eval", "test")
+LIKE_SPLITS = ("training", "testing", "evaluation", "holdout", "heldout", "held_out", "held-out")
+"""These get a warning only. To read them as splits would change what existing recipes and loaders read."""
 
 _DIGITS = re.compile(r"([0-9]+)")
-_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLITS)})(?![a-z])", re.IGNORECASE)
 _OUR_NAME = re.compile(r"shard_([a-zA-Z][\w-]*)_\d{6,}\.\w+")
 _SHARD_STEM = re.compile(rf".*(\d|(?<![a-z])({'|'.join(SPLITS)}))")
 _NOT_DATA = re.compile(r"[._].*|(README|LICEN[CS]E|NOTICE)\b.*|.*\.(work|log|py|sh|ya?ml|toml|lock)")
@@ -51,8 +56,27 @@ def split_in(name: str) -> str:
     return words[-1] if words else "train"
 
 
-def split_words(name: str) -> list[str]:
-    return _SPLIT_WORD.findall(name)
+def by_split(named: Iterable[tuple[str, T]]) -> dict[str, list[T]]:
+    """Token files, each given with its name."""
+    splits: dict[str, list[T]] = {}
+    for name, file in named:
+        splits.setdefault(split_in(name), []).append(file)
+    return splits
+
+
+def split_words(name: str, words: tuple[str, ...] = SPLITS) -> list[str]:
+    return _word_pattern(words).findall(name)
+
+
+@cache
+def _word_pattern(words: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile(rf"(?<![a-z])({'|'.join(words)})(?![a-z])", re.IGNORECASE)
+
+
+def named_as_splits(names: Iterable[str], words: tuple[str, ...] = SPLITS) -> list[str]:
+    """Those that are, in any letter case, with the training data first."""
+    found = {name for name in names if name.lower() in words}
+    return sorted(found, key=lambda name: (not name.lower().startswith("train"), words.index(name.lower()), name))
 
 
 def token_files(names: Sequence[str], suffix: str) -> list[str]:

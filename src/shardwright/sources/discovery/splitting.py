@@ -31,7 +31,7 @@ def own_splits(path: str, skip: Sequence[Location] = ()) -> OwnSplits:
         found = {name: {"path": path, "split": name} for name in dataset.splits}
         return OwnSplits(found if len(found) > 1 else {}, [])
     held = _data_among(children, root, skip)
-    if len(folders := [name for name in named_as_splits(children) if (root / name).children()]) > 1:
+    if len(folders := [name for name in naming.named_as_splits(children) if (root / name).children()]) > 1:
         inputs = {name.lower(): {"path": posixpath.join(path, name)} for name in folders}
         return OwnSplits(inputs, sorted(set(held) - set(folders)))
     if held == ["data"]:  # as on the Hugging Face Hub
@@ -59,7 +59,7 @@ def _globs(files: Sequence[str]) -> dict[str, str]:
     if None in by_split or len(by_split) < 2:
         return {}
     globs = {}
-    for split in named_as_splits(filter(None, by_split)):
+    for split in naming.named_as_splits(filter(None, by_split)):
         own = by_split[split]
         start = own[0][: own[0].index(split) + len(split)]
         if [name for name in files if name.startswith(start)] != own:
@@ -68,13 +68,7 @@ def _globs(files: Sequence[str]) -> dict[str, str]:
     return globs if len(globs) == len(by_split) else {}
 
 
-def split_of(file: str) -> str | None:
+def split_of(file: str, words: tuple[str, ...] = naming.SPLITS) -> str | None:
     """The split that a file's path names, as it is spelled there: as a folder's whole name, or else as a word."""
-    words = [each for each in file.split("/")[:-1] if each.lower() in naming.SPLITS] or naming.split_words(file)
-    return words[0] if len(set(words)) == 1 else None
-
-
-def named_as_splits(folders: Iterable[str]) -> list[str]:
-    """Those that are, `train` first."""
-    found = {name for name in folders if name.lower() in naming.SPLITS}
-    return sorted(found, key=lambda name: (naming.SPLITS.index(name.lower()), name))
+    found = [each for each in file.split("/")[:-1] if each.lower() in words] or naming.split_words(file, words)
+    return found[0] if len(set(found)) == 1 else None
