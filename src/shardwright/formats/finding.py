@@ -212,8 +212,10 @@ class _Search:
             return None
         if any(name in naming.SPLITS for name in found):
             return _joined(folder, found, str)
-        are_splits = len(naming.named_as_splits(found)) > 1  # as Train/ and Test/ are
-        return _joined(folder, found, str.lower if are_splits else None)
+        if len(naming.named_as_splits(found)) > 1:  # as Train/ and Test/ are
+            return _joined(folder, found, str.lower)
+        doubting.warn(folder, doubting.about_joined_folders(list(found)))
+        return _joined(folder, found, None)
 
 
 def _refuse_unpublished(place: Location) -> None:
@@ -249,9 +251,8 @@ def _joined(folder: Location, parts: dict[str, Dataset], split_of: Callable[[str
                 "list them as separate inputs"
             )
         if split_of and part.format.tokens_only and part.manifest is None:
-            own = (shard.location for shards in part.splits.values() for shard in shards)
-            files = [each.name for each in own if each.parent == part.folder]
-            doubting.warn(part.folder, doubting.about_split_folder(name, files))
+            splits_by_file = {each.location.url: split for split, own in part.splits.items() for each in own}
+            doubting.warn(part.folder, doubting.about_split_folder(name, part.folder, splits_by_file))
         for split, shards in part.splits.items():
             splits.setdefault(split_of(name) if split_of and len(part.splits) == 1 else split, []).extend(shards)
     return Dataset(folder, first.format, splits)

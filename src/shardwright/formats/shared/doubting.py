@@ -1,14 +1,16 @@
-"""What is worth a warning about another writer's token files. They have no index, so only names say what they are."""
+"""What is worth a warning where only names say what another writer's files and folders are."""
 
+import posixpath
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from shardwright.core.progress import listed
 from shardwright.core.storage import Location
 from shardwright.formats.shared import naming
 
 _SIDECAR_WORD = re.compile(r"(?<![a-z])(lengths|lens|sizes|offsets|starts|indices|masks?|labels)(?![a-z])")
+_HELD_OUT = tuple(word for word in (*naming.SPLITS, *naming.LIKE_SPLITS) if not word.startswith("train"))
 
 
 def warn(folder: Location, doubts: Iterable[str]) -> None:
@@ -18,7 +20,7 @@ def warn(folder: Location, doubts: Iterable[str]) -> None:
 
 def about_token_files(shards: Sequence[str], names: Sequence[str]) -> Iterator[str]:
     """`shards` are those of a folder's `names` that are read."""
-    if shards and (unread := naming.strangers(names, shards)):
+    if unread := [name for name in _passed_over(shards, names) if not _SIDECAR_WORD.search(name.lower())]:
         yield (
             f"{listed(unread)} not read, since a shard's name ends in a number or a split, as {shards[0]} does: "
             "if they hold tokens, rename them so, or give the build a glob"
@@ -36,23 +38,32 @@ def about_token_files(shards: Sequence[str], names: Sequence[str]) -> Iterator[s
             f"no split is known by the name of {listed(unnamed)}, so builds and `open` read that as `train`, and "
             "TokenLoader does not: put each split in a sub-folder of its name"
         )
-    elif 0 < len(held_out := list(filter(_looks_held_out, unnamed))) < len(train):
+    elif 0 < len(held_out := [name for name in unnamed if naming.split_words(name, _HELD_OUT)]) < len(train):
         yield (
             f"{listed(held_out)} read as `train`, with the others: to keep them apart, put `val` or `test` in the "
             "names, as a word of its own"
         )
 
 
-def _looks_held_out(name: str) -> bool:
-    return bool(set(naming.split_words(name.lower(), naming.LIKE_SPLITS)) - {"training"})
+def _passed_over(shards: Sequence[str], names: Sequence[str]) -> list[str]:
+    suffixes = tuple({posixpath.splitext(name)[1] for name in shards})
+    return sorted(name for name in set(names) - set(shards) if name.endswith(suffixes) and not name.startswith("."))
 
 
-def about_split_folder(folder: str, shards: Sequence[str]) -> Iterator[str]:
-    """A sub-folder's name gives the split of its shards, unless their own names give several."""
-    splits = {name: naming.split_in(name) for name in shards}
-    if folder.lower() in naming.SPLITS and len(set(splits.values())) > 1:
-        strays = [name for name, split in splits.items() if split != folder.lower()]
+def about_split_folder(name: str, folder: Location, splits: Mapping[str, str]) -> Iterator[str]:
+    """A sub-folder's name gives the split of the token files below it, unless their own names give several.
+
+    `splits` has the split of each by its URL.
+    """
+    if name.lower() in naming.SPLITS and len(set(splits.values())) > 1:
+        strays = [url.removeprefix(f"{folder.url}/") for url, split in splits.items() if split != name.lower()]
         yield (
-            f"{listed(strays)} not in the split {folder!r}, since the files here are named for different splits: "
+            f"{listed(strays)} not in the split {name!r}, since the files here are named for different splits: "
             "if they all belong to this one, rename them"
         )
+
+
+def about_joined_folders(names: Sequence[str]) -> Iterator[str]:
+    """Each holds a dataset, and all are read as one."""
+    if 0 < len(held_out := [name for name in names if name.lower() in _HELD_OUT]) < len(names):
+        yield f"{listed(held_out)} read as one with the other folders: to keep it apart, name it `val` or `test`"

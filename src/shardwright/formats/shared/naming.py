@@ -85,14 +85,6 @@ def token_files(names: Sequence[str], suffix: str) -> list[str]:
     return in_natural_order([name for name in files if _named_as_shard(name)] or files)
 
 
-def strangers(names: Sequence[str], shards: Sequence[str]) -> list[str]:
-    """The files of the shards' suffix that are no shards, nor named after one or a split, like `train_lengths.npy`."""
-    suffix = posixpath.splitext(shards[0])[1]
-    starts = {f"{name.removesuffix(suffix).partition('_')[0]}_" for name in (*shards, *SPLITS)}
-    others = set(names) - set(shards)
-    return sorted(name for name in others if name.endswith(suffix) and not name.startswith((".", *starts)))
-
-
 def only_sidecars_beside(shards: Sequence[str], names: Sequence[str]) -> bool:
     """Whether a folder is these token files and their sidecars, and not raw data with a stray array."""
     suffixes = {posixpath.splitext(name)[1] for name in shards} | {".idx"}
