@@ -131,6 +131,12 @@ def test_numbered_sidecars_that_are_read_as_tokens_are_named(tmp_path, recwarn):
     [
         (["train_0", "val_0", "holdout_0"], r"no split is known by the name of holdout_0\.npy"),
         (["train/web_0", "train/dev_docs_0", "val/web_0"], r"dev_docs_0\.npy not in the split 'train'"),
+        (["train/a/web_0", "train/b/unit_test_0", "val/a/web_0"], r"b/unit_test_0\.npy not in the split 'train'"),
+        (["train/a/web_0", "val/a/web_0", "val/b/wiki_val_0"], r"a/web_0\.npy not in the split 'val'"),
+        (["pretrain/web_0", "Val/web_0"], "Val read as one with the other folders"),
+        (["training/web_0", "testing/web_0"], "testing read as one with the other folders"),
+        (["shard_0", "shard_1", "shard_final"], r"shard_final\.npy not read"),
+        (["shard_0", "shard_lengths"], None),
         (["training_0", "testing_0"], r": testing_0\.npy read as `train`"),
         (["training_0", "web_0", "val_0"], None),
         (["web_0", "web_1", "val_0"], None),
@@ -139,7 +145,7 @@ def test_numbered_sidecars_that_are_read_as_tokens_are_named(tmp_path, recwarn):
 )
 def test_token_files_whose_split_is_in_doubt_are_named(tmp_path, recwarn, names, warning):
     for name in names:
-        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         np.save(tmp_path / name, np.arange(9, dtype=np.uint16))
     for read in (sw.open, partial(sw.TokenLoader, batch_size=1, seq_len=4)):
         with pytest.warns(UserWarning, match=warning) if warning else nullcontext():
@@ -186,6 +192,21 @@ def test_a_function_that_gets_a_field_as_its_neighbours_have_changed_it_warns(tm
     assert not warnings_of(is_whole, schema={"score": "float64"})
 
 
+@pytest.mark.parametrize(("values", "kind"), [((1, 2.5), "float32"), (([1, 2], [2.5]), "list<float32>")])
+def test_steps_that_tell_an_integer_from_a_float_warn_if_a_neighbour_made_it_one(tmp_path, capsys, values, kind):
+    write_jsonl(tmp_path / "raw/a.jsonl", [{"id": 1, "score": each} for each in values])
+    (tmp_path / "spell.py").write_text("def spelt(batch):\n    return {'text': list(map(str, batch['score']))}\n")
+    for step, warns in [
+        ({"map": {"function": "spell:spelt", "batch": "dict"}}, True),
+        ({"cast": {"fields": {"score": "json"}}}, True),
+        ({"cast": {"fields": {"id": "string", "score": kind}}}, False),
+    ]:
+        quick_build(tmp_path, steps=[{"drop_nonfinite": {}}, step])
+        assert ["'score' holds integers and floats" in each for each in warnings_in(capsys)] == [True] * warns
+        quick_build(tmp_path, steps=[step])
+        assert not warnings_in(capsys)
+
+
 def test_stop_words_that_no_text_can_have_warn(tmp_path, capsys):
     for words, wanted in [(["は", "です", "of the"], ["です, of the: each must"]), (["は", "über", "don't"], [])]:
         quality = {"rules": "gopher", "gopher": {"stop_words": words}, "mark": "verdict"}
@@ -216,7 +237,7 @@ def test_saved_splits_stay_apart_in_any_letter_case(tmp_path):
         assert [list(sw.open(place, split=name)) for name in ("train", "test")] == [[{"a": "Train"}], [{"a": "TEST"}]]
 
 
-@pytest.mark.parametrize("kind", [list, np.array, lambda mask: np.array(mask, bool)])
+@pytest.mark.parametrize("kind", [list, np.array, partial(np.array, dtype=bool), partial(np.array, dtype=float)])
 def test_padding_that_would_be_trained_on_warns(tmp_path, capsys, kind):
     def warns(mask, **keys):
         masks = [[1, 1, 1], mask]
@@ -227,6 +248,7 @@ def test_padding_that_would_be_trained_on_warns(tmp_path, capsys, kind):
     assert not warns([1, 1, 0], output={"format": "parquet"})
     assert warns([1, 1, 0], output={"format": "npy"})
     assert warns([1, 1, 0], pack={"length": 3})
+    assert not warns([1, 1, 1, 0], output={"format": "npy"})  # the mask of some earlier ids
 
 
 def test_dedup_says_when_it_compares_the_names_of_images_too(tmp_path, capsys):

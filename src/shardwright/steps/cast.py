@@ -48,6 +48,8 @@ class Cast(Step):
 def _cast(batch: Batch, targets: Mapping[str, pa.DataType]) -> Iterator[Batch]:
     columns, misfits = {}, dict[int, str]()
     known = known_schema(batch)
+    no_numbers = {name for name, target in targets.items() if not arrays.holds(target, _is_number)}
+    widening.warn(batch, no_numbers.__contains__, widening.INTEGERS)
     before = {field.name: features.of_field(field) for field in known or () if field.name in targets}
     for name, target in targets.items():
         feature = _with_new_names(before.get(name), target)  # so that the numbers of classes stay
@@ -75,6 +77,10 @@ def _cast(batch: Batch, targets: Mapping[str, pa.DataType]) -> Iterator[Batch]:
         yield batch.with_data(widening.marked(table, batch.data, targets))
     elif len(misfits) < len(batch):
         yield from _cast(batch.without(misfits), targets)
+
+
+def _is_number(arrow_type: pa.DataType) -> bool:
+    return pa.types.is_integer(arrow_type) or pa.types.is_floating(arrow_type)
 
 
 def _renames_classes(feature: Any, target: pa.DataType) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardwright.core.records import arrays, features, huggingface, losses, objects, schemas, values, varying
+from shardwright.core.records import arrays, features, huggingface, losses, objects, schemas, values, varying, widening
 from shardwright.core.records.batch import Batch, halved, in_batches_of, in_python, warn_all
 from shardwright.core.records.earlier_types import with_earlier_types
 from shardwright.core.records.offsets import offsets_of
@@ -26,7 +26,7 @@ class PerBatch:
         self._second_opinion = SecondOpinion(call, partial(_arguments, call, form), yields=verb != "filter")
 
     def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        for batch in in_batches_of(self.size, batches):
+        for batch in in_batches_of(self.size, map(self._checked, batches)):
             progress = BatchProgress(batch)
             attempt = partial(self._attempt, progress)
             outcome = attempt(batch)
@@ -34,6 +34,11 @@ class PerBatch:
                 outcome = _salvage(self.call, batch, outcome, attempt)
             progress(len(batch))
             yield from filter(len, outcome)
+
+    def _checked(self, batch: Batch) -> Batch:
+        if self.form == "dict":  # the other forms give a column one type in any case
+            widening.warn(batch, self.call.mentions, widening.INTEGERS)
+        return batch
 
     def _attempt(self, progress: BatchProgress, batch: Batch) -> list[Batch] | BaseException:
         function = self.call.function()

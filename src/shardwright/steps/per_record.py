@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from shardwright.core.records import arrays, objects, widening
-from shardwright.core.records.batch import Batch, Origins, warn_all
+from shardwright.core.records.batch import Batch, Origins
 from shardwright.steps.calls import USER_ERRORS, UserFunction, Verb, WrongResult
 from shardwright.steps.second_opinion import SecondOpinion
 
@@ -31,9 +31,7 @@ class PerRecord:
     def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         each_batch = {"map": self._map, "flat_map": self._flat_map, "filter": self._filter}[self._verb]
         for batch in batches:
-            for name, warning in widening.warnings(batch.data).items():
-                if self._call.mentions(name):
-                    warn_all(batch, warning)
+            widening.warn(batch, self._call.mentions, widening.LACKING, widening.INTEGERS)
             yield from each_batch(batch)
 
     def _map(self, batch: Batch) -> Iterator[Batch]:

@@ -17,15 +17,18 @@ class TokenFields(NamedTuple):
 
     @classmethod
     def of(cls, table: pa.Table, tokens: measures.Counts) -> "TokenFields":
-        uneven = (name for name in table.column_names if (measures.lengths(table, name) != tokens).any())
-        return cls(tuple(uneven), _has_padding(table))
+        uneven = tuple(name for name in table.column_names if (measures.lengths(table, name) != tokens).any())
+        return cls(uneven, arrays.ATTENTION in table.column_names and _has_padding(table, tokens))
 
     def joined(self, other: "TokenFields") -> "TokenFields":
         return TokenFields(tuple(sorted({*self.uneven, *other.uneven})), self.padded or other.padded)
 
 
-def _has_padding(table: pa.Table) -> bool:
-    lists = measures.token_type(table[arrays.ATTENTION].type) if arrays.ATTENTION in table.column_names else None
-    if lists is None or not (pa.types.is_integer(lists.value_type) or pa.types.is_boolean(lists.value_type)):
+def _has_padding(table: pa.Table, tokens: measures.Counts) -> bool:
+    """A mask of another length is left over from earlier ids."""
+    fits = (measures.lengths(table, arrays.ATTENTION) == tokens) & (tokens > 0)
+    if not fits.any():
         return False
-    return not arrays.to_numpy(measures.token_lists(table[arrays.ATTENTION]).flatten().drop_null()).all()
+    masks = measures.token_lists(table[arrays.ATTENTION]).filter(arrays.from_numpy(fits)).flatten().drop_null()
+    is_numeric = pa.types.is_integer(masks.type) or pa.types.is_floating(masks.type) or pa.types.is_boolean(masks.type)
+    return is_numeric and not arrays.to_numpy(masks).all()
