@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -180,8 +180,6 @@ def check_size(size: int, name: str, what: str, advice: str = "") -> None:
 
 def line_starts(data: bytes) -> np.ndarray[Any, Any]:
     """Where each of `data.splitlines()` starts."""
-    if (found := _long_line_starts(data)) is not None:
-        return np.array(found[:-1], np.int64)
     codes = np.frombuffer(data, np.uint8)
     ends = codes[:-1] == ord("\n")
     if b"\r" in data:
@@ -201,23 +199,14 @@ def count_lines(data: bytes) -> tuple[int, int]:
 
 
 def split_lines(data: bytes) -> list[bytes]:
-    """`data.splitlines()`."""
-    if (starts := _long_line_starts(data)) is None:
-        return data.splitlines()
-    return [data[start : stop - 1] for start, stop in pairwise(starts)]
-
-
-def _long_line_starts(data: bytes) -> list[int] | None:
-    """Where each line starts, and where another would. None unless the lines are long and end in LF.
-
-    Searching for each end is then several times quicker than looking at each byte in turn.
-    """
+    """`data.splitlines()`, which looks at each byte in turn and is several times slower on long lines."""
     if b"\r" in data or data.count(b"\n", 0, 4096) > 16:
-        return None
-    starts, find = [start := 0], data.find
-    while start := find(b"\n", start) + 1:
-        starts.append(start)
-    return [*starts, len(data) + 1] if starts[-1] < len(data) else starts
+        return data.splitlines()
+    lines, start, find = [], 0, data.find
+    while (stop := find(b"\n", start)) >= 0:
+        lines.append(data[start:stop])
+        start = stop + 1
+    return [*lines, data[start:]] if start < len(data) else lines
 
 
 def filled_lines(chunks: Iterable[bytes], span: Sequence[int] | None) -> Iterator[tuple[list[bytes], Sequence[int]]]:
