@@ -136,7 +136,8 @@ def test_numbered_sidecars_that_are_read_as_tokens_are_named(tmp_path, recwarn):
         (["pretrain/web_0", "Val/web_0"], "Val read as one with the other folders"),
         (["training/web_0", "testing/web_0"], "testing read as one with the other folders"),
         (["shard_0", "shard_1", "shard_final"], r"shard_final\.npy not read"),
-        (["shard_0", "shard_lengths"], None),
+        (["shard_0", "contact_lens"], r"contact_lens\.npy not read"),
+        (["shard_0", "shard_lengths", "shard_0_index", "train_idx"], None),
         (["training_0", "testing_0"], r": testing_0\.npy read as `train`"),
         (["training_0", "web_0", "val_0"], None),
         (["web_0", "web_1", "val_0"], None),
@@ -153,14 +154,11 @@ def test_token_files_whose_split_is_in_doubt_are_named(tmp_path, recwarn, names,
     assert not recwarn
 
 
-@pytest.mark.parametrize(
-    ("other", "warning"), [("lengths_0", "lengths_0.bin read as tokens too"), ("wiki", "wiki.bin not read")]
-)
-def test_token_files_without_a_header_are_doubted_as_others_are(tmp_path, other, warning):
+def test_a_numbered_sidecar_among_token_files_without_a_header_is_named(tmp_path):
     (folder := tmp_path / "raw" / "en").mkdir(parents=True)
-    for name in ("tokens_0", other):
+    for name in ("tokens_0", "lengths_0"):
         np.arange(300, 309, dtype=np.uint16).tofile(folder / f"{name}.bin")
-    with pytest.warns(UserWarning, match=f"raw/en: {warning}"):
+    with pytest.warns(UserWarning, match=r"raw/en: lengths_0\.bin read as tokens too"):
         quick_build(tmp_path, inputs=[{"path": "raw", "dtype": "uint16"}])
 
 
@@ -192,7 +190,7 @@ def test_a_function_that_gets_a_field_as_its_neighbours_have_changed_it_warns(tm
     assert not warnings_of(is_whole, schema={"score": "float64"})
 
 
-@pytest.mark.parametrize(("values", "kind"), [((1, 2.5), "float32"), (([1, 2], [2.5]), "list<float32>")])
+@pytest.mark.parametrize(("values", "kind"), [((1, 2.5), "decimal(5,2)"), (([1, 2], [2.5]), "list<float32>")])
 def test_steps_that_tell_an_integer_from_a_float_warn_if_a_neighbour_made_it_one(tmp_path, capsys, values, kind):
     write_jsonl(tmp_path / "raw/a.jsonl", [{"id": 1, "score": each} for each in values])
     (tmp_path / "spell.py").write_text("def spelt(batch):\n    return {'text': list(map(str, batch['score']))}\n")
@@ -249,6 +247,11 @@ def test_padding_that_would_be_trained_on_warns(tmp_path, capsys, kind):
     assert warns([1, 1, 0], output={"format": "npy"})
     assert warns([1, 1, 0], pack={"length": 3})
     assert not warns([1, 1, 1, 0], output={"format": "npy"})  # the mask of some earlier ids
+
+
+def test_a_mask_that_is_added_to_the_scores_is_not_taken_for_padding(tmp_path, capsys):
+    quick_build(tmp_path, inputs=[{"input_ids": [5, 6], "attention_mask": [0.0, 0.0]}], pack={"length": 2})
+    assert not warnings_in(capsys)
 
 
 def test_dedup_says_when_it_compares_the_names_of_images_too(tmp_path, capsys):

@@ -212,6 +212,7 @@ def test_init_and_convert_keep_the_splits_that_files_are_named_for(tmp_path, mon
         (["training_data/train.jsonl", "training_data/test.jsonl"], "**/*{train,test}*"),
         (["test_a.jsonl", "train.jsonl", "a.jsonl", "b.jsonl"], None),
         (["latest.jsonl", "training.jsonl"], None),
+        (["train.jsonl", "training_extra.jsonl"], None),
     ],
 )
 def test_a_build_warns_when_it_joins_them_and_its_advice_confirms_that(tmp_path, capsys, names, advice):
@@ -221,6 +222,12 @@ def test_a_build_warns_when_it_joins_them_and_its_advice_confirms_that(tmp_path,
     assert ["are read as one" in each and each.endswith(advice) for each in warnings] == [True] * bool(advice)
     assert quick_build(tmp_path, inputs=f"raw/{advice or ''}").rows == len(names)
     assert "warning" not in capsys.readouterr().err
+
+
+def test_the_advice_holds_out_the_data_that_is_not_for_training(tmp_path, capsys):
+    write_named(tmp_path / "raw", [f"training_data/{name}.jsonl" for name in ("train", "test", "more")])
+    quick_build(tmp_path)
+    assert "{test: {inputs: NAME}, train: rest}" in capsys.readouterr().err
 
 
 def test_a_glob_that_joins_the_splits_of_an_output(tmp_path, capsys):

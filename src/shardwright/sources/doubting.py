@@ -59,11 +59,12 @@ def _merged_splits(input: ReadOptions, scanned: Scanned) -> Iterator[Doubt]:
         found = naming.named_as_splits(named.values(), words) if 2 * len(named) > len(files) else []
         in_folders = all(split in name.split("/")[:-1] for name, split in named.items())
         what, glob = ("the folders", "**/{{{}}}/**") if in_folders else ("the files named", "**/*{{{}}}*")
+    held_out = [name.lower() for name in found[1:] if not naming.is_for_training(name)]
     # A glob that spells them out has picked them on purpose.
-    if len(found) > 1 and not all(name in input.path.partition("{")[2] for name in found):
+    if held_out and not all(name in input.path.partition("{")[2] for name in found):
         yield Doubt(
             f"{what} {listed(found)} of {input.path} are read as one: to keep them apart, make each an input "
-            f"of a recipe, with a `name`, and set `splits` as in {{{found[1].lower()}: {{inputs: NAME}}, train: "
+            f"of a recipe, with a `name`, and set `splits` as in {{{held_out[0]}: {{inputs: NAME}}, train: "
             f"rest}}; to join them, name them in the `path`, as in {glob.format(','.join(found))}",
             {},
         )

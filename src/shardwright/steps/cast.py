@@ -48,8 +48,8 @@ class Cast(Step):
 def _cast(batch: Batch, targets: Mapping[str, pa.DataType]) -> Iterator[Batch]:
     columns, misfits = {}, dict[int, str]()
     known = known_schema(batch)
-    no_numbers = {name for name, target in targets.items() if not arrays.holds(target, _is_number)}
-    widening.warn(batch, no_numbers.__contains__, widening.INTEGERS)
+    spelt_out = {name for name, target in targets.items() if not arrays.holds(target, _is_number)}
+    widening.warn(batch, spelt_out.__contains__, widening.INTEGERS)
     before = {field.name: features.of_field(field) for field in known or () if field.name in targets}
     for name, target in targets.items():
         feature = _with_new_names(before.get(name), target)  # so that the numbers of classes stay
@@ -80,7 +80,7 @@ def _cast(batch: Batch, targets: Mapping[str, pa.DataType]) -> Iterator[Batch]:
 
 
 def _is_number(arrow_type: pa.DataType) -> bool:
-    return pa.types.is_integer(arrow_type) or pa.types.is_floating(arrow_type)
+    return pa.types.is_integer(arrow_type) or pa.types.is_floating(arrow_type) or pa.types.is_decimal(arrow_type)
 
 
 def _renames_classes(feature: Any, target: pa.DataType) -> bool:

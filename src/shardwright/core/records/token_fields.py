@@ -31,4 +31,7 @@ def _has_padding(table: pa.Table, tokens: measures.Counts) -> bool:
         return False
     masks = measures.token_lists(table[arrays.ATTENTION]).filter(arrays.from_numpy(fits)).flatten().drop_null()
     is_numeric = pa.types.is_integer(masks.type) or pa.types.is_floating(masks.type) or pa.types.is_boolean(masks.type)
-    return is_numeric and not arrays.to_numpy(masks).all()
+    if not is_numeric:
+        return False
+    values = arrays.to_numpy(masks)
+    return bool((values == 0).any() and (values == 1).any())  # a mask that is added to the scores has no ones

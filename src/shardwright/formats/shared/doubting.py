@@ -9,8 +9,8 @@ from shardwright.core.progress import listed
 from shardwright.core.storage import Location
 from shardwright.formats.shared import naming
 
-_SIDECAR_WORD = re.compile(r"(?<![a-z])(lengths|lens|sizes|offsets|starts|indices|masks?|labels)(?![a-z])")
-_HELD_OUT = tuple(word for word in (*naming.SPLITS, *naming.LIKE_SPLITS) if not word.startswith("train"))
+_SIDECAR_WORD = re.compile(r"(?<![a-z])(lengths|lens?|sizes|offsets|starts|idx|index|indices|masks?|labels?)(?![a-z])")
+_HELD_OUT = tuple(word for word in (*naming.SPLITS, *naming.LIKE_SPLITS) if not naming.is_for_training(word))
 
 
 def warn(folder: Location, doubts: Iterable[str]) -> None:
@@ -20,7 +20,7 @@ def warn(folder: Location, doubts: Iterable[str]) -> None:
 
 def about_token_files(shards: Sequence[str], names: Sequence[str]) -> Iterator[str]:
     """`shards` are those of a folder's `names` that are read."""
-    if unread := [name for name in _passed_over(shards, names) if not _SIDECAR_WORD.search(name.lower())]:
+    if unread := _passed_over(shards, names):
         yield (
             f"{listed(unread)} not read, since a shard's name ends in a number or a split, as {shards[0]} does: "
             "if they hold tokens, rename them so, or give the build a glob"
@@ -46,8 +46,11 @@ def about_token_files(shards: Sequence[str], names: Sequence[str]) -> Iterator[s
 
 
 def _passed_over(shards: Sequence[str], names: Sequence[str]) -> list[str]:
+    """The other files with the shards' suffix, but for sidecars such as `train_lengths.npy`."""
     suffixes = tuple({posixpath.splitext(name)[1] for name in shards})
-    return sorted(name for name in set(names) - set(shards) if name.endswith(suffixes) and not name.startswith("."))
+    starts = tuple({f"{posixpath.splitext(name)[0].partition('_')[0]}_" for name in (*shards, *naming.SPLITS)})
+    others = (name for name in set(names) - set(shards) if name.endswith(suffixes) and not name.startswith("."))
+    return sorted(name for name in others if not (name.startswith(starts) and _SIDECAR_WORD.search(name.lower())))
 
 
 def about_split_folder(name: str, folder: Location, splits: Mapping[str, str]) -> Iterator[str]:
@@ -66,4 +69,7 @@ def about_split_folder(name: str, folder: Location, splits: Mapping[str, str]) -
 def about_joined_folders(names: Sequence[str]) -> Iterator[str]:
     """Each holds a dataset, and all are read as one."""
     if 0 < len(held_out := [name for name in names if name.lower() in _HELD_OUT]) < len(names):
-        yield f"{listed(held_out)} read as one with the other folders: to keep it apart, name it `val` or `test`"
+        yield (
+            f"{listed(held_out)} read as one with the other folders: to keep it apart, name it `val` or `test`, "
+            "in small letters"
+        )

@@ -74,9 +74,13 @@ def _word_pattern(words: tuple[str, ...]) -> re.Pattern[str]:
 
 
 def named_as_splits(names: Iterable[str], words: tuple[str, ...] = SPLITS) -> list[str]:
-    """Those that are, in any letter case, with the training data first."""
+    """The names that are one of the words, in any letter case, with those of training data first."""
     found = {name for name in names if name.lower() in words}
-    return sorted(found, key=lambda name: (not name.lower().startswith("train"), words.index(name.lower()), name))
+    return sorted(found, key=lambda name: (not is_for_training(name), words.index(name.lower()), name))
+
+
+def is_for_training(split: str) -> bool:
+    return split.lower() in ("train", "training")
 
 
 def token_files(names: Sequence[str], suffix: str) -> list[str]:
