@@ -103,8 +103,7 @@ def _stores(arrow_type: pa.DataType) -> bool:
     if pa.types.is_struct(arrow_type):
         return not (arrays.array_kind(arrow_type) or arrays.is_tuple(arrow_type))
     simple = (pa.null(), pa.bool_(), pa.string(), pa.large_string())
-    number = pa.types.is_integer(arrow_type) or pa.types.is_floating(arrow_type)
-    return number or arrow_type in simple or arrays.is_list(arrow_type)
+    return arrays.is_number(arrow_type) or arrow_type in simple or arrays.is_list(arrow_type)
 
 
 def _with_urls(schema: pa.Schema) -> pa.Schema:

@@ -48,7 +48,7 @@ class Cast(Step):
 def _cast(batch: Batch, targets: Mapping[str, pa.DataType]) -> Iterator[Batch]:
     columns, misfits = {}, dict[int, str]()
     known = known_schema(batch)
-    spelt_out = {name for name, target in targets.items() if not arrays.holds(target, _is_number)}
+    spelt_out = {name for name, target in targets.items() if not arrays.holds(target, _is_number_or_decimal)}
     widening.warn(batch, spelt_out.__contains__, widening.INTEGERS)
     before = {field.name: features.of_field(field) for field in known or () if field.name in targets}
     for name, target in targets.items():
@@ -79,8 +79,8 @@ def _cast(batch: Batch, targets: Mapping[str, pa.DataType]) -> Iterator[Batch]:
         yield from _cast(batch.without(misfits), targets)
 
 
-def _is_number(arrow_type: pa.DataType) -> bool:
-    return pa.types.is_integer(arrow_type) or pa.types.is_floating(arrow_type) or pa.types.is_decimal(arrow_type)
+def _is_number_or_decimal(arrow_type: pa.DataType) -> bool:
+    return arrays.is_number(arrow_type) or pa.types.is_decimal(arrow_type)
 
 
 def _renames_classes(feature: Any, target: pa.DataType) -> bool:

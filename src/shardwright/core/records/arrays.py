@@ -107,6 +107,11 @@ def is_object(arrow_type: pa.DataType) -> bool:
     )
 
 
+def is_number(arrow_type: pa.DataType) -> bool:
+    """An integer or a float, and not a boolean or a decimal."""
+    return pa.types.is_integer(arrow_type) or pa.types.is_floating(arrow_type)
+
+
 def is_list(arrow_type: pa.DataType) -> bool:
     return isinstance(arrow_type, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not (
         pa.types.is_map(arrow_type)

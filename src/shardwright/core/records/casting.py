@@ -114,26 +114,22 @@ def _why_not(value: Any, target: pa.DataType) -> str:
     return f"does not fit {name}" + (": `attach` reads the files that records name" if is_name else "")
 
 
-def _is_number(arrow_type: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(arrow_type) or pa.types.is_floating(arrow_type))
-
-
 def _in_arrow(column: pa.Array, target: pa.DataType) -> pa.Array:
     """The casts that need no Python for each value."""
     if column.type == target:
         return column
     if pa.types.is_list(target) and (kind := arrays.array_kind(column.type)) and kind.is_native:
         data, shapes = column.flatten()
-        if np.all(arrays.list_parts(shapes.drop_null())[1] == 1) and _is_number(target.value_type):  # vectors
+        if np.all(arrays.list_parts(shapes.drop_null())[1] == 1) and arrays.is_number(target.value_type):  # vectors
             return _in_arrow(data, target)
     if pa.types.is_list(target) and arrays.is_list(column.type):
         children, lengths = arrays.list_parts(column)
         return arrays.list_array(_in_arrow(children, target.value_type), lengths, arrays.nulls_of(column))
-    if _is_number(target) and (kind := arrays.array_kind(column.type)) and kind.is_native:
+    if arrays.is_number(target) and (kind := arrays.array_kind(column.type)) and kind.is_native:
         data, shapes = column.flatten()
         names = [str(kind._replace(dtype=schemas.describe(target))), "shape"]
         return arrays.struct_array([_in_arrow(data, pa.list_(target)), shapes], names, arrays.nulls_of(column))
-    if _is_number(target) and _is_number(column.type):
+    if arrays.is_number(target) and arrays.is_number(column.type):
         cast = column.cast(target)
         if pa.types.is_floating(target):
             before, after = arrays.to_numpy(column.drop_null()), arrays.to_numpy(cast.drop_null())
@@ -169,7 +165,7 @@ def _column(converted: Sequence[Any], target: pa.DataType, field: str) -> pa.Arr
     if arrays.is_list(target):
         items = _column(list(chain.from_iterable(filter(None, converted))), target.value_type, f"{field}[]")
         return arrays.list_array(items, [len(value or ()) for value in converted], missing)
-    if _is_number(target) and any(map(arrays.kind_of_value, converted)):
+    if arrays.is_number(target) and any(map(arrays.kind_of_value, converted)):
         return values.to_array(converted, field)
     return pa.array(converted, pa.string() if target == JSON else target)
 
@@ -188,7 +184,7 @@ def _converter(target: pa.DataType, feature: Any) -> Converter:
         return _to_record({child.name: _converter(child.type, _inner(feature, child.name)) for child in target})
     if arrays.is_list(target):
         return _to_list(_converter(target.value_type, _inner(feature, "feature")))
-    if _is_number(target):
+    if arrays.is_number(target):
         return _to_number(np.dtype(schemas.describe(target)))
     if pa.types.is_decimal(target):
         return lambda value: pa.scalar(_decimal(value), target).as_py()

@@ -27,7 +27,7 @@ class Leaf(NamedTuple):
         kind = values.type
         if values.null_count or not len(values):
             return None
-        if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        if arrays.is_number(kind):
             width = kind.byte_width
             return cls(kind, values.buffers()[1].slice(values.offset * width, len(values) * width), None)
         if isinstance(kind, pa.BaseExtensionType) or kind not in _OFFSET_TYPES:

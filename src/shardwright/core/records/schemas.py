@@ -203,7 +203,7 @@ def _merge(one: pa.DataType, other: pa.DataType, field: str) -> pa.DataType:
             return pa.struct(_merge_fields(one, other, f"{field}."))
     if all(map(pa.types.is_integer, pair)):
         return _merge_integers(one, other)
-    if all(pa.types.is_integer(each) or pa.types.is_floating(each) for each in pair):
+    if all(map(arrays.is_number, pair)):
         return max(pair, key=lambda each: each.bit_width) if all(map(pa.types.is_floating, pair)) else pa.float64()
     if all(map(pa.types.is_timestamp, pair)) and one.tz == other.tz:
         return max(pair, key=lambda each: _TIME_UNITS.index(each.unit))

@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from shardwright.core.records.arrays import from_numpy, single, to_numpy
+from shardwright.core.records.arrays import from_numpy, is_number, single, to_numpy
 
 _SLICE_BYTES = 1 << 16
 
@@ -37,8 +37,7 @@ def is_list_of_numbers(column: pa.Array) -> bool:
     if column.null_count or not pa.types.is_list(column.type):
         return False
     items = column.values
-    is_numeric = pa.types.is_integer(items.type) or pa.types.is_floating(items.type)
-    return is_numeric and items.null_count == 0 and len(items) > 0
+    return is_number(items.type) and items.null_count == 0 and len(items) > 0
 
 
 def as_byte_strings(lists: pa.Array) -> pa.Array:

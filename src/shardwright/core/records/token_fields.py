@@ -30,7 +30,7 @@ def _has_padding(table: pa.Table, tokens: measures.Counts) -> bool:
     if not fits.any():
         return False
     masks = measures.token_lists(table[arrays.ATTENTION]).filter(arrays.from_numpy(fits)).flatten().drop_null()
-    is_numeric = pa.types.is_integer(masks.type) or pa.types.is_floating(masks.type) or pa.types.is_boolean(masks.type)
+    is_numeric = arrays.is_number(masks.type) or pa.types.is_boolean(masks.type)
     if not is_numeric:
         return False
     values = arrays.to_numpy(masks)

@@ -62,7 +62,7 @@ def _table(
 
 
 def _filler(name: str, kind: pa.DataType, rule: Pack) -> pa.Scalar:
-    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)):
+    if not (arrays.is_number(kind) or pa.types.is_boolean(kind)):
         return pa.nulls(1, kind)[0]
     number = {arrays.TOKENS: rule.pad_id, LABELS: IGNORED_LABEL}.get(name, 0)
     return arrays.from_numpy(np.array([number])).cast(kind)[0]

@@ -12,7 +12,7 @@ from shardwright.core.records import arrays, media, values, varying
 from shardwright.core.records.arrays import ArrayKind
 from shardwright.formats.shared import blobs, cells, plain
 from shardwright.formats.shared.cells import Cells, Spans
-from shardwright.formats.shared.ndarrays import Flat, dtype_name, is_number
+from shardwright.formats.shared.ndarrays import Flat, dtype_name
 
 # An array that states its own dtype does so by these codes.
 _DTYPES = {8: "uint8", 9: "int8", 16: "uint16", 17: "int16", 18: "float16", 32: "uint32", 33: "int32"}
@@ -58,7 +58,7 @@ def encoding_of(field: pa.Field, has_nulls: bool) -> str:
         raise plain.refusal("mds", field.name, field.type, advice)
     if plain.is_text(field.type) and not has_nulls:
         return "str"
-    if is_number(field.type) and not has_nulls:
+    if arrays.is_number(field.type) and not has_nulls:
         return "int" if field.type == pa.int64() else dtype_name(field.type)
     return "json"
 

@@ -17,10 +17,6 @@ from shardwright.formats.shared import cells
 from shardwright.formats.shared.cells import Cells, Integers, Spans
 
 
-def is_number(arrow_type: pa.DataType) -> bool:
-    return pa.types.is_integer(arrow_type) or pa.types.is_floating(arrow_type)
-
-
 def dtype_name(number_type: pa.DataType) -> str:
     return f"float{number_type.bit_width}" if pa.types.is_floating(number_type) else str(number_type)
 
@@ -31,7 +27,7 @@ def kind_of(arrow_type: pa.DataType) -> ArrayKind | None:
         return kind
     while arrays.is_list(arrow_type):
         arrow_type = arrow_type.value_type
-    if is_number(arrow_type) or pa.types.is_boolean(arrow_type):
+    if arrays.is_number(arrow_type) or pa.types.is_boolean(arrow_type):
         return ArrayKind("numpy", dtype_name(arrow_type))
     return None
 

@@ -10,7 +10,6 @@ import pyarrow as pa
 from shardwright.core.errors import DataError, RecipeError, suggest
 from shardwright.core.records import arrays, features, json_text, media, schemas, values
 from shardwright.formats.shared.fields import item_type, walk
-from shardwright.formats.shared.ndarrays import is_number
 
 TOKEN_DTYPES = ("uint8", "uint16", "uint32", "int16", "int32", "int64")
 
@@ -43,7 +42,7 @@ def is_json(arrow_type: pa.DataType) -> bool:
     """Whether JSON gives its values back as they were."""
     kinds = (
         is_text,
-        is_number,
+        arrays.is_number,
         pa.types.is_boolean,
         pa.types.is_null,
         arrays.is_list,
