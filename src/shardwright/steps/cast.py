@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -42,14 +43,14 @@ class Cast(Step):
             # A key may be a path into a field, such as `turns[].id`.
             wanted = [next(iter(type_names.by_field({key: declared[key]}, present)), key) for key in declared]
             for batch in having(iter([arrived]), wanted, self.name):
-                yield from _cast(batch, type_names.by_field(declared, wanted))
+                targets = type_names.by_field(declared, wanted)
+                widening.warn(batch, partial(_is_spelt_out, targets), widening.INTEGERS)
+                yield from _cast(batch, targets)
 
 
 def _cast(batch: Batch, targets: Mapping[str, pa.DataType]) -> Iterator[Batch]:
     columns, misfits = {}, dict[int, str]()
     known = known_schema(batch)
-    spelt_out = {name for name, target in targets.items() if not arrays.holds(target, _is_number_or_decimal)}
-    widening.warn(batch, spelt_out.__contains__, widening.INTEGERS)
     before = {field.name: features.of_field(field) for field in known or () if field.name in targets}
     for name, target in targets.items():
         feature = _with_new_names(before.get(name), target)  # so that the numbers of classes stay
@@ -77,6 +78,11 @@ def _cast(batch: Batch, targets: Mapping[str, pa.DataType]) -> Iterator[Batch]:
         yield batch.with_data(widening.marked(table, batch.data, targets))
     elif len(misfits) < len(batch):
         yield from _cast(batch.without(misfits), targets)
+
+
+def _is_spelt_out(targets: Mapping[str, pa.DataType], name: str) -> bool:
+    """Whether a field's numbers become text, in which 1 and 1.0 differ."""
+    return name in targets and not arrays.holds(targets[name], _is_number_or_decimal)
 
 
 def _is_number_or_decimal(arrow_type: pa.DataType) -> bool:
