@@ -142,7 +142,7 @@ class _Search:
                 self._warn_of_nested(folder, names, shards)
                 if not format.tokens_only:
                     return Dataset(folder, format, {"train": shards})
-                doubting.warn(folder, doubting.about_token_files(own, names))
+                doubting.warn(folder, [*doubting.about_unread(own, names), *doubting.about_token_files(own)])
                 return Dataset(folder, format, naming.by_split(zip(own, shards, strict=True)))
         if DATASET_DICT in names:
             return self._dataset_dict(folder)
@@ -251,8 +251,7 @@ def _joined(folder: Location, parts: dict[str, Dataset], split_of: Callable[[str
                 "list them as separate inputs"
             )
         if split_of and part.format.tokens_only and part.manifest is None:
-            splits_by_file = {each.location.url: split for split, own in part.splits.items() for each in own}
-            doubting.warn(part.folder, doubting.about_split_folder(name, part.folder, splits_by_file))
+            doubting.warn(part.folder, doubting.about_split_folder(part.folder, part.splits))
         for split, shards in part.splits.items():
             splits.setdefault(split_of(name) if split_of and len(part.splits) == 1 else split, []).extend(shards)
     return Dataset(folder, first.format, splits)

@@ -65,8 +65,8 @@ def token_files(root: Location, listing: Mapping[str, Stat], input: ReadOptions)
     with explained():
         source = HeaderlessTokens.model_validate(input.format_options | input.shared_options)
     shards = _shards(list(listing))
-    for folder, own in _by_folder(shards).items():  # the listing itself names the files that are not read
-        doubting.warn(root / folder if folder else root, doubting.about_token_files(own, own))
+    for folder, own in _by_folder(shards).items():
+        doubting.warn(root / folder if folder else root, doubting.about_token_files(own))
     splits = naming.by_split((basename(name), InputFile(name, root / name, listing[name], source)) for name in shards)
     if input.split is None and len(splits) > 1:
         first = "train" if "train" in splits else min(splits)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from shardwright.core.progress import listed
 from shardwright.core.storage import Location
+from shardwright.formats.base import Shard
 from shardwright.formats.shared import naming
 
 _SIDECAR_WORD = re.compile(r"(?<![a-z])(lengths|lens?|sizes|offsets|starts|idx|index|indices|masks?|labels?)(?![a-z])")
@@ -18,13 +19,17 @@ def warn(folder: Location, doubts: Iterable[str]) -> None:
         warnings.warn(f"{folder}: {doubt}", stacklevel=1)
 
 
-def about_token_files(shards: Sequence[str], names: Sequence[str]) -> Iterator[str]:
+def about_unread(shards: Sequence[str], names: Sequence[str]) -> Iterator[str]:
     """`shards` are those of a folder's `names` that are read."""
     if unread := _passed_over(shards, names):
         yield (
             f"{listed(unread)} not read, since a shard's name ends in a number or a split, as {shards[0]} does: "
             "if they hold tokens, rename them so, or give the build a glob"
         )
+
+
+def about_token_files(shards: Sequence[str]) -> Iterator[str]:
+    """Those that are read, of one folder."""
     sidecars = [name for name in shards if _SIDECAR_WORD.search(name.lower())]
     if 0 < len(sidecars) < len(shards):
         yield (
@@ -53,13 +58,11 @@ def _passed_over(shards: Sequence[str], names: Sequence[str]) -> list[str]:
     return sorted(name for name in others if not (name.startswith(starts) and _SIDECAR_WORD.search(name.lower())))
 
 
-def about_split_folder(name: str, folder: Location, splits: Mapping[str, str]) -> Iterator[str]:
-    """A sub-folder's name gives the split of the token files below it, unless their own names give several.
-
-    `splits` has the split of each by its URL.
-    """
-    if name.lower() in naming.SPLITS and len(set(splits.values())) > 1:
-        strays = [url.removeprefix(f"{folder.url}/") for url, split in splits.items() if split != name.lower()]
+def about_split_folder(folder: Location, splits: Mapping[str, Sequence[Shard]]) -> Iterator[str]:
+    """A sub-folder's name gives the split of the token files below it, unless their own names give several."""
+    if (name := folder.name).lower() in naming.SPLITS and len(splits) > 1:
+        others = (shard for split, own in splits.items() if split != name.lower() for shard in own)
+        strays = [shard.location.url.removeprefix(f"{folder.url}/") for shard in others]
         yield (
             f"{listed(strays)} not in the split {name!r}, since the files here are named for different splits: "
             "if they all belong to this one, rename them"
