@@ -71,8 +71,8 @@ def made_up(cache, chance, keys, ids):
         blocks = [StoredBlock(key, 0, 0, n, digests.of_json(key, n)) for n in (rows // 3, rows - rows // 3) if n]
         columns = own | {"key:text": own["key"], "file": np.zeros(rows, np.uint8), "row": np.arange(rows)}
         counts = [StepCounts(rows, rows).totals(str)] * (1 + len(KEY_USERS))
-        staged, own = ({SCHEMA: 0}, columns) if rows else ({}, {})
-        Ledger(counts, blocks, [], [], staged, TokenFields(), own).save(cache, key)
+        staged, stored = ({SCHEMA: 0}, columns) if rows else ({}, {})
+        Ledger(counts, blocks, [], [], staged, TokenFields(), stored).save(cache, key)
         made.append(Piece(key, (KeyedPart(key, input, 0, 0, 0, rows, 0, ""),)))
         start += rows
     return Snapshot("", 0, [ScannedFile(0, "", None, mock.Mock(digest=""))], made, {}), whole

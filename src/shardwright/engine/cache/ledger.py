@@ -126,7 +126,7 @@ class Ledger:
 
     def save(self, cache: Cache, key: str) -> None:
         lists = [self.blocks, self.rejected, self.dropped, self.drops, self.signatures]
-        header = [self.counts, *lists, self.schemas, *self.token_fields]
+        header = [self.counts, *lists, self.schemas, sorted(self.token_fields.uneven), self.token_fields.padded]
         checksummed.write(cache.root / ledger_file(key), [*header, self.sampled_files], self.columns)
 
     @classmethod
@@ -135,5 +135,5 @@ class Ledger:
             return None
         counts, *lists, schemas, uneven, padded, sampled = found.value
         blocks, rejected, dropped, drops, signatures = ([StoredBlock(*block) for block in each] for each in lists)
-        token_fields = TokenFields(tuple(uneven), padded)
+        token_fields = TokenFields(frozenset(uneven), padded)
         return cls(counts, blocks, rejected, dropped, schemas, token_fields, found.arrays, drops, sampled, signatures)

@@ -41,7 +41,7 @@ class StagedFields:
         writer, pack, published = prepared.format, prepared.recipe.pack, published_schema(base)
         names = list(dict.fromkeys(name for schema, _ in found for name in schema.names))
         _check_tokens(prepared, ledgers, names)
-        per_token = _packable(names, found, set(ledgers.token_fields.uneven)) if pack else []
+        per_token = _packable(names, found, ledgers.token_fields.uneven) if pack else []
         # Fields that are not written need not agree.
         written = set([TOKENS] if writer.tokens_only else per_token if pack else names)
         found = [(pa.schema(field for field in schema if field.name in written), place) for schema, place in found]
@@ -81,7 +81,7 @@ def _check_tokens(prepared: PreparedRecipe, ledgers: Ledgers, names: list[str]) 
         raise DataError(f"{place}: {user} needs one flat list of tokens in {TOKENS!r}, and there is none{hint}")
 
 
-def _packable(names: list[str], found: objects.PlacedSchemas, uneven: set[str]) -> list[str]:
+def _packable(names: list[str], found: objects.PlacedSchemas, uneven: frozenset[str]) -> list[str]:
     """The fields that hold one value for each token in every record."""
     everywhere = set.intersection(*(set(each.names) for each, _ in found)) - uneven - {POSITIONS, SEQ_LENGTHS}
     labels = (field.type for schema, _ in found for field in schema if field.name == LABELS)
