@@ -4,7 +4,6 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from unittest import mock
@@ -17,6 +16,7 @@ from hypothesis import strategies as st
 
 import shardwright as sw
 from shardwright.core import digests
+from shardwright.core.frozen import frozen
 from shardwright.core.records import schemas
 from shardwright.core.records.offsets import offsets_of
 from shardwright.core.records.token_fields import TokenFields
@@ -49,7 +49,7 @@ KEYS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class InPartitionsOf(Build):
     rows: int = 1
 

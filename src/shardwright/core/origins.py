@@ -6,7 +6,7 @@ reader that globs for shards takes one of them.
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import cached_property
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from shardwright.core import digests
 from shardwright.core.errors import DataError
+from shardwright.core.frozen import frozen
 from shardwright.core.manifest import FileEntry, Manifest
 from shardwright.core.records import arrays
 from shardwright.core.records.offsets import Numbers, offsets_of
@@ -65,7 +66,7 @@ def drops_entries(manifest: Manifest) -> Iterator[tuple[range, FileEntry]]:
             yield range(int(found[1]), int(found[2]) + 1), entry
 
 
-@dataclass(frozen=True)
+@frozen
 class ChunkOrigins:
     """The segments of a chunk's rows, in order. Unless rows are packed, each is one segment: a whole record."""
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
@@ -12,6 +12,7 @@ import numpy.typing as npt
 
 from shardwright.core import digests, ids
 from shardwright.core.errors import RecipeError
+from shardwright.core.frozen import frozen
 from shardwright.core.text import minhash
 from shardwright.steps import Operation
 
@@ -21,7 +22,7 @@ KEY_USERS = ("splits", "dedup")
 """The sections of a recipe that may name a field, in the order in which a record that lacks it is rejected."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class KeyedPart:
     """Raw records that go through the steps together: a part of a file, or of a sample."""
 
@@ -50,7 +51,7 @@ class KeyedPart:
         return max(self.size // 1000, 1) if self.rows is None else self.rows
 
 
-@dataclass(frozen=True)
+@frozen
 class BoundStep:
     """One step as it applies to one input."""
 
@@ -81,7 +82,7 @@ class BoundStep:
         return digests.of_json(self.code_key, self.edited)
 
 
-@dataclass(frozen=True)
+@frozen
 class Chain:
     """A `depth` is a number of steps: at depth 0, records are as they were read."""
 

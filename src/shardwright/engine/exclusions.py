@@ -1,7 +1,6 @@
 """The list that `exclude` names, held as hashes so that none of its lines reaches the cache or the output."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 from uuid import UUID
 
@@ -10,6 +9,7 @@ import numpy.typing as npt
 
 from shardwright.core import digests
 from shardwright.core.errors import RecipeError
+from shardwright.core.frozen import frozen
 from shardwright.core.records import measures
 from shardwright.core.storage import Location, locate, pinned
 from shardwright.recipe.sections import Exclude
@@ -23,7 +23,7 @@ Hashes = npt.NDArray[np.bytes_]
 """Sixteen bytes for each value. They are empty for a value that no line can spell."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ExclusionList:
     field: str
     place: Location

@@ -3,7 +3,7 @@
 import posixpath
 import string
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from shardwright.core import digests
 from shardwright.core.errors import RecipeError
+from shardwright.core.frozen import frozen
 from shardwright.core.manifest import TokenizerEntry
 from shardwright.core.options import Options
 from shardwright.core.progress import counted
@@ -28,7 +29,7 @@ from shardwright.recipe.inputs import Input
 from shardwright.steps import Step
 
 
-@dataclass(frozen=True)
+@frozen
 class PreparedRecipe:
     recipe: Recipe
     chains: list[Chain]

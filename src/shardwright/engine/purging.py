@@ -2,10 +2,11 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from itertools import islice
 from typing import NamedTuple
 
+from shardwright.core.frozen import frozen
 from shardwright.core.manifest import Manifest
 from shardwright.core.storage import Location
 from shardwright.engine.inputs.snapshot import ScannedFile, source_key
@@ -20,7 +21,7 @@ class KeptDataset(NamedTuple):
     manifest: Manifest
 
 
-@dataclass(frozen=True)
+@frozen
 class Kept:
     """What `gc` leaves, of all the outputs that use one cache."""
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from shardwright.core.errors import RecipeError
+from shardwright.core.frozen import frozen
 from shardwright.core.progress import Progress, listed
 from shardwright.core.records.offsets import runs_of
 from shardwright.core.storage.memory import Memory
@@ -29,7 +30,7 @@ def is_whole(partitions: AssetPartitions) -> bool:
     return partitions is None or len(partitions) == ASSET_PARTITIONS
 
 
-@dataclass(frozen=True)
+@frozen
 class Build:
     prepared: PreparedRecipe
     executor: Executor

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
+
+from shardwright.core.frozen import frozen
 
 T_co = TypeVar("T_co", covariant=True)
 U = TypeVar("U")
@@ -18,7 +19,7 @@ def report_progress(amount: int) -> None:
         sink(amount)
 
 
-@dataclass(frozen=True)
+@frozen
 class Task:
     name: str
     """What messages call it: `piece 3 (raw/a.jsonl)`."""
@@ -29,7 +30,7 @@ class Task:
     """If true, its worker is given no other task until this one ends."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Pending(Generic[T_co]):
     """A result that lacks only a wait, as for a disk or an upload. `finish` must be called once.
 

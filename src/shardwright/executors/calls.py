@@ -4,13 +4,14 @@ import pickle
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property, partial
 from typing import Any
 
 import cloudpickle
 
 from shardwright.core.errors import BuildError, RecipeError, ShardwrightError, escaped_lines
+from shardwright.core.frozen import frozen
 from shardwright.core.storage.retries import trusting_addresses
 from shardwright.core.timing import OnClock, timed
 from shardwright.executors.base import Pending
@@ -43,7 +44,7 @@ class Shared:
         return value
 
 
-@dataclass(frozen=True)
+@frozen
 class Call:
     shared_key: str
     shared: bytes | None = field(repr=False)

@@ -10,6 +10,7 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
+from shardwright.core.frozen import frozen
 from shardwright.executors.calls import Call, Shared
 from shardwright.executors.scheduler import Reply, overdue
 
@@ -32,7 +33,7 @@ _Kept = dict[str, tuple[Shared, _Pickled]]
 _free_for_gpus: queue.LifoQueue[_Kept] = queue.LifoQueue()
 
 
-@dataclass(frozen=True)
+@frozen
 class Request:
     sender: str
     """Two executors never share what a worker keeps."""

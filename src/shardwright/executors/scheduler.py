@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from shardwright.core import digests
 from shardwright.core.errors import BuildError
+from shardwright.core.frozen import frozen
 from shardwright.core.progress import Advance
 from shardwright.executors.base import Pending, Task
 from shardwright.executors.calls import Call, pack, unpack
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 
-@dataclass(frozen=True)
+@frozen
 class Lost:
     """Why an attempt has no outcome: its worker died, or it took too long."""
 

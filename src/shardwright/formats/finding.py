@@ -3,11 +3,11 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
 
 from shardwright.core import manifest as manifests
 from shardwright.core.errors import DataError, RecipeError, ShardwrightError, suggest
+from shardwright.core.frozen import frozen
 from shardwright.core.manifest import Manifest
 from shardwright.core.progress import counted
 from shardwright.core.records import schemas
@@ -27,7 +27,7 @@ _PROBES = 2
 _NESTED_PROBES = 8
 
 
-@dataclass(frozen=True)
+@frozen
 class Dataset:
     folder: Location
     """The real folder, with `latest` resolved. It holds the manifest, if there is one."""
@@ -71,7 +71,7 @@ def find_dataset(path: Location, format: str | None = None, skip: Sequence[Locat
     return search.foreign(folder, names, _DEPTH)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Search:
     format: str | None
     skip: tuple[Location, ...]

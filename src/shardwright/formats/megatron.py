@@ -7,7 +7,6 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -15,6 +14,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.frozen import frozen
 from shardwright.core.manifest import sidecar_name
 from shardwright.core.records import arrays
 from shardwright.core.records.offsets import offsets_of
@@ -110,7 +110,7 @@ def _index_of(file: Location) -> Location:
     return file.with_name(sidecar_name(file.name, ".idx"))
 
 
-@dataclass(frozen=True)
+@frozen
 class _Index:
     """An `.idx` file, read a window at a time: one can describe a billion sequences."""
 

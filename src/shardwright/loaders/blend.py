@@ -9,12 +9,12 @@ Saved states point into this order, so it never changes. All of it is in integer
 
 import heapq
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardwright.core.frozen import frozen
 from shardwright.loaders.order import Places
 
 ONE = 1 << 40
@@ -59,7 +59,7 @@ class _Node(NamedTuple):
         yield from self.sides[1].deal((places - before)[~left], where[~left])
 
 
-@dataclass(frozen=True)
+@frozen
 class Blend:
     """Places from 0 on, dealt by fixed shares."""
 

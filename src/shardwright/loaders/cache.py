@@ -13,11 +13,11 @@ import re
 import shutil
 from collections.abc import Callable, Container
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from shardwright.core.errors import RecipeError, StorageError
+from shardwright.core.frozen import frozen
 from shardwright.core.options import parse_quantity
 from shardwright.core.storage.local import sync
 from shardwright.core.storage.locks import Descriptor, locked, share_lock
@@ -42,7 +42,7 @@ class Held(NamedTuple):
     claim: Descriptor
 
 
-@dataclass(frozen=True)
+@frozen
 class ShardCache:
     folder: Path
     limit: int

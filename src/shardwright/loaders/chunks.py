@@ -2,12 +2,13 @@
 
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from shardwright.core import digests
+from shardwright.core.frozen import frozen
 from shardwright.core.storage import LocalPath
 from shardwright.formats.base import Shard
 from shardwright.loaders.cache import Held, ShardCache
@@ -27,7 +28,7 @@ class LocalShard(NamedTuple):
     held: Held | None
 
 
-@dataclass(frozen=True)
+@frozen
 class PinnedChunk:
     shard: Shard
     files: tuple[PinnedFile, ...]

@@ -1,15 +1,16 @@
 """A reader's position, and the state that saves it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.frozen import frozen
 
 STATE_VERSION = 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Cursor:
     """One number, `position`: the epoch times an epoch's items, plus the items that all ranks took of it.
 

@@ -2,19 +2,20 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.frozen import frozen
 from shardwright.loaders.blend import ONE, Blend
 from shardwright.loaders.cursor import STATE_VERSION, Cursor, check_version
 from shardwright.loaders.order import Order, Places
 from shardwright.loaders.weights import Schedule
 
 
-@dataclass(frozen=True)
+@frozen
 class MixCursor:
     """Each source is an endless run of epochs with a cursor of its own. The weights decide only whose next item
     comes next, which is why they can change without anything being repeated or skipped."""

@@ -3,13 +3,13 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, TypeVar
 
 from shardwright.core import digests
 from shardwright.core import manifest as manifests
 from shardwright.core.errors import DataError, ShardwrightError
+from shardwright.core.frozen import frozen
 from shardwright.core.manifest import FileEntry, TokenizerEntry
 from shardwright.core.progress import counted
 from shardwright.core.storage import Location, Stat, locate, pinned
@@ -27,7 +27,7 @@ _ATTEMPTS = 3
 _REQUESTS_AT_ONCE = 16
 
 
-@dataclass(frozen=True)
+@frozen
 class PinnedSplit:
     folder: Location
     name: str

@@ -3,7 +3,6 @@
 import datetime
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Literal, NamedTuple, Self
 
@@ -13,6 +12,7 @@ from pydantic import Field, JsonValue, model_validator
 
 from shardwright.core import digests
 from shardwright.core.errors import RecipeError, suggest
+from shardwright.core.frozen import frozen
 from shardwright.core.options import Names, PathText
 from shardwright.core.records import arrays
 from shardwright.core.records.batch import Batch
@@ -136,7 +136,7 @@ class _Converted(NamedTuple):
     """The fields that the row was made of."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Converter:
     options: Chat
     layouts: layouts.Layouts

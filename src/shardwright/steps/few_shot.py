@@ -1,7 +1,6 @@
 """The `few_shot` step: each question gets solved examples before it, and what a scorer needs."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain, filterfalse
 from numbers import Integral
@@ -13,6 +12,7 @@ from pydantic import Field, PositiveInt, model_validator
 from shardwright import sources
 from shardwright.core import digests
 from shardwright.core.errors import DataError, suggest
+from shardwright.core.frozen import frozen
 from shardwright.core.options import PathText
 from shardwright.core.records import arrays
 from shardwright.core.records.batch import Batch, Scope, in_batches_of
@@ -107,7 +107,7 @@ class _FileSummary(NamedTuple):
     """In tokens. Only measured for `reserve: longest`."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class _Prompter:
     step: FewShot
     task: QuestionKind

@@ -4,7 +4,6 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import huggingface_hub as hf
@@ -12,6 +11,7 @@ from huggingface_hub.errors import HfHubHTTPError, RevisionNotFoundError
 from huggingface_hub.utils import disable_progress_bars, parse_ratelimit_headers
 
 from shardwright.core.errors import RecipeError, StorageError
+from shardwright.core.frozen import frozen
 from shardwright.core.progress import Bars, Progress
 from shardwright.core.storage.urls import without_credentials
 
@@ -24,7 +24,7 @@ class Unconfirmed(StorageError):
     """The branch moved before our commit, or the commit got no answer. Only a new look can tell what it holds."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Address:
     repository: str
     branch: str | None = None

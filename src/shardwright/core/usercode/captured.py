@@ -2,11 +2,11 @@
 
 from collections.abc import Set
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from shardwright.core import digests
 from shardwright.core.errors import RecipeError
+from shardwright.core.frozen import frozen
 from shardwright.core.usercode import libraries, pickling
 from shardwright.core.usercode.fingerprint import Walk
 from shardwright.core.usercode.pickling import Member
@@ -15,7 +15,7 @@ from shardwright.core.usercode.survey import Survey
 _ADVICE = "make connections, open files and such in the step's `setup`"
 
 
-@dataclass(frozen=True)
+@frozen
 class Captured:
     fingerprint: str
     """The same in any folder and on any machine."""

@@ -13,11 +13,11 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from shardwright.core.frozen import frozen
 from shardwright.core.usercode import libraries
 
 _importing = threading.RLock()
@@ -27,7 +27,7 @@ foreign_imports: ContextVar[dict[str, list[str]] | None] = ContextVar("foreign_i
 each with `sys.path` as it was then."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ModuleSource:
     text: bytes
     file: str | None

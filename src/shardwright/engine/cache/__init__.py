@@ -4,11 +4,12 @@ Files are checked when they are read, and a damaged one is made again. So only c
 steps are synced to disk. The layout is private: `VERSION` is part of every key.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 from shardwright.core import digests
 from shardwright.core.errors import BuildError
+from shardwright.core.frozen import frozen
 from shardwright.core.storage import Location
 from shardwright.core.storage.memory import Memory
 
@@ -20,7 +21,7 @@ class DamagedCache(BuildError):
     """A cached file is missing or fails its checksum. The stages catch this and make it again."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Cache:
     root: Location
     owner: str = ""

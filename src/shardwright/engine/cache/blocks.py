@@ -4,7 +4,6 @@ import copy
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from typing import Any, BinaryIO, NamedTuple, Self
@@ -13,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.core import digests
+from shardwright.core.frozen import frozen
 from shardwright.core.records import arrays
 from shardwright.core.records.flat_columns import FlatColumn
 from shardwright.core.storage import Location
@@ -143,7 +143,7 @@ def _large_parts(table: pa.Table) -> list[pa.Table]:
     return [table]
 
 
-@dataclass(frozen=True)
+@frozen
 class LoadedBlock:
     table: pa.Table
     lenders: Collection[borrowing.Lender] = ()

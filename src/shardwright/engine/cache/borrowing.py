@@ -8,7 +8,6 @@ so whoever has used them must then check that the file is unchanged.
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ import orjson
 import pyarrow as pa
 
 from shardwright.core import digests
+from shardwright.core.frozen import frozen
 from shardwright.core.records import arrays, leaves
 from shardwright.core.records.leaves import Leaf
 from shardwright.core.storage import LocalPath, Location
@@ -51,7 +51,7 @@ class _Loan(NamedTuple):
     checksum: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Lenders:
     """The files that one piece may borrow from."""
 

@@ -1,13 +1,14 @@
 """Which records were left out on purpose, and why."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from shardwright.core.frozen import frozen
 from shardwright.core.records import arrays
 
 MOST_EXAMPLES = 5
@@ -18,7 +19,7 @@ Examples = dict[str, list[dict[str, Any]]]
 """For each reason its first records: `file` by name, `row` from 0, `span`, and a `detail` that may be empty."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Drops:
     """Records that one step left out for one reason. `file`, `row` and `span` are as in `Origins`."""
 

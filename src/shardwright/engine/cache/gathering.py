@@ -1,7 +1,6 @@
 """Fetching staged records in any order."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Self
 
@@ -9,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from shardwright.core.frozen import frozen
 from shardwright.core.records import schemas, taking
 from shardwright.core.records.flat_columns import FlatColumn
 from shardwright.core.records.offsets import offsets_of, run_edges
@@ -19,7 +19,7 @@ _LONG_BYTES = 1 << 10
 """Smaller records are gathered block by block, since views of them would take much of the blocks' own room."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Selection:
     """Records by block and row, with the blocks that they are in."""
 

@@ -1,12 +1,12 @@
 """Receipts: the proof that a chunk was written whole."""
 
-from dataclasses import dataclass
 from typing import Any, Self
 
+from shardwright.core.frozen import frozen
 from shardwright.engine.cache import Cache, checksummed
 
 
-@dataclass(frozen=True)
+@frozen
 class StoredFile:
     """A file in `Cache.chunks`."""
 
@@ -16,7 +16,7 @@ class StoredFile:
     """Its `Stat.stamp` when its content was last known to be right."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Receipt:
     files: dict[str, StoredFile]
     """The chunk itself under `""`, and its sidecars by suffix."""

@@ -1,7 +1,7 @@
 """Writing a published chunk again, without the rows that hold some records. No step runs, and no input is read."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from shardwright.core.errors import DataError
 from shardwright.core.faults import fault
+from shardwright.core.frozen import frozen
 from shardwright.core.manifest import ChunkEntry, FileEntry
 from shardwright.core.origins import ChunkOrigins
 from shardwright.core.records import arrays
@@ -34,7 +35,7 @@ class PublishedChunk(NamedTuple):
     origins: FileEntry
 
 
-@dataclass(frozen=True)
+@frozen
 class Rewritten:
     lost: Numbers
     """The file, row and span of each segment that it no longer holds."""
@@ -44,7 +45,7 @@ class Rewritten:
     """These three are None if nothing is left of it."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ChunkRewriter:
     cache: Cache
     folder: Location

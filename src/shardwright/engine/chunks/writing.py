@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import TypeVar
 
@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardwright.core.errors import BuildError, DataError
+from shardwright.core.frozen import frozen
 from shardwright.core.records import arrays, canonical, measures, media, schemas
 from shardwright.core.records.arrays import TOKENS
 from shardwright.core.records.offsets import offsets_of
@@ -35,7 +36,7 @@ class SchemaMismatch(DataError):
     """A staged value that the unified schema does not hold. The driver finds out where it came from."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ChunksTask:
     """Some neighbouring chunks, with their share of the plan."""
 
@@ -46,7 +47,7 @@ class ChunksTask:
     """The blocks to gather from: the staged ones by their numbers, or else each window's own."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ChunkWriter:
     """Writes chunks of records that the pieces stage has staged."""
 

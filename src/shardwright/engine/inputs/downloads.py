@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import BinaryIO, Self
 
 from shardwright.core import digests
+from shardwright.core.frozen import frozen
 from shardwright.core.storage import LocalPath, Stat, locate
 from shardwright.core.storage.local import sync
 from shardwright.core.storage.memory import Span
@@ -21,7 +22,7 @@ from shardwright.sources.base import InputFile
 SHARE_OF_FREE_DISK = 0.25
 
 
-@dataclass(frozen=True)
+@frozen
 class Downloads:
     folder: LocalPath
     mode: int = 0o777

@@ -1,8 +1,7 @@
 """Remembering what each snapshot gave, so that a build with nothing to do does nothing."""
 
-from dataclasses import dataclass
-
 from shardwright.core import gc_pause, manifest
+from shardwright.core.frozen import frozen
 from shardwright.core.manifest import FileEntry, Manifest
 from shardwright.core.storage import Location
 from shardwright.engine.cache import checksummed
@@ -12,7 +11,7 @@ from shardwright.engine.prepared import PreparedRecipe
 from shardwright.engine.stage import Build
 
 
-@dataclass(frozen=True)
+@frozen
 class Published:
     folder: Location
     manifest: Manifest

@@ -1,12 +1,13 @@
 """What a snapshot holds."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 import numpy as np
 import numpy.typing as npt
 
 from shardwright.core import digests
+from shardwright.core.frozen import frozen
 from shardwright.core.manifest import InputEntry, Manifest
 from shardwright.engine.cache.borrowing import Lender
 from shardwright.engine.chain import KeyedPart
@@ -19,7 +20,7 @@ def source_key(source: Source) -> str:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class Matches:
     """What the list of `exclude` finds in a file, or in one of its parts."""
 
@@ -39,7 +40,7 @@ class Matches:
         return Matches(self.list_digest, self.keys, rows, sorted(values), usable, lacking)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class ScannedFile:
     input: int
     name: str
@@ -73,7 +74,7 @@ class ScannedFile:
         return InputEntry(input=self.input, file=self.name, size=size, xxh3=self.scan.digest)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen(slots=True)
 class Piece:
     """The work of one task: one part, or several small files that follow each other in one input."""
 
@@ -85,7 +86,7 @@ class Piece:
         return self.parts[0].input
 
 
-@dataclass(frozen=True)
+@frozen
 class DrawnRecords:
     """The records that an input's `sample` picks."""
 
@@ -106,7 +107,7 @@ class DrawnRecords:
         return [digests.of_json("sample", [part.key for part in group]) for group in self.groups]
 
 
-@dataclass(frozen=True)
+@frozen
 class Snapshot:
     fingerprint: str
     """That of the prepared recipe."""

@@ -3,13 +3,14 @@
 import importlib
 import re
 import socket
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import orjson
 
 from shardwright.core import digests
 from shardwright.core.errors import BuildError, StageTooEarly
+from shardwright.core.frozen import frozen
 from shardwright.core.manifest import Manifest
 from shardwright.core.storage import Location, Stat, locate
 from shardwright.engine import cache as cache_module
@@ -21,7 +22,7 @@ from shardwright.engine.prepared import PreparedRecipe
 from shardwright.sources.base import InputFile, Part, Scan, Source
 
 
-@dataclass(frozen=True)
+@frozen
 class StoredSnapshot:
     """A snapshot as the cache has it. Its parts and pieces follow from this and the recipe."""
 

@@ -4,11 +4,11 @@ A finished build leaves a summary: a digest of its recipe and listings, and what
 digest holds, the next build would take the same snapshot, so it reads neither that nor the manifest's entries.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 from shardwright import __version__
 from shardwright.core import digests, gc_pause
+from shardwright.core.frozen import frozen
 from shardwright.core.storage import Location
 from shardwright.engine.cache import checksummed
 from shardwright.engine.inputs import store
@@ -23,7 +23,7 @@ MANY_FILES = 1000
 """With fewer, taking the snapshot again costs too little to be worth a summary."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Summary:
     digest: str
     depends_on: dict[str, str]

@@ -4,7 +4,6 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -12,13 +11,14 @@ import orjson
 
 from shardwright.core import digests, manifest
 from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.frozen import frozen
 from shardwright.core.manifest import FileEntry, Manifest
 from shardwright.core.storage import Location, lease, locate
 from shardwright.core.storage.memory import Memory
 from shardwright.engine.cache import announcing
 
 
-@dataclass(frozen=True)
+@frozen
 class Release:
     """A dataset to publish."""
 
@@ -52,7 +52,7 @@ def is_version(folder: Location) -> bool:
     return folder.parent.name == "versions" and bool(re.fullmatch("[0-9a-f]{20}", folder.name))
 
 
-@dataclass(frozen=True)
+@frozen
 class Destination(ABC):
     path: Location
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 from shardwright.core import manifest
+from shardwright.core.frozen import frozen
 from shardwright.core.manifest import ChunkEntry, FileEntry
 from shardwright.core.storage import Location
 from shardwright.core.storage.base import check_size
@@ -20,7 +21,7 @@ _LARGEST_SWAPPED_BYTES = 32 << 20
 """A compare-and-swap holds the whole file in memory."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     """What turns a folder's present content into a release."""
 

@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 
 from shardwright.core import manifest
 from shardwright.core.errors import AccessDenied, BuildError, DataError, RecipeError
+from shardwright.core.frozen import frozen
 from shardwright.core.manifest import Manifest
 from shardwright.core.progress import counted, listed
 from shardwright.core.storage import Location, locks
@@ -24,7 +24,7 @@ _LOCK = ".shardwright-lock"
 _PUBLISH = "publish"
 
 
-@dataclass(frozen=True)
+@frozen
 class InPlace(Destination):
     append: bool
     writer: Format | None = None

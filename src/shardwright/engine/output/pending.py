@@ -7,12 +7,12 @@ whichever build finds it first: its own, a rival, or the next after a crash. No 
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import orjson
 
 from shardwright.core import manifest
 from shardwright.core.errors import BuildError
+from shardwright.core.frozen import frozen
 from shardwright.core.manifest import ChunkEntry, Manifest
 from shardwright.core.storage import Location
 from shardwright.engine.output import folders
@@ -28,7 +28,7 @@ def extends(new: Manifest, old: Manifest) -> bool:
     return new.inputs[: len(old.inputs)] == old.inputs and new.chunks[: len(old.chunks)] == old.chunks
 
 
-@dataclass(frozen=True)
+@frozen
 class PendingAppend:
     folder: Location
     record: Location

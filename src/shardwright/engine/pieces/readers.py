@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from itertools import pairwise
 
@@ -11,6 +11,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright.core import ids
+from shardwright.core.frozen import frozen
 from shardwright.core.records import leaves
 from shardwright.core.records.batch import Batch, Origins, Scope, taken
 from shardwright.engine.cache.borrowing import Lender
@@ -27,7 +28,7 @@ NumberedBlocks = Iterator[tuple[npt.NDArray[np.int64], Block]]
 """Blocks of records, each with their rows in the file."""
 
 
-@dataclass(frozen=True)
+@frozen
 class PartReader(ABC):
     part: KeyedPart
     lender: Lender | None = field(default=None, kw_only=True)
@@ -43,7 +44,7 @@ class PartReader(ABC):
         """The part's records. Those that cannot be parsed are rejected through `scope`."""
 
 
-@dataclass(frozen=True)
+@frozen
 class FileReader(PartReader):
     """Reads a part of a file, or of data in memory."""
 

@@ -1,12 +1,12 @@
 """Running an input's chain over some parts. Each step starts from its checkpoint if it has one."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import chain as chained
 from typing import Any, NamedTuple
 
 from shardwright import sources
 from shardwright.core import digests
+from shardwright.core.frozen import frozen
 from shardwright.core.records.batch import Batch, in_batches_of
 from shardwright.core.storage import Location
 from shardwright.engine.cache.checkpoints import Checkpoint, CheckpointWriter, DamagedCheckpoint
@@ -31,7 +31,7 @@ class _Kept(NamedTuple):
             total.add(each)
 
 
-@dataclass(frozen=True)
+@frozen
 class ChainRun:
     """The chain at work on the records of some files."""
 

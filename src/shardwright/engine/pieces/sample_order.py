@@ -2,12 +2,12 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
 
+from shardwright.core.frozen import frozen
 from shardwright.core.records.offsets import offsets_of
 from shardwright.engine.cache import Cache, DamagedCache, checksummed
 from shardwright.engine.cache.blocks import StoredBlock
@@ -20,7 +20,7 @@ from shardwright.engine.partitions.rows import Mapped, Rows, rows_of, stacked
 from shardwright.engine.scattering import scatter
 
 
-@dataclass(frozen=True)
+@frozen
 class Copied:
     """The records that were copied from one group of parts, as numbers."""
 

@@ -7,7 +7,6 @@ Arrow is a struct, in a column for its schema. Any other, a bad one too, is a pi
 
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ import pyarrow as pa
 from shardwright import __version__
 from shardwright.core import digests, ids, usercode
 from shardwright.core.errors import DataError
+from shardwright.core.frozen import frozen
 from shardwright.core.records import arrays, canonical, measures, schemas, taking, values, varying
 from shardwright.core.records.batch import INFERRED, Batch, Origins, Scope
 from shardwright.core.records.offsets import Numbers
@@ -47,7 +47,7 @@ class _Copy(NamedTuple):
     """The schemas that its records have as tables. None if they fit no table."""
 
 
-@dataclass(frozen=True)
+@frozen
 class SampleReader(PartReader):
     cache: Location
     addresses: Numbers

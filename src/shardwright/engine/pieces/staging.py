@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
+from shardwright.core.frozen import frozen
 from shardwright.core.records import arrays, canonical, measures, schemas
 from shardwright.core.records.batch import Batch
 from shardwright.core.records.token_fields import TokenFields
@@ -32,7 +32,7 @@ _SIGNATURE_ROWS = 1 << 13
 """The most in a block, which is the least that a task of the plan can load."""
 
 
-@dataclass(frozen=True)
+@frozen
 class PieceTask:
     number: int
     key: str

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from itertools import chain as chained
 from itertools import groupby, pairwise
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from shardwright.core.errors import DataError
+from shardwright.core.frozen import frozen
 from shardwright.core.records.batch import Batch, Origins
 from shardwright.core.records.offsets import run_edges
 from shardwright.core.usercode import ImportedFile, ImportWatch
@@ -25,7 +26,7 @@ from shardwright.engine.pieces.scope import StepScope
 _WORTH_A_WARNING_SECONDS = 0.2
 
 
-@dataclass(frozen=True)
+@frozen
 class Runner:
     """A chain as one worker holds it for a whole build, with what it remembers from piece to piece."""
 

@@ -1,13 +1,13 @@
 """Which records a split holds, and the shuffle of their order."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from shardwright.core import ids
+from shardwright.core.frozen import frozen
 from shardwright.engine.partitions import Workspace, sorting
 from shardwright.engine.partitions.rows import Loadable, Mapped, Partition, Rows, TaskStore, columns_of, rows_of
 from shardwright.engine.plan.ledgers import Columns, Stretch
@@ -16,7 +16,7 @@ from shardwright.recipe.sections import Split
 ByInput = list[list[Partition]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Fields:
     """Those that a record's row carries through the plan, beside its `address`."""
 

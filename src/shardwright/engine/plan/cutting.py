@@ -1,15 +1,15 @@
 """Cutting rows, in their final order, into chunks."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import islice, pairwise
 
+from shardwright.core.frozen import frozen
 from shardwright.core.records.offsets import under_ceiling
 from shardwright.engine.plan.order import FinalOrder
 from shardwright.recipe.sections import Chunk
 
 
-@dataclass(frozen=True)
+@frozen
 class Cut:
     start: int
     stop: int

@@ -11,6 +11,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright.core import digests, origins
+from shardwright.core.frozen import frozen
 from shardwright.core.records.offsets import Numbers, offsets_of, runs_of
 from shardwright.core.records.schemas import from_text
 from shardwright.core.records.token_fields import TokenFields
@@ -34,7 +35,7 @@ _PIECE_ROWS = 256
 """Opening a ledger takes about as long as this many rows, so that many small pieces make several tasks too."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Stretch:
     """The records of some neighbouring pieces of one input. A record is known by its address in the blocks."""
 

@@ -1,13 +1,14 @@
 """Taking from each input by its weight."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from shardwright.core import ids
+from shardwright.core.frozen import frozen
 from shardwright.core.records.offsets import Numbers
 from shardwright.engine.cache import Cache
 from shardwright.engine.chain import Chain
@@ -28,7 +29,7 @@ from shardwright.recipe.sections import Mix
 _MANY_PASSES = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class Mixed:
     records: list[Partition]
     """Each repeat of a record has an id of its own."""
@@ -38,7 +39,7 @@ class Mixed:
     """An input ran out before the total was reached."""
 
 
-@dataclass(frozen=True)
+@frozen
 class _Taken:
     """Some of an input's records in one pass over it, or all of a small input's in several passes."""
 

@@ -1,12 +1,12 @@
 """The plan: every chunk, and where each of its records is staged."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import numpy.typing as npt
 
+from shardwright.core.frozen import frozen
 from shardwright.core.manifest import InputCounts
 from shardwright.core.origins import Origin
 from shardwright.core.records.offsets import Numbers
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from shardwright.engine.plan.cutting import Cut
 
 
-@dataclass(frozen=True)
+@frozen
 class PlannedChunk:
     key: str
     """Changes whenever its bytes may."""
@@ -42,7 +42,7 @@ class PlannedChunk:
         return ChunkSpec(self.split, self.index, self.stop - self.start, self.tokens, self.size)
 
 
-@dataclass(frozen=True)
+@frozen
 class PlannedRows:
     """Rows of the output, as the addresses of their segments. Unless packed, a row is one whole record."""
 
@@ -79,7 +79,7 @@ class PlannedRows:
         return PlannedRows(**own)
 
 
-@dataclass(frozen=True)
+@frozen
 class Window:
     """Rows that a worker gathers at once: some whole chunks, or a stretch of one."""
 
@@ -126,7 +126,7 @@ def rejected_lines(cache: Cache, blocks: Sequence[tuple[int, StoredBlock]]) -> I
         yield from (b'{"input":%d,%b' % (number, line[1:]) for line in reader.table(block)["line"].to_pylist())
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     key: str
     """A digest of the ledgers, and of the memory budget that decides the windows."""

@@ -3,7 +3,6 @@
 from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardwright.core.errors import DataError
+from shardwright.core.frozen import frozen
 from shardwright.core.records.offsets import Numbers, offsets_of, run_edges
 from shardwright.engine.partitions import Workspace
 from shardwright.engine.partitions.rows import (
@@ -29,7 +29,7 @@ WINDOW = 16384
 """`best_fit` packs this many consecutive segments at a time. It decides published bytes."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Packed:
     segments: list[Partition]
     """A segment is `length` tokens of a document, from `start`. A row runs from one that `opens` it to the next.
@@ -42,7 +42,7 @@ class Packed:
     """Those before the last that have fewer tokens than a row holds."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Packer:
     """Documents are measured in units: tokens under `concat`, and segments under `best_fit`.
 

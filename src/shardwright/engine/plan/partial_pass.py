@@ -1,7 +1,6 @@
 """Which of an input's records fill what is left of its quota in a mix: those with the lowest draws."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 
 from shardwright.core import ids
+from shardwright.core.frozen import frozen
 from shardwright.core.records.offsets import Numbers
 from shardwright.engine.partitions import Workspace
 from shardwright.engine.partitions.rows import Loadable, Rows, TaskStore, rows_of, stacked, total_rows
@@ -22,7 +22,7 @@ def amounts_of(rows: Rows, by: str) -> Numbers:
     return rows["tokens"].astype(np.int64) if by == "tokens" else np.ones(len(rows), np.int64)
 
 
-@dataclass(frozen=True)
+@frozen
 class PartialPass:
     """All the records up to one, in the order of their draws and then of their addresses."""
 
@@ -35,7 +35,7 @@ class PartialPass:
         return (draws < last) | ((draws == last) & (rows["address"] <= self.address))
 
 
-@dataclass(frozen=True)
+@frozen
 class _Draws:
     """Those whose leading `bits` are `prefix`."""
 

@@ -1,11 +1,11 @@
 """The schemas that records pass through on their way into a chunk."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import pyarrow as pa
 
 from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.frozen import frozen
 from shardwright.core.manifest import Manifest
 from shardwright.core.progress import counted
 from shardwright.core.records import arrays, measures, schemas, varying
@@ -19,7 +19,7 @@ _SEQ_LENGTH_BYTES = 4
 _VARIABLE_WIDTH_BYTES = 8
 
 
-@dataclass(frozen=True)
+@frozen
 class ChunkSchemas:
     gathered: pa.Schema
     """The staged fields that are needed, in their unified types."""

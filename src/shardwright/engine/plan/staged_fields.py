@@ -1,11 +1,11 @@
 """The fields that the staged records turn out to have, checked against what the recipe needs."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import pyarrow as pa
 
 from shardwright.core.errors import DataError, suggest
+from shardwright.core.frozen import frozen
 from shardwright.core.manifest import Manifest
 from shardwright.core.records import arrays, measures, schemas
 from shardwright.core.records.arrays import ATTENTION, LABELS, TOKENS
@@ -24,7 +24,7 @@ _PADDED = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class StagedFields:
     schema: pa.Schema
     per_token: list[str]

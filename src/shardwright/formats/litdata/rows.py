@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
+from shardwright.core.frozen import frozen
 from shardwright.core.records import arrays, values, varying
 from shardwright.core.records.arrays import BARE, ArrayKind
 from shardwright.formats.litdata import json_leaf, media_leaves
@@ -39,7 +39,7 @@ _DICT, _TUPLE, _LIST = "builtins.dict", "builtins.tuple", "builtins.list"
 _MAPPINGS = (_DICT, "collections.OrderedDict")
 
 
-@dataclass(frozen=True)
+@frozen
 class Tree:
     """A container with its children, or a leaf with the name of its serializer."""
 

@@ -4,13 +4,13 @@ import bz2
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import IO, Any
 
 import pyarrow as pa
 import zstandard
 
 from shardwright.core.errors import RecipeError, suggest
+from shardwright.core.frozen import frozen
 from shardwright.core.storage import LocalPath, Location
 from shardwright.core.storage.temporary import temporary_path
 
@@ -19,7 +19,7 @@ _LEVELS = {"zstd": (3, 22), "gzip": (6, 9), "bz2": (9, 9)}  # the default and th
 _ALIASES = {"gz": "gzip", "zst": "zstd", "bzip2": "bz2", "br": "brotli"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Codec:
     name: str
     level: int

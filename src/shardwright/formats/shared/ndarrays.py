@@ -1,7 +1,6 @@
 """Columns of arrays as formats store them: flat numbers beside shapes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy.typing as npt
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
+from shardwright.core.frozen import frozen
 from shardwright.core.records import arrays
 from shardwright.core.records.arrays import ArrayKind
 from shardwright.core.records.offsets import offsets_of
@@ -32,7 +32,7 @@ def kind_of(arrow_type: pa.DataType) -> ArrayKind | None:
     return None
 
 
-@dataclass(frozen=True)
+@frozen
 class Flat:
     """A column of arrays that holds no null."""
 

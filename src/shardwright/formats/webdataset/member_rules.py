@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
 from shardwright.core.errors import DataError, RecipeError, suggest
+from shardwright.core.frozen import frozen
 from shardwright.core.records import arrays, media, values
 from shardwright.core.storage.names import MEDIA_SUFFIXES
 from shardwright.formats.shared import cells, ndarrays, npz, plain, samples
@@ -29,7 +30,7 @@ FieldPath = tuple[str, ...]
 Encoding = Literal["bytes", "text", "integer", "json", "npy", "npz", "media"]
 
 
-@dataclass(frozen=True)
+@frozen
 class MemberRule:
     name: str
     encoding: Encoding

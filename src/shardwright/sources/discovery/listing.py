@@ -1,11 +1,11 @@
 """An input as it was listed. A digest of that tells whether anything changed, with no `InputFile` made."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import Self
 
 from shardwright.core import digests
+from shardwright.core.frozen import frozen
 from shardwright.core.storage import Stat, names
 from shardwright.sources.base import InputFile
 from shardwright.sources.discovery import repeats
@@ -13,7 +13,7 @@ from shardwright.sources.discovery.walking import Walk
 from shardwright.sources.registry import SOURCES, source_for
 
 
-@dataclass(frozen=True)
+@frozen
 class Discovery:
     files: list[InputFile]
     """In the order in which they are read."""
@@ -23,7 +23,7 @@ class Discovery:
     """What else the user should know of this choice of files."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Listing:
     count: int
     """About how many files there are."""

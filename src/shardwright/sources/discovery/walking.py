@@ -3,9 +3,9 @@
 import os
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 
 from shardwright.core.errors import DataError, RecipeError
+from shardwright.core.frozen import frozen
 from shardwright.core.progress import listed
 from shardwright.core.storage import LocalPath, Location, Stat, globs, names
 from shardwright.formats.shared.naming import in_natural_order
@@ -20,7 +20,7 @@ _CACHED = re.compile(r"(.*/)?[0-9a-f]{32}[^/]*|newest(-[0-9a-f]+)?|head|leases|r
 """What a build itself puts in its cache."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Walk:
     root: Location
     files: dict[str, Stat]

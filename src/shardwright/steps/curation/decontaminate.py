@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
 from typing import Annotated, Any, Self
@@ -14,6 +13,7 @@ from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 from shardwright import sources
 from shardwright.core import digests
 from shardwright.core.errors import DataError, RecipeError, suggest
+from shardwright.core.frozen import frozen
 from shardwright.core.options import Names
 from shardwright.core.progress import counted, listed
 from shardwright.core.records import arrays, nesting, values
@@ -168,7 +168,7 @@ def _strings(value: Any) -> Iterator[str]:
             yield from _strings(each)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class _Judge:
     files: list[Items]
     rule: Rule

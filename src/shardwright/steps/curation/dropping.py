@@ -1,7 +1,6 @@
 """What the steps have in common that judge a text, and drop or mark its record with a named reason."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -11,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, model_validator
 
+from shardwright.core.frozen import frozen
 from shardwright.core.records import arrays
 from shardwright.core.records.batch import Batch, warn_all
 from shardwright.steps.base import Operation
@@ -19,7 +19,7 @@ from shardwright.steps.curation.texts import TextStep
 PASSED = -1
 
 
-@dataclass(frozen=True)
+@frozen
 class Verdicts:
     """What a judge found in some texts."""
 

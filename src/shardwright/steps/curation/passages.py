@@ -1,13 +1,13 @@
 """The passages of evaluation items that a training text must not hold."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
 from shardwright.core import ids
+from shardwright.core.frozen import frozen
 from shardwright.core.records.offsets import ranges
 from shardwright.core.text.folding import Positions
 from shardwright.core.text.words import Words, slabs
@@ -19,7 +19,7 @@ WHOLE_TEXT = np.uint64(1)
 """Flips a bit in the hash of a passage that only counts where it is a whole text."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Items:
     """One evaluation file."""
 
@@ -29,7 +29,7 @@ class Items:
     """For each text, the row of its item, from 0."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Rule:
     words: int
     min_words: int

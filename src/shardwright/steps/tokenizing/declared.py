@@ -1,10 +1,10 @@
 """The tokens that transformers adds to a `tokenizer.json`, because the files beside it declare them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from shardwright.core.errors import RecipeError
+from shardwright.core.frozen import frozen
 from shardwright.steps.tokenizing.files import TokenizerFiles, parse_object
 
 Token = dict[str, Any]
@@ -13,7 +13,7 @@ _USUAL = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_
 """In the order in which transformers gives them new ids."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Declared:
     numbered: list[Token]
     """In the order of their ids. These replace the file's tokens of the same content."""

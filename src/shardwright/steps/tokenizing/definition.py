@@ -3,11 +3,12 @@
 import re
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import orjson
+
+from shardwright.core.frozen import frozen
 
 SEAL = f"sealed{secrets.token_hex(16)}"
 """Appended to the name of a control token, so that no text can spell it. No id depends on it.
@@ -19,7 +20,7 @@ _BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 _FEW_NAMES = 50
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Definition:
     """The two large tables stay JSON, so that they travel quickly and only an engine parses them."""
 

@@ -1,7 +1,6 @@
 """The ids of many texts in one array, so that no Python runs for each."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from shardwright.core.frozen import frozen
 from shardwright.core.records import arrays, taking
 from shardwright.core.records.offsets import Numbers, offsets_of
 
@@ -25,7 +25,7 @@ class Marks(NamedTuple):
 NO_MARKS = Marks()
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Runs:
     ids: Tokens
     lengths: Numbers

@@ -7,13 +7,13 @@ So it gets only the shapes below, each of which the tests compare with the refer
 import sys
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import compress, count
 from operator import not_
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardwright.core.frozen import frozen
 from shardwright.steps.tokenizing.definition import SEAL
 
 _WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|"
@@ -43,7 +43,7 @@ class DelimiterParts(NamedTuple):
     right: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Shape:
     """A byte-level BPE, as gigatoken is told of it."""
 

@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import chain
 from numbers import Integral
 from operator import getitem
 from typing import Any, ClassVar, NamedTuple
 
+from shardwright.core.frozen import frozen
 from shardwright.core.records.batch import Batch
 from shardwright.steps.tokenizing.batches import Unusable, required
 
@@ -26,7 +26,7 @@ class Questions(NamedTuple):
     accepted: list[list[str]] | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class QuestionKind(ABC):
     reads: ClassVar[tuple[str, ...]]
     """The first holds the question."""

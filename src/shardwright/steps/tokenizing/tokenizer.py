@@ -3,10 +3,11 @@
 import contextlib
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from shardwright.core import digests, gc_pause
 from shardwright.core.errors import RecipeError, ShardwrightError, suggest
+from shardwright.core.frozen import frozen
 from shardwright.core.manifest import TokenizerEntry
 from shardwright.steps.tokenizing import definition
 from shardwright.steps.tokenizing.batches import Unusable
@@ -19,7 +20,7 @@ from shardwright.steps.tokenizing.runs import NO_MARKS, Marks, Runs
 from shardwright.steps.tokenizing.shapes import Shape, shape_of
 
 
-@dataclass(frozen=True)
+@frozen
 class Tokenizer:
     """Equal tokenizers share their engines, so each process loads them once however often it unpickles."""
 

@@ -1,9 +1,10 @@
 """Corpus-wide decisions about which records are duplicates. `base.py` has the contract of a rule."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from shardwright.core import origins
+from shardwright.core.frozen import frozen
 from shardwright.engine.inputs import append
 from shardwright.engine.partitions import Workspace
 from shardwright.engine.partitions.rows import Partition, total_rows
@@ -16,7 +17,7 @@ from shardwright.engine.plan.ledgers import Ledgers, Stretch, first_addresses
 from shardwright.recipe.sections import Dedup
 
 
-@dataclass(frozen=True)
+@frozen
 class Deduplicated:
     stretches: list[Stretch]
     """All of the ledgers', each with what every rule has `removed`."""

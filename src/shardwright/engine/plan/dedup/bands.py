@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from fractions import Fraction
 from typing import Self
 
 import numpy as np
 
 from shardwright.core import ids
+from shardwright.core.frozen import frozen
 from shardwright.core.records.offsets import Numbers, run_edges, runs_of
 from shardwright.core.text.minhash import HASHES
 from shardwright.engine.cache import Cache
@@ -32,7 +32,7 @@ all pairs would never end in a bucket of a million."""
 _WEIGHTS = ids.child(ids.of_text("bands"), np.arange(HASHES)) | np.uint64(1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Banding:
     width: int
     """Values in a band."""
@@ -94,7 +94,7 @@ class Banding:
         return firsts
 
 
-@dataclass(frozen=True)
+@frozen
 class Banded:
     signed: Loadable
     banding: Banding
@@ -128,7 +128,7 @@ def divided(buckets: Joined, most: int) -> Iterator[Loadable]:
         yield _Continued(members[0], Joined(members[start : run.start]), own) if run.start else own
 
 
-@dataclass(frozen=True)
+@frozen
 class _Continued:
     first: Loadable
     before: Loadable

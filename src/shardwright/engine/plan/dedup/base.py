@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
+from shardwright.core.frozen import frozen
 from shardwright.engine.partitions import Workspace, sorting
 from shardwright.engine.partitions.rows import Joined, Loadable, Partition, TaskStore
 from shardwright.engine.plan.dedup.earlier import EarlierRows
@@ -17,7 +17,7 @@ _LINK = np.dtype([("address", np.int64), ("kept", np.int64)])
 _NO_LINKS = Partition(_LINK, np.empty(0, _LINK))
 
 
-@dataclass(frozen=True)
+@frozen
 class Rule(ABC):
     space: Workspace
     ledgers: Ledgers

@@ -1,11 +1,12 @@
 """What earlier appends left for `dedup`, as rows with addresses."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from shardwright.core import origins
+from shardwright.core.frozen import frozen
 from shardwright.core.manifest import Manifest
 from shardwright.core.storage import Location
 from shardwright.engine.cache import Cache
@@ -14,7 +15,7 @@ from shardwright.engine.partitions.rows import Rows, columns_of, rows_of
 from shardwright.engine.prepared import PreparedRecipe
 
 
-@dataclass(frozen=True)
+@frozen
 class EarlierRows:
     """Rows of a file that an earlier append left. Their addresses are negative, so they come before all records."""
 

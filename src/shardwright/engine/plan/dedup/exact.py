@@ -1,12 +1,12 @@
 """Exact duplicates: records whose field has the same 128-bit hash."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from shardwright.core import ids
+from shardwright.core.frozen import frozen
 from shardwright.core.records.offsets import Numbers
 from shardwright.engine.cache import Cache
 from shardwright.engine.partitions import sorting
@@ -36,7 +36,7 @@ class Exact(Rule):
         return self.space.map("dedup", keys, stretches, [each.rows for each in stretches], into)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Candidates:
     """The first record of each key in one stretch. However common a key is, no range gets many rows of it."""
 

@@ -1,11 +1,11 @@
 """For `output.origins`: the file and row of the record that stayed in each duplicate's place."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from shardwright.core.frozen import frozen
 from shardwright.core.records.offsets import Numbers
 from shardwright.engine.cache import Cache
 from shardwright.engine.partitions import Workspace, sorting
@@ -27,7 +27,7 @@ KEPT = np.dtype([("kept_file", "<i8"), ("kept_row", "<i8"), ("kept_span", "<i8")
 _LABEL = "origins"
 
 
-@dataclass(frozen=True)
+@frozen
 class _Places:
     stretch: Stretch
     in_manifest: Numbers

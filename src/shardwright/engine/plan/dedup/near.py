@@ -1,11 +1,11 @@
 """Near-duplicates: clusters of records whose MinHash signatures are similar."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
+from shardwright.core.frozen import frozen
 from shardwright.core.records import arrays
 from shardwright.core.records.offsets import Numbers, offsets_of, ranges, runs_of
 from shardwright.core.text.minhash import HASHES
@@ -60,7 +60,7 @@ class Near(Rule):
         ]
 
 
-@dataclass(frozen=True)
+@frozen
 class _Signed:
     field: str
     blocks: Sequence[StoredBlock]

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -12,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
+from shardwright.core.frozen import frozen
 from shardwright.core.options import Options
 from shardwright.core.records import arrays
 from shardwright.core.records.offsets import Numbers
@@ -26,7 +26,7 @@ Amount = Annotated[float, Field(ge=0, allow_inf_nan=False, strict=True)] | None
 Count = Annotated[int, Field(ge=0, strict=True)] | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Fragments:
     """The lines or paragraphs of some texts, in order, without blank ones and without spaces at their ends."""
 
@@ -62,7 +62,7 @@ class Fragments:
         return repeats(numbered(numbered(self.strings) * self.texts + self.owners))
 
 
-@dataclass(frozen=True)
+@frozen
 class Texts:
     """Some texts whose lines end in LF, and the ways to divide them. Each is worked out once."""
 

@@ -7,7 +7,6 @@ Japanese character is a word of its own. Every other character but a space is a 
 """
 
 import sys
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -16,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import regex
 
+from shardwright.core.frozen import frozen
 from shardwright.core.records import arrays
 from shardwright.core.records.offsets import Numbers, offsets_of
 
@@ -32,7 +32,7 @@ _PATTERNS = {
 _IN_RUNS = [ord(symbol) for symbol in ".-~^"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Tokens:
     """The tokens of some texts, one text after another."""
 

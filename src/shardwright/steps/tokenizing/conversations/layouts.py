@@ -1,10 +1,10 @@
 """Where a record keeps its conversation: the layouts of OpenAI, ShareGPT, Alpaca and TRL."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from itertools import compress, count
 from typing import Any, Literal
 
+from shardwright.core.frozen import frozen
 from shardwright.core.records import nesting
 from shardwright.core.records.batch import Batch
 from shardwright.steps.tokenizing.batches import Unusable
@@ -44,7 +44,7 @@ _ALPACA = "Below is an instruction that describes a task{}. Write a response tha
 _EMPTY_ANSWER = "an answer is empty, which teaches the model to say nothing: drop such records with a `filter`"
 
 
-@dataclass(frozen=True)
+@frozen
 class Conversation:
     messages: list[Message]
     prompt_length: int
@@ -53,7 +53,7 @@ class Conversation:
     variables: Mapping[str, Any]
 
 
-@dataclass(frozen=True)
+@frozen
 class PlainText:
     """A prompt and its answer that no template is applied to."""
 
@@ -87,7 +87,7 @@ class Record:
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Layouts:
     task: Task
     given: Mapping[str, str | None]

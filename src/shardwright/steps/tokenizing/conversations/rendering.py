@@ -2,10 +2,10 @@
 
 import datetime
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from shardwright.core.errors import RecipeError
+from shardwright.core.frozen import frozen
 from shardwright.steps.tokenizing.batches import Unusable
 from shardwright.steps.tokenizing.conversations import templates
 from shardwright.steps.tokenizing.conversations.messages import Message
@@ -19,7 +19,7 @@ OPENINGS = ([GREETING], [{"role": "system", "content": "Hello"}, GREETING])
 """Ways to start a conversation. Some templates refuse a system message, and some need one."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Renderer:
     source: str
     variables: Mapping[str, Any]

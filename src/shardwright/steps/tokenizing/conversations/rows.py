@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property, partial
 from itertools import islice
 from operator import getitem
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardwright.core.frozen import frozen
 from shardwright.core.records.arrays import IGNORED_LABEL, LABELS, TOKENS
 from shardwright.core.records.batch import halved
 from shardwright.steps.tokenizing.batches import Unusable, attempted
@@ -37,7 +38,7 @@ class Draft(NamedTuple):
     """Takes each text's ids. Raises `Unusable` if they give no row."""
 
 
-@dataclass(frozen=True)
+@frozen
 class RowMaker:
     tokenizer: Tokenizer
     renderers: Mapping[str, Renderer]
