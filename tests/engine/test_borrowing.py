@@ -1,5 +1,6 @@
 """Values that no step changes stay in a local input file, and are not written to the cache."""
 
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import shardwright as sw
-from shardwright.core.storage import locate
+from shardwright.core.storage import local, locate
 from shardwright.engine.build import open_build
 from shardwright.engine.cache import borrowing
 from shardwright.engine.chunks import chunks
@@ -128,3 +129,43 @@ def test_an_input_that_is_overwritten_while_it_is_mapped_leaves_nothing_wrong(ke
     file.write_bytes(good)
     found = sw.open(quick_build(tmp_path, chunk={"rows": 250}, **keys))
     assert sorted(each["text"] for each in found) == sorted(table()["text"].to_pylist())
+
+
+def with_start(batch):
+    return batch.append_column("start", pa.compute.utf8_slice_codeunits(batch["text"], 0, 2))
+
+
+@pytest.mark.parametrize("run", [{}, {"memory": "4MB"}], ids=["chunks", "scatter"])
+@pytest.mark.parametrize("written", [b"ZZ", b"\xff\xff"], ids=["other text", "no text"])
+def test_the_checksum_finds_a_change_that_leaves_the_stamp(run, written, tmp_path, monkeypatch, capsys):
+    describe = local._describe
+    monkeypatch.setattr(local, "_describe", lambda status: describe(status)._replace(stamp=str(status.st_size)))
+    saved(tmp_path / "raw")
+    keys = {"steps": [{"map": {"function": with_start, "batch": "arrow"}}], "run": run}
+    quick_build(tmp_path, **keys)
+    (file,) = (tmp_path / "raw").glob("*.arrow")
+    with open(file, "r+b") as stream:
+        os.pwrite(stream.fileno(), written, stream.read().index("é1 ".encode()))
+
+    if written == b"ZZ":
+        found = list(sw.open(quick_build(tmp_path, shuffle=True, **keys)))
+        assert [each["start"] for each in found] == [each["text"][:2] for each in found]
+        assert [each["n"] for each in found if each["start"] == "ZZ"] == [1]
+    else:
+        with pytest.raises(sw.DataError, match=r"arrow is damaged.*UTF8"):
+            quick_build(tmp_path, shuffle=True, **keys)
+    assert "building again what is damaged" in capsys.readouterr().err
+
+
+def test_values_that_only_look_like_a_stretch_of_the_file_are_not_borrowed(tmp_path):
+    saved(tmp_path / "raw")
+    (file,) = (tmp_path / "raw").glob("*.arrow")
+    size = file.stat().st_size
+
+    def zeros(batch):
+        like_the_file = pa.py_buffer(bytes(size))
+        offsets = pa.py_buffer(np.arange(len(batch) + 1, dtype=np.int32) * 4000)
+        return pa.table({"zeros": pa.Array.from_buffers(pa.binary(), len(batch), [None, offsets, like_the_file])})
+
+    result = quick_build(tmp_path, steps=[{"map": {"function": zeros, "batch": "arrow"}}])
+    assert [each["zeros"] for each in sw.open(result)] == [bytes(4000)] * ROWS

@@ -1,10 +1,64 @@
-"""A stretch of a local file as an Arrow buffer, without a copy."""
+"""Local files as Arrow buffers, without a copy."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
 
 import pyarrow as pa
 
+_MOST_RECORDED = 64
+
+
+class _Mapped(NamedTuple):
+    path: str
+    first_byte: pa.Buffer
+    """It keeps the file mapped, so that nothing else can get these addresses."""
+    size: int
+
+
+class Mappings:
+    """The files that were mapped last."""
+
+    def __init__(self) -> None:
+        self._files: deque[_Mapped] = deque(maxlen=_MOST_RECORDED)
+
+    def add(self, path: str, file: pa.MemoryMappedFile) -> None:
+        self._files.append(_Mapped(path, file.read_buffer(1), file.size()))
+        file.seek(0)
+
+    def place_of(self, data: pa.Buffer) -> tuple[str, int] | None:
+        """The path and the offset, if these bytes are a stretch of one of the files, and no copy."""
+        for path, first_byte, size in self._files:
+            if 0 <= (offset := data.address - first_byte.address) <= size - data.size:
+                return path, offset
+        return None
+
+
+_recording: ContextVar[Mappings | None] = ContextVar("recording", default=None)
+
+
+@contextmanager
+def recorded() -> Iterator[Mappings]:
+    """The files that the body maps."""
+    token = _recording.set(mappings := Mappings())
+    try:
+        yield mappings
+    finally:
+        _recording.reset(token)
+
+
+def stream(path: str) -> pa.MemoryMappedFile:
+    """The file for Arrow's readers, whose values are then stretches of it."""
+    file = pa.memory_map(path)
+    if mappings := _recording.get():
+        mappings.add(path, file)
+    return file
+
 
 def mapped(path: str, offset: int, size: int) -> pa.Buffer:
-    """Fewer bytes if the file ends before."""
-    with pa.memory_map(path) as file:
+    """A stretch of the file, which is shorter if the file ends before."""
+    with stream(path) as file:
         file.seek(min(offset, file.size()))
         return file.read_buffer(min(size, file.size() - file.tell()))

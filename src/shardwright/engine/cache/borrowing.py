@@ -20,7 +20,7 @@ from shardwright.core.frozen import frozen
 from shardwright.core.records import arrays, leaves
 from shardwright.core.records.leaves import Leaf
 from shardwright.core.storage import LocalPath, Location
-from shardwright.core.storage.mapping import mapped
+from shardwright.core.storage.mapping import Mappings, mapped
 from shardwright.engine.cache import Cache, DamagedCache
 
 _LOANS = b"shardwright.loans"
@@ -56,8 +56,10 @@ class Lenders:
     """The files that one piece may borrow from."""
 
     cache: Cache
-    files: Mapping[str, Lender]
-    """By their digests."""
+    files: Mapping[str, tuple[str, Lender]]
+    """By their paths, each with its digest."""
+    mappings: Mappings
+    """Those of the piece's readers."""
 
     def hollowed(self, table: pa.Table) -> tuple[pa.Table, int]:
         """The table without the values that it can borrow, and how many bytes those take."""
@@ -80,19 +82,14 @@ class Lenders:
         return hollow_table.replace_schema_metadata(metadata), sum(loan.size for loan in loans.values())
 
     def _loan(self, leaf: Leaf) -> _Loan | None:
-        """Readers map local files, so values that no step has touched are still a slice of a whole file's buffer."""
-        whole = data = leaf.data
-        if data.size < _LEAST_BYTES:
+        """Readers map local files, so values that no step has touched are still a slice of the file's buffer."""
+        data = leaf.data
+        if data.size < _LEAST_BYTES or not (place := self.mappings.place_of(data)) or place[0] not in self.files:
             return None
-        while whole.parent is not None:
-            whole = whole.parent
-        offset = data.address - whole.address
-        for digest, lender in self.files.items():
-            with suppress(FileNotFoundError):  # the reader reports that
-                if os.path.getsize(lender.path) == whole.size and mapped(lender.path, offset, data.size).equals(data):
-                    lender.note(self.cache.lenders / digest)
-                    return _Loan(str(leaf.type), digest, offset, data.size, digests.of_bytes(data))
-        return None
+        path, offset = place
+        digest, lender = self.files[path]
+        lender.note(self.cache.lenders / digest)
+        return _Loan(str(leaf.type), digest, offset, data.size, digests.of_bytes(data))
 
 
 def filled(table: pa.Table, cache: Cache) -> tuple[pa.Table, set[Lender]]:

@@ -1,12 +1,12 @@
 """Rows of numbers, held as one NumPy array with named fields, and partitions of them in the cache."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 import numpy.typing as npt
 
-from shardwright.core.frozen import frozen
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.blocks import BlockReader, LazyFile, StoredBlock
 from shardwright.engine.stage import fetch_all
@@ -44,7 +44,7 @@ class Loadable(Protocol):
     def load(self, cache: Cache) -> Rows: ...
 
 
-@frozen(slots=True)
+@dataclass(frozen=True, slots=True)
 class Partition:
     dtype: np.dtype[Any]
     content: StoredBlock | Rows
@@ -60,7 +60,7 @@ class Partition:
         return self.content
 
 
-@frozen(slots=True)
+@dataclass(frozen=True, slots=True)
 class Joined:
     """Neighbours, loaded as one."""
 
@@ -74,7 +74,7 @@ class Joined:
         return stacked(fetch_all(cache, lambda each: each.load(cache), self.members))
 
 
-@frozen(slots=True)
+@dataclass(frozen=True, slots=True)
 class Mapped:
     """What a function makes of some rows. It gives no more rows than it gets."""
 

@@ -14,6 +14,7 @@ from shardwright.core.frozen import frozen
 from shardwright.core.records import arrays, canonical, measures, schemas
 from shardwright.core.records.batch import Batch
 from shardwright.core.records.token_fields import TokenFields
+from shardwright.core.storage import mapping
 from shardwright.core.storage.memory import Memory
 from shardwright.engine.cache import blocks, drops
 from shardwright.engine.cache.borrowing import Lenders
@@ -94,12 +95,12 @@ def _stage(runner: Runner, task: PieceTask) -> Ledger:
             signed = chain.signed_fields if user == "dedup" else ()
             batches = scope.leaving(map(partial(keys.with_keys, user, names, signed, scope), batches))
     stager = _Stager(list(task.labels), chain)
-    local_files = {each.part.file_digest: each.lender for each in task.readers if each.lender}
-    lenders = Lenders(cache, local_files if cache.root.is_local else {})
+    local_files = {each.lender.path: (each.part.file_digest, each.lender) for each in task.readers if each.lender}
     records: list[blocks.StoredBlock] = []
     signatures: list[blocks.StoredBlock] = []
     with blocks.LazyFile(cache.root, extras_file(task.key)) as extras:
-        with blocks.writing(cache.root, records_file(task.key)) as writer:
+        with blocks.writing(cache.root, records_file(task.key)) as writer, mapping.recorded() as mappings:
+            lenders = Lenders(cache, local_files if cache.root.is_local else {}, mappings)
             for table in blocks.joined(map(stager.add, batches)):
                 stager.measure(table)
                 records.append(writer.add(*lenders.hollowed(table)))

@@ -8,8 +8,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from shardwright.core.errors import DataError, ShardwrightError
-from shardwright.core.storage import Location
-from shardwright.core.storage.mapping import mapped
+from shardwright.core.storage import Location, mapping
 from shardwright.formats.base import Shard, Stretch
 
 FAULTS = (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError, struct.error, zlib.error)
@@ -51,7 +50,7 @@ def size_of(location: Location) -> int:
 def opened(location: Location) -> Iterator[pa.NativeFile]:
     """The file for Arrow to read: mapped if it is local, so that what is skipped costs nothing."""
     if location.is_local:
-        with pa.memory_map(location.url) as file:
+        with mapping.stream(location.url) as file:
             yield file
     else:
         with location.open() as stream:
@@ -61,7 +60,7 @@ def opened(location: Location) -> Iterator[pa.NativeFile]:
 def read_range(location: Location, start: int, stop: int) -> pa.Buffer:
     """Exactly these bytes, without a copy if the file is local."""
     if location.is_local:
-        data = mapped(location.url, start, stop - start)
+        data = mapping.mapped(location.url, start, stop - start)
     else:
         data = pa.py_buffer(location.read(start, stop) if stop > start else b"")
     if data.size != stop - start:

@@ -12,7 +12,7 @@ from shardwright.core.errors import DataError
 from shardwright.core.records import losses, schemas
 from shardwright.core.records.arrays import cast_table
 from shardwright.core.records.offsets import runs_of
-from shardwright.core.storage import names
+from shardwright.core.storage import mapping, names
 from shardwright.formats.shared.shards import is_system_error
 from shardwright.sources import base
 from shardwright.sources.base import InputFile, Part, Scan
@@ -34,7 +34,7 @@ def opened(file: InputFile, kind: str, *, mapped: bool = False) -> Iterator[Any]
     """The file for pyarrow, whose complaints about the content become a `DataError` with its name."""
     if codec := names.compression(file.name):
         raise DataError(f"{file.name}: {kind} cannot be read through {codec}: decompress the file first")
-    local = pa.memory_map if mapped else pa.OSFile
+    local = mapping.stream if mapped else pa.OSFile
     with local(file.location.url) if file.location.is_local else file.location.open() as stream:
         try:
             yield stream
