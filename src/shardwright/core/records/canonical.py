@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from shardwright.core.records import arrays, measures, schemas
+from shardwright.core.records import arrays, leaves, measures, schemas
+from shardwright.core.records.offsets import Numbers, offsets_of
 
 _ROW_OVERHEAD = 8
 
@@ -19,26 +20,40 @@ def plain(table: pa.Table) -> pa.Table:
     return table if table.schema.equals(schema, check_metadata=True) else arrays.cast_table(table, schema)
 
 
+class Batching:
+    """Follows rows as they come. A batch ends with the row that fills `batch_bytes`."""
+
+    def __init__(self, batch_bytes: int) -> None:
+        self._room = self._batch_bytes = batch_bytes
+
+    def ends(self, sizes: Numbers) -> list[int]:
+        """Where batches end among the next rows, which have these sizes."""
+        offsets, ends, used = offsets_of(sizes + _ROW_OVERHEAD), [], 0
+        while (end := int(np.searchsorted(offsets, used + self._room))) < len(offsets):
+            ends.append(end)
+            self._room, used = self._batch_bytes, int(offsets[end])
+        self._room -= int(offsets[-1]) - used
+        return ends
+
+
 def batches(tables: Iterable[pa.Table], batch_bytes: int) -> Iterator[pa.Table]:
-    """The same rows, in fresh tables that each end with the row that fills `batch_bytes`."""
+    """The same rows, in the batches of `Batching`. The values of a batch that lies within one table are not copied."""
+    batching = Batching(batch_bytes)
     waiting: list[pa.Table] = []
-    room = batch_bytes
     for table in tables:
-        ends = np.cumsum(measures.row_sizes(table) + _ROW_OVERHEAD)
-        start = used = 0
-        while (last := int(np.searchsorted(ends, used + room))) < len(ends):
-            yield _fresh([*waiting, table.slice(start, last + 1 - start)])
-            waiting, room, start, used = [], batch_bytes, last + 1, int(ends[last])
-        if start < len(ends):
-            waiting.append(table.slice(start))
-            room -= int(ends[-1]) - used
+        start = 0
+        for end in batching.ends(measures.row_sizes(table)):
+            yield _canonical([*waiting, table[start:end]])
+            waiting, start = [], end
+        if start < len(table):
+            waiting.append(table[start:])
     if waiting:
-        yield _fresh(waiting)
+        yield _canonical(waiting)
 
 
-def _fresh(tables: list[pa.Table]) -> pa.Table:
+def _canonical(tables: list[pa.Table]) -> pa.Table:
     joined = pa.concat_tables(tables)
-    columns = [_scrubbed(pa.concat_arrays(column.chunks)) for column in joined.columns]
+    columns = [_scrubbed(leaves.trimmed_column(column)) for column in joined.columns]
     return pa.Table.from_arrays(columns, schema=joined.schema)
 
 

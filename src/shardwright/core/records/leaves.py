@@ -58,12 +58,17 @@ def trimmed(table: pa.Table) -> pa.Table:
 
     Arrow pads a slice that it stores with the bytes that follow it, and those may be of a record that is excluded.
     """
-
-    def trim(values: pa.Array) -> pa.Array:
-        return leaf.array() if (leaf := Leaf.of(values)) else pa.concat_arrays([values])
-
-    parts = [changed(pa.Table.from_batches([batch]), trim) for batch in table.to_batches()]
+    parts = [changed(pa.Table.from_batches([batch]), _trim) for batch in table.to_batches()]
     return arrays.stacked(parts) if parts else table
+
+
+def trimmed_column(column: pa.ChunkedArray) -> pa.Array:
+    """`trimmed` for one column, as one array."""
+    return _changed(column.chunk(0), _trim) if column.num_chunks == 1 else pa.concat_arrays(column.chunks)
+
+
+def _trim(values: pa.Array) -> pa.Array:
+    return leaf.array() if (leaf := Leaf.of(values)) else pa.concat_arrays([values])
 
 
 def _changed(values: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:

@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from shardwright.core.frozen import frozen
 from shardwright.core.records import schemas, taking
+from shardwright.core.records.canonical import Batching
 from shardwright.core.records.flat_columns import FlatColumn
-from shardwright.core.records.offsets import offsets_of, run_edges
+from shardwright.core.records.offsets import Numbers, offsets_of, run_edges
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
 
 _OUTPUT_BYTES = 4 << 20
@@ -56,9 +57,15 @@ def addresses_of(blocks: Sequence[StoredBlock], records: npt.NDArray[Any]) -> np
     return address_of(block, records - starts[block])
 
 
-def gather(reader: BlockReader, selection: Selection, schema: pa.Schema, size: int) -> Iterator[pa.Table]:
-    """The records in order, under `schema`. They take about `size` bytes, which are held at once."""
-    block, row = selection.block, selection.row
+def gather(
+    reader: BlockReader, selection: Selection, schema: pa.Schema, sizes: Numbers, batching: Batching | None = None
+) -> Iterator[pa.Table]:
+    """The records in order, under `schema`. Each takes about its `sizes` in bytes, and all are held at once.
+
+    Records that must be copied are cut by `batching`, so that a writer that does the same need not copy them again.
+    """
+    block, row, size = selection.block, selection.row, int(sizes.sum())
+    ends = (batching or Batching(_OUTPUT_BYTES)).ends(sizes)
     if len(block) == 0:
         return
     if runs := taking.long_runs(selection.addresses(), size):  # they are passed on as they lie, without a copy
@@ -70,7 +77,7 @@ def gather(reader: BlockReader, selection: Selection, schema: pa.Schema, size: i
     picked = _picked(reader, distinct, schema) if size >= _LONG_BYTES * len(block) else {}
     others = pa.schema([field for field in schema if field.name not in picked], schema.metadata)
     table = fetch(reader, distinct, others) if others.names or not picked else None
-    for part in np.array_split(places, min(size // _OUTPUT_BYTES + 1, len(places))):
+    for part in filter(len, np.split(places, ends)):
         taken: Any = None if table is None else taking.take_rows(table, part)
         columns = [picked[name].take(part).array() if name in picked else taken[name] for name in schema.names]
         yield pa.Table.from_arrays(columns, schema=schema) if picked else taken

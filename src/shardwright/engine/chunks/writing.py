@@ -70,8 +70,9 @@ class ChunkWriter:
             return rows, Selection.at(task.staged, rows.address)
 
         def gathered(reader: BlockReader, planned: PlannedChunk) -> Iterator[pa.Table]:
+            batching = canonical.Batching(self.format.batch_bytes) if self.format.batch_bytes else None
             for number in planned.windows:
-                yield from self._gather(reader, *opened(number), *task.windows[number].rows_of(planned))
+                yield from self._gather(reader, batching, *opened(number), *task.windows[number].rows_of(planned))
 
         for planned in task.chunks:
             with ExitStack() as watch:
@@ -82,7 +83,13 @@ class ChunkWriter:
                 yield receipt.closing(watch)
 
     def _gather(
-        self, reader: BlockReader, window: PlannedRows, located: Selection, start: int, stop: int
+        self,
+        reader: BlockReader,
+        batching: canonical.Batching | None,
+        window: PlannedRows,
+        located: Selection,
+        start: int,
+        stop: int,
     ) -> Iterator[pa.Table]:
         rows, own = window.between(start, stop), window.segments(start, stop)
         selection = replace(located, block=located.block[own], row=located.row[own])
@@ -92,7 +99,7 @@ class ChunkWriter:
                 documents = fetch(reader, distinct, self.shapes.gathered)
                 yield from packed_rows(documents, document, rows, self.pack, self.shapes.rows)
             else:
-                for table in gather(reader, selection, self.shapes.gathered, int(rows.size.sum())):
+                for table in gather(reader, selection, self.shapes.gathered, rows.size, batching):
                     yield _as_token_lists(table) if self.format.tokens_only else table
         except DataError as error:
             raise SchemaMismatch(str(error)) from None

@@ -70,7 +70,8 @@ class SampleReader(PartReader):
         reader = BlockReader(self.cache, sum(block.size for block in self.scattered))
         located = find_in_bucket(reader, self.scattered, self.addresses) if self.scattered else None
         selection = located or Selection.at(self.copies, self.addresses)
-        copies = pa.concat_tables(gather(reader, selection, schemas.from_text(self.wrapped), self.size))
+        sizes = np.full(len(self.addresses), self.size // len(self.addresses))
+        copies = pa.concat_tables(gather(reader, selection, schemas.from_text(self.wrapped), sizes))
         data = _unwrapped(copies)
         schema = schemas.from_text(self.schema) if self.schema else None
         inferred = _PICKLED in copies.column_names and not copies[_PICKLED].null_count
