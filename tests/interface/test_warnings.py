@@ -190,6 +190,30 @@ def test_a_function_that_gets_a_field_as_its_neighbours_have_changed_it_warns(tm
     assert not warnings_of(is_whole, schema={"score": "float64"})
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"select": {"fields": ["id", "lang"]}},
+        {"rename": {"fields": {"lang": "language"}}},
+        {"cast": {"fields": {"lang": "string"}}},
+        {"drop_nonfinite": {"fields": ["lang"]}},
+    ],
+    ids=min,
+)
+@pytest.mark.parametrize(
+    ("options", "before"), [({"schema": {"id": "int32"}}, []), ({}, [{"drop_nonfinite": {}}])], ids=["schema", "step"]
+)
+def test_a_step_warns_if_it_keeps_a_record_only_for_its_neighbours_field(tmp_path, capsys, options, before, step):
+    write_jsonl(tmp_path / "raw/a.jsonl", [{"id": 1}, {"id": 2, "lang": "en"}])
+    given = {"path": "raw"} | options
+    quick_build(tmp_path, inputs=given, steps=[*before, step])
+    assert ["lack the field 'lang'" in each for each in warnings_in(capsys)] == [True]
+
+    quick_build(tmp_path, inputs=given | {"fields": ["id", "lang"]}, steps=[*before, step])
+    quick_build(tmp_path, inputs=given, steps=[*before, {"select": {"fields": ["id"]}}])
+    assert not warnings_in(capsys)
+
+
 @pytest.mark.parametrize(("values", "kind"), [((1, 2.5), "decimal(5,2)"), (([1, 2], [2.5]), "list<float32>")])
 def test_steps_that_tell_an_integer_from_a_float_warn_if_a_neighbour_made_it_one(tmp_path, capsys, values, kind):
     write_jsonl(tmp_path / "raw/a.jsonl", [{"id": 1, "score": each} for each in values])

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from shardwright.core.errors import suggest
-from shardwright.core.records import nesting
+from shardwright.core.records import nesting, widening
 from shardwright.core.records.batch import Batch
 
 
@@ -17,6 +17,7 @@ def having(batches: Iterator[Batch], fields: Collection[str], step: str) -> Iter
         data = nesting.lifted(batch.data, fields)
         if not isinstance(data, list):
             if wanted.issubset(data.column_names):
+                widening.warn(batch, wanted.__contains__, widening.LACKING)
                 yield batch
                 continue
             lacking = dict.fromkeys(range(len(batch)), data.column_names)

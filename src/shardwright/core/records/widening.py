@@ -16,8 +16,8 @@ from shardwright.core.records.batch import Batch, warn_all
 _KEY = b"shardwright.widened"
 LACKING, INTEGERS = b"lacking", b"integers"
 _WARNINGS = {
-    LACKING: "some records lack the field {name!r}, and after an input's `schema` or a step such as `tokenize` the "
-    "function gets None there for some of those: run the function first, or list the field in the input's `fields`",
+    LACKING: "some records lack the field {name!r}, and after an input's `schema` or a step such as `tokenize` "
+    "this step gets a null there for some of those: run this step first, or list the field in the input's `fields`",
     INTEGERS: "field {name!r} holds integers and floats, and after an input's `schema` or a step such as `tokenize` "
     "this step gets floats for some of the integers: run this step first, or give the field a type in `schema`",
 }
