@@ -70,6 +70,15 @@ def test_the_chunks_are_those_of_a_build_that_copies_everything(keys, tmp_path, 
     assert (copying.digest, copying.chunks_built) == (result.digest, 3)
 
 
+@pytest.mark.parametrize("format_name", ["npy", "llmc", "megatron"])
+def test_the_tokens_of_a_token_file_are_borrowed(format_name, tmp_path):
+    tokens = np.random.default_rng(0).integers(50_000, size=600_000, dtype=np.uint16)
+    given = quick_build(tmp_path, inputs=[{"input_ids": tokens}], output={"path": "raw", "format": format_name})
+    result = quick_build(tmp_path, inputs=given.path, chunk={"tokens": 250_000}, output={"format": "npy"})
+    assert staged_bytes(tmp_path) < tokens.nbytes / 100
+    assert np.array_equal(np.concatenate([each["input_ids"] for each in sw.open(result)]), tokens)
+
+
 def test_an_input_that_moves_costs_no_piece(tmp_path, capsys):
     saved(tmp_path / "raw")
     quick_build(tmp_path)

@@ -1,5 +1,6 @@
 import pickle
 from dataclasses import dataclass, field, replace
+from unittest.mock import ANY
 
 import pytest
 
@@ -27,7 +28,7 @@ def test_it_compares_hashes_and_prints_as_a_frozen_dataclass_does(options):
     def observed(point):
         first = point(1, (2,), "a", "b")
         others = [first, replace(first), replace(first, note=""), replace(first, secret=""), point(2), (1, (2,)), None]
-        return repr(first), [(first == each, first != each, each in {first}) for each in others]
+        return repr(first), first == ANY, [(first == each, first != each, each in {first}) for each in others]
 
     assert observed(define(frozen(**options))) == observed(define(dataclass(frozen=True, **options)))
 

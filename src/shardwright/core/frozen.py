@@ -1,8 +1,8 @@
 """Immutable dataclasses that are quick to define.
 
 `dataclass(frozen=True)` compiles six methods for each class, and a build imports a hundred such classes. `frozen`
-compiles only `__init__`, and leaves it to mypy to refuse assignments. Types that users' code may hold are ordinary
-frozen dataclasses, since mypy may never see that code.
+compiles only `__init__`. Its classes share the code that compares, hashes and prints them, and only mypy refuses an
+assignment. Types that users' code may hold are ordinary frozen dataclasses, since mypy may never see that code.
 """
 
 from collections.abc import Callable
@@ -27,7 +27,9 @@ def frozen(cls: Any = None, /, *, eq: bool = True, slots: bool = False) -> Any:
     cls.__repr__ = _shown
     if eq:
         compared = attrgetter("__class__", *(each.name for each in fields(cls) if each.compare))
-        cls.__eq__ = lambda self, other: type(other) is type(self) and compared(self) == compared(other)
+        cls.__eq__ = lambda self, other: (
+            compared(self) == compared(other) if type(other) is type(self) else NotImplemented
+        )
         cls.__hash__ = lambda self: hash(compared(self))
     return cls
 

@@ -21,13 +21,13 @@ def plain(table: pa.Table) -> pa.Table:
 
 
 class Batching:
-    """Follows rows as they come. A batch ends with the row that fills `batch_bytes`."""
+    """Divides a stream of rows into batches, each of which ends with the row that fills `batch_bytes`."""
 
     def __init__(self, batch_bytes: int) -> None:
         self._room = self._batch_bytes = batch_bytes
 
     def ends(self, sizes: Numbers) -> list[int]:
-        """Where batches end among the next rows, which have these sizes."""
+        """Where batches end among the next rows, which have these sizes. Each row must be given once, in order."""
         offsets, ends, used = offsets_of(sizes + _ROW_OVERHEAD), [], 0
         while (end := int(np.searchsorted(offsets, used + self._room))) < len(offsets):
             ends.append(end)

@@ -63,7 +63,7 @@ def trimmed(table: pa.Table) -> pa.Table:
 
 
 def trimmed_column(column: pa.ChunkedArray) -> pa.Array:
-    """`trimmed` for one column, as one array."""
+    """`trimmed` for one column, as one array. A column in several chunks is copied."""
     return _changed(column.chunk(0), _trim) if column.num_chunks == 1 else pa.concat_arrays(column.chunks)
 
 

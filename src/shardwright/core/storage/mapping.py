@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 _MOST_RECORDED = 64
+"""A reader may map its file anew for each block. Forgetting a mapping only means that its values are copied."""
 
 
 class _Mapped(NamedTuple):
@@ -19,7 +20,7 @@ class _Mapped(NamedTuple):
 
 
 class Mappings:
-    """The files that were mapped last."""
+    """The latest memory maps of files."""
 
     def __init__(self) -> None:
         self._files: deque[_Mapped] = deque(maxlen=_MOST_RECORDED)
@@ -29,7 +30,7 @@ class Mappings:
         file.seek(0)
 
     def place_of(self, data: pa.Buffer) -> tuple[str, int] | None:
-        """The path and the offset, if these bytes are a stretch of one of the files, and no copy."""
+        """The path and the offset, if these bytes lie in one of the mapped files."""
         for path, first_byte, size in self._files:
             if 0 <= (offset := data.address - first_byte.address) <= size - data.size:
                 return path, offset
@@ -49,8 +50,8 @@ def recorded() -> Iterator[Mappings]:
         _recording.reset(token)
 
 
-def stream(path: str) -> pa.MemoryMappedFile:
-    """The file for Arrow's readers, whose values are then stretches of it."""
+def open_mapped(path: str) -> pa.MemoryMappedFile:
+    """The file for Arrow's readers, which then copy no values. Within `recorded`, the mapping is noted."""
     file = pa.memory_map(path)
     if mappings := _recording.get():
         mappings.add(path, file)
@@ -59,6 +60,6 @@ def stream(path: str) -> pa.MemoryMappedFile:
 
 def mapped(path: str, offset: int, size: int) -> pa.Buffer:
     """A stretch of the file, which is shorter if the file ends before."""
-    with stream(path) as file:
+    with open_mapped(path) as file:
         file.seek(min(offset, file.size()))
         return file.read_buffer(min(size, file.size() - file.tell()))

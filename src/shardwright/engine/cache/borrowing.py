@@ -59,7 +59,7 @@ class Lenders:
     files: Mapping[str, tuple[str, Lender]]
     """By their paths, each with its digest."""
     mappings: Mappings
-    """Those of the piece's readers."""
+    """What the piece's readers have mapped."""
 
     def hollowed(self, table: pa.Table) -> tuple[pa.Table, int]:
         """The table without the values that it can borrow, and how many bytes those take."""
@@ -84,9 +84,11 @@ class Lenders:
     def _loan(self, leaf: Leaf) -> _Loan | None:
         """Readers map local files, so values that no step has touched are still a slice of the file's buffer."""
         data = leaf.data
-        if data.size < _LEAST_BYTES or not (place := self.mappings.place_of(data)) or place[0] not in self.files:
+        if data.size < _LEAST_BYTES or not (place := self.mappings.place_of(data)):
             return None
         path, offset = place
+        if path not in self.files:
+            return None
         digest, lender = self.files[path]
         lender.note(self.cache.lenders / digest)
         return _Loan(str(leaf.type), digest, offset, data.size, digests.of_bytes(data))

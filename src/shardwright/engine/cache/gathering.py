@@ -62,10 +62,10 @@ def gather(
 ) -> Iterator[pa.Table]:
     """The records in order, under `schema`. Each takes about its `sizes` in bytes, and all are held at once.
 
-    Records that must be copied are cut by `batching`, so that a writer that does the same need not copy them again.
+    Records that must be copied come in the batches of `batching`, so a writer that wants those need not copy again.
     """
     block, row, size = selection.block, selection.row, int(sizes.sum())
-    ends = (batching or Batching(_OUTPUT_BYTES)).ends(sizes)
+    ends = (batching or Batching(_OUTPUT_BYTES)).ends(sizes)  # before any return, since it must count every row
     if len(block) == 0:
         return
     if runs := taking.long_runs(selection.addresses(), size):  # they are passed on as they lie, without a copy

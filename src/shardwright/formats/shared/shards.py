@@ -50,7 +50,7 @@ def size_of(location: Location) -> int:
 def opened(location: Location) -> Iterator[pa.NativeFile]:
     """The file for Arrow to read: mapped if it is local, so that what is skipped costs nothing."""
     if location.is_local:
-        with mapping.stream(location.url) as file:
+        with mapping.open_mapped(location.url) as file:
             yield file
     else:
         with location.open() as stream:

@@ -34,7 +34,7 @@ def opened(file: InputFile, kind: str, *, mapped: bool = False) -> Iterator[Any]
     """The file for pyarrow, whose complaints about the content become a `DataError` with its name."""
     if codec := names.compression(file.name):
         raise DataError(f"{file.name}: {kind} cannot be read through {codec}: decompress the file first")
-    local = mapping.stream if mapped else pa.OSFile
+    local = mapping.open_mapped if mapped else pa.OSFile
     with local(file.location.url) if file.location.is_local else file.location.open() as stream:
         try:
             yield stream
