@@ -57,7 +57,7 @@ def token_counts(table: pa.Table) -> Counts:
 def total_tokens(data: pa.Table | list[Any]) -> int:
     """Of some records together. Python records are looked through only if the first has `input_ids`."""
     if not isinstance(data, list):
-        return int(token_counts(data).clip(0).sum()) if arrays.TOKENS in data.column_names else 0
+        return int(token_counts(data).clip(0).sum())
     if not (data and isinstance(data[0], Mapping) and arrays.TOKENS in data[0]):
         return 0
     return sum(_flat_length(each.get(arrays.TOKENS)) for each in data if isinstance(each, Mapping))
