@@ -54,7 +54,7 @@ class SampleReader(PartReader):
     copies: Mapping[int, StoredBlock]
     scattered: Sequence[StoredBlock]
     """The blocks to gather from: the copies by their numbers, or else the part's own."""
-    size: int
+    sizes: Numbers
     wrapped: str
     """The schema of the copies."""
     schema: str | None
@@ -70,8 +70,7 @@ class SampleReader(PartReader):
         reader = BlockReader(self.cache, sum(block.size for block in self.scattered))
         located = find_in_bucket(reader, self.scattered, self.addresses) if self.scattered else None
         selection = located or Selection.at(self.copies, self.addresses)
-        sizes = np.full(len(self.addresses), self.size // len(self.addresses))
-        copies = pa.concat_tables(gather(reader, selection, schemas.from_text(self.wrapped), sizes))
+        copies = pa.concat_tables(gather(reader, selection, schemas.from_text(self.wrapped), self.sizes))
         data = _unwrapped(copies)
         schema = schemas.from_text(self.schema) if self.schema else None
         inferred = _PICKLED in copies.column_names and not copies[_PICKLED].null_count
@@ -116,8 +115,8 @@ def sample_readers(build: Build, snapshot: Snapshot, number: int) -> Callable[[K
         addresses, origins = rows["address"].copy(), Origins(rows["id"].copy(), rows["file"].copy(), rows["row"].copy())
         used = {} if scattered else {n: stored[n] for n in np.unique(block_and_row(addresses)[0]).tolist()}
         bucket = scattered[part.first_row // drawn.part_rows] if scattered else ()
-        size, text = int(rows["size"].sum()), schemas.to_text(wrapped)
-        return SampleReader(part, prepared.cache.root, addresses, used, bucket, size, text, schema, origins)
+        sizes, text = rows["size"].copy(), schemas.to_text(wrapped)
+        return SampleReader(part, prepared.cache.root, addresses, used, bucket, sizes, text, schema, origins)
 
     return reader
 
