@@ -26,6 +26,7 @@ def frozen(cls: Any = None, /, *, eq: bool = True, slots: bool = False) -> Any:
     cls = dataclass(cls, eq=False, repr=False, slots=slots)
     cls.__repr__ = _shown
     if eq:
+        # With the class in it, this gives a tuple even for one field, and so compares as a dataclass does.
         compared = attrgetter("__class__", *(each.name for each in fields(cls) if each.compare))
         cls.__eq__ = lambda self, other: (
             compared(self) == compared(other) if type(other) is type(self) else NotImplemented

@@ -44,6 +44,7 @@ class Loadable(Protocol):
     def load(self, cache: Cache) -> Rows: ...
 
 
+# Stored plans hold pickles of partitions, which would not load into a class made by `frozen`.
 @dataclass(frozen=True, slots=True)
 class Partition:
     dtype: np.dtype[Any]
