@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import shardwright as sw
-from shardwright.core.records import canonical
+from shardwright.core.records import canonical, leaves
 from shardwright.engine import scattering
 from shardwright.engine.build import open_build
 from shardwright.engine.chunks import chunks
@@ -154,6 +154,22 @@ def test_long_values_of_every_kind_are_shuffled_whole(tmp_path):
     assert [each["n"] for each in found] != list(range(60))
     expected = [record(n) | {"rare": "y" * 500 if 20 <= n < 40 else None} for n in range(60)]
     assert sorted(found, key=lambda each: each["n"]) == expected
+
+
+def test_a_shuffle_gathers_straight_into_the_formats_batches(tmp_path, monkeypatch):
+    """A batch that arrives in two parts would be copied a second time."""
+    parts, trimmed_column = [], leaves.trimmed_column
+
+    def counting(column):
+        parts.append(column.num_chunks)
+        return trimmed_column(column)
+
+    monkeypatch.setattr(leaves, "trimmed_column", counting)
+    monkeypatch.setattr(FORMATS.get("hf"), "batch_bytes", 20_000)
+    write_jsonl(tmp_path / "raw" / "a.jsonl", [{"text": "é" * (600 + n * 37 % 900)} for n in range(300)])
+    quick_build(tmp_path, shuffle=True, chunk={"rows": 100}, output={"format": "hf"})
+    assert len(parts) > 25
+    assert set(parts) == {1}
 
 
 @pytest.mark.slow
