@@ -1,6 +1,5 @@
 """All that stands before each question of a batch: the step's prompt, and the question's shots."""
 
-from functools import partial
 from itertools import product
 
 import numpy as np
@@ -46,14 +45,11 @@ class Preambles:
 
     def _texts(self, questions: Numbers, *following: pa.Array) -> pa.Array:
         task, counts = self._task, self.counts[questions]
-        shots = arrays.list_array(self._texts_of(self._shots(questions)), counts)
+        shots = arrays.list_array(self._pools.solved.texts.take(arrays.from_numpy(self._shots(questions))), counts)
         fixed = arrays.from_texts([task.prompt, task.opening, task.between, ""])
         prompt, opening, between, nothing = fixed.cast(pa.large_string())
         starts = pc.if_else(arrays.from_numpy(counts > 0), opening, prompt)
         return pc.binary_join_element_wise(starts, pc.binary_join(shots, between), *following, nothing)
-
-    def _texts_of(self, shots: Numbers) -> pa.Array:
-        return self._pools.solved.texts.take(arrays.from_numpy(shots))
 
     def _shots(self, questions: Numbers) -> Numbers:
         """The rows in the pools of these questions' shots, one question after another."""
@@ -66,20 +62,14 @@ class Preambles:
 
         That share differs only at a prompt's ends, so a shot is encoded once for the middle, and once for each end.
         """
-        pools, shots, counts = self._pools, self._shots(questions), self.counts[questions]
+        encoded, shots, counts = self._pools.encoded, self._shots(questions), self.counts[questions]
         edges, (is_first, is_last) = offsets_of(counts), np.zeros((2, len(shots)), np.bool_)
         is_first[edges[:-1]], is_last[edges[1:] - 1] = self._task.opening != between.right, bool(between.left)
-
-        def encode(start: str, end: str, own: Numbers) -> Runs:
-            return tokenizer.encode([start + text + end for text in self._texts_of(own).to_pylist()])
-
-        found, places = [], []
+        # The middle follows every shot but a prompt's last.
+        places = np.full((len(shots), 2), encoded.place(tokenizer, between.middle))
+        places[edges[1:] - 1, 1] = encoded.place(tokenizer, "")
         for first, last in product((False, True), repeat=2):
             if len(own := np.flatnonzero((is_first == first) & (is_last == last))):
-                around = self._task.opening if first else between.right, "" if last else between.left
-                found.append(pools.encoded[around].of(shots[own], partial(encode, *around)))
-                places.append(own)
-        # The middle follows every shot but a prompt's last, which gets the empty run after it.
-        parts = np.column_stack([np.argsort(np.concatenate(places)), np.full(len(shots), len(shots))])
-        parts[edges[1:] - 1, 1] += 1
-        return Runs.joined([*found, tokenizer.encode([between.middle, ""])]).take(parts.ravel()).merged(2 * counts)
+                start, end = self._task.opening if first else between.right, "" if last else between.left
+                places[own, 0] = encoded.places(tokenizer, start, shots[own], end)
+        return encoded.take(places.ravel()).merged(2 * counts)

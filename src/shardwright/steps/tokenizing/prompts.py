@@ -60,14 +60,14 @@ class Prompts:
         self.shortened: list[int] = []
         """The questions that lost shots or tokens."""
         self._task, self._questions, self._preambles = task, questions, preambles
-        self._targets = list(map(task.target, questions.answers))
+        self._targets = task.targets(questions.answers)
         # For each sequence its question, context and answer; then for each context its question.
         self._all = np.arange(len(preambles.counts))
         self._question = np.repeat(self._all, questions.choices or 1)
         own = np.arange(len(self._question))
         self._context, self._answer = (own, self._question) if task.choices_are_contexts else (self._question, own)
         self._owners = self._question if task.choices_are_contexts else self._all
-        self._asked = list(map(task.ask, questions.contexts, preambles.are_filled()[self._owners].tolist()))
+        self._asked = task.asked(questions.contexts, preambles.are_filled()[self._owners].tolist())
 
     def text_columns(self) -> dict[str, pa.Array]:
         questions = self._questions
@@ -127,10 +127,11 @@ class Prompts:
             tokens.replace(_PREAMBLE, self._question, questions, preambles.tokens(tokenizer, questions))
             # A question that now comes first loses its delimiter.
             bare = np.flatnonzero(np.isin(self._owners, questions[~preambles.are_filled()[questions]]))
-            for context in bare.tolist():
-                self._asked[context] = self._task.ask(self._questions.contexts[context], False)
             if len(bare):
-                tokens.replace(_QUESTION, self._context, bare, tokenizer.encode([self._asked[each] for each in bare]))
+                asked = self._task.asked([self._questions.contexts[each] for each in bare], [False] * len(bare))
+                for context, text in zip(bare, asked, strict=True):
+                    self._asked[context] = text
+                tokens.replace(_QUESTION, self._context, bare, tokenizer.encode(asked))
 
     def _cut_tokens(self, tokens: _Sequences, max_length: int) -> None:
         if not len(overlong := tokens.longer_than(max_length)):
@@ -148,7 +149,7 @@ class Prompts:
 def longest_answer(task: QuestionKind, questions: Questions, tokenizer: Tokenizer) -> int:
     """In tokens. An alias counts as an answer."""
     answers = [*questions.answers, *chain.from_iterable(questions.accepted or [])]
-    return int(tokenizer.encode(list(map(task.target, answers)) if _wants_spaces(tokenizer) else answers).lengths.max())
+    return int(tokenizer.encode(task.targets(answers) if _wants_spaces(tokenizer) else answers).lengths.max())
 
 
 def _wants_spaces(tokenizer: Tokenizer) -> bool:

@@ -1,12 +1,13 @@
 """Which solved examples go before each question."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain, repeat
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 from xxhash import xxh3_128_digest
 
@@ -14,6 +15,7 @@ from shardwright.core import ids
 from shardwright.core.records import arrays, taking
 from shardwright.core.records.offsets import Numbers, offsets_of
 from shardwright.steps.tokenizing.runs import Runs, Tokens
+from shardwright.steps.tokenizing.tokenizer import Tokenizer
 
 
 class Solved(NamedTuple):
@@ -86,39 +88,59 @@ class Pool:
 
 
 class EncodedShots:
-    """The ids of the shots that have been needed so far. A shot is known by its row in `Pools.solved`.
+    """The ids of the shots that have been needed so far, and of the texts between them. Each has a place here.
 
     A batch takes time for its own shots alone, however large the pools are.
     """
 
-    def __init__(self, shots: int) -> None:
-        self._entries = np.full(shots, -1)
+    def __init__(self, texts: pa.Array) -> None:
+        self._texts = texts
+        self._shots: dict[tuple[str, str], Numbers] = defaultdict(partial(np.full, len(texts), -1))
+        """The places of the shots, by the texts that are encoded with each: before it, and after it."""
+        self._others: dict[str, int] = {}
         self._count = 0
         self._ids: Tokens = np.empty(0, np.uint16)
-        self._byte_offsets = np.zeros(shots + 1, np.int64)
+        self._byte_offsets = np.zeros(1, np.int64)
 
-    def of(self, shots: Numbers, encode: Callable[[Numbers], Runs]) -> Runs:
+    def places(self, tokenizer: Tokenizer, start: str, shots: Numbers, end: str) -> Numbers:
+        """A shot is known by its row in `Pools.solved`."""
+        known = self._shots[start, end]
         # Asked for counts, numpy sorts, which is quicker here than its hashing.
-        new, _ = np.unique(shots[self._entries[shots] < 0], return_counts=True)
+        new, _ = np.unique(shots[known[shots] < 0], return_counts=True)
         if len(new):
-            self._add(new, encode(new))
+            texts = self._texts.take(arrays.from_numpy(new)).to_pylist()
+            known[new] = self._add(tokenizer.encode([start + text + end for text in texts]))
+        return known[shots]
+
+    def place(self, tokenizer: Tokenizer, text: str) -> int:
+        if text not in self._others:
+            (self._others[text],) = self._add(tokenizer.encode([text]))
+        return self._others[text]
+
+    def take(self, places: Numbers) -> Runs:
         buffers = [None, pa.py_buffer(self._byte_offsets), pa.py_buffer(self._ids)]
-        known = pa.Array.from_buffers(pa.large_binary(), self._count, buffers)
-        taken = known.take(arrays.from_numpy(self._entries[shots]))
-        ids, lengths = arrays.list_parts(
-            taking.from_byte_strings(taken, pa.list_(pa.from_numpy_dtype(self._ids.dtype)))
-        )
+        taken = pa.Array.from_buffers(pa.large_binary(), self._count, buffers).take(arrays.from_numpy(places))
+        lists = taking.from_byte_strings(taken, pa.list_(pa.from_numpy_dtype(self._ids.dtype)))
+        ids, lengths = arrays.list_parts(lists)
         return Runs(arrays.to_numpy(ids), lengths)
 
-    def _add(self, shots: Numbers, runs: Runs) -> None:
-        first, self._count = self._count, self._count + len(shots)
-        used = self._byte_offsets[first] // runs.ids.itemsize
-        if (needed := used + len(runs.ids)) > len(self._ids):  # doubling spares a copy of them all for each batch
-            earlier, self._ids = self._ids, np.empty(2 * needed, runs.ids.dtype)
-            self._ids[:used] = earlier[:used]
-        self._ids[used:needed] = runs.ids
-        self._byte_offsets[first : self._count + 1] = (used + offsets_of(runs.lengths)) * runs.ids.itemsize
-        self._entries[shots] = np.arange(first, self._count)
+    def _add(self, runs: Runs) -> Numbers:
+        first, width = self._count, runs.ids.itemsize
+        used = int(self._byte_offsets[first]) // width
+        # Most pools have fewer tokens than half their bytes, and room that is never written takes no memory.
+        self._ids = _with_tail(self._ids, used, runs.ids, self._texts.nbytes // 2)
+        self._byte_offsets = _with_tail(self._byte_offsets, first, (used + offsets_of(runs.lengths)) * width)
+        self._count += len(runs)
+        return np.arange(first, self._count)
+
+
+def _with_tail(kept: npt.NDArray[Any], used: int, tail: npt.NDArray[Any], least: int = 0) -> npt.NDArray[Any]:
+    """`kept[:used]`, then `tail`, then room for more. Doubling that spares a copy of them all for each batch."""
+    if (needed := used + len(tail)) > len(kept):
+        earlier, kept = kept, np.empty(max(2 * needed, least), tail.dtype)
+        kept[:used] = earlier[:used]
+    kept[used:needed] = tail
+    return kept
 
 
 class Pools:
@@ -128,8 +150,7 @@ class Pools:
         self.solved = solved = Solved.joined(parts)
         by_category = solved.by_category().items()
         self._pools = {category: Pool(map(solved.keys.__getitem__, rows), rows) for category, rows in by_category}
-        self.encoded: dict[tuple[str, str], EncodedShots] = defaultdict(partial(EncodedShots, len(solved.keys)))
-        """By the texts that are encoded with each shot, before it and after it."""
+        self.encoded = EncodedShots(solved.texts)
         self._joined: dict[tuple[Pools, ...], Pools] = {}
 
     def joined(self, *others: "Pools") -> "Pools":

@@ -56,19 +56,21 @@ class QuestionKind(ABC):
         """What stands between two shots."""
         return self._lead(True)
 
-    def ask(self, context: str, follows: bool) -> str:
-        """The question. The space before its answer belongs to the answer's first token."""
-        return self._rstripped(self._lead(follows) + context + self.continuation_delimiter)
+    def asked(self, contexts: Iterable[str], follow: Iterable[bool]) -> list[str]:
+        """The questions, given whether each follows other text. The space before an answer belongs to the answer."""
+        starts, ends = zip(*map(self._around_question, (False, True)), strict=True)
+        texts = [f"{starts[follows]}{text}{ends[follows]}" for text, follows in zip(contexts, follow, strict=True)]
+        return list(map(str.rstrip, texts)) if self.strip else texts
 
-    def target(self, answer: str) -> str:
-        """An answer as it follows its question. It gets back the space that `ask` stripped."""
-        return " " + answer if self.strip and not answer.startswith(" ") else answer
+    def targets(self, answers: list[str]) -> list[str]:
+        """The answers as they follow their questions. Each gets back the space that `asked` stripped."""
+        return [" " + answer.removeprefix(" ") for answer in answers] if self.strip else answers
 
     def _stripped(self, text: str) -> str:
         return text.strip() if self.strip else text
 
-    def _rstripped(self, text: str) -> str:
-        return text.rstrip() if self.strip else text
+    def _around_question(self, follows: bool) -> tuple[str, str]:
+        return self._lead(follows), self.continuation_delimiter
 
     def _lead(self, follows: bool) -> str:
         return self.example_delimiter + self.prelimiter if follows else self.prelimiter
@@ -128,8 +130,8 @@ class Schema(QuestionKind):
         return Questions(self._solved(right, ends), contexts, ends, counts, golds)
 
     # Both oddities are llm-foundry's, kept so that scores compare.
-    def ask(self, context: str, follows: bool) -> str:
-        return super().ask(context, follows) if follows else self._rstripped(self.prelimiter + context)
+    def _around_question(self, follows: bool) -> tuple[str, str]:
+        return self._lead(follows), self.continuation_delimiter if follows else ""
 
     def _lead(self, follows: bool) -> str:
         return self.prelimiter + self.example_delimiter if follows else self.prelimiter
