@@ -2,20 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import partial
 from itertools import chain, repeat
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 from xxhash import xxh3_128_digest
 
 from shardwright.core import ids
-from shardwright.core.records import arrays, taking
-from shardwright.core.records.offsets import Numbers, offsets_of
-from shardwright.steps.tokenizing.runs import Runs, Tokens
-from shardwright.steps.tokenizing.tokenizer import Tokenizer
+from shardwright.core.records import arrays
+from shardwright.core.records.offsets import Numbers
+from shardwright.steps.tokenizing.encoded_shots import EncodedShots
 
 
 class Solved(NamedTuple):
@@ -85,62 +82,6 @@ class Pool:
             taken = np.column_stack([taken, places])
         # Where the pool has run out, the places are past its end and stand for nothing.
         return Drawn(self._rows.take(taken[:, 1:], mode="clip"), np.minimum(available, count))
-
-
-class EncodedShots:
-    """The ids of the shots that have been needed so far, and of the texts between them. Each has a place here.
-
-    A batch takes time for its own shots alone, however large the pools are.
-    """
-
-    def __init__(self, texts: pa.Array) -> None:
-        self._texts = texts
-        self._shots: dict[tuple[str, str], Numbers] = defaultdict(partial(np.full, len(texts), -1))
-        """The places of the shots, by the texts that are encoded with each: before it, and after it."""
-        self._others: dict[str, int] = {}
-        self._count = 0
-        self._ids: Tokens = np.empty(0, np.uint16)
-        self._byte_offsets = np.zeros(1, np.int64)
-
-    def places(self, tokenizer: Tokenizer, start: str, shots: Numbers, end: str) -> Numbers:
-        """A shot is known by its row in `Pools.solved`."""
-        known = self._shots[start, end]
-        # Asked for counts, numpy sorts, which is quicker here than its hashing.
-        new, _ = np.unique(shots[known[shots] < 0], return_counts=True)
-        if len(new):
-            texts = self._texts.take(arrays.from_numpy(new)).to_pylist()
-            known[new] = self._add(tokenizer.encode([start + text + end for text in texts]))
-        return known[shots]
-
-    def place(self, tokenizer: Tokenizer, text: str) -> int:
-        if text not in self._others:
-            (self._others[text],) = self._add(tokenizer.encode([text]))
-        return self._others[text]
-
-    def take(self, places: Numbers) -> Runs:
-        buffers = [None, pa.py_buffer(self._byte_offsets), pa.py_buffer(self._ids)]
-        taken = pa.Array.from_buffers(pa.large_binary(), self._count, buffers).take(arrays.from_numpy(places))
-        lists = taking.from_byte_strings(taken, pa.list_(pa.from_numpy_dtype(self._ids.dtype)))
-        ids, lengths = arrays.list_parts(lists)
-        return Runs(arrays.to_numpy(ids), lengths)
-
-    def _add(self, runs: Runs) -> Numbers:
-        first, width = self._count, runs.ids.itemsize
-        used = int(self._byte_offsets[first]) // width
-        # Most pools have fewer tokens than half their bytes, and room that is never written takes no memory.
-        self._ids = _with_tail(self._ids, used, runs.ids, self._texts.nbytes // 2)
-        self._byte_offsets = _with_tail(self._byte_offsets, first, (used + offsets_of(runs.lengths)) * width)
-        self._count += len(runs)
-        return np.arange(first, self._count)
-
-
-def _with_tail(kept: npt.NDArray[Any], used: int, tail: npt.NDArray[Any], least: int = 0) -> npt.NDArray[Any]:
-    """`kept[:used]`, then `tail`, then room for more. Doubling that spares a copy of them all for each batch."""
-    if (needed := used + len(tail)) > len(kept):
-        earlier, kept = kept, np.empty(max(2 * needed, least), tail.dtype)
-        kept[:used] = earlier[:used]
-    kept[used:needed] = tail
-    return kept
 
 
 class Pools:
