@@ -1,6 +1,7 @@
 import json
 import re
 from collections import Counter
+from enum import Enum
 
 import numpy as np
 import pyarrow as pa
@@ -276,6 +277,12 @@ def test_without_strip_code_keeps_its_whitespace_and_gains_none(task, answer):
     for record, (context, end), shot in zip(records, pairs, map("".join, pairs[::-1]), strict=True):
         assert (record["prompt"], record["target"]) == (f"{shot}#{context}", end)
         assert record["input_ids"] == encode(shot) + encode("#" + context) + ([] if task == GENERATION else encode(end))
+
+
+def test_a_question_that_is_a_string_enum_is_asked_by_its_value():
+    question = Enum("Question", {"SKY": "The sky is"}, type=str).SKY
+    made = run_step(few_shot(strip=False), [{"context": question, "continuation": "blue"}]).table
+    assert made["prompt"].to_pylist() == ["The sky is "]
 
 
 def test_with_a_reserve_a_prompt_says_nothing_of_its_answer(tmp_path):

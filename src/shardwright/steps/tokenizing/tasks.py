@@ -59,7 +59,7 @@ class QuestionKind(ABC):
     def asked(self, contexts: Iterable[str], follow: Iterable[bool]) -> list[str]:
         """The questions, given whether each follows other text. The space before an answer belongs to the answer."""
         starts, ends = zip(*map(self._around_question, (False, True)), strict=True)
-        texts = [f"{starts[follows]}{text}{ends[follows]}" for text, follows in zip(contexts, follow, strict=True)]
+        texts = [starts[follows] + text + ends[follows] for text, follows in zip(contexts, follow, strict=True)]
         return list(map(str.rstrip, texts)) if self.strip else texts
 
     def targets(self, answers: list[str]) -> list[str]:
