@@ -39,7 +39,7 @@ class Text(lines.TextSource):
             yield text if isinstance(text, BadRecord) else [{"text": text}]
         elif self.by == "line":
             for texts, numbers in lines.filled_lines(self.chunks(file, part.where), part.where):
-                yield from lines.in_blocks(map(_record, texts, numbers))
+                yield from lines.in_blocks(map(_record, lines.without_ends(texts), numbers))
         else:
             line = part.where[2] if part.where else 1
             for data in _whole_paragraphs(self.chunks(file, part.where), file.name):

@@ -62,7 +62,8 @@ class JsonSource(lines.TextSource):
         except orjson.JSONDecodeError:
             values = []
         if not values or not _beyond_doubt(values):
-            values = list(map(parse_value, texts, numbers))
+            # With its end, a line that is cut off would be reported as a fault in the next.
+            values = list(map(parse_value, lines.without_ends(texts), numbers))
         if set(map(type, values)) == {dict}:
             return iter([values])
         return lines.in_blocks(map(self._record, values, numbers))

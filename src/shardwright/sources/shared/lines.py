@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any, TypeVar
 
 import numpy as np
@@ -198,29 +198,23 @@ def count_lines(data: bytes) -> tuple[int, int]:
     return len(starts), len(starts) - int(empty.sum()) - sum(data[a:b].isspace() for a, b in spans)
 
 
-def split_lines(data: bytes) -> list[bytes]:
-    """`data.splitlines()`, which looks at each byte in turn and is several times slower on long lines."""
-    if b"\r" in data or data.count(b"\n", 0, 4096) > 16:
-        return data.splitlines()
-    lines, start, find = [], 0, data.find
-    while (stop := find(b"\n", start)) >= 0:
-        lines.append(data[start:stop])
-        start = stop + 1
-    return [*lines, data[start:]] if start < len(data) else lines
-
-
 def filled_lines(chunks: Iterable[bytes], span: Sequence[int] | None) -> Iterator[tuple[list[bytes], Sequence[int]]]:
-    """The lines that are not blank, a block's worth at a time, with their numbers."""
+    """The lines that are not blank, with their ends and their numbers, a block's worth at a time."""
     first = span[2] if span else 1
     for data in chunks:
-        lines = split_lines(data)
+        # `readlines` is several times quicker, but knows only LF.
+        lines = data.splitlines(keepends=True) if b"\r" in data else io.BytesIO(data).readlines()
         numbers: Sequence[int] = range(first, first + len(lines))
         first += len(lines)
-        if not all(lines) or any(map(bytes.isspace, lines)):
+        if any(map(bytes.isspace, lines)):
             numbers = [number for number, line in zip(numbers, lines, strict=True) if line.strip()]
             lines = [line for line in lines if line.strip()]
         for start in range(0, len(lines), base.BLOCK_ROWS):
             yield lines[start : start + base.BLOCK_ROWS], numbers[start : start + base.BLOCK_ROWS]
+
+
+def without_ends(lines: Iterable[bytes]) -> Iterator[bytes]:
+    return map(bytes.rstrip, lines, repeat(b"\r\n"))
 
 
 def decoded(data: bytes, line: int) -> str | BadRecord:
