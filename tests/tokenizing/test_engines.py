@@ -14,6 +14,7 @@ import tiktoken
 
 from shardwright.core import memory_use
 from shardwright.steps.tokenizing import fast, shapes
+from shardwright.steps.tokenizing.batches import as_utf8
 from shardwright.steps.tokenizing.fast import FastEngine, passes_probe
 from shardwright.steps.tokenizing.files import TokenizerFiles
 from shardwright.steps.tokenizing.reference import ReferenceEngine
@@ -114,9 +115,9 @@ def test_each_shape_is_cut_alike_by_all_engines_across_unicode(shape, tmp_path):
     path, texts = saved(revealing_file(shape), tmp_path), across_unicode() + hard_texts()
     tokenizer = load(path)
     reference, quick = engines(tokenizer)
-    expected = [each.tolist() for each in reference.encode(texts)]
-    assert not differences(texts, quick.encode(texts), expected)
-    assert sum(form is not None for form in shapes.Screen(tokenizer.shape).passed(texts)) > len(texts) / 2
+    expected = [each.tolist() for each in reference.encode(as_utf8(texts))]
+    assert not differences(texts, quick.encode(as_utf8(texts)), expected)
+    assert len(shapes.Screen(tokenizer.shape).doubtful(as_utf8(texts))) < len(texts) / 2
 
     # The two lines may differ in characters newer than Python's tables, where the cache is told so.
     known = [not tokenizer.environment or "Cn" not in map(unicodedata.category, text) for text in texts]
@@ -133,7 +134,7 @@ def test_real_tokenizers_give_the_old_lines_ids_on_both_lines(model):
     assert not differences(texts, on_old_line(step_ids, path, texts), expected)
     if model in (GPT2, SMOL):
         for engine in engines(load(path)):
-            assert not differences(texts, engine.encode(texts), expected)
+            assert not differences(texts, engine.encode(as_utf8(texts)), expected)
 
 
 @pytest.mark.slow
@@ -149,7 +150,7 @@ def test_gpt2_equals_tiktoken():
 
 def test_the_probe_notices_text_that_the_screen_should_have_kept_back(monkeypatch):
     tokenizer = load(SMALL)
-    monkeypatch.setattr(shapes.Screen, "passed", lambda self, texts: [text.encode() for text in texts])
+    monkeypatch.setattr(shapes.Screen, "doubtful", lambda self, texts: [])
     assert not passes_probe(tokenizer.definition, tokenizer.shape)
 
 
@@ -196,11 +197,11 @@ def test_the_cache_of_words_is_dropped_when_it_has_grown(system_tells_memory, mo
         letters = chance.integers(97, 123, 1 << 20, np.uint8)
         letters[::7] = 32
         texts = [letters.tobytes().decode()]
-        found = quick.encode(texts)
+        found = quick.encode(as_utf8(texts))
         if loads:
             break
     assert loads
-    assert np.array_equal(found.ids, reference.encode(texts).ids)
+    assert np.array_equal(found.ids, reference.encode(as_utf8(texts)).ids)
 
 
 def test_threads_may_share_a_tokenizer():
@@ -229,8 +230,8 @@ def test_texts_that_are_encoded_together_keep_their_own_ids_and_marks(shape, mar
     path, texts = saved(revealing_file(shape), tmp_path), ["", "\0", *hard_texts()[:150], "\0a", "", ""]
     expected = [[*marks.before, *library_encoder(path)(text), *marks.after] for text in texts]
     for engine in engines(load(path)):
-        assert not differences(texts, engine.encode(texts, marks), expected)
-        assert not differences(texts[5:6], engine.encode(texts[5:6], marks), expected[5:6])
+        assert not differences(texts, engine.encode(as_utf8(texts), marks), expected)
+        assert not differences(texts[5:6], engine.encode(as_utf8(texts[5:6]), marks), expected[5:6])
         assert len(engine.encode([], marks)) == 0
 
 

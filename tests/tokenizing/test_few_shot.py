@@ -361,13 +361,13 @@ def test_a_preamble_has_the_ids_of_its_whole_text_though_shots_are_encoded_once(
 @pytest.fixture
 def encoded_shots(monkeypatch):
     """How often each text that holds a shot has gone to the tokenizer."""
-    seen, encode_all = Counter(), Tokenizer.encode
+    seen, encode_all = Counter(), Tokenizer.encode_utf8
 
-    def counting(self, texts):
-        seen.update(text for text in texts if re.search(r"comes \d", text))
-        return encode_all(self, texts)
+    def counting(self, texts, *marks):
+        seen.update(text for text in map(bytes.decode, texts) if re.search(r"comes \d", text))
+        return encode_all(self, texts, *marks)
 
-    monkeypatch.setattr(Tokenizer, "encode", counting)
+    monkeypatch.setattr(Tokenizer, "encode_utf8", counting)
     return seen
 
 

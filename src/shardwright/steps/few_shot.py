@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import chain, filterfalse
+from itertools import chain
 from numbers import Integral
 from typing import Literal, NamedTuple, Self
 
@@ -18,7 +18,7 @@ from shardwright.core.records import arrays
 from shardwright.core.records.batch import Batch, Scope, in_batches_of
 from shardwright.sources.options import ReadOptions
 from shardwright.steps.base import Operation
-from shardwright.steps.tokenizing.batches import Unusable, converted, required, with_columns
+from shardwright.steps.tokenizing.batches import converted, required, with_columns
 from shardwright.steps.tokenizing.files import TokenizerFiles
 from shardwright.steps.tokenizing.llm_foundry import collator_columns
 from shardwright.steps.tokenizing.options import TOKENIZER, TokenizingStep
@@ -163,7 +163,6 @@ class _Prompter:
 
     def _examples(self, batch: Batch) -> tuple[Questions, Solved]:
         questions = self.task.questions(batch)
-        Unusable.unless_unicode("".join(filterfalse(str.isascii, questions.shots)))
         field = self.step.category
         categories = required(batch, field, str | Integral, "text or an integer") if field else [None] * len(batch)
         return questions, Solved.of(questions.shots, categories)

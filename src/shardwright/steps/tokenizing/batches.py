@@ -16,12 +16,12 @@ T = TypeVar("T")
 class Unusable(DataError):
     """Some record of a batch cannot be converted. The message is the reason, without a place."""
 
-    @classmethod
-    def unless_unicode(cls, text: str) -> None:
-        try:
-            text.encode()
-        except UnicodeEncodeError:
-            raise cls("the text holds a lone surrogate") from None
+
+def as_utf8(texts: Iterable[str]) -> list[bytes]:
+    try:
+        return list(map(str.encode, texts))
+    except UnicodeEncodeError:
+        raise Unusable("the text holds a lone surrogate") from None
 
 
 def attempted(convert: Callable[..., T], *arguments: Any) -> T | Unusable:

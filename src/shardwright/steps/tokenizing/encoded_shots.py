@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardwright.core.records import arrays, taking
 from shardwright.core.records.offsets import Numbers, offsets_of
@@ -35,8 +36,9 @@ class EncodedShots:
         # Asked for counts, numpy sorts, which is quicker here than its hashing.
         new, _ = np.unique(shots[known[shots] < 0], return_counts=True)
         if len(new):
-            texts = self._texts.take(arrays.from_numpy(new)).to_pylist()
-            known[new] = self._add(tokenizer.encode([start + text + end for text in texts]))
+            before, after, nothing = arrays.from_texts([start, end, ""]).cast(self._texts.type)
+            texts = pc.binary_join_element_wise(before, self._texts.take(arrays.from_numpy(new)), after, nothing)
+            known[new] = self._add(tokenizer.encode_utf8(texts.cast(pa.large_binary()).to_pylist()))
         return known[shots]
 
     def place(self, tokenizer: Tokenizer, text: str) -> int:

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import compress, pairwise
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import orjson
@@ -48,12 +48,11 @@ class FastEngine:
         self._tokenizer = load_hf_json(self._json)
         self._growth, self._characters, self._looked_at = Growth(), 0, 0
 
-    def encode(self, texts: Sequence[str], marks: Marks = NO_MARKS) -> Runs:
-        passed = self._screen.passed(texts)
-        if None not in passed:
-            return self._encode(cast(list[bytes], passed), marks)
-        doubtful = np.array([each is None for each in passed])
-        quick = self._encode([each for each in passed if each is not None], marks)
+    def encode(self, texts: Sequence[bytes], marks: Marks = NO_MARKS) -> Runs:
+        if not (places := self._screen.doubtful(texts)):
+            return self._encode(list(texts), marks)
+        doubtful = np.isin(np.arange(len(texts)), places)
+        quick = self._encode(list(compress(texts, ~doubtful)), marks)
         both = Runs.joined([quick, self._reference().encode(list(compress(texts, doubtful)), marks)])
         return both.take(np.argsort(np.argsort(doubtful, kind="stable")))
 
@@ -94,9 +93,9 @@ def passes_probe(definition: Definition, shape: Shape) -> bool:
     """
     added = definition.spellable_tokens()
     names = [token["content"] for token in added[:20] + added[-20:]]
-    texts = [_PROBE, _PROBE[::-1], "".join(names), " a ".join(names), *_PROBE.split(" ")]
+    texts = list(map(str.encode, [_PROBE, _PROBE[::-1], "".join(names), " a ".join(names), *_PROBE.split(" ")]))
 
-    spelled = "".join(BYTE_NAMES[byte] for byte in "".join(texts).encode())
+    spelled = "".join(BYTE_NAMES[byte] for byte in b"".join(texts))
     merges = list(dict.fromkeys(pairwise(spelled)))
     pieces = [*BYTE_NAMES.values(), *map("".join, merges), "Ġprobe"]  # the last shows `ignore_merges`
     vocab = {piece: number for number, piece in enumerate(pieces)}

@@ -40,7 +40,7 @@ class Preambles:
         shape = tokenizer.shape
         between = shape.parts_of(self._task.between) if shape and self._pools.solved.are_trimmed else None
         if between is None or not len(questions) or not self.counts[questions].all():
-            return tokenizer.encode(self._texts(questions).to_pylist())
+            return tokenizer.encode_utf8(self._texts(questions).cast(pa.large_binary()).to_pylist())
         return self._from_shots(tokenizer, questions, between)
 
     def _texts(self, questions: Numbers, *following: pa.Array) -> pa.Array:

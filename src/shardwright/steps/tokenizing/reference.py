@@ -36,9 +36,10 @@ class ReferenceEngine:
         except Exception as error:  # 0.x raises nothing narrower
             raise RecipeError(f"tokenizers {library_version()} cannot load {name!r}: {error}") from None
 
-    def encode(self, texts: Sequence[str], marks: Marks = NO_MARKS) -> Runs:
+    def encode(self, texts: Sequence[bytes], marks: Marks = NO_MARKS) -> Runs:
         before, after = (np.array(each, self._dtype) for each in marks)
-        runs = Runs.of([run for ids in self._each(texts) for run in (before, ids, after)], self._dtype)
+        found = self._each(list(map(bytes.decode, texts)))
+        runs = Runs.of([run for ids in found for run in (before, ids, after)], self._dtype)
         return runs.merged(np.full(len(texts), 3))
 
     def _each(self, texts: Sequence[str]) -> list[Tokens]:

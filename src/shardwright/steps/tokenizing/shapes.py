@@ -6,8 +6,8 @@ So it gets only the shapes below, each of which the tests compare with the refer
 
 import sys
 import unicodedata
-from collections.abc import Mapping, Sequence
-from itertools import compress, count
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress, count, filterfalse
 from operator import not_
 from typing import Any, NamedTuple
 
@@ -131,19 +131,17 @@ class Screen:
         self._doubtful = {"Cn", "Nd", "Nl", "No"} if shape.digits else {"Cn"}
         self._verdicts = np.full(sys.maxunicode + 1, _UNSEEN, np.uint8)
 
-    def passed(self, texts: Sequence[str]) -> list[bytes | None]:
-        """Each text in UTF-8, or None if it is for the reference."""
-        forms: list[Any] = list(map(str.encode, texts))
-        suspects = range(len(texts)) if self._present else list(compress(count(), map(not_, map(str.isascii, texts))))
+    def doubtful(self, texts: Sequence[bytes]) -> list[int]:
+        """The places of the texts, given in UTF-8, that are for the reference."""
+        unsure: Iterable[bytes] = texts if self._present else filterfalse(bytes.isascii, texts)
         # Nearly every batch is safe as a whole, which is several times cheaper to find out.
-        if self._nfc or not self._is_safe(b"".join(map(forms.__getitem__, suspects))):
-            for place in suspects:
-                if not (self._is_safe(forms[place]) and self._is_normal(texts[place])):
-                    forms[place] = None
-        return forms
+        if not self._nfc and self._is_safe(b"".join(unsure)):
+            return []
+        suspects = range(len(texts)) if self._present else compress(count(), map(not_, map(bytes.isascii, texts)))
+        return [place for place in suspects if not (self._is_safe(texts[place]) and self._is_normal(texts[place]))]
 
-    def _is_normal(self, text: str) -> bool:
-        return not self._nfc or unicodedata.is_normalized("NFC", text)
+    def _is_normal(self, data: bytes) -> bool:
+        return not self._nfc or unicodedata.is_normalized("NFC", data.decode())
 
     def _is_safe(self, data: bytes) -> bool:
         if self._present is not None and data.translate(None, self._present):

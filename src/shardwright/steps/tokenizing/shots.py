@@ -11,7 +11,8 @@ from xxhash import xxh3_128_digest
 
 from shardwright.core import ids
 from shardwright.core.records import arrays
-from shardwright.core.records.offsets import Numbers
+from shardwright.core.records.offsets import Numbers, offsets_of
+from shardwright.steps.tokenizing.batches import as_utf8
 from shardwright.steps.tokenizing.encoded_shots import EncodedShots
 
 
@@ -31,7 +32,7 @@ class Solved(NamedTuple):
 
     @classmethod
     def of(cls, texts: list[str], categories: Sequence[Hashable]) -> Self:
-        forms = list(map(str.encode, texts))
+        forms = as_utf8(texts)
         column = arrays.from_bytes(forms, text=True).cast(pa.large_string())
         are_trimmed = all(texts) and texts == list(map(str.strip, texts))
         return cls(column, list(map(xxh3_128_digest, forms)), categories, are_trimmed)
@@ -61,17 +62,20 @@ class Drawn(NamedTuple):
 class Pool:
     """The distinct shots in order. A question is known by its text, so no copy of it is ever its shot."""
 
-    def __init__(self, keys: Iterable[Hashable], rows: Iterable[int]) -> None:
+    def __init__(self, keys: Iterable[Hashable], rows: Sequence[int]) -> None:
         """A key stands for a text, and a row says where that text is kept."""
-        distinct = dict(zip(keys, rows, strict=True))
-        self._rows = np.fromiter(distinct.values(), np.int64, len(distinct))
-        self._places = dict(zip(distinct, range(len(distinct)), strict=True))
+        self._firsts: dict[Hashable, int] = {}
+        """Where among the keys each comes first."""
+        firsts = np.fromiter(map(self._firsts.setdefault, keys, range(len(rows))), np.int64, len(rows))
+        is_first = firsts == np.arange(len(firsts))
+        self._rows, self._distinct_before = np.asarray(rows, np.int64)[is_first], offsets_of(is_first)
 
     def draw(self, own_keys: Sequence[Hashable], record_ids: ids.Ids, count: int, seed: int) -> Drawn:
         """`count` shots for each record, or as many as there are. Asking for more only adds to them."""
         size = len(self._rows)
         # A record that is not in the pool gets the place past its end, which excludes nothing.
-        own = np.fromiter(map(self._places.get, own_keys, repeat(size)), np.int64, len(own_keys))
+        firsts = np.fromiter(map(self._firsts.get, own_keys, repeat(-1)), np.int64, len(own_keys))
+        own = self._distinct_before[firsts]
         available = size - (own < size)
         taken = own[:, None]
         for number in range(min(count, size)):

@@ -10,7 +10,7 @@ from shardwright.core.errors import RecipeError, ShardwrightError, suggest
 from shardwright.core.frozen import frozen
 from shardwright.core.manifest import TokenizerEntry
 from shardwright.steps.tokenizing import definition
-from shardwright.steps.tokenizing.batches import Unusable
+from shardwright.steps.tokenizing.batches import Unusable, as_utf8
 from shardwright.steps.tokenizing.declared import Declared
 from shardwright.steps.tokenizing.definition import Definition
 from shardwright.steps.tokenizing.fast import FastEngine, passes_probe
@@ -101,16 +101,17 @@ class Tokenizer:
         proven_alike = self.shape is not None and not self.shape.digits and not self.shape.nfc
         return {} if proven_alike else {"tokenizers": library_version()}
 
-    def encode(self, texts: Sequence[str], marks: Marks = NO_MARKS) -> Runs:
+    def encode(self, texts: Iterable[str], marks: Marks = NO_MARKS) -> Runs:
         """Each text's ids, with nothing added but these marks."""
+        return self.encode_utf8(as_utf8(texts), marks)
+
+    def encode_utf8(self, texts: Sequence[bytes], marks: Marks = NO_MARKS) -> Runs:
         engine = _fast_engine(self) or _reference_engine(self)
         try:
             return engine.encode(texts, marks)
         except (ShardwrightError, MemoryError, OSError):
             raise
         except Exception as error:  # tokenizers 0.x raises nothing narrower
-            for text in texts:
-                Unusable.unless_unicode(text)
             raise Unusable(f"the tokenizer cannot encode it: {error}") from None
 
     def decode(self, ids: list[int]) -> str:
