@@ -8,7 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import shardwright as sw
+from shardwright.core import manifest
+from shardwright.core.storage import locate
 from shardwright.engine.chunks import writing
+from shardwright.engine.pieces import staging
 from support import killing
 from support.building import build_json, quick_build, quick_recipe, tree, write_jsonl, write_recipe
 from support.clusters import wait_until
@@ -35,11 +38,19 @@ def watch(record, state=None):
         with open(folder / "seen.jsonl", "a") as log:
             print(json.dumps(seen), file=log)
     return True
+
+def passed_on(record):
+    watch(record)
+    return record
+
+def doubling(record):
+    return [passed_on(record)] * (1 + (record["id"] == os.environ["DOUBLED"]))
 """
 WATCH = {"filter": {"function": "watching:watch", "checkpoint": False}}
 TOKENIZE = {"tokenize": {"tokenizer": "tokenizer.json"}}
 ROWS = {"steps": [WATCH], "chunk": {"rows": 70}}
 TOKENS = {"steps": [WATCH, TOKENIZE], "chunk": {"tokens": 5000}, "output": {"format": "npy"}}
+COUNT = {"steps": [{"map": {"function": "watching:passed_on", "checkpoint": False}}], "chunk": {"count": 19}}
 
 
 @pytest.fixture
@@ -69,6 +80,7 @@ def clean(folder, keys):
     [
         ROWS,
         TOKENS,
+        COUNT,
         TOKENS | {"splits": {"val": {"chunks": 1}, "train": "rest"}, "dedup": {"field": "text"}},
         TOKENS | {"pack": {"length": 64}, "output": {"format": "litdata", "origins": True}},
         ROWS | {"splits": {"val": {"fraction": 0.4}, "train": "rest"}, "output": {"format": "hf"}},
@@ -99,6 +111,43 @@ def test_a_slow_chunk_holds_up_no_later_one_and_none_is_written_twice(folder, mo
     assert written.index(0) >= 5
     assert (sorted(written), result.pieces_built) == (list(range(result.chunks_built)), FILES)
     assert tree(result.path) == clean(folder, ROWS)
+
+
+def test_a_worker_with_no_piece_left_writes_a_chunk_which_then_holds_up_no_other(folder, monkeypatch):
+    for file in sorted(folder.glob("raw/*"))[3:]:
+        file.unlink()
+    begun, written, write, build = [], [], writing.write_chunk, staging.try_piece
+
+    def try_piece(runner, task):
+        if task.number == 2:
+            wait_until(lambda: begun, 30)
+        return build(runner, task)
+
+    def write_chunk(cache, writer, planned, *rest):
+        begun.append(planned.index)
+        if planned.index == 0:
+            wait_until(lambda: written, 30)
+        written.append(planned.index)
+        return write(cache, writer, planned, *rest)
+
+    keys = COUNT | {"chunk": {"count": 2}}
+    with monkeypatch.context() as patched, ThreadPoolExecutor(2) as threads:
+        patched.setattr(staging, "try_piece", try_piece)
+        patched.setattr(writing, "write_chunk", write_chunk)
+        result = sw.build(quick_recipe(folder, threads, **keys, run=FREEING | {"workers": 2}))
+    assert (begun, written) == ([0, 1], [1, 0])
+    assert tree(result.path) == clean(folder, keys)
+
+
+@pytest.mark.parametrize(("doubled", "wastes_work"), [("part-0/7", False), (f"part-{FILES - 1}/7", True)])
+def test_a_count_of_chunks_is_exact_though_a_step_adds_a_record(folder, doubled, wastes_work, monkeypatch):
+    monkeypatch.setenv("DOUBLED", doubled)
+    keys = COUNT | {"steps": [{"flat_map": {"function": "watching:doubling", "checkpoint": False}}]}
+    keys["chunk"] = {"count": 6}  # so that the added record moves the first edge
+    result = quick_build(folder, **keys, run=FREEING)
+    assert [chunk.rows for chunk in manifest.find(locate(result.path))[1].chunks] == [241] + [240] * 5
+    assert (len(list(folder.glob("out/.work/receipts/[!.]*"))) > 6) == wastes_work
+    assert tree(result.path) == clean(folder, keys)
 
 
 SLOW_DISK = """
@@ -137,7 +186,7 @@ def test_by_default_chunks_are_written_early_and_the_pieces_stay(folder):
     assert tree(result.path) == clean(folder, ROWS)
 
 
-@pytest.mark.parametrize("keys", [{"shuffle": True}, {"chunk": {"count": 5}}])
+@pytest.mark.parametrize("keys", [{"shuffle": True}, {"chunk": {"count": 5}}], ids=["shuffle", "count after a filter"])
 def test_where_every_chunk_waits_for_the_last_record_pieces_are_freed_at_the_end(folder, keys):
     first = quick_build(folder, **ROWS | keys, run=FREEING)
     assert most_seen(folder) == [FILES - 1, 0]

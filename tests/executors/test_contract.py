@@ -65,6 +65,20 @@ def test_each_task_gives_its_result_once(executor):
     assert executor.workers == 2
 
 
+def test_a_task_may_depend_on_the_results_before_it(executor):
+    results = []
+
+    def tasks():
+        for number in range(3):
+            yield Task(f"task {number}", sum(results) + 1)
+            while len(results) <= number:
+                yield None
+
+    for result in executor.run(lambda _, number: 10 * number, None, tasks()):
+        results.append(result)
+    assert results == [10, 110, 1210]
+
+
 def test_tasks_run_side_by_side(executor, tmp_path):
     def meet(folder, number):
         (folder / str(number)).touch()

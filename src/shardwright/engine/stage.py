@@ -60,7 +60,7 @@ class Build:
         stage: str,
         function: Callable[[Any, Any], T | Pending[T]],
         shared: Any,
-        tasks: Iterable[Task],
+        tasks: Iterable[Task | None],
         total: int,
         unit: str,
     ) -> Iterator[T]:

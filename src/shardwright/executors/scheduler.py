@@ -69,7 +69,12 @@ class TaskQueue:
     """The tasks of one `Executor.run`."""
 
     def __init__(
-        self, executor: "Executor", function: Any, shared: Any, tasks: Iterator[Task], on_progress: Advance | None
+        self,
+        executor: "Executor",
+        function: Any,
+        shared: Any,
+        tasks: Iterator[Task | None],
+        on_progress: Advance | None,
     ) -> None:
         self.function, self.shared = pack(function), pack(shared)
         self.shared_key = digests.of_bytes(self.shared)
@@ -127,7 +132,7 @@ class Executor(ABC):
         self,
         function: Callable[[Any, Any], Result | Pending[Result]],
         shared: Any,
-        tasks: Iterable[Task],
+        tasks: Iterable[Task | None],
         on_progress: Advance | None = None,
     ) -> Generator[Result, None, None]:
         """Yield `function(shared, task.argument)` for each task, in any order, each once.
@@ -138,6 +143,9 @@ class Executor(ABC):
         equal pickles arrive, so it is the place for whatever is costly to set up. `tasks` is
         consumed lazily, a bounded number ahead. The amounts given to `on_progress` add up to the
         tasks' sizes exactly. A run may start inside another, and then shares its workers.
+
+        A None among the tasks says that the next depends on results that the caller has yet to see. The run
+        asks again after each result, and ends if it gets None while no task is under way.
 
         A task whose worker dies or that passes the time-out is tried again, and at last named in a
         `BuildError`. An exception out of a task is raised here as it is, and is never retried; the
@@ -160,6 +168,7 @@ class Executor(ABC):
                     yield from results  # what finished before the failure still counts
                     raise
                 yield from results
+                queue.start()
         finally:
             self.abandon(queue)
 

@@ -33,7 +33,7 @@ def pieces_and_first_chunks(
     build: Build, snapshot: Snapshot, partitions: AssetPartitions = None, progress: StageProgress | None = None
 ) -> StageProgress:
     """The pieces stage, with the chunks that can be written before it ends."""
-    if not (is_whole(partitions) and can_guess(build.prepared)):
+    if not (is_whole(partitions) and can_guess(build.prepared, snapshot)):
         return pieces(build, snapshot, partitions, progress)
     with Guesses(build, snapshot) as guesses:
         return pieces(build, snapshot, partitions, progress, guesses)

@@ -33,17 +33,33 @@ _MARGIN = 1.03
 """Staged records take a little more room than a plan counts, and a guess just short of a full chunk is wasted."""
 
 
-def can_guess(prepared: PreparedRecipe) -> bool:
+def can_guess(prepared: PreparedRecipe, snapshot: Snapshot | None = None) -> bool:
     """Whether later records cannot move earlier ones. With near-dedup they can, by joining two clusters."""
     recipe = prepared.recipe
-    looks_ahead = recipe.chunk.count or (recipe.pack and recipe.pack.strategy == "best_fit")
-    return prepared.keeps_input_order and not (looks_ahead or any(rule.near for rule in recipe.dedup_rules))
+    if recipe.chunk.count and not (snapshot and _knows_total_rows(prepared, snapshot)):
+        return False
+    looks_ahead = (recipe.pack and recipe.pack.strategy == "best_fit") or any(rule.near for rule in recipe.dedup_rules)
+    return prepared.keeps_input_order and not looks_ahead
+
+
+def _knows_total_rows(prepared: PreparedRecipe, snapshot: Snapshot) -> bool:
+    """Whether the inputs are counted, and nothing in the recipe is there to change their number of rows."""
+    recipe, chains = prepared.recipe, prepared.chains
+    return not (
+        recipe.exclude
+        or recipe.dedup_rules
+        or recipe.pack
+        or recipe.splits
+        or any(chain.skips or any(step.operation.filters for step in chain.steps) for chain in chains)
+        or any(part.rows is None for piece in snapshot.pieces for part in piece.parts)
+    )
 
 
 class Guesses(ExitStack, Errands):
     """Plans run on a thread, since the driver's own must keep the workers busy.
 
-    A guess does not wait for the chunks of the one before it, or the pieces would run ever further ahead.
+    A guess does not wait for the chunks of the one before it, or the pieces would run ever further ahead. The final
+    plan must wait for them all. So if a slow chunk outlasts the pieces, one more guess starts the remaining chunks.
 
     A snapshot that `grows` gets more files and pieces before each call of `expect`.
     """
@@ -52,7 +68,7 @@ class Guesses(ExitStack, Errands):
         super().__init__()
         run, chunk = build.prepared.recipe.run, build.prepared.recipe.chunk
         self._snapshot, self._grows, self._frees = snapshot, grows, not run.keep_pieces
-        self._snapshot_id = snapshot.id
+        self._snapshot_id, self._count = snapshot.id, chunk.count
         self._chunk_bytes = self._lacking_bytes = chunk.bytes or 2 * (chunk.tokens or 0)
         """About how much a chunk takes, and how much the next one lacked at the last guess."""
         executor = InlineExecutor(run.model_copy(update={"workers": build.executor.workers}))
@@ -65,6 +81,8 @@ class Guesses(ExitStack, Errands):
         self._early: dict[Workspace, EarlyChunks] = {}
         """The chunks of the latest guesses, by the place where each one's plan is kept."""
         self._schemas: set[str | None] = set()
+        self._miscounted = False
+        """Whether a step has changed the number of rows, which `chunk.count` divides."""
         self._last_seconds, self._writing_seconds = 0.0, math.inf
         """How long the last guess took, and the last early chunk after its guess. Before any, assume the worst."""
         self._built = self._bytes = self._guessed_bytes = self._guessed_records = self._first_unbuilt = 0
@@ -85,16 +103,35 @@ class Guesses(ExitStack, Errands):
         self._sizes_ahead[piece] = size
 
     def ready(self) -> Iterator[Task]:
-        if self._planning and self._planning.done():
+        yield from self._planned(wait=False)
+        if not self._planning and self._is_due():
+            self._start_guess(self._first_unbuilt)
+
+    def after(self) -> Iterator[Task | None]:
+        while self._unbuilt:
+            yield from self.ready()
+            yield from self._planned(wait=True)  # no piece is left to hand out meanwhile
+            yield None
+        is_held_up = any(early.under_way for early in self._early.values())
+        if (
+            is_held_up
+            and not self._was_wrong
+            and self._cost(pieces := len(self._snapshot.pieces)) < self._writing_seconds
+        ):
+            self._start_guess(pieces)
+            yield from self._planned(wait=True)
+
+    def _planned(self, wait: bool) -> Iterator[Task]:
+        if self._planning and (wait or self._planning.done()):
             self._early, self._planning = self._early | self._planning.result(), None
         for early in self._early.values():
             yield from early.ready()
-        self._count_pieces_in_order()
-        if not self._planning and self._is_due():
-            self._guessed_bytes = self._bytes
-            self._early = {space: early for space, early in self._early.items() if early.under_way}
-            under_way = {key for early in self._early.values() for key in early.under_way}
-            self._planning = self._thread.submit(self._guess, self._first_unbuilt, under_way, set(self._early))
+
+    def _start_guess(self, pieces: int) -> None:
+        self._guessed_bytes = self._bytes
+        self._early = {space: early for space, early in self._early.items() if early.under_way}
+        under_way = {key for early in self._early.values() for key in early.under_way}
+        self._planning = self._thread.submit(self._guess, pieces, under_way, set(self._early))
 
     def on_done(self, result: Tried) -> None:
         for early in self._early.values():
@@ -105,7 +142,7 @@ class Guesses(ExitStack, Errands):
     @property
     def _was_wrong(self) -> bool:
         """A schema that has changed once may well do so again, and each time all the early chunks are lost."""
-        return len(self._schemas - {None}) > 1
+        return len(self._schemas - {None}) > 1 or self._miscounted
 
     def _count_pieces_in_order(self) -> None:
         while self._unbuilt and self._first_unbuilt not in self._unbuilt:
@@ -114,19 +151,25 @@ class Guesses(ExitStack, Errands):
             self._first_unbuilt += 1
 
     def _is_due(self) -> bool:
+        self._count_pieces_in_order()
         grown = self._bytes - self._guessed_bytes
-        if self._was_wrong or grown < max(_MARGIN * self._lacking_bytes, self._build.window_bytes):
+        if self._was_wrong or grown < self._build.window_bytes or not self._may_have_filled_a_chunk(grown):
             return False
-        left = math.inf if self._grows else len(self._unbuilt)
-        if left <= 2 * self._build.executor.workers:
-            return False
-        cost = self._last_seconds + _SECONDS_FOR_A_RECORD * (self._records[self._first_unbuilt] - self._guessed_records)
-        now, is_last = time.monotonic(), left * self._bytes < self._built * self._chunk_bytes
-        if is_last and not self._frees:  # a chunk that outlasts the pieces holds up the final plan
-            seconds_left = left * (now - self._began) / self._built
-            return cost + self._writing_seconds < seconds_left
+        now, cost = time.monotonic(), self._cost(self._first_unbuilt)
+        if not self._grows and len(self._unbuilt) * (now - self._began) / self._built < cost:
+            return False  # the pieces would end first
         has_time = cost <= _SHARE_OF_TIME * (now - self._guessed_at)
         return has_time or (self._frees and grown >= _SHARE_OF_ROOM * self._guessed_bytes)
+
+    def _may_have_filled_a_chunk(self, grown: int) -> bool:
+        if not self._count:
+            return grown >= _MARGIN * self._lacking_bytes
+        chunk_rows = math.ceil(self._records[-1] / self._count)
+        return self._records[self._first_unbuilt] // chunk_rows > self._guessed_records // chunk_rows
+
+    def _cost(self, pieces: int) -> float:
+        """About how many seconds a plan of so many pieces takes."""
+        return self._last_seconds + _SECONDS_FOR_A_RECORD * (self._records[pieces] - self._guessed_records)
 
     def _guess(self, pieces: int, under_way: set[str], in_use: set[Workspace]) -> dict[Workspace, EarlyChunks]:
         started, cache = time.monotonic(), self._build.prepared.cache
@@ -134,14 +177,18 @@ class Guesses(ExitStack, Errands):
         self._spaces.add(space := Workspace(self._build, cache.scattered_for(self._snapshot_id, os.urandom(16).hex())))
         so_far = replace(self._snapshot, files=self._snapshot.files[:], pieces=self._snapshot.pieces[:pieces])
         try:
-            plan = make_plan(space, Ledgers(self._build, so_far), "", space.folder)
+            ledgers, records = Ledgers(self._build, so_far), self._records[pieces]
+            self._miscounted = bool(self._count) and len(ledgers) != records
+            plan = make_plan(space, ledgers, "", space.folder, self._records[-1] - records)
             self._schemas.add(plan.schema)
             if not plan.chunks or self._was_wrong:
                 return {}
             last = set({chunk.split: number for number, chunk in enumerate(plan.chunks)}.values())
             self._chunk_bytes = max(self._chunk_bytes, *(chunk.size for chunk in plan.chunks))
             self._lacking_bytes = self._chunk_bytes - min(plan.chunks[number].size for number in last)
-            unfinished = last | {number for number, chunk in enumerate(plan.chunks) if chunk.key in under_way}
+            unfinished = {number for number, chunk in enumerate(plan.chunks) if chunk.key in under_way}
+            if self._grows or pieces < len(self._snapshot.pieces):
+                unfinished |= last
             written = set(cache.receipts.children())
             wanted = [n for n, chunk in enumerate(plan.chunks) if n not in unfinished and chunk.key not in written]
             return {space: EarlyChunks(self._build, so_far, plan, wanted, unfinished)}

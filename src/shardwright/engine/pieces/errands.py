@@ -40,7 +40,7 @@ class Errands(ABC):
 
     @abstractmethod
     def ready(self) -> Iterator[Task]:
-        """Those that can start now. Any that are left when the last piece starts are not asked for."""
+        """Those that can start now, ahead of the next piece."""
 
     @abstractmethod
     def on_done(self, result: Any) -> None: ...
@@ -49,3 +49,7 @@ class Errands(ABC):
         for task in pieces:
             yield from self.ready()
             yield task
+
+    def after(self) -> Iterator[Task | None]:
+        """For the workers that fall idle once every piece has started. See `Executor.run` for the Nones."""
+        return iter(())

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Generator, Iterable, Iterator,
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import chain as chained
 from typing import NamedTuple, TypeVar
 
 from shardwright.engine.cache.checkpoints import DamagedCheckpoint
@@ -39,10 +40,10 @@ class Helping:
         self._large: dict[int, Task] = {}
 
     def run(
-        self, work: Work[T], tasks: Iterable[Task], total: int, unit: str, errands: Errands | None = None
+        self, work: Work[T], pieces: Iterable[Task], total: int, unit: str, errands: Errands | None = None
     ) -> Generator[T, None, None]:
-        tasks = map(self._with_sharing, tasks)
-        tasks = errands.among(tasks) if errands else tasks
+        pieces = map(self._with_sharing, pieces)
+        tasks: Iterable[Task | None] = chained(errands.among(pieces), errands.after()) if errands else pieces
         function = partial(run_either, partial(_work_or_stop, work))
         while True:
             stopped = []

@@ -1,7 +1,7 @@
 """Cutting rows, in their final order, into chunks."""
 
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from itertools import islice, pairwise, takewhile
 
 from shardwright.core.frozen import frozen
 from shardwright.core.records.offsets import under_ceiling
@@ -26,8 +26,8 @@ class Cut:
 class Cutter:
     """Takes chunks from the front, so that counted splits and the rest follow each other."""
 
-    def __init__(self, rule: Chunk, order: FinalOrder, rows: range, stream: bool) -> None:
-        self._rule, self._total = rule, rows.stop
+    def __init__(self, rule: Chunk, order: FinalOrder, rows: range, stream: bool, rows_to_come: int) -> None:
+        self._rule, self._total, self._to_come = rule, rows.stop, rows_to_come
         self._sizes, self._tokens = order.sizes, order.tokens
         self._through_documents = stream and rule.tokens is not None
         self._row, self._token = rows.start, order.tokens[rows.start] if order.tokens is not None else 0
@@ -49,8 +49,11 @@ class Cutter:
             yield from range(start, stop, rule.rows)
             yield stop
         elif rule.count:
-            each, extra = divmod(stop - start, rule.count)
-            yield from (start + n * each + min(n, extra) for n in range(min(rule.count, stop - start) + 1))
+            each, extra = divmod(stop - start + self._to_come, rule.count)
+            yield from takewhile(
+                lambda edge: edge < stop, (start + n * each + min(n, extra) for n in range(rule.count))
+            )
+            yield stop
         else:
             offsets = self._tokens if rule.tokens else self._sizes
             assert offsets is not None

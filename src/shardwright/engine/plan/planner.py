@@ -33,10 +33,11 @@ _USUAL_REJECTED = 0.01
 _MOST_NAMED = 5
 
 
-def make_plan(space: Workspace, ledgers: Ledgers, key: str, into: str) -> Plan:
+def make_plan(space: Workspace, ledgers: Ledgers, key: str, into: str, rows_to_come: int = 0) -> Plan:
     """The order of work: dedup, fraction splits, mix, shuffle, pack, counted splits, chunks.
 
-    What a large plan keeps of its rows is stored in the folder `into`.
+    What a large plan keeps of its rows is stored in the folder `into`. In a plan of the first pieces only,
+    `chunk.count` divides their rows together with the `rows_to_come`.
     """
     build, prepared, base = space.build, space.build.prepared, ledgers.snapshot.base
     planner = _Planner(space, ledgers)
@@ -48,7 +49,7 @@ def make_plan(space: Workspace, ledgers: Ledgers, key: str, into: str) -> Plan:
     ordered = planner.mix_and_shuffle(fractions)
     groups, rows = planner.pack(ordered, fields)
     order = FinalOrder(space, [each for group in groups.values() for each in group], ledgers.has_tokens)
-    cuts = planner.cut(order, rows)
+    cuts = planner.cut(order, rows, rows_to_come)
 
     edges, owned = windows.divide(order, (cut for own in cuts.values() for cut in own), build.window_bytes)
     scatters = bool(prepared.recipe.shuffle) and is_worth_scattering(build, order.sizes[len(order)])
@@ -225,16 +226,16 @@ class _Planner:
             )
         return {name: each.segments for name, each in packed.items()}, rows
 
-    def cut(self, order: FinalOrder, rows: dict[str, int]) -> dict[str, list[Cut]]:
+    def cut(self, order: FinalOrder, rows: dict[str, int], rows_to_come: int) -> dict[str, list[Cut]]:
         """Each split's cuts. `rows` says how many each fraction has, one after another in the order."""
         if len(order) == 0 and not self.appends:
             raise DataError(f"there is nothing to write: {self._what_became_of_the_records()}")
         # Counted splits take from the front of the rest, and only in the first build.
         counted_splits = [name for name, split in self.splits.items() if split.counted and not self.appends]
         cuts: dict[str, list[Cut]] = {name: [] for name in self.splits}
-        offset = 0
+        offset, is_stream = 0, self.prepared.format.token_stream
         for owner, count in rows.items():
-            cutter = Cutter(self.recipe.chunk, order, range(offset, offset + count), self.prepared.format.token_stream)
+            cutter = Cutter(self.recipe.chunk, order, range(offset, offset + count), is_stream, rows_to_come)
             for name in [*counted_splits, owner] if self.splits[owner].is_rest else [owner]:
                 cuts[name] = cutter.take(self.splits[name].rows, self.splits[name].chunks) if count else []
                 self._warn_if_short(name, cuts[name])
