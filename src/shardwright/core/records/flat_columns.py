@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from shardwright.core.records import arrays, taking
 from shardwright.core.records.leaves import Leaf
+from shardwright.core.records.offsets import offsets_of
 
 _VIEW = np.dtype("V16")
 _MOST_BYTES = 2**31 - 1
@@ -39,6 +40,11 @@ class FlatColumn(NamedTuple):
         return cls._of_views(column.type, leaf._replace(type=pa.binary()).array().cast(pa.binary_view()))
 
     @classmethod
+    def of_texts(cls, texts: pa.Array) -> "FlatColumn":
+        """`of`, as large strings, and also for no texts or only empty ones."""
+        return cls._of_views(pa.large_string(), texts.cast(pa.string_view()))
+
+    @classmethod
     def _of_views(cls, arrow_type: pa.DataType, views: pa.Array) -> "FlatColumn":
         _, entries, *buffers = views.buffers()
         return cls(arrow_type, np.frombuffer(entries, _VIEW, len(views)), [each for each in buffers if each])
@@ -62,6 +68,12 @@ class FlatColumn(NamedTuple):
         # Text is not checked again, as a cast from bytes would do.
         is_text = self.type in (pa.string(), pa.large_string())
         return (strings.view(pa.large_string()) if is_text else strings).cast(self.type)
+
+    def concatenated(self, counts: npt.ArrayLike) -> pa.Array:
+        """So many neighbouring values at a time as one, in large byte strings."""
+        _, offsets, data = self._views().cast(pa.large_binary()).buffers()
+        edges = np.frombuffer(offsets, np.int64)[offsets_of(counts)]
+        return pa.Array.from_buffers(pa.large_binary(), len(edges) - 1, [None, pa.py_buffer(edges), data])
 
     def _views(self) -> pa.Array:
         buffers = [None, pa.py_buffer(self.entries.view(np.uint8)), *(self.buffers or ())]

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shardwright.core.records import arrays, taking
+from shardwright.core.records.flat_columns import FlatColumn
 from shardwright.core.records.offsets import Numbers, offsets_of
 from shardwright.steps.tokenizing.runs import Runs, Tokens
 from shardwright.steps.tokenizing.tokenizer import Tokenizer
@@ -21,9 +21,9 @@ class EncodedShots:
     A batch takes time for its own shots alone, however large the pools are.
     """
 
-    def __init__(self, texts: pa.Array) -> None:
-        self._texts = texts
-        self._shots: dict[tuple[str, str], Numbers] = defaultdict(partial(np.full, len(texts), -1))
+    def __init__(self, texts: FlatColumn) -> None:
+        self._texts, self._text_bytes = texts, sum(each.size for each in texts.buffers or ())
+        self._shots: dict[tuple[str, str], Numbers] = defaultdict(partial(np.full, len(texts.entries), -1))
         """The places of the shots, by the texts that are encoded with each: before it, and after it."""
         self._others: dict[str, int] = {}
         self._count = 0
@@ -36,9 +36,11 @@ class EncodedShots:
         # Asked for counts, numpy sorts, which is quicker here than its hashing.
         new, _ = np.unique(shots[known[shots] < 0], return_counts=True)
         if len(new):
-            before, after, nothing = arrays.from_texts([start, end, ""]).cast(self._texts.type)
-            texts = pc.binary_join_element_wise(before, self._texts.take(arrays.from_numpy(new)), after, nothing)
-            known[new] = self._add(tokenizer.encode_utf8(texts.cast(pa.large_binary()).to_pylist()))
+            parts = FlatColumn.joined([FlatColumn.of_texts(arrays.from_texts([start, end])), self._texts.take(new)])
+            order = np.full((len(new), 3), [0, 0, 1])
+            order[:, 1] = 2 + np.arange(len(new))
+            texts = parts.take(order.ravel()).concatenated(np.full(len(new), 3))
+            known[new] = self._add(tokenizer.encode_utf8(texts.to_pylist()))
         return known[shots]
 
     def place(self, tokenizer: Tokenizer, text: str) -> int:
@@ -58,7 +60,7 @@ class EncodedShots:
         first, width = self._count, runs.ids.itemsize
         used = int(self._byte_offsets[first]) // width
         # Most pools have fewer tokens than half their bytes, and room that is never written takes no memory.
-        self._ids = _with_tail(self._ids, used, runs.ids, self._texts.nbytes // 2)
+        self._ids = _with_tail(self._ids, used, runs.ids, self._text_bytes // 2)
         self._byte_offsets = _with_tail(self._byte_offsets, first, (used + offsets_of(runs.lengths)) * width)
         self._count += len(runs)
         return np.arange(first, self._count)

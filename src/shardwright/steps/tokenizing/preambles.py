@@ -5,10 +5,10 @@ from itertools import product
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from shardwright.core.records import arrays
-from shardwright.core.records.offsets import Numbers, offsets_of
+from shardwright.core.records import arrays, measures
+from shardwright.core.records.flat_columns import FlatColumn
+from shardwright.core.records.offsets import Numbers, offsets_of, ranges
 from shardwright.steps.tokenizing.runs import Runs
 from shardwright.steps.tokenizing.shapes import DelimiterParts
 from shardwright.steps.tokenizing.shots import Drawn, Pools
@@ -28,11 +28,11 @@ class Preambles:
         """Whether each has any text."""
         if self._pools.solved.are_trimmed:  # then no shot is empty
             return (self.counts > 0) | bool(self._task.prompt)
-        return arrays.to_numpy(pc.binary_length(self._texts(np.arange(len(self.counts))))) > 0
+        return measures.value_sizes(self._texts(np.arange(len(self.counts)))) > 0
 
     def before(self, asked: pa.Array, questions: Numbers) -> pa.Array:
         """Each text after the preamble of its question."""
-        whole = self._texts(questions, asked.cast(pa.large_string()))
+        whole = self._texts(questions, asked).view(pa.large_string())
         return whole.cast(pa.string()) if whole.nbytes < 2**31 else whole
 
     def tokens(self, tokenizer: Tokenizer, questions: Numbers) -> Runs:
@@ -40,16 +40,23 @@ class Preambles:
         shape = tokenizer.shape
         between = shape.parts_of(self._task.between) if shape and self._pools.solved.are_trimmed else None
         if between is None or not len(questions) or not self.counts[questions].all():
-            return tokenizer.encode_utf8(self._texts(questions).cast(pa.large_binary()).to_pylist())
+            return tokenizer.encode_utf8(self._texts(questions).to_pylist())
         return self._from_shots(tokenizer, questions, between)
 
-    def _texts(self, questions: Numbers, *following: pa.Array) -> pa.Array:
-        task, counts = self._task, self.counts[questions]
-        shots = arrays.list_array(self._pools.solved.texts.take(arrays.from_numpy(self._shots(questions))), counts)
-        fixed = arrays.from_texts([task.prompt, task.opening, task.between, ""])
-        prompt, opening, between, nothing = fixed.cast(pa.large_string())
-        starts = pc.if_else(arrays.from_numpy(counts > 0), opening, prompt)
-        return pc.binary_join_element_wise(starts, pc.binary_join(shots, between), *following, nothing)
+    def _texts(self, questions: Numbers, following: pa.Array | None = None) -> pa.Array:
+        """Each text is made of pairs, a delimiter and a shot. Its last pair has the `following` text instead."""
+        task, counts, shots = self._task, self.counts[questions], self._shots(questions)
+        fixed = FlatColumn.of_texts(arrays.from_texts(["", task.prompt, task.opening, task.between]))
+        nothing, prompt, opening, between = range(4)
+        ends = fixed.take(np.full(len(counts), nothing)) if following is None else FlatColumn.of_texts(following)
+        parts = FlatColumn.joined([fixed, self._pools.solved.texts.take(shots), ends])
+
+        edges = offsets_of(counts + 1)
+        pairs, lasts = np.full((edges[-1], 2), between), edges[1:] - 1
+        pairs[edges[:-1], 0] = opening
+        pairs[lasts, 0] = np.where(counts > 0, nothing, prompt)
+        pairs[np.concatenate([ranges(edges[:-1], counts), lasts]), 1] = len(fixed.entries) + np.arange(len(pairs))
+        return parts.take(pairs.ravel()).concatenated(2 * (counts + 1))
 
     def _shots(self, questions: Numbers) -> Numbers:
         """The rows in the pools of these questions' shots, one question after another."""

@@ -6,11 +6,11 @@ from itertools import chain, repeat
 from typing import NamedTuple, Self
 
 import numpy as np
-import pyarrow as pa
 from xxhash import xxh3_128_digest
 
 from shardwright.core import ids
 from shardwright.core.records import arrays
+from shardwright.core.records.flat_columns import FlatColumn
 from shardwright.core.records.offsets import Numbers, offsets_of
 from shardwright.steps.tokenizing.batches import as_utf8
 from shardwright.steps.tokenizing.encoded_shots import EncodedShots
@@ -22,7 +22,7 @@ class Solved(NamedTuple):
     A pool may have millions, so it keeps no Python string of any.
     """
 
-    texts: pa.Array
+    texts: FlatColumn
     keys: Sequence[bytes]
     """A digest of each text."""
     categories: Sequence[Hashable]
@@ -33,14 +33,14 @@ class Solved(NamedTuple):
     @classmethod
     def of(cls, texts: list[str], categories: Sequence[Hashable]) -> Self:
         forms = as_utf8(texts)
-        column = arrays.from_bytes(forms, text=True).cast(pa.large_string())
+        column = FlatColumn.of_texts(arrays.from_bytes(forms, text=True))
         are_trimmed = all(texts) and texts == list(map(str.strip, texts))
         return cls(column, list(map(xxh3_128_digest, forms)), categories, are_trimmed)
 
     @classmethod
     def joined(cls, parts: Sequence["Solved"]) -> Self:
         texts, keys, categories, are_trimmed = zip(cls.of([], []), *parts, strict=True)
-        return cls(pa.concat_arrays(texts), list(chain(*keys)), list(chain(*categories)), all(are_trimmed))
+        return cls(FlatColumn.joined(texts), list(chain(*keys)), list(chain(*categories)), all(are_trimmed))
 
     def by_category(self) -> Mapping[Hashable, Sequence[int]]:
         if len(distinct := set(self.categories)) == 1:
