@@ -20,7 +20,8 @@ from support.corpus import documents, write_corpus
 pytestmark = pytest.mark.slow
 
 FILES = 24
-FREEING = {"memory": "100kB", "keep_pieces": False}
+KEEPING = {"memory": "100kB"}
+FREEING = KEEPING | {"keep_pieces": False}
 
 WATCHING = """
 import json, os, time
@@ -44,13 +45,13 @@ def passed_on(record):
     return record
 
 def doubling(record):
-    return [passed_on(record)] * (1 + (record["id"] == os.environ["DOUBLED"]))
+    return [passed_on(record)] * (1 + record["id"].endswith(os.environ["DOUBLED"]))
 """
 WATCH = {"filter": {"function": "watching:watch", "checkpoint": False}}
 TOKENIZE = {"tokenize": {"tokenizer": "tokenizer.json"}}
 ROWS = {"steps": [WATCH], "chunk": {"rows": 70}}
 TOKENS = {"steps": [WATCH, TOKENIZE], "chunk": {"tokens": 5000}, "output": {"format": "npy"}}
-COUNT = {"steps": [{"map": {"function": "watching:passed_on", "checkpoint": False}}], "chunk": {"count": 19}}
+COUNT = {"steps": [{"map": {"function": "watching:passed_on", "checkpoint": False}}], "chunk": {"count": 6}}
 
 
 @pytest.fixture
@@ -80,7 +81,6 @@ def clean(folder, keys):
     [
         ROWS,
         TOKENS,
-        COUNT,
         TOKENS | {"splits": {"val": {"chunks": 1}, "train": "rest"}, "dedup": {"field": "text"}},
         TOKENS | {"pack": {"length": 64}, "output": {"format": "litdata", "origins": True}},
         ROWS | {"splits": {"val": {"fraction": 0.4}, "train": "rest"}, "output": {"format": "hf"}},
@@ -134,18 +134,21 @@ def test_a_worker_with_no_piece_left_writes_a_chunk_which_then_holds_up_no_other
     with monkeypatch.context() as patched, ThreadPoolExecutor(2) as threads:
         patched.setattr(staging, "try_piece", try_piece)
         patched.setattr(writing, "write_chunk", write_chunk)
-        result = sw.build(quick_recipe(folder, threads, **keys, run=FREEING | {"workers": 2}))
+        result = sw.build(quick_recipe(folder, threads, **keys, run=KEEPING | {"workers": 2}))
     assert (begun, written) == ([0, 1], [1, 0])
     assert tree(result.path) == clean(folder, keys)
 
 
-@pytest.mark.parametrize(("doubled", "wastes_work"), [("part-0/7", False), (f"part-{FILES - 1}/7", True)])
-def test_a_count_of_chunks_is_exact_though_a_step_adds_a_record(folder, doubled, wastes_work, monkeypatch):
+@pytest.mark.parametrize(
+    ("doubled", "rows", "wastes_work"),
+    [("/7", [244] * 6, False), (f"part-{FILES - 1}/7", [241] + [240] * 5, True)],
+    ids=["in every file", "in the last file"],
+)
+def test_a_count_of_chunks_is_exact_though_a_step_adds_records(folder, doubled, rows, wastes_work, monkeypatch):
     monkeypatch.setenv("DOUBLED", doubled)
     keys = COUNT | {"steps": [{"flat_map": {"function": "watching:doubling", "checkpoint": False}}]}
-    keys["chunk"] = {"count": 6}  # so that the added record moves the first edge
-    result = quick_build(folder, **keys, run=FREEING)
-    assert [chunk.rows for chunk in manifest.find(locate(result.path))[1].chunks] == [241] + [240] * 5
+    result = quick_build(folder, **keys, run=KEEPING)
+    assert [chunk.rows for chunk in manifest.find(locate(result.path))[1].chunks] == rows
     assert (len(list(folder.glob("out/.work/receipts/[!.]*"))) > 6) == wastes_work
     assert tree(result.path) == clean(folder, keys)
 
@@ -179,14 +182,16 @@ def test_a_lone_worker_builds_pieces_while_its_chunk_is_synced(folder):
     assert tree(result["path"]) == clean(folder, ROWS | {"chunk": {"rows": 500}})
 
 
-def test_by_default_chunks_are_written_early_and_the_pieces_stay(folder):
-    result = quick_build(folder, **ROWS, run={"memory": "100kB"})
+@pytest.mark.parametrize("keys", [ROWS, COUNT], ids=["rows", "count"])
+def test_by_default_chunks_are_written_early_and_the_pieces_stay(folder, keys):
+    result = quick_build(folder, **keys, run=KEEPING)
     assert most_seen(folder)[1] > 0 and result.chunks_reused == 0
     assert len(list(folder.glob("out/.work/pieces/*.blocks"))) == FILES
-    assert tree(result.path) == clean(folder, ROWS)
+    assert len(list(folder.glob("out/.work/receipts/[!.]*"))) == result.chunks_built
+    assert tree(result.path) == clean(folder, keys)
 
 
-@pytest.mark.parametrize("keys", [{"shuffle": True}, {"chunk": {"count": 5}}], ids=["shuffle", "count after a filter"])
+@pytest.mark.parametrize("keys", [{"shuffle": True}, COUNT], ids=["shuffle", "count"])
 def test_where_every_chunk_waits_for_the_last_record_pieces_are_freed_at_the_end(folder, keys):
     first = quick_build(folder, **ROWS | keys, run=FREEING)
     assert most_seen(folder) == [FILES - 1, 0]

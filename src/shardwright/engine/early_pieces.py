@@ -56,7 +56,8 @@ def early_pieces(build: Build, earlier: store.StoredSnapshot, listings: Listings
     # The snapshot has no id yet, so the lease is named after the recipe.
     with build.turn(prepared.fingerprint), ExitStack() as stack:
         so_far = Snapshot(prepared.fingerprint, listings.sequence_number, [], [], {})
-        guesses = stack.enter_context(Guesses(build, so_far, grows=True)) if can_guess(prepared) else None
+        may_guess = can_guess(prepared, total_is_known=False)
+        guesses = stack.enter_context(Guesses(build, so_far, grows=True)) if may_guess else None
         _Pass(build, known, so_far, guesses, pin).run(files, len(new))
     yield
     store.unpin(prepared.cache, pin)

@@ -168,7 +168,7 @@ class Executor(ABC):
                     yield from results  # what finished before the failure still counts
                     raise
                 yield from results
-                queue.start()
+                queue.start()  # the caller may have new tasks, now that it has seen these results
         finally:
             self.abandon(queue)
 

@@ -33,7 +33,8 @@ def pieces_and_first_chunks(
     build: Build, snapshot: Snapshot, partitions: AssetPartitions = None, progress: StageProgress | None = None
 ) -> StageProgress:
     """The pieces stage, with the chunks that can be written before it ends."""
-    if not (is_whole(partitions) and can_guess(build.prepared, snapshot)):
+    is_counted = all(part.rows is not None for piece in snapshot.pieces for part in piece.parts)
+    if not (is_whole(partitions) and can_guess(build.prepared, total_is_known=is_counted)):
         return pieces(build, snapshot, partitions, progress)
     with Guesses(build, snapshot) as guesses:
         return pieces(build, snapshot, partitions, progress, guesses)

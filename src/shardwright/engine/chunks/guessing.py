@@ -8,7 +8,7 @@ import math
 import os
 import time
 from collections.abc import Collection, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -33,26 +33,25 @@ _MARGIN = 1.03
 """Staged records take a little more room than a plan counts, and a guess just short of a full chunk is wasted."""
 
 
-def can_guess(prepared: PreparedRecipe, snapshot: Snapshot | None = None) -> bool:
-    """Whether later records cannot move earlier ones. With near-dedup they can, by joining two clusters."""
+def can_guess(prepared: PreparedRecipe, *, total_is_known: bool) -> bool:
+    """Whether later records cannot move earlier ones. With near-dedup they can, by joining two clusters.
+
+    `total_is_known` says whether all the inputs' records have been counted.
+    """
     recipe = prepared.recipe
-    if recipe.chunk.count and not (snapshot and _knows_total_rows(prepared, snapshot)):
+    # One record more or less moves every edge, so no piece may be freed on the strength of such a guess.
+    if recipe.chunk.count and not (total_is_known and recipe.run.keep_pieces and _expects_a_row_each(prepared)):
         return False
     looks_ahead = (recipe.pack and recipe.pack.strategy == "best_fit") or any(rule.near for rule in recipe.dedup_rules)
     return prepared.keeps_input_order and not looks_ahead
 
 
-def _knows_total_rows(prepared: PreparedRecipe, snapshot: Snapshot) -> bool:
-    """Whether the inputs are counted, and nothing in the recipe is there to change their number of rows."""
+def _expects_a_row_each(prepared: PreparedRecipe) -> bool:
+    """Whether each record is likely to give one row. A step may still show otherwise, which ends the guessing."""
     recipe, chains = prepared.recipe, prepared.chains
-    return not (
-        recipe.exclude
-        or recipe.dedup_rules
-        or recipe.pack
-        or recipe.splits
-        or any(chain.skips or any(step.operation.filters for step in chain.steps) for chain in chains)
-        or any(part.rows is None for piece in snapshot.pieces for part in piece.parts)
-    )
+    drops = any(step.operation.filters or step.operation.drop_reason for chain in chains for step in chain.steps)
+    skips = any(chain.skips for chain in chains)
+    return not (drops or skips or recipe.exclude or recipe.dedup_rules or recipe.pack or recipe.splits)
 
 
 class Guesses(ExitStack, Errands):
@@ -84,7 +83,7 @@ class Guesses(ExitStack, Errands):
         self._miscounted = False
         """Whether a step has changed the number of rows, which `chunk.count` divides."""
         self._last_seconds, self._writing_seconds = 0.0, math.inf
-        """How long the last guess took, and the last early chunk after its guess. Before any, assume the worst."""
+        """How long the last guess took, and the last early chunk after its guess. Before any, assume it is slow."""
         self._built = self._bytes = self._guessed_bytes = self._guessed_records = self._first_unbuilt = 0
         self._began = self._guessed_at = time.monotonic()
         self._unbuilt: set[int] = set()
@@ -103,35 +102,29 @@ class Guesses(ExitStack, Errands):
         self._sizes_ahead[piece] = size
 
     def ready(self) -> Iterator[Task]:
-        yield from self._planned(wait=False)
+        if self._planning and self._planning.done():
+            self._early, self._planning = self._early | self._planning.result(), None
+        for early in self._early.values():
+            yield from early.ready()
+        self._count_pieces_in_order()
         if not self._planning and self._is_due():
-            self._start_guess(self._first_unbuilt)
+            self._planning = self._start_guess(self._first_unbuilt)
 
     def after(self) -> Iterator[Task | None]:
         while self._unbuilt:
             yield from self.ready()
-            yield from self._planned(wait=True)  # no piece is left to hand out meanwhile
             yield None
-        is_held_up = any(early.under_way for early in self._early.values())
-        if (
-            is_held_up
-            and not self._was_wrong
-            and self._cost(pieces := len(self._snapshot.pieces)) < self._writing_seconds
-        ):
-            self._start_guess(pieces)
-            yield from self._planned(wait=True)
+        pieces, is_held_up = len(self._snapshot.pieces), any(early.under_way for early in self._early.values())
+        if is_held_up and not self._was_wrong and self._cost(pieces) < self._writing_seconds:
+            self._planning = self._start_guess(pieces)
+            wait([self._planning])  # no piece is left to hand out meanwhile
+            yield from self.ready()
 
-    def _planned(self, wait: bool) -> Iterator[Task]:
-        if self._planning and (wait or self._planning.done()):
-            self._early, self._planning = self._early | self._planning.result(), None
-        for early in self._early.values():
-            yield from early.ready()
-
-    def _start_guess(self, pieces: int) -> None:
+    def _start_guess(self, pieces: int) -> Future[dict[Workspace, EarlyChunks]]:
         self._guessed_bytes = self._bytes
         self._early = {space: early for space, early in self._early.items() if early.under_way}
         under_way = {key for early in self._early.values() for key in early.under_way}
-        self._planning = self._thread.submit(self._guess, pieces, under_way, set(self._early))
+        return self._thread.submit(self._guess, pieces, under_way, set(self._early))
 
     def on_done(self, result: Tried) -> None:
         for early in self._early.values():
@@ -151,7 +144,6 @@ class Guesses(ExitStack, Errands):
             self._first_unbuilt += 1
 
     def _is_due(self) -> bool:
-        self._count_pieces_in_order()
         grown = self._bytes - self._guessed_bytes
         if self._was_wrong or grown < self._build.window_bytes or not self._may_have_filled_a_chunk(grown):
             return False
@@ -165,7 +157,8 @@ class Guesses(ExitStack, Errands):
         if not self._count:
             return grown >= _MARGIN * self._lacking_bytes
         chunk_rows = math.ceil(self._records[-1] / self._count)
-        return self._records[self._first_unbuilt] // chunk_rows > self._guessed_records // chunk_rows
+        begun_at_last_guess = max(math.ceil(self._guessed_records / chunk_rows), 1)
+        return self._records[self._first_unbuilt] > begun_at_last_guess * chunk_rows
 
     def _cost(self, pieces: int) -> float:
         """About how many seconds a plan of so many pieces takes."""
@@ -178,7 +171,9 @@ class Guesses(ExitStack, Errands):
         so_far = replace(self._snapshot, files=self._snapshot.files[:], pieces=self._snapshot.pieces[:pieces])
         try:
             ledgers, records = Ledgers(self._build, so_far), self._records[pieces]
-            self._miscounted = bool(self._count) and len(ledgers) != records
+            if self._count and len(ledgers) != records:
+                self._miscounted = True
+                return {}
             plan = make_plan(space, ledgers, "", space.folder, self._records[-1] - records)
             self._schemas.add(plan.schema)
             if not plan.chunks or self._was_wrong:

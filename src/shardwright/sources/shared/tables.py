@@ -127,7 +127,6 @@ def _repeated(fields: list[pa.Field], prefix: str = "") -> Iterator[str]:
 
 
 def blocks(batch: pa.RecordBatch, schema: pa.Schema) -> Iterator[pa.Table]:
-    batch.validate(full=True)  # no reader checks that text is UTF-8
     step = rows_in(base.BLOCK_BYTES, batch.num_rows, batch.nbytes)
     wanted = pa.schema([schema.field(name) for name in batch.schema.names])
     for start in range(0, batch.num_rows, step):

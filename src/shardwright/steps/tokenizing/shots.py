@@ -73,7 +73,7 @@ class Pool:
     def draw(self, own_keys: Sequence[Hashable], record_ids: ids.Ids, count: int, seed: int) -> Drawn:
         """`count` shots for each record, or as many as there are. Asking for more only adds to them."""
         size = len(self._rows)
-        # A record that is not in the pool gets the place past its end, which excludes nothing.
+        # A record that is not in the pool gets the last offset. That is the place past the end, which excludes nothing.
         firsts = np.fromiter(map(self._firsts.get, own_keys, repeat(-1)), np.int64, len(own_keys))
         own = self._distinct_before[firsts]
         available = size - (own < size)
