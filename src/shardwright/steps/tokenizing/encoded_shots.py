@@ -37,8 +37,7 @@ class EncodedShots:
         new, _ = np.unique(shots[known[shots] < 0], return_counts=True)
         if len(new):
             parts = FlatColumn.joined([FlatColumn.of_texts(arrays.from_texts([start, end])), self._texts.take(new)])
-            order = np.full((len(new), 3), [0, 0, 1])
-            order[:, 1] = 2 + np.arange(len(new))
+            order = np.column_stack(np.broadcast_arrays(0, 2 + np.arange(len(new)), 1))  # start, shot, end
             texts = parts.take(order.ravel()).concatenated(np.full(len(new), 3))
             known[new] = self._add(tokenizer.encode_utf8(texts.to_pylist()))
         return known[shots]

@@ -44,7 +44,7 @@ class Preambles:
         return self._from_shots(tokenizer, questions, between)
 
     def _texts(self, questions: Numbers, following: pa.Array | None = None) -> pa.Array:
-        """Each text is made of pairs, a delimiter and a shot. Its last pair has the `following` text instead."""
+        """In UTF-8. Each is made of pairs of parts: a delimiter with each shot, and then one with `following`."""
         task, counts, shots = self._task, self.counts[questions], self._shots(questions)
         fixed = FlatColumn.of_texts(arrays.from_texts(["", task.prompt, task.opening, task.between]))
         nothing, prompt, opening, between = range(4)
