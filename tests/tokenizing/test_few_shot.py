@@ -229,6 +229,13 @@ def test_bad_questions_are_rejected_by_row(change, reason):
     assert reason in found
 
 
+def test_a_record_with_two_faults_is_rejected_for_its_text_before_its_category():
+    records = [each | {"topic": "sums"} for each in numbered(3)]
+    records[1] = {"context": "\ud800", "continuation": "so"}
+    ((_, reason),) = run_step(few_shot(shots=1, category="topic"), records, skip=True).rejected
+    assert "lone surrogate" in reason
+
+
 def test_a_bad_record_is_rejected_once_and_is_nobodys_shot():
     outcome = run_step(few_shot(shots=5), [*numbered(2), {"context": "\ud800", "continuation": "b"}, {}], skip=True)
     assert [row for row, _ in outcome.rejected] == [2, 3]

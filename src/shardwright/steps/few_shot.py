@@ -163,9 +163,10 @@ class _Prompter:
 
     def _examples(self, batch: Batch) -> tuple[Questions, Solved]:
         questions = self.task.questions(batch)
-        field = self.step.category
-        categories = required(batch, field, str | Integral, "text or an integer") if field else [None] * len(batch)
-        return questions, Solved.of(questions.shots, categories)
+        solved = Solved.of(questions.shots, [None] * len(batch))
+        if field := self.step.category:
+            solved = solved._replace(categories=required(batch, field, str | Integral, "text or an integer"))
+        return questions, solved
 
     def _convert(self, pools: Pools, reserve: int | None, batch: Batch) -> Batch:
         step, (questions, solved) = self.step, self._examples(batch)
