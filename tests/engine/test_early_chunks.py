@@ -191,7 +191,12 @@ def test_by_default_chunks_are_written_early_and_the_pieces_stay(folder, keys):
     assert tree(result.path) == clean(folder, keys)
 
 
-@pytest.mark.parametrize("keys", [{"shuffle": True}, COUNT], ids=["shuffle", "count"])
+def test_a_count_of_chunks_after_a_filter_waits_for_the_last_record(folder):
+    quick_build(folder, **ROWS | {"chunk": {"count": 5}}, run=KEEPING)
+    assert most_seen(folder) == [FILES - 1, 0]
+
+
+@pytest.mark.parametrize("keys", [{"shuffle": True}, {"chunk": {"count": 5}}, COUNT])
 def test_where_every_chunk_waits_for_the_last_record_pieces_are_freed_at_the_end(folder, keys):
     first = quick_build(folder, **ROWS | keys, run=FREEING)
     assert most_seen(folder) == [FILES - 1, 0]

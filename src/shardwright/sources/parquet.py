@@ -43,8 +43,9 @@ class Parquet(Source):
             groups = range(part.where["first"], part.where["last"] + 1)
             step = min(tables.rows_in(base.BLOCK_BYTES, part.rows or 0, part.size), _MOST_ROWS)
             for batch in tables.rows_of(part, reader.iter_batches(step, groups, columns, use_threads=False)):
-                batch.validate(full=True)  # the reader does not check that text is UTF-8
-                yield from tables.blocks(batch.select(columns), schema)
+                wanted = batch.select(columns)
+                wanted.validate(full=True)  # the reader does not check that text is UTF-8
+                yield from tables.blocks(wanted, schema)
 
 
 def _reader(stream: Any, int96_unit: str = "ns", footer: Any = None) -> Any:

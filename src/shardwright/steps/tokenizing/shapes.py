@@ -6,8 +6,8 @@ So it gets only the shapes below, each of which the tests compare with the refer
 
 import sys
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import compress, count, filterfalse
+from collections.abc import Mapping, Sequence
+from itertools import compress, count
 from operator import not_
 from typing import Any, NamedTuple
 
@@ -133,11 +133,10 @@ class Screen:
 
     def doubtful(self, texts: Sequence[bytes]) -> list[int]:
         """The places of the texts, given in UTF-8, that are for the reference."""
-        unsure: Iterable[bytes] = texts if self._present else filterfalse(bytes.isascii, texts)
+        suspects = range(len(texts)) if self._present else list(compress(count(), map(not_, map(bytes.isascii, texts))))
         # Nearly every batch is safe as a whole, which is several times cheaper to find out.
-        if not self._nfc and self._is_safe(b"".join(unsure)):
+        if not self._nfc and self._is_safe(b"".join(map(texts.__getitem__, suspects))):
             return []
-        suspects = range(len(texts)) if self._present else compress(count(), map(not_, map(bytes.isascii, texts)))
         return [place for place in suspects if not (self._is_safe(texts[place]) and self._is_normal(texts[place]))]
 
     def _is_normal(self, data: bytes) -> bool:
