@@ -122,6 +122,10 @@ class Chain:
     def reads_whole_file(self, depth: int | None = None) -> bool:
         return any(step.operation.reads_whole_file for step in self.steps[:depth])
 
+    def depth_read_ahead(self) -> int | None:
+        """The depth of the records that the first step with `Operation.read_ahead` gets."""
+        return next((depth for depth, step in enumerate(self.steps) if step.operation.read_ahead), None)
+
     def gpu_steps(self, depth: int | None = None) -> list[BoundStep]:
         return [step for step in self.steps[:depth] if step.gpus]
 

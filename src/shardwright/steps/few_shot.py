@@ -22,7 +22,7 @@ from shardwright.steps.tokenizing.batches import converted, required, with_colum
 from shardwright.steps.tokenizing.files import TokenizerFiles
 from shardwright.steps.tokenizing.llm_foundry import collator_columns
 from shardwright.steps.tokenizing.options import TOKENIZER, TokenizingStep
-from shardwright.steps.tokenizing.preambles import Preambles
+from shardwright.steps.tokenizing.preambles import Preambles, encoded_ahead
 from shardwright.steps.tokenizing.prompts import Prompts, longest_answer
 from shardwright.steps.tokenizing.shots import Pools, Solved
 from shardwright.steps.tokenizing.tasks import TASKS, QuestionKind, Questions
@@ -86,19 +86,26 @@ class FewShot(TokenizingStep):
             sources.discover(ReadOptions.model_validate(self.pool), folder).files if self.pool and self.shots else []
         )
         pool = [(file.name, sources.scan(file).digest) for file in files]
+        prompter, draws_from_own_file = _Prompter(self, task, files, tokenizer), self.shots > 0 and not files
         return Operation(
-            apply=_Prompter(self, task, files, tokenizer),
+            apply=prompter,
             fingerprint=digests.of_json(tokenizer and tokenizer.digest, pool),
             details={"tokenizer": tokenizer.digest if tokenizer else "", "pool": digests.of_json(pool)},
             environment=tokenizer.environment if tokenizer else {},
             warnings=tokenizer.entry.doubts_about(self.pad_id) if tokenizer else (),
             named_fields=list(self.fields.values()),
             uses_seed=self.shots > 0,
-            reads_whole_file=(self.shots > 0 and not files) or self.reserve == "longest",
+            reads_whole_file=draws_from_own_file or self.reserve == "longest",
+            read_ahead=prompter.read_ahead if draws_from_own_file else None,
             largest_token=tokenizer.largest_id if tokenizer else None,
             tokenizer=tokenizer.entry if tokenizer else None,
             decode=tokenizer.decode if tokenizer else None,
         )
+
+
+class _BatchSummary(NamedTuple):
+    solved: Solved
+    longest_answer: int
 
 
 class _FileSummary(NamedTuple):
@@ -127,7 +134,7 @@ class _Prompter:
         if not self.step.shots:
             return Pools([])
         if not self.files:
-            return scope.pool(own_file, self._read_own_file).pools
+            return self._own_file(scope, own_file).pools
         pools = [scope.pool(file, self._read_pool) for file in self.files]
         if not any(each.solved.keys for each in pools):
             raise DataError(f"the few-shot pool {self.files[0].name} has no records")
@@ -136,7 +143,7 @@ class _Prompter:
     def _reserve(self, scope: Scope, own_file: int) -> int | None:
         if self.step.reserve != "longest":
             return self.step.reserve
-        reserve = max(scope.pool(own_file, self._read_own_file).longest_answer, 1)
+        reserve = max(self._own_file(scope, own_file).longest_answer, 1)
         if self.step.max_length and reserve >= self.step.max_length:
             raise DataError(
                 f"{scope.file_name(own_file) or 'the input'} has an answer of {reserve:,} tokens, which leaves no room "
@@ -150,16 +157,30 @@ class _Prompter:
 
         return Pools([shots for _, shots in converted(self._examples, batches, refuse)])
 
-    def _read_own_file(self, batches: Iterable[Batch]) -> _FileSummary:
-        def measured(batch: Batch) -> tuple[Solved, int]:
-            questions, shots = self._examples(batch)
+    def _own_file(self, scope: Scope, file: int) -> _FileSummary:
+        def summary(batches: Iterable[Batch]) -> _FileSummary:
+            found = list(chain(*scope.read_ahead(file) or [self._summaries(batches)]))
+            longest = max((each.longest_answer for each in found), default=0)
+            return _FileSummary(Pools([each.solved for each in found]), longest)
+
+        return scope.pool(file, summary)
+
+    def read_ahead(self, batches: Iterable[Batch]) -> list[_BatchSummary]:
+        """Most records of a file are some question's shot, so all are encoded now, and not by each worker later."""
+        found = self._summaries(batches)
+        if not self.tokenizer:
+            return list(found)
+        encoded = partial(encoded_ahead, self.task, tokenizer=self.tokenizer, shots=self.step.shots)
+        return [each._replace(solved=encoded(each.solved)) for each in found]
+
+    def _summaries(self, batches: Iterable[Batch]) -> Iterator[_BatchSummary]:
+        def summary(batch: Batch) -> _BatchSummary:
+            questions, solved = self._examples(batch)
             measures = self.tokenizer if self.step.reserve == "longest" else None
-            return shots, longest_answer(self.task, questions, measures) if measures else 0
+            return _BatchSummary(solved, longest_answer(self.task, questions, measures) if measures else 0)
 
         # A bad record is reported when its own turn comes.
-        found = list(converted(measured, batches, lambda batch, reason: None))
-        pools = Pools([shots for shots, _ in found])
-        return _FileSummary(pools, max((longest for _, longest in found), default=0))
+        return converted(summary, batches, lambda batch, reason: None)
 
     def _examples(self, batch: Batch) -> tuple[Questions, Solved]:
         questions = self.task.questions(batch)

@@ -1,7 +1,8 @@
 """Values that lead to the user's code, frozen together with their fingerprint."""
 
-from collections.abc import Set
+from collections.abc import Callable, Set
 from contextlib import suppress
+from pickle import PickleBuffer
 from typing import Any
 
 from shardwright.core import digests
@@ -52,9 +53,9 @@ def first_release_fingerprint(value: Any, folder: str) -> str:
     return Walk(folder, whole_modules=True).finish(value)
 
 
-def dumps_data(value: Any) -> bytes:
-    """Pickle for `loads`, or raise `HoldsUserCode`."""
-    return pickling.Pickler(None).pickled(value)
+def dumps_data(value: Any, buffer_callback: Callable[[PickleBuffer], None] | None = None) -> bytes:
+    """Pickle for `loads`, or raise `HoldsUserCode`. `buffer_callback` is pickle's own."""
+    return pickling.Pickler(None, buffer_callback=buffer_callback).pickled(value)
 
 
 def dumps(value: Any, label: str) -> bytes:

@@ -6,7 +6,7 @@ import io
 import marshal
 import pickle
 import sys
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -54,9 +54,10 @@ class Pickler(cloudpickle.Pickler):
         survey: Survey | None,
         left_out: Set[Member] = frozenset(),
         withheld: Mapping[tuple[type, str], str] | None = None,
+        buffer_callback: Callable[[pickle.PickleBuffer], None] | None = None,
     ) -> None:
         self.stream = io.BytesIO()
-        super().__init__(self.stream, pickle.HIGHEST_PROTOCOL)
+        super().__init__(self.stream, pickle.HIGHEST_PROTOCOL, buffer_callback)
         self.survey = survey
         self.left_out, self.withheld = left_out, withheld or {}
         self.arrival = _Arrival()
@@ -173,8 +174,8 @@ def optional_members(survey: Survey) -> dict[tuple[type, str], Any]:
     return found
 
 
-def loads(payload: bytes | memoryview) -> Any:
-    return pickle.loads(payload)[-1]
+def loads(payload: bytes | memoryview, buffers: Iterable[Any] = ()) -> Any:
+    return pickle.loads(payload, buffers=buffers)[-1]
 
 
 class Rehearsal(pickle.Unpickler):

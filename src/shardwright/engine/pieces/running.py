@@ -1,6 +1,7 @@
 """Running an input's chain over some parts. Each step starts from its checkpoint if it has one."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import field
 from itertools import chain as chained
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ from shardwright.core import digests
 from shardwright.core.frozen import frozen
 from shardwright.core.records.batch import Batch, in_batches_of
 from shardwright.core.storage import Location
+from shardwright.engine.cache import DamagedCache, stored_values
+from shardwright.engine.cache.blocks import StoredBlock
 from shardwright.engine.cache.checkpoints import Checkpoint, CheckpointWriter, DamagedCheckpoint
 from shardwright.engine.cache.ledger import StepCounts
 from shardwright.engine.inputs.dividing import keyed_parts
@@ -39,6 +42,8 @@ class ChainRun:
     labels: Mapping[int, FileLabel]
     whole_files: Mapping[int, Sequence[PartReader]]
     """Only for a chain that reads a record's whole file."""
+    ahead: Mapping[int, Sequence[StoredBlock]] = field(default_factory=dict)
+    """What was made of each part of these files, if anything. See `reading_ahead.py`."""
     reports_progress: bool = False
     sharing: Sharing | None = None
     fresh: frozenset[str] = frozenset()
@@ -50,7 +55,8 @@ class ChainRun:
         chain = self.runner.chain
         # Progress follows the first step that reports its own, or else the reading, so each record counts once.
         reporter = next((n for n, step in enumerate(chain.steps, 1) if step.operation.reports_progress), 0)
-        return StepScope(chain, self.labels, depth, counts, self._pool, self.reports_progress and depth == reporter)
+        reports = self.reports_progress and depth == reporter
+        return StepScope(chain, self.labels, depth, counts, self._pool, self._load_ahead, reports)
 
     def results(self, readers: Sequence[PartReader], counts: Sequence[StepCounts]) -> Iterator[Batch]:
         """The records after a step. `counts` has one entry for reading, and one for each step up to that one."""
@@ -169,6 +175,13 @@ class ChainRun:
         for batch in keeping.replay(kept.checkpoint, self._files(group), reading):
             yield batch
             reading.advance(len(batch))
+
+    def _load_ahead(self, depth: int, file: int) -> list[Any]:
+        stored = self.ahead.get(file, ()) if depth == self.runner.chain.depth_read_ahead() else ()
+        try:
+            return [stored_values.load(self.runner.cache.root, each) for each in stored]
+        except DamagedCache:
+            return []
 
     def _pool(self, depth: int, file: Any, digest: Callable[[Iterable[Batch]], Any]) -> Any:
         runner = self.runner

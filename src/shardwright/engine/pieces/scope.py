@@ -40,6 +40,7 @@ class StepScope(Scope):
     """0 for reading, 1 for the first step, and one past the last step for what follows it."""
     counts: StepCounts
     read_pool: Callable[[int, Any, Callable[[Iterable[Batch]], Any]], Any]
+    load_ahead: Callable[[int, int], Sequence[Any]]
     reports_progress: bool = False
 
     def __post_init__(self) -> None:
@@ -128,6 +129,9 @@ class StepScope(Scope):
 
     def pool(self, file: Any, digest: Callable[[Iterable[Batch]], T]) -> T:
         return self.read_pool(self.depth - 1, file, digest)
+
+    def read_ahead(self, file: int) -> Sequence[Any]:
+        return self.load_ahead(self.depth - 1, file)
 
     def new_worker(self) -> Any:
         return _NewWorker()

@@ -42,19 +42,19 @@ class PieceTask:
     """The piece's files, in ascending order."""
     whole_files: Mapping[int, Sequence[PartReader]]
     sampled_files: list[int] | None
+    ahead: Mapping[int, Sequence[blocks.StoredBlock]]
     sharing: Sharing | None = None
     fresh: frozenset[str] = frozenset()
     gpu_depth: int | None = None
-    """These three are as in `ChainRun`."""
+    """These four are as in `ChainRun`."""
 
     @property
     def input(self) -> int:
         return self.readers[0].part.input
 
     def chain_run(self, runner: Runner, *, reports_progress: bool = True) -> ChainRun:
-        return ChainRun(
-            runner, self.labels, self.whole_files, reports_progress, self.sharing, self.fresh, self.gpu_depth
-        )
+        files = self.labels, self.whole_files, self.ahead
+        return ChainRun(runner, *files, reports_progress, self.sharing, self.fresh, self.gpu_depth)
 
 
 class Built(NamedTuple):

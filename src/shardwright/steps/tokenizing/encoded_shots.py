@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -13,6 +13,22 @@ from shardwright.core.records.flat_columns import FlatColumn
 from shardwright.core.records.offsets import Numbers, offsets_of
 from shardwright.steps.tokenizing.runs import Runs, Tokens
 from shardwright.steps.tokenizing.tokenizer import Tokenizer
+
+
+class ShotIds(NamedTuple):
+    """The ids of some shots, each encoded with `start` before it and `end` after it."""
+
+    start: str
+    end: str
+    runs: Runs
+
+    @classmethod
+    def of(cls, tokenizer: Tokenizer, start: str, texts: FlatColumn, end: str) -> Self:
+        count = len(texts.entries)
+        parts = FlatColumn.joined([FlatColumn.of_texts(arrays.from_texts([start, end])), texts])
+        order = np.column_stack(np.broadcast_arrays(0, 2 + np.arange(count), 1))  # start, shot, end
+        whole = parts.take(order.ravel()).concatenated(np.full(count, 3))
+        return cls(start, end, tokenizer.encode_utf8(whole.to_pylist()))
 
 
 class EncodedShots:
@@ -36,11 +52,11 @@ class EncodedShots:
         # Asked for counts, numpy sorts, which is quicker here than its hashing.
         new, _ = np.unique(shots[known[shots] < 0], return_counts=True)
         if len(new):
-            parts = FlatColumn.joined([FlatColumn.of_texts(arrays.from_texts([start, end])), self._texts.take(new)])
-            order = np.column_stack(np.broadcast_arrays(0, 2 + np.arange(len(new)), 1))  # start, shot, end
-            texts = parts.take(order.ravel()).concatenated(np.full(len(new), 3))
-            known[new] = self._add(tokenizer.encode_utf8(texts.to_pylist()))
+            self.learn(new, ShotIds.of(tokenizer, start, self._texts.take(new), end))
         return known[shots]
+
+    def learn(self, shots: Numbers, ids: ShotIds) -> None:
+        self._shots[ids.start, ids.end][shots] = self._add(ids.runs)
 
     def place(self, tokenizer: Tokenizer, text: str) -> int:
         """The place of a text that is not a shot."""

@@ -13,7 +13,7 @@ from shardwright.core.records import arrays
 from shardwright.core.records.flat_columns import FlatColumn
 from shardwright.core.records.offsets import Numbers, offsets_of
 from shardwright.steps.tokenizing.batches import as_utf8
-from shardwright.steps.tokenizing.encoded_shots import EncodedShots
+from shardwright.steps.tokenizing.encoded_shots import EncodedShots, ShotIds
 
 
 class Solved(NamedTuple):
@@ -29,6 +29,8 @@ class Solved(NamedTuple):
     """Each is None if the step has no `category`."""
     are_trimmed: bool
     """Whether every text starts and ends with something other than white space."""
+    ids: ShotIds | None = None
+    """If they were encoded ahead of their use."""
 
     @classmethod
     def of(cls, texts: list[str], categories: Sequence[Hashable]) -> Self:
@@ -39,7 +41,7 @@ class Solved(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["Solved"]) -> Self:
-        texts, keys, categories, are_trimmed = zip(cls.of([], []), *parts, strict=True)
+        texts, keys, categories, are_trimmed, _ = zip(cls.of([], []), *parts, strict=True)
         return cls(FlatColumn.joined(texts), list(chain(*keys)), list(chain(*categories)), all(are_trimmed))
 
     def by_category(self) -> Mapping[Hashable, Sequence[int]]:
@@ -96,6 +98,9 @@ class Pools:
         by_category = solved.by_category().items()
         self._pools = {category: Pool(map(solved.keys.__getitem__, rows), rows) for category, rows in by_category}
         self.encoded = EncodedShots(solved.texts)
+        for part, first in zip(parts, offsets_of([len(each.keys) for each in parts]), strict=False):
+            if part.ids:
+                self.encoded.learn(first + np.arange(len(part.keys)), part.ids)
         self._joined: dict[tuple[Pools, ...], Pools] = {}
 
     def joined(self, *others: "Pools") -> "Pools":
