@@ -1,6 +1,6 @@
 """The `few_shot` step: each question gets solved examples before it, and what a scorer needs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from numbers import Integral
@@ -18,13 +18,13 @@ from shardwright.core.records import arrays
 from shardwright.core.records.batch import Batch, Scope, in_batches_of
 from shardwright.sources.options import ReadOptions
 from shardwright.steps.base import Operation
-from shardwright.steps.tokenizing.batches import converted, required, with_columns
+from shardwright.steps.tokenizing.batches import as_utf8, converted, required, with_columns
 from shardwright.steps.tokenizing.files import TokenizerFiles
 from shardwright.steps.tokenizing.llm_foundry import collator_columns
 from shardwright.steps.tokenizing.options import TOKENIZER, TokenizingStep
 from shardwright.steps.tokenizing.preambles import Preambles, encoded_ahead
 from shardwright.steps.tokenizing.prompts import Prompts, longest_answer
-from shardwright.steps.tokenizing.shots import Pools, Solved
+from shardwright.steps.tokenizing.shots import Pools, Solved, keys_of
 from shardwright.steps.tokenizing.tasks import TASKS, QuestionKind, Questions
 from shardwright.steps.tokenizing.tokenizer import Tokenizer
 
@@ -103,6 +103,16 @@ class FewShot(TokenizingStep):
         )
 
 
+class _Examples(NamedTuple):
+    questions: Questions
+    in_utf8: list[bytes]
+    """Their `shots`."""
+    categories: Sequence[Hashable]
+
+    def solved(self) -> Solved:
+        return Solved.of(self.questions.shots, self.in_utf8, self.categories)
+
+
 class _BatchSummary(NamedTuple):
     solved: Solved
     longest_answer: int
@@ -136,7 +146,7 @@ class _Prompter:
         if not self.files:
             return self._own_file(scope, own_file).pools
         pools = [scope.pool(file, self._read_pool) for file in self.files]
-        if not any(each.solved.keys for each in pools):
+        if not any(len(each.solved.keys) for each in pools):
             raise DataError(f"the few-shot pool {self.files[0].name} has no records")
         return pools[0].joined(*pools[1:])
 
@@ -155,7 +165,7 @@ class _Prompter:
         def refuse(batch: Batch, reason: str) -> None:
             raise DataError(f"{batch.place(0)}, in the few-shot pool: {reason}")
 
-        return Pools([shots for _, shots in converted(self._examples, batches, refuse)])
+        return Pools([each.solved() for each in converted(self._examples, batches, refuse)])
 
     def _own_file(self, scope: Scope, file: int) -> _FileSummary:
         def summary(batches: Iterable[Batch]) -> _FileSummary:
@@ -175,23 +185,22 @@ class _Prompter:
 
     def _summaries(self, batches: Iterable[Batch]) -> Iterator[_BatchSummary]:
         def summary(batch: Batch) -> _BatchSummary:
-            questions, solved = self._examples(batch)
-            measures = self.tokenizer if self.step.reserve == "longest" else None
-            return _BatchSummary(solved, longest_answer(self.task, questions, measures) if measures else 0)
+            examples, measures = self._examples(batch), self.tokenizer if self.step.reserve == "longest" else None
+            longest = longest_answer(self.task, examples.questions, measures) if measures else 0
+            return _BatchSummary(examples.solved(), longest)
 
         # A bad record is reported when its own turn comes.
         return converted(summary, batches, lambda batch, reason: None)
 
-    def _examples(self, batch: Batch) -> tuple[Questions, Solved]:
-        questions = self.task.questions(batch)
-        solved = Solved.of(questions.shots, [None] * len(batch))
-        if field := self.step.category:
-            solved = solved._replace(categories=required(batch, field, str | Integral, "text or an integer"))
-        return questions, solved
+    def _examples(self, batch: Batch) -> _Examples:
+        questions, field = self.task.questions(batch), self.step.category
+        in_utf8 = as_utf8(questions.shots)
+        categories = required(batch, field, str | Integral, "text or an integer") if field else [None] * len(batch)
+        return _Examples(questions, in_utf8, categories)
 
     def _convert(self, pools: Pools, reserve: int | None, batch: Batch) -> Batch:
-        step, (questions, solved) = self.step, self._examples(batch)
-        shots = pools.draw(solved, batch.origins.id, step.shots, batch.scope.seed)
+        step, (questions, in_utf8, categories) = self.step, self._examples(batch)
+        shots = pools.draw(keys_of(in_utf8), categories, batch.origins.id, step.shots, batch.scope.seed)
         drawn, preambles = int(shots.counts.sum()), Preambles(self.task, pools, shots)
         prompts = Prompts(self.task, questions, preambles)
         # Tokens first, since fitting them to the length decides which shots the text keeps.

@@ -1,30 +1,36 @@
 """Which solved examples go before each question."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from itertools import chain, repeat
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
+import numpy.typing as npt
 from xxhash import xxh3_128_digest
 
 from shardwright.core import ids
 from shardwright.core.records import arrays
 from shardwright.core.records.flat_columns import FlatColumn
 from shardwright.core.records.offsets import Numbers, offsets_of
-from shardwright.steps.tokenizing.batches import as_utf8
 from shardwright.steps.tokenizing.encoded_shots import EncodedShots, ShotIds
+
+Keys = npt.NDArray[np.bytes_]
+"""A 128-bit digest of each text."""
+
+
+def keys_of(texts: Iterable[bytes]) -> Keys:
+    return np.frombuffer(b"".join(map(xxh3_128_digest, texts)), "S16")
 
 
 class Solved(NamedTuple):
     """Questions with their answers, as they read among the shots of another.
 
-    A pool may have millions, so it keeps no Python string of any.
+    A pool may have millions, so it keeps no Python object for any.
     """
 
     texts: FlatColumn
-    keys: Sequence[bytes]
-    """A digest of each text."""
+    keys: Keys
     categories: Sequence[Hashable]
     """Each is None if the step has no `category`."""
     are_trimmed: bool
@@ -33,24 +39,23 @@ class Solved(NamedTuple):
     """If they were encoded ahead of their use."""
 
     @classmethod
-    def of(cls, texts: list[str], categories: Sequence[Hashable]) -> Self:
-        forms = as_utf8(texts)
-        column = FlatColumn.of_texts(arrays.from_bytes(forms, text=True))
-        are_trimmed = all(texts) and texts == list(map(str.strip, texts))
-        return cls(column, list(map(xxh3_128_digest, forms)), categories, are_trimmed)
+    def of(cls, texts: list[str], in_utf8: list[bytes], categories: Sequence[Hashable]) -> Self:
+        column = FlatColumn.of_texts(arrays.from_bytes(in_utf8, text=True))
+        return cls(column, keys_of(in_utf8), categories, all(texts) and texts == list(map(str.strip, texts)))
 
     @classmethod
     def joined(cls, parts: Sequence["Solved"]) -> Self:
-        texts, keys, categories, are_trimmed, _ = zip(cls.of([], []), *parts, strict=True)
-        return cls(FlatColumn.joined(texts), list(chain(*keys)), list(chain(*categories)), all(are_trimmed))
+        texts, keys, categories, are_trimmed, _ = zip(cls.of([], [], []), *parts, strict=True)
+        return cls(FlatColumn.joined(texts), np.concatenate(keys), list(chain(*categories)), all(are_trimmed))
 
-    def by_category(self) -> Mapping[Hashable, Sequence[int]]:
-        if len(distinct := set(self.categories)) == 1:
-            return {distinct.pop(): range(len(self.keys))}
-        found = defaultdict(list)
-        for row, category in enumerate(self.categories):
-            found[category].append(row)
-        return found
+
+def _rows_by_category(categories: Sequence[Hashable]) -> dict[Hashable, Numbers]:
+    if len(distinct := set(categories)) == 1:
+        return {distinct.pop(): np.arange(len(categories))}
+    found = defaultdict(list)
+    for row, category in enumerate(categories):
+        found[category].append(row)
+    return {category: np.array(rows) for category, rows in found.items()}
 
 
 class Drawn(NamedTuple):
@@ -64,20 +69,19 @@ class Drawn(NamedTuple):
 class Pool:
     """The distinct shots in order. A question is known by its text, so no copy of it is ever its shot."""
 
-    def __init__(self, keys: Iterable[Hashable], rows: Sequence[int]) -> None:
+    def __init__(self, keys: Keys, rows: Numbers) -> None:
         """A key stands for a text, and a row says where that text is kept."""
-        self._firsts: dict[Hashable, int] = {}
-        """Where among the keys each comes first."""
-        firsts = np.fromiter(map(self._firsts.setdefault, keys, range(len(rows))), np.int64, len(rows))
-        is_first = firsts == np.arange(len(firsts))
-        self._rows, self._distinct_before = np.asarray(rows, np.int64)[is_first], offsets_of(is_first)
+        self._sorted_keys, firsts = np.unique(keys, return_index=True)
+        is_first = np.zeros(len(keys), np.bool_)
+        is_first[firsts] = True
+        self._rows, self._place_of_key = rows[is_first], offsets_of(is_first)[firsts]
 
-    def draw(self, own_keys: Sequence[Hashable], record_ids: ids.Ids, count: int, seed: int) -> Drawn:
+    def draw(self, own_keys: Keys, record_ids: ids.Ids, count: int, seed: int) -> Drawn:
         """`count` shots for each record, or as many as there are. Asking for more only adds to them."""
         size = len(self._rows)
-        # A record that is not in the pool gets the last offset. That is the place past the end, which excludes nothing.
-        firsts = np.fromiter(map(self._firsts.get, own_keys, repeat(-1)), np.int64, len(own_keys))
-        own = self._distinct_before[firsts]
+        nearest = np.minimum(self._sorted_keys.searchsorted(own_keys), size - 1)
+        # A record that is not in the pool gets the place past the end, which excludes nothing.
+        own = np.where(self._sorted_keys[nearest] == own_keys, self._place_of_key[nearest], size)
         available = size - (own < size)
         taken = own[:, None]
         for number in range(min(count, size)):
@@ -95,8 +99,8 @@ class Pools:
 
     def __init__(self, parts: Sequence[Solved]) -> None:
         self.solved = solved = Solved.joined(parts)
-        by_category = solved.by_category().items()
-        self._pools = {category: Pool(map(solved.keys.__getitem__, rows), rows) for category, rows in by_category}
+        by_category = _rows_by_category(solved.categories).items()
+        self._pools = {category: Pool(solved.keys[rows], rows) for category, rows in by_category}
         self.encoded = EncodedShots(solved.texts)
         for part, first in zip(parts, offsets_of([len(each.keys) for each in parts]), strict=False):
             if part.ids:
@@ -109,14 +113,13 @@ class Pools:
             self._joined[others] = Pools([each.solved for each in (self, *others)])
         return self._joined.get(others, self)
 
-    def draw(self, own: Solved, record_ids: ids.Ids, count: int, seed: int) -> Drawn:
+    def draw(self, keys: Keys, categories: Sequence[Hashable], record_ids: ids.Ids, count: int, seed: int) -> Drawn:
         """`Pool.draw`, for each record from the pool of its category."""
-        count, records = min(count, len(self.solved.keys)), len(own.keys)
-        drawn = Drawn(np.zeros((records, count), np.int64), np.zeros(records, np.int64))
-        for category, members in own.by_category().items():
+        count = min(count, len(self.solved.keys))
+        drawn = Drawn(np.zeros((len(keys), count), np.int64), np.zeros(len(keys), np.int64))
+        for category, rows in _rows_by_category(categories).items():
             if pool := self._pools.get(category):
-                rows = np.array(members)
-                found = pool.draw(list(map(own.keys.__getitem__, members)), record_ids[rows], count, seed)
+                found = pool.draw(keys[rows], record_ids[rows], count, seed)
                 drawn.shots[rows, : found.shots.shape[1]] = found.shots
                 drawn.counts[rows] = found.counts
         return drawn
