@@ -35,10 +35,10 @@ def row(job, against, mine, theirs):
     return {"job": job, "against": against, "ours": mine, "theirs": theirs}
 
 
-def floors_of(inputs, name, *arguments, borrows=False):
-    """A job's floor, and the same with a copy kept, unless our build `borrows` the records from its input."""
+def floors_of(inputs, name, *arguments):
+    """A job's floor, and the same with a copy kept."""
     once, twice = (floor(name, inputs.work / out, *arguments, keeps_a_copy=out == "copy") for out in ("floor", "copy"))
-    return {FLOOR: once} if borrows else {FLOOR: once, FLOOR_WITH_COPY: twice}
+    return {FLOOR: once, FLOOR_WITH_COPY: twice}
 
 
 def require_copy(sides):
@@ -235,7 +235,12 @@ def shuffle_map_save(inputs, runs):
     source = inputs.saved_dataset(10)
     outs = {who: inputs.work / who for who in ("shardwright", "datasets")}
     sides = [Side(program("shuffle_map_save", who, source, out), out) for who, out in outs.items()]
-    floors = floors_of(inputs, "shuffle_map_save", source, borrows=True), partial(records, read=arrow_rows)
+    # Our build borrows the texts from its input, so no floor keeps a copy.
+    either_order = {
+        FLOOR: floor("shuffle_map_save", inputs.work / "floor", source),
+        "its floor, mapping first": floor("shuffle_map_save", inputs.work / "first", source, "--map-first"),
+    }
+    floors = either_order, partial(records, read=arrow_rows)
     return _compare(inputs, runs, "1 GB shuffled, mapped and saved", "datasets", *sides, records, source, *floors)
 
 
