@@ -1,5 +1,8 @@
 """Workers share the reading of a file from which `few_shot` draws its shots, and no byte depends on that."""
 
+import inspect
+import os
+import signal
 from collections import Counter
 from enum import StrEnum
 from pathlib import Path
@@ -12,7 +15,7 @@ from shardwright.sources import base as source_base
 from shardwright.sources.shared import lines
 from shardwright.steps.tokenizing.shapes import PATTERNS
 from shardwright.steps.tokenizing.tokenizer import Tokenizer
-from support.building import quick_build, write_jsonl
+from support.building import quick_build, shardwright, write_jsonl, write_recipe
 from support.tokenizing import SMALL, saved, small_file
 
 QUESTIONS = [{"context": f"After {n % 70} comes", "continuation": f"{n % 70 + 1}.", "kind": n % 2} for n in range(80)]
@@ -135,8 +138,8 @@ def test_a_damaged_result_is_not_used(damage, tmp_path, monkeypatch, loaded):
 
     monkeypatch.setattr(stored_values, "save", damaging)
     write_jsonl(tmp_path / "raw" / "a.jsonl", QUESTIONS)
-    assert_as_on_one_worker(tmp_path, steps=[few_shot()])
-    assert len(loaded) == 1
+    result = assert_as_on_one_worker(tmp_path, steps=[few_shot()])
+    assert len(loaded) == result.pieces_built - 1
 
 
 class Kind(StrEnum):
@@ -158,10 +161,10 @@ def test_records_in_memory_are_read_ahead_too(tmp_path, loaded):
     assert loaded
 
 
-def test_an_earlier_step_may_need_the_whole_file_too(tmp_path, loaded):
+def test_the_longest_answer_is_read_ahead_too(tmp_path, loaded):
     write_jsonl(tmp_path / "raw" / "a.jsonl", QUESTIONS)
     task = {"task": "generation_task_with_answers", "fields": {"answer": "continuation"}}
-    assert_as_on_one_worker(tmp_path, steps=[few_shot(**task, shots=0, reserve="longest"), few_shot()])
+    assert_as_on_one_worker(tmp_path, steps=[few_shot(**task, shots=0, reserve="longest")])
     assert loaded
 
 
@@ -183,3 +186,54 @@ def test_a_failed_build_names_the_record_and_leaves_no_result_behind(tmp_path, l
         build_on_three(tmp_path, steps=[few_shot()])
     assert loaded
     assert not [path for path in (tmp_path / "out" / ".work" / "scattered").rglob("*") if path.is_file()]
+
+
+def broken_at(path, line):
+    content = write_jsonl(path, QUESTIONS).read_text().splitlines(keepends=True)
+    path.write_text("".join([*content[: line - 1], "{broken\n", *content[line:]]))
+
+
+def test_the_error_is_that_of_the_first_piece_though_a_later_file_fails_to_be_read_ahead(tmp_path, loaded):
+    write_jsonl(tmp_path / "raw" / "a.jsonl", [QUESTIONS[0], {"context": 7, "continuation": "x"}])
+    broken_at(tmp_path / "raw" / "b.jsonl", 70)
+    with pytest.raises(sw.DataError, match=r"a\.jsonl, row 2: "):
+        build_on_three(tmp_path, steps=[few_shot()])
+
+
+def test_a_bad_line_that_no_question_needs_does_not_fail_the_build(tmp_path, loaded):
+    broken_at(tmp_path / "a.jsonl", 70)
+    write_jsonl(tmp_path / "b.jsonl", QUESTIONS)
+    inputs = [{"path": "a.jsonl", "limit": 50, "steps": [{"filter": {"function": lambda _: False}}]}, "b.jsonl"]
+    assert assert_as_on_one_worker(tmp_path, inputs=inputs, steps=[few_shot()]).rows == len(QUESTIONS)
+
+
+def test_nothing_is_read_for_a_step_that_a_later_checkpoint_spares(tmp_path, loaded):
+    write_jsonl(tmp_path / "raw" / "a.jsonl", [each | {"n": n} for n, each in enumerate(QUESTIONS)])
+    earlier = {"map": {"function": logged, "kwargs": {"log": str(log := tmp_path / "log")}, "checkpoint": False}}
+    steps = [earlier, few_shot(), {"select": {"fields": ["context", "prompt"], "checkpoint": True}}]
+    build_on_three(tmp_path, steps=steps)
+    log.unlink()
+    assert build_on_three(tmp_path, steps=steps, dedup={"field": "context"}).pieces_built > 3
+    assert not log.exists()
+
+
+def dying_once(record, flag):
+    if os.path.exists(flag):
+        os.unlink(flag)
+        os.kill(os.getppid(), signal.SIGKILL)
+    return record
+
+
+@pytest.mark.slow
+def test_the_next_build_removes_what_a_killed_one_has_read_ahead(tmp_path):
+    records = [{"context": f"Why {n}?", "continuation": "So.", "room": "x" * 20_000} for n in range(900)]
+    write_jsonl(tmp_path / "raw" / "a.jsonl", records)
+    (tmp_path / "kill.py").write_text(f"import os, signal\n\n{inspect.getsource(dying_once)}")
+    (flag := tmp_path / "flag").touch()
+    later = {"map": {"function": "kill:dying_once", "kwargs": {"flag": str(flag)}}}
+    recipe = write_recipe(tmp_path, steps=[few_shot(), later], run={"workers": 2})
+    scattered = tmp_path / "out" / ".work" / "scattered"
+    shardwright("build", recipe, status=-signal.SIGKILL)
+    assert len(list(scattered.glob("*/*/*"))) == 3
+    shardwright("build", recipe)
+    assert not list(scattered.iterdir())

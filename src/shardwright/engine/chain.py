@@ -15,6 +15,7 @@ from shardwright.core.errors import RecipeError
 from shardwright.core.frozen import frozen
 from shardwright.core.text import minhash
 from shardwright.steps import Operation
+from shardwright.steps.pooling import PoolByParts, PoolingOperation
 
 READ = "read"
 """What counts and `rejected.jsonl` call the reading of an input."""
@@ -122,9 +123,12 @@ class Chain:
     def reads_whole_file(self, depth: int | None = None) -> bool:
         return any(step.operation.reads_whole_file for step in self.steps[:depth])
 
-    def depth_read_ahead(self) -> int | None:
-        """The depth of the records that the first step with `Operation.read_ahead` gets."""
-        return next((depth for depth, step in enumerate(self.steps) if step.operation.read_ahead), None)
+    def pool_by_parts(self) -> tuple[int, PoolByParts[Any, Any]] | None:
+        """The depth of the first step that reads whole files, and its pool, if it takes them part by part."""
+        for depth, step in enumerate(self.steps, 1):
+            if (operation := step.operation).reads_whole_file:
+                return (depth, operation.own_pool) if isinstance(operation, PoolingOperation) else None
+        return None
 
     def gpu_steps(self, depth: int | None = None) -> list[BoundStep]:
         return [step for step in self.steps[:depth] if step.gpus]

@@ -81,9 +81,6 @@ class Operation:
     reads_whole_file: bool = False
     """A record's result depends on the other records of its file."""
 
-    read_ahead: Callable[[Iterable[Batch]], Any] | None = None
-    """Lets workers share the reading of such a file. It gets one part's batches, and `Scope.read_ahead` its result."""
-
     replaces: str | None = None
     """A field that the step removes, which `dedup` and splits may still name."""
 

@@ -18,11 +18,12 @@ from shardwright.core.records import arrays
 from shardwright.core.records.batch import Batch, Scope, in_batches_of
 from shardwright.sources.options import ReadOptions
 from shardwright.steps.base import Operation
+from shardwright.steps.pooling import PoolByParts, PoolingOperation
 from shardwright.steps.tokenizing.batches import as_utf8, converted, required, with_columns
 from shardwright.steps.tokenizing.files import TokenizerFiles
 from shardwright.steps.tokenizing.llm_foundry import collator_columns
 from shardwright.steps.tokenizing.options import TOKENIZER, TokenizingStep
-from shardwright.steps.tokenizing.preambles import Preambles, encoded_ahead
+from shardwright.steps.tokenizing.preambles import Preambles, with_ids
 from shardwright.steps.tokenizing.prompts import Prompts, longest_answer
 from shardwright.steps.tokenizing.shots import Pools, Solved, keys_of
 from shardwright.steps.tokenizing.tasks import TASKS, QuestionKind, Questions
@@ -86,8 +87,8 @@ class FewShot(TokenizingStep):
             sources.discover(ReadOptions.model_validate(self.pool), folder).files if self.pool and self.shots else []
         )
         pool = [(file.name, sources.scan(file).digest) for file in files]
-        prompter, draws_from_own_file = _Prompter(self, task, files, tokenizer), self.shots > 0 and not files
-        return Operation(
+        prompter = _Prompter(self, task, files, tokenizer)
+        return PoolingOperation(
             apply=prompter,
             fingerprint=digests.of_json(tokenizer and tokenizer.digest, pool),
             details={"tokenizer": tokenizer.digest if tokenizer else "", "pool": digests.of_json(pool)},
@@ -95,8 +96,8 @@ class FewShot(TokenizingStep):
             warnings=tokenizer.entry.doubts_about(self.pad_id) if tokenizer else (),
             named_fields=list(self.fields.values()),
             uses_seed=self.shots > 0,
-            reads_whole_file=draws_from_own_file or self.reserve == "longest",
-            read_ahead=prompter.read_ahead if draws_from_own_file else None,
+            reads_whole_file=prompter.draws_from_own_file or self.reserve == "longest",
+            own_pool=prompter.own_pool,
             largest_token=tokenizer.largest_id if tokenizer else None,
             tokenizer=tokenizer.entry if tokenizer else None,
             decode=tokenizer.decode if tokenizer else None,
@@ -123,6 +124,11 @@ class _FileSummary(NamedTuple):
     longest_answer: int
     """In tokens. Only measured for `reserve: longest`."""
 
+    @classmethod
+    def of(cls, parts: Iterable[list[_BatchSummary]]) -> Self:
+        found = list(chain.from_iterable(parts))
+        return cls(Pools([each.solved for each in found]), max((each.longest_answer for each in found), default=0))
+
 
 @frozen(eq=False)
 class _Prompter:
@@ -131,6 +137,14 @@ class _Prompter:
     files: list[sources.InputFile]
     """Those of `pool`."""
     tokenizer: Tokenizer | None
+
+    @property
+    def draws_from_own_file(self) -> bool:
+        return self.step.shots > 0 and not self.files
+
+    @property
+    def own_pool(self) -> PoolByParts[list[_BatchSummary], _FileSummary]:
+        return PoolByParts(self._summarize, _FileSummary.of)
 
     def __call__(self, batches: Iterator[Batch]) -> Iterator[Batch]:
         first = next(batches, None)
@@ -144,7 +158,7 @@ class _Prompter:
         if not self.step.shots:
             return Pools([])
         if not self.files:
-            return self._own_file(scope, own_file).pools
+            return scope.pool(own_file, self.own_pool).pools
         pools = [scope.pool(file, self._read_pool) for file in self.files]
         if not any(len(each.solved.keys) for each in pools):
             raise DataError(f"the few-shot pool {self.files[0].name} has no records")
@@ -153,7 +167,7 @@ class _Prompter:
     def _reserve(self, scope: Scope, own_file: int) -> int | None:
         if self.step.reserve != "longest":
             return self.step.reserve
-        reserve = max(self._own_file(scope, own_file).longest_answer, 1)
+        reserve = max(scope.pool(own_file, self.own_pool).longest_answer, 1)
         if self.step.max_length and reserve >= self.step.max_length:
             raise DataError(
                 f"{scope.file_name(own_file) or 'the input'} has an answer of {reserve:,} tokens, which leaves no room "
@@ -167,30 +181,21 @@ class _Prompter:
 
         return Pools([each.solved() for each in converted(self._examples, batches, refuse)])
 
-    def _own_file(self, scope: Scope, file: int) -> _FileSummary:
-        def summary(batches: Iterable[Batch]) -> _FileSummary:
-            found = list(chain(*scope.read_ahead(file) or [self._summaries(batches)]))
-            longest = max((each.longest_answer for each in found), default=0)
-            return _FileSummary(Pools([each.solved for each in found]), longest)
+    def _summarize(self, batches: Iterable[Batch], for_all_workers: bool) -> list[_BatchSummary]:
+        step, tokenizer = self.step, self.tokenizer
 
-        return scope.pool(file, summary)
-
-    def read_ahead(self, batches: Iterable[Batch]) -> list[_BatchSummary]:
-        """Most records of a file are some question's shot, so all are encoded now, and not by each worker later."""
-        found = self._summaries(batches)
-        if not self.tokenizer:
-            return list(found)
-        encoded = partial(encoded_ahead, self.task, tokenizer=self.tokenizer, shots=self.step.shots)
-        return [each._replace(solved=encoded(each.solved)) for each in found]
-
-    def _summaries(self, batches: Iterable[Batch]) -> Iterator[_BatchSummary]:
         def summary(batch: Batch) -> _BatchSummary:
-            examples, measures = self._examples(batch), self.tokenizer if self.step.reserve == "longest" else None
-            longest = longest_answer(self.task, examples.questions, measures) if measures else 0
-            return _BatchSummary(examples.solved(), longest)
+            examples = self._examples(batch)
+            solved, longest = examples.solved(), 0
+            if tokenizer and step.reserve == "longest":
+                longest = longest_answer(self.task, examples.questions, tokenizer)
+            # Otherwise each worker would encode nearly every shot, as it comes to draw it.
+            if tokenizer and for_all_workers and self.draws_from_own_file:
+                solved = with_ids(self.task, solved, tokenizer, step.shots)
+            return _BatchSummary(solved, longest)
 
         # A bad record is reported when its own turn comes.
-        return converted(summary, batches, lambda batch, reason: None)
+        return list(converted(summary, batches, lambda batch, reason: None))
 
     def _examples(self, batch: Batch) -> _Examples:
         questions, field = self.task.questions(batch), self.step.category

@@ -54,10 +54,6 @@ class Scope(ABC):
         `InputFile` that the operation has fingerprinted.
         """
 
-    def read_ahead(self, file: int) -> Sequence[Any]:
-        """What `Operation.read_ahead` made of each part of a file, in order. Empty if the file was not read so."""
-        return ()
-
     def file_name(self, file: int) -> str | None:
         """The name of a file of `Origins.file`, as in the manifest. None for data in memory."""
         return None

@@ -100,7 +100,7 @@ class Cache:
 
     @property
     def scattered(self) -> Location:
-        """The passes of a large plan or sample in the making, and a large shuffle's records, regrouped."""
+        """What only an unfinished build needs: the passes of a large plan, sample or shuffle, and files read ahead."""
         return self.root / "scattered"
 
     def scattered_for(self, snapshot_id: str, purpose: str = "records") -> str:

@@ -1,7 +1,7 @@
 """Large Python values that one worker stores for the others.
 
 Each is one block of one row: a column for its pickle, and one for each array in it. On a disk the block is mapped
-and not copied, so the workers of one machine share the memory of those arrays.
+and not copied, so the workers of one machine share the memory of the arrays that they keep.
 """
 
 from typing import Any
@@ -17,13 +17,10 @@ from shardwright.engine.cache import blocks
 from shardwright.engine.cache.blocks import BlockReader, StoredBlock
 
 
-def save(root: Location, file: str, value: Any) -> StoredBlock | None:
-    """None if the value holds the user's code, or cannot be pickled at all."""
+def save(root: Location, file: str, value: Any) -> StoredBlock:
+    """Raises `HoldsUserCode` for a value that does."""
     buffers: list[Any] = []
-    try:
-        pickled = usercode.dumps_data(value, lambda each: buffers.append(each.raw()))
-    except Exception:
-        return None
+    pickled = usercode.dumps_data(value, lambda each: buffers.append(each.raw()))
     contents = map(pa.py_buffer, [pickled, *buffers])
     columns = [Leaf(pa.large_binary(), each, np.array([0, each.size])).array() for each in contents]
     with blocks.writing(root, file) as writer:

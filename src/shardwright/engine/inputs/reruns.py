@@ -66,7 +66,7 @@ def reruns(
     missing = missing_pieces(prepared, dict(enumerate(snapshot.pieces)))
     for piece in (*missing.values(), *(snapshot.pieces[number] for number in freed)):
         chain = prepared.chains[piece.input]
-        for depth, key, parts in _to_run(chain, piece.parts, len(chain.steps), stored):
+        for depth, key, parts in to_run(chain, piece.parts, len(chain.steps), stored):
             records[piece.input, depth] += sum(part.expected_rows for part in parts)
             if any(part.rows is None for part in parts):
                 estimated.add((piece.input, depth))
@@ -94,10 +94,10 @@ def as_lines(found: list[Rerun]) -> list[str]:
     ]
 
 
-def _to_run(
+def to_run(
     chain: Chain, parts: Sequence[KeyedPart], depth: int, stored: set[str]
 ) -> Iterator[tuple[int, str, Sequence[KeyedPart]]]:
-    """Follows `ChainRun.results`."""
+    """The depth, key and parts of each group that a step must run on. It follows `ChainRun.results`."""
     if depth == 0:
         return
     step: BoundStep = chain.steps[depth - 1]
@@ -107,7 +107,7 @@ def _to_run(
         if not kept:
             yield depth, key, parts[group]
         if not kept or step.operation.filters:
-            yield from _to_run(chain, parts[group], depth - 1, stored)
+            yield from to_run(chain, parts[group], depth - 1, stored)
 
 
 def _reason(chain: Chain, depth: int, earlier: Summary | None, excludes: bool) -> str:

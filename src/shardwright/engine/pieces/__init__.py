@@ -1,12 +1,12 @@
 """Stage 2: read each piece, run the steps, and stage the results."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
 from shardwright.core.usercode import ImportedFile
 from shardwright.engine.cache import Cache, DamagedCache
-from shardwright.engine.cache.blocks import BlockReader, StoredBlock
+from shardwright.engine.cache.blocks import BlockReader
 from shardwright.engine.cache.ledger import Ledger
 from shardwright.engine.chain import KEY_USERS
 from shardwright.engine.inputs import reruns, results
@@ -17,6 +17,7 @@ from shardwright.engine.pieces.gpu_steps import GpuRounds
 from shardwright.engine.pieces.helping import Helping
 from shardwright.engine.pieces.readers import FileReaders
 from shardwright.engine.pieces.reading_ahead import read_ahead
+from shardwright.engine.pieces.running import PartSummaries
 from shardwright.engine.pieces.sampling import sample_readers
 from shardwright.engine.pieces.scope import FileLabel
 from shardwright.engine.pieces.step_run import Runner
@@ -88,8 +89,8 @@ def build_pieces(
         take_in(build, built)
 
     if not any(build.prepared.chains[piece.input].gpu_steps() for piece in missing.values()):
-        with read_ahead(build, snapshot, runners, missing) as ahead:
-            tasks, helping = tasks_for(build, snapshot, missing, ahead), Helping(build, runners, missing)
+        with read_ahead(build, snapshot, runners, missing) as summaries:
+            tasks, helping = tasks_for(build, snapshot, missing, summaries), Helping(build, runners, missing)
             if errands:
                 errands.expect(numbers)
             for built in helping.run(staging.build_piece, tasks, *_amount(missing), errands):
@@ -133,7 +134,7 @@ def name_piece(snapshot: Snapshot, number: int) -> str:
 
 
 def tasks_for(
-    build: Build, snapshot: Snapshot, missing: dict[int, Piece], ahead: Mapping[int, list[StoredBlock]] | None = None
+    build: Build, snapshot: Snapshot, missing: dict[int, Piece], summaries: PartSummaries | None = None
 ) -> Iterator[Task]:
     """Samples are copied at once. Each task is made only when its turn comes, since it may carry data."""
     readers = FileReaders(build.prepared, snapshot)
@@ -144,9 +145,9 @@ def tasks_for(
         own = list(map(makers.get(piece.input, readers.of_part), piece.parts))
         files = [file for reader in own for file in reader.files]
         sampled_files = np.searchsorted(snapshot.files_of(piece), files).tolist() if piece.input in makers else None
-        labels = {n: FileLabel(snapshot.files[n].name, snapshot.files[n].shown) for n in files}
+        labels = {n: FileLabel.of(snapshot.files[n]) for n in files}
         whole = {n: readers.of_whole_file(n) for n in files if build.prepared.chains[piece.input].reads_whole_file()}
-        stored = {n: ahead[n] for n in files if ahead and n in ahead}
+        stored = {n: summaries[n] for n in files if summaries and n in summaries}
         argument = staging.PieceTask(number, piece.key, own, labels, whole, sampled_files, stored)
         return Task(name_piece(snapshot, number), argument, sum(part.expected_rows for part in piece.parts))
 

@@ -1,6 +1,7 @@
 """Running an input's chain over some parts. Each step starts from its checkpoint if it has one."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import field
 from itertools import chain as chained
 from typing import Any, NamedTuple
@@ -23,6 +24,10 @@ from shardwright.engine.pieces.scope import FileLabel, StepScope
 from shardwright.engine.pieces.sharing import SharedStepRun, Sharing
 from shardwright.engine.pieces.step_run import Runner, StepRun, streams_for
 from shardwright.sources.base import InputFile
+from shardwright.steps.pooling import PoolByParts
+
+PartSummaries = Mapping[int, Mapping[int, StoredBlock]]
+"""What `reading_ahead.py` has stored, by the numbers of the file and the part."""
 
 
 class _Kept(NamedTuple):
@@ -42,21 +47,19 @@ class ChainRun:
     labels: Mapping[int, FileLabel]
     whole_files: Mapping[int, Sequence[PartReader]]
     """Only for a chain that reads a record's whole file."""
-    ahead: Mapping[int, Sequence[StoredBlock]] = field(default_factory=dict)
-    """What was made of each part of these files, if anything. See `reading_ahead.py`."""
     reports_progress: bool = False
     sharing: Sharing | None = None
     fresh: frozenset[str] = frozenset()
     """The keys of what earlier tasks of this build have stored for these records. A repair need not redo that."""
     gpu_depth: int | None = None
     """The step whose GPUs this worker has."""
+    summaries: PartSummaries = field(default_factory=dict)
 
     def scope(self, depth: int, counts: StepCounts) -> StepScope:
         chain = self.runner.chain
         # Progress follows the first step that reports its own, or else the reading, so each record counts once.
         reporter = next((n for n, step in enumerate(chain.steps, 1) if step.operation.reports_progress), 0)
-        reports = self.reports_progress and depth == reporter
-        return StepScope(chain, self.labels, depth, counts, self._pool, self._load_ahead, reports)
+        return StepScope(chain, self.labels, depth, counts, self._pool, self.reports_progress and depth == reporter)
 
     def results(self, readers: Sequence[PartReader], counts: Sequence[StepCounts]) -> Iterator[Batch]:
         """The records after a step. `counts` has one entry for reading, and one for each step up to that one."""
@@ -68,6 +71,10 @@ class ChainRun:
             yield from self._step_results(readers[group], own)
             for total, each in zip(counts, own, strict=True):
                 total.add(each)
+
+    def after_steps(self, readers: Sequence[PartReader], depth: int) -> Iterator[Batch]:
+        """`results` for a pool, whose records are not counted."""
+        return self.results(readers, [StepCounts() for _ in range(depth + 1)])
 
     def _read(self, readers: Sequence[PartReader], scope: StepScope) -> Iterator[Batch]:
         for batch in scope.leaving(batch for reader in readers for batch in reader.batches(scope)):
@@ -176,27 +183,24 @@ class ChainRun:
             yield batch
             reading.advance(len(batch))
 
-    def _load_ahead(self, depth: int, file: int) -> list[Any]:
-        stored = self.ahead.get(file, ()) if depth == self.runner.chain.depth_read_ahead() else ()
-        try:
-            return [stored_values.load(self.runner.cache.root, each) for each in stored]
-        except DamagedCache:
-            return []
-
     def _pool(self, depth: int, file: Any, digest: Callable[[Iterable[Batch]], Any]) -> Any:
         runner = self.runner
         runner.chain.check_may_read_files(depth + 1)
 
         def read(label: FileLabel, number: int, readers: Sequence[PartReader]) -> Any:
-            counts = [StepCounts() for _ in range(depth + 1)]
-            return digest(ChainRun(runner, {number: label}, {number: readers}).results(readers, counts))
+            run = ChainRun(runner, {number: label}, {number: readers})
+            if not isinstance(digest, PoolByParts):
+                return digest(run.after_steps(readers, depth))
+            # Only the first step that reads whole files has summaries.
+            stored = {} if runner.chain.reads_whole_file(depth) else self.summaries.get(number, {})
+            return digest.join(run._summary(digest, each, depth, stored) for each in readers)
 
         if isinstance(file, InputFile):
             if (key := (depth, file.location.url)) not in runner.named_pools:
                 scanned = ScannedFile(runner.chain.input, file.name, file, sources.scan(file))
                 parts = keyed_parts(runner.chain.reading_key, [(-1, scanned)])
                 readers = [file_reader(runner.chain, scanned, part, Downloads.of(runner.cache)) for part in parts]
-                runner.named_pools[key] = read(FileLabel(file.name, scanned.shown), -1, readers)
+                runner.named_pools[key] = read(FileLabel.of(scanned), -1, readers)
             return runner.named_pools[key]
         # A worker meets an input's files one after another, so only the pools of this piece's files need to stay.
         names = {n: f"{each[0].part.file_digest} {self.labels[n].name}" for n, each in self.whole_files.items()}
@@ -205,3 +209,11 @@ class ChainRun:
                 del runner.own_pools[old]
             runner.own_pools[key] = read(self.labels[file], file, self.whole_files[file])
         return runner.own_pools[key]
+
+    def _summary(
+        self, pool: PoolByParts[Any, Any], reader: PartReader, depth: int, stored: Mapping[int, StoredBlock]
+    ) -> Any:
+        if block := stored.get(reader.part.number):
+            with suppress(DamagedCache):
+                return stored_values.load(self.runner.cache.root, block)
+        return pool.summarize(self.after_steps([reader], depth), False)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from shardwright.core.records.type_names import field_of
 from shardwright.engine.cache.drops import MOST_EXAMPLES, Drops
 from shardwright.engine.cache.ledger import StepCounts
 from shardwright.engine.chain import Chain
+from shardwright.engine.inputs.snapshot import ScannedFile
 from shardwright.engine.pieces.unnamed_drops import place_of, unnamed_drops
 from shardwright.executors import Task, open_executor, report_progress
 from shardwright.recipe.sections import Run
@@ -30,6 +31,10 @@ class FileLabel(NamedTuple):
     shown: str
     """As in messages."""
 
+    @classmethod
+    def of(cls, file: ScannedFile) -> Self:
+        return cls(file.name, file.shown)
+
 
 @dataclass(eq=False)
 class StepScope(Scope):
@@ -40,7 +45,6 @@ class StepScope(Scope):
     """0 for reading, 1 for the first step, and one past the last step for what follows it."""
     counts: StepCounts
     read_pool: Callable[[int, Any, Callable[[Iterable[Batch]], Any]], Any]
-    load_ahead: Callable[[int, int], Sequence[Any]]
     reports_progress: bool = False
 
     def __post_init__(self) -> None:
@@ -129,9 +133,6 @@ class StepScope(Scope):
 
     def pool(self, file: Any, digest: Callable[[Iterable[Batch]], T]) -> T:
         return self.read_pool(self.depth - 1, file, digest)
-
-    def read_ahead(self, file: int) -> Sequence[Any]:
-        return self.load_ahead(self.depth - 1, file)
 
     def new_worker(self) -> Any:
         return _NewWorker()

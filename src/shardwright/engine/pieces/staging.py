@@ -24,7 +24,7 @@ from shardwright.engine.chain import KEY_USERS, READ, Chain
 from shardwright.engine.pieces import keys
 from shardwright.engine.pieces.embedding import embedded
 from shardwright.engine.pieces.readers import PartReader
-from shardwright.engine.pieces.running import ChainRun
+from shardwright.engine.pieces.running import ChainRun, PartSummaries
 from shardwright.engine.pieces.scope import FileLabel
 from shardwright.engine.pieces.sharing import Sharing
 from shardwright.engine.pieces.step_run import Runner
@@ -42,7 +42,7 @@ class PieceTask:
     """The piece's files, in ascending order."""
     whole_files: Mapping[int, Sequence[PartReader]]
     sampled_files: list[int] | None
-    ahead: Mapping[int, Sequence[blocks.StoredBlock]]
+    summaries: PartSummaries
     sharing: Sharing | None = None
     fresh: frozenset[str] = frozenset()
     gpu_depth: int | None = None
@@ -53,8 +53,16 @@ class PieceTask:
         return self.readers[0].part.input
 
     def chain_run(self, runner: Runner, *, reports_progress: bool = True) -> ChainRun:
-        files = self.labels, self.whole_files, self.ahead
-        return ChainRun(runner, *files, reports_progress, self.sharing, self.fresh, self.gpu_depth)
+        return ChainRun(
+            runner,
+            self.labels,
+            self.whole_files,
+            reports_progress,
+            self.sharing,
+            self.fresh,
+            self.gpu_depth,
+            self.summaries,
+        )
 
 
 class Built(NamedTuple):

@@ -57,7 +57,7 @@ def assemble(build: Build, snapshot: Snapshot, healed: bool = False) -> Manifest
     """The manifest, with every new file that it lists whole in the cache."""
     plan = replan(build, snapshot, afresh=True) if healed else stored_plan(build, snapshot)
     receipts = _receipts(build, plan.chunks)
-    if plan.scatters or snapshot.samples:
+    if plan.scatters or snapshot.samples or any(chain.pool_by_parts() for chain in build.prepared.chains):
         (build.prepared.cache.root / build.prepared.cache.scattered_for(snapshot.id)).remove()
     if not build.prepared.recipe.run.keep_pieces:
         StagedPieces(build, snapshot).free(range(len(snapshot.pieces)))

@@ -39,7 +39,7 @@ class Preambles:
 
     def tokens(self, tokenizer: Tokenizer, questions: Numbers) -> Runs:
         """The ids that each whole text has."""
-        between = _cut(self._task, self._pools.solved, tokenizer)
+        between = _parts_between(self._task, self._pools.solved, tokenizer)
         if between is None or not len(questions) or not self.counts[questions].all():
             return tokenizer.encode_utf8(self._texts(questions).to_pylist())
         return self._from_shots(tokenizer, questions, between)
@@ -78,27 +78,28 @@ class Preambles:
         places[edges[1:] - 1, 1] = encoded.place(tokenizer, "")
         for first, last in product((False, True), repeat=2):
             if len(own := np.flatnonzero((is_first == first) & (is_last == last))):
-                start, end = _beside(self._task, between, first, last)
+                start, end = _texts_around(self._task, between, first, last)
                 places[own, 0] = encoded.places(tokenizer, start, shots[own], end)
         return encoded.take(places.ravel()).merged(2 * counts)
 
 
-def encoded_ahead(task: QuestionKind, solved: Solved, tokenizer: Tokenizer, shots: int) -> Solved:
-    """With the ids that these have in the middle of a prompt of so many shots, if `Preambles` can use those."""
-    if (between := _cut(task, solved, tokenizer)) is None:
+def with_ids(task: QuestionKind, solved: Solved, tokenizer: Tokenizer, shots: int) -> Solved:
+    """The shots with the ids that a prompt of so many needs most often, if `Preambles` can use any."""
+    if (between := _parts_between(task, solved, tokenizer)) is None:
         return solved
-    start, end = _beside(task, between, first=shots == 1, last=shots <= 2)
+    # Those are the ids for the middle of a prompt. One or two shots have no middle, so then they are the last one's.
+    start, end = _texts_around(task, between, first=shots == 1, last=shots <= 2)
     try:
         return solved._replace(ids=ShotIds.of(tokenizer, start, solved.texts, end))
     except Unusable:  # the questions that draw such a shot are rejected in their turn
         return solved
 
 
-def _cut(task: QuestionKind, solved: Solved, tokenizer: Tokenizer) -> DelimiterParts | None:
+def _parts_between(task: QuestionKind, solved: Solved, tokenizer: Tokenizer) -> DelimiterParts | None:
     """The text between two shots in parts, if shots may be encoded apart."""
     return tokenizer.shape.parts_of(task.between) if tokenizer.shape and solved.are_trimmed else None
 
 
-def _beside(task: QuestionKind, between: DelimiterParts, first: bool, last: bool) -> tuple[str, str]:
+def _texts_around(task: QuestionKind, between: DelimiterParts, first: bool, last: bool) -> tuple[str, str]:
     """The texts that are encoded with a shot: before it, and after it."""
     return task.opening if first else between.right, "" if last else between.left
