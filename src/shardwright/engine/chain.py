@@ -15,7 +15,7 @@ from shardwright.core.errors import RecipeError
 from shardwright.core.frozen import frozen
 from shardwright.core.text import minhash
 from shardwright.steps import Operation
-from shardwright.steps.pooling import PoolByParts, PoolingOperation
+from shardwright.steps.base import PoolByParts, PoolingOperation
 
 READ = "read"
 """What counts and `rejected.jsonl` call the reading of an input."""

@@ -169,7 +169,8 @@ def _unrelated_shapes(input: ReadOptions, folder: str, scanned: Scanned) -> Iter
     alone = f"set {spelt(guess)}" if guess else "pick its files with a glob"
     advice = f"to read only the first kind, {alone}; to read all, list them as separate inputs"
     if not main.files.keys().isdisjoint(other.files):
-        guess, advice = {}, "list the fields that you need in `fields`; a record with none of them is then a bad record"
+        guess = {}
+        advice = "list all the fields that you need in the input's `fields`; a record with none is then a bad record"
     yield Doubt(f"records with no field in common are read together ({main}; {other}): {advice}", guess)
 
 

@@ -3,13 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from pydantic import Field
 
+from shardwright.core.frozen import frozen
 from shardwright.core.manifest import TokenizerEntry
 from shardwright.core.options import Options
 from shardwright.core.records.batch import Batch
+
+Summary = TypeVar("Summary")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +99,27 @@ class Operation:
 
     writes_labels: bool = False
     """Its `labels` say which tokens to train on, so a build warns if the format leaves them out."""
+
+
+@frozen(eq=False)
+class PoolByParts(Generic[Summary, T]):
+    """A `digest` for `Scope.pool` that takes a file part by part, so that workers can share the reading."""
+
+    summarize: Callable[[Iterable[Batch], bool], Summary]
+    """Gets one part's batches, and whether its result is for all the workers, and so worth more work."""
+    join: Callable[[Iterable[Summary]], T]
+
+    def __call__(self, batches: Iterable[Batch]) -> T:
+        """For a scope that does not know the file's parts."""
+        return self.join([self.summarize(batches, False)])
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolingOperation(Operation):
+    """For built-in steps only: `shardwright.plugins` does not offer it."""
+
+    own_pool: PoolByParts[Any, Any]
+    """What it gives `Scope.pool` with a record's own file, if it `reads_whole_file`."""
 
 
 class Step(Options, ABC):

@@ -17,8 +17,7 @@ from shardwright.core.options import PathText
 from shardwright.core.records import arrays
 from shardwright.core.records.batch import Batch, Scope, in_batches_of
 from shardwright.sources.options import ReadOptions
-from shardwright.steps.base import Operation
-from shardwright.steps.pooling import PoolByParts, PoolingOperation
+from shardwright.steps.base import Operation, PoolByParts, PoolingOperation
 from shardwright.steps.tokenizing.batches import as_utf8, converted, required, with_columns
 from shardwright.steps.tokenizing.files import TokenizerFiles
 from shardwright.steps.tokenizing.llm_foundry import collator_columns

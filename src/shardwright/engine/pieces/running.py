@@ -24,7 +24,7 @@ from shardwright.engine.pieces.scope import FileLabel, StepScope
 from shardwright.engine.pieces.sharing import SharedStepRun, Sharing
 from shardwright.engine.pieces.step_run import Runner, StepRun, streams_for
 from shardwright.sources.base import InputFile
-from shardwright.steps.pooling import PoolByParts
+from shardwright.steps.base import PoolByParts
 
 PartSummaries = Mapping[int, Mapping[int, StoredBlock]]
 """What `reading_ahead.py` has stored, by the numbers of the file and the part."""

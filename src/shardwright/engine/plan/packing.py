@@ -95,7 +95,7 @@ def pack(space: Workspace, documents: Sequence[Loadable], packer: Packer, place:
     if packer.policy == "fail" and (found := next(filter(None, (each.first_overlong for each in measured)), None)):
         raise DataError(
             f"{place(found[0])}: {found[1]:,} tokens do not fit a packed row of {length:,}: "
-            "set pack.overlong to drop, truncate or split"
+            "raise pack.length, or set pack.overlong to drop, truncate or split"
         )
     holding = [source for source, each in zip(documents, measured, strict=True) if each.units]
     starts = offsets_of([each.units for each in measured if each.units])
