@@ -26,7 +26,7 @@ def keys_of(texts: Iterable[bytes]) -> Keys:
 class Solved(NamedTuple):
     """Questions with their answers, as they read among the shots of another.
 
-    A pool may have millions, so it keeps no Python object for any.
+    A pool may have millions, so their texts and keys are kept in arrays.
     """
 
     texts: FlatColumn
