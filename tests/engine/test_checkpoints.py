@@ -303,7 +303,7 @@ def test_plan_and_build_say_which_step_runs_again_and_why(tmp_path, calls):
         == "step classifier runs on 20 records: function scoring.called, file words.txt changed"
     )
     write_jsonl(tmp_path / "raw" / "c.jsonl", [{"text": "new", "url": "new"}])
-    assert lines(steps)[0] == "step classifier runs on 1 record: they are new or have changed"
+    assert lines(steps)[0] == "step classifier runs on 1 record: the data is new or has changed"
     counts = manifest_of(tmp_path / "out" / "latest")["counts"]
     assert [each.get("name", each["step"]) for each in counts] == [
         "read",

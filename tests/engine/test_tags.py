@@ -45,3 +45,16 @@ def test_wrong_calls(tmp_path):
     ]:
         with pytest.raises(sw.RecipeError, match=message):
             command("tag", tmp_path / arguments[0], *arguments[1:])
+
+
+@pytest.mark.parametrize("typed", ["tag-run1", "run-1"])
+def test_every_reader_names_the_tag_that_was_mistyped(tmp_path, typed):
+    quick_build(tmp_path, inputs=[{"input_ids": [1, 2, 3]}], output={"format": "npy"})
+    command("tag", tmp_path / "out", "run-1")
+    for read in (
+        sw.open,
+        lambda path: sw.TokenLoader(path, batch_size=1, seq_len=2),
+        lambda path: command("verify", path),
+    ):
+        with pytest.raises(sw.DataError, match="no such version or tag: did you mean 'tag-run-1'"):
+            read(tmp_path / "out" / "versions" / typed)

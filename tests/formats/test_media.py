@@ -331,7 +331,7 @@ def test_members_name_an_image_whatever_its_kind(tmp_path):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: sw.Image(bytes=b"<html>"), "no image file: it starts with b'<html>'"),
+        (lambda: sw.Image(bytes=b"<html>"), "not a valid image file: it starts with b'<html>'"),
         (lambda: sw.Image(), "`path` or its `bytes`"),
         (lambda: sw.Image(array=np.zeros((3, 8, 8), "uint8")), r"\(height, width, channels\)"),
         (lambda: sw.Image(array=np.full((2, 2, 3), 300)), "from 0 to 255"),

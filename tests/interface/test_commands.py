@@ -89,8 +89,8 @@ def test_plan_predicts_the_build_and_writes_nothing(tmp_path):
     write_jsonl(tmp_path / "raw" / "new.jsonl", documents("new", 5))
     assert shardwright("plan", recipe).stdout.splitlines()[1:5] == [
         "1 input added: new.jsonl",
-        "step is_long runs on 5 records: they are new or have changed",
-        "step tokenize runs on 5 records: they are new or have changed",
+        "step is_long runs on 5 records: the data is new or has changed",
+        "step tokenize runs on 5 records: the data is new or has changed",
         "pieces: 1 to build, 6 to reuse",
     ]
 

@@ -151,7 +151,11 @@ def test_a_declared_field_that_one_record_has_gets_no_warning(folder, capsys):
         ({"inputs": "sheets/Book.XLSX"}, "save it as CSV"),
         ({"output": {"format": "numpy"}}, "^output.format: unknown format 'numpy': did you mean 'npy'"),
         ({"dedup": {"field": "URL"}}, "did you mean 'url'"),
-        ({"steps": [TOKENIZE], "dedup": {"field": "txt"}}, "'txt', which is missing: is it misspelled"),
+        (
+            {"steps": [TOKENIZE], "dedup": {"field": "txt"}},
+            "'txt', which is missing: .* has 'url', .* Check the spelling",
+        ),
+        ({"exclude": {"field": "url", "values": ["u1"]}}, "^exclude.values: .* put the values in a text file"),
         ({"steps": [{"quality": {"gopher": {}}}]}, r"came through `quality`. Reasons for dropping: gopher.* \(6\)"),
         (
             {"steps": [{"map": {"function": lambda record: record["image"]}}], "on_bad_record": "skip"},
@@ -179,3 +183,27 @@ def test_an_override_of_the_wrong_step_says_which_step_that_is(folder):
     with pytest.raises(sw.RecipeError, match=r"cannot set steps\.1\.quality\.gopher\.min_words: step 1 is tokenize"):
         sw.Recipe.from_file(recipe, {"steps.1.quality.gopher.min_words": 60})
     assert sw.Recipe.from_file(recipe, {"steps.1.tokenize.keep": True}).steps[1].keep
+
+
+def test_chat_layouts_belong_together_but_a_stray_record_among_them_is_doubted(tmp_path, capsys):
+    chat = {"chat": TOKENIZE["tokenize"] | {"template": False, "variables": {"eos_token": "."}}}
+    layouts = [{"instruction": "a", "output": "b"}, {"prompt": "c", "completion": "d"}]
+    for records, steps, is_doubted in [
+        (layouts, [chat], False),
+        (layouts, [], True),
+        ([*layouts, {"n": 2}], [chat], True),
+    ]:
+        write_jsonl(tmp_path / "raw" / "a.jsonl", records)
+        assert quick_build(tmp_path, steps=steps, on_bad_record="skip").rows == 2
+        assert ("no field in common" in capsys.readouterr().err) == is_doubted
+
+
+def test_a_plan_names_an_option_that_was_not_set_however_deep_it_lies(folder):
+    plain, lenient = (
+        [{"quality": {"rules": ["gopher_repetition"]} | more}]
+        for more in ({}, {"gopher_repetition": {"max_repeated_lines": 0.9}})
+    )
+    option = "quality.gopher_repetition.max_repeated_lines"
+    for built, planned, change in [(plain, lenient, "not set -> 0.9"), (lenient, plain, "0.9 -> not set")]:
+        sw.build(write_recipe(folder, steps=built), workers=1)
+        assert sw.plan(write_recipe(folder, steps=planned)).reasons[0] == f"recipe.steps[0].{option}: {change}"

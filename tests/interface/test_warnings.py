@@ -30,7 +30,8 @@ def chat(**options):
 def test_a_format_that_would_lose_a_chats_labels_warns(tmp_path, capsys):
     for name, warns in [("npy", True), ("parquet", False)]:
         built = quick_build(tmp_path, inputs=[{"messages": TALK}], steps=chat(), output={"format": name})
-        assert ("trained on the prompts too" in capsys.readouterr().err) == warns
+        said = capsys.readouterr().err
+        assert ("trained on the prompts too" in said) == warns and said.count("labels") == warns
     quick_build(tmp_path, inputs=built.path, output={"path": "converted", "format": "npy"})
     assert "trained on any tokens that they mask too" in capsys.readouterr().err
 

@@ -129,7 +129,7 @@ def test_kinds_take_sidecars_and_refuse_what_is_no_image(tmp_path):
         },
         None,
     ]
-    assert "2.jpg is no image file" in records[1].reason
+    assert records[1].reason.startswith("2.jpg is not a valid image file")
 
 
 @pytest.mark.slow

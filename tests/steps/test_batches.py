@@ -147,7 +147,7 @@ def test_a_batch_that_fails_only_as_a_whole_is_rejected_as_a_whole():
     [
         ("map", lambda table: None, "returned None instead of a DataFrame"),
         ("map", lambda table: {"a": [1], "b": [1, 2]}, "different lengths: a has 1, b has 2"),
-        ("map", lambda table: {"a": "text"}, "'a' is no column"),
+        ("map", lambda table: {"a": "text"}, "'a' is not a column"),
         ("map", lambda table: {"a": [1, "x"]}, "both number and string"),
         ("map", lambda table: table.append_column("n", table["n"]), "two columns named 'n'"),
         ("filter", lambda table: [True], "1 bool values instead of one boolean for each record"),

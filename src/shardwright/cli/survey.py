@@ -248,7 +248,7 @@ def _settle_values(found: Findings) -> bool:
         options = {"columns": [f"column_{number}" for number in range(1, len(seen[0]) + 1)]}
     else:
         options = {"value_field": "text" if str in kinds else "value"}
-    found.guess(options, "the values are no objects, so they have no names of their own")
+    found.guess(options, "the values are not objects, so they have no names of their own")
     return True
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
-from shardwright.core.errors import DataError
+from shardwright.core.errors import DataError, suggest
 from shardwright.core.storage import Location
 
 NAME = "manifest.json"
@@ -327,6 +327,16 @@ def find(path: Location) -> tuple[Location, Manifest]:
     """The newest whole dataset at an output path, or the one version given."""
     folder = resolve(path)
     if (manifest := read(folder)) is None:
-        cause = f"there is no {NAME} of Shardwright's in it" if path.children() else "it is empty or does not exist"
+        cause = why_absent(path) or f"there is no {NAME} of Shardwright's in it"
         raise DataError(f"{path} holds no finished dataset: {cause}")
     return folder, manifest
+
+
+def why_absent(path: Location) -> str | None:
+    """For a message about a place where no dataset was found. None if something else is there."""
+    if path.is_file() or path.children():
+        return None
+    if path.parent.name == "versions" and (others := set(path.parent.children()) - {path.name}):
+        tags = [name for name in others if name.startswith(TAG_PREFIX)]
+        return f"there is no such version or tag: {suggest(path.name, tags or others)}"
+    return "it is empty or does not exist"

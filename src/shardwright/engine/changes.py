@@ -9,6 +9,8 @@ from shardwright.core.progress import counted, listed
 
 FileDigests = Mapping[tuple[int, str], str]
 
+_NOT_SET = object()
+
 
 def explain(one: Manifest, other: Manifest) -> list[str]:
     inputs = [{(entry.input, entry.file): entry.xxh3 for entry in each.inputs} for each in (one, other)]
@@ -40,16 +42,25 @@ def explain(one: Manifest, other: Manifest) -> list[str]:
 
 
 def changed_keys(path: str, old: Any, new: Any) -> Iterator[str]:
+    """One line for each value that differs, however deep it lies."""
+    if old is _NOT_SET and isinstance(new, dict) and new:
+        old = {}
+    if new is _NOT_SET and isinstance(old, dict) and old:
+        new = {}
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
-            yield from changed_keys(f"{path}.{key}", old.get(key), new.get(key))
+            yield from changed_keys(f"{path}.{key}", old.get(key, _NOT_SET), new.get(key, _NOT_SET))
         if old == new and list(old) != list(new):
             yield f"{path}: in another order"
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for place, pair in enumerate(zip(old, new, strict=True)):
             yield from changed_keys(f"{path}[{place}]", *pair)
     elif old != new:
-        yield f"{path}: {json.dumps(old, ensure_ascii=False)} -> {json.dumps(new, ensure_ascii=False)}"
+        yield f"{path}: {_shown(old)} -> {_shown(new)}"
+
+
+def _shown(value: Any) -> str:
+    return "not set" if value is _NOT_SET else json.dumps(value, ensure_ascii=False)
 
 
 def changed_files(old: FileDigests, new: FileDigests) -> Iterator[str]:

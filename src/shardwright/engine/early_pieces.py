@@ -11,12 +11,12 @@ from functools import partial
 from itertools import groupby
 from operator import itemgetter
 
-from shardwright import sources
 from shardwright.core import gc_pause
 from shardwright.engine import pieces
 from shardwright.engine.chunks.guessing import Guesses, can_guess
 from shardwright.engine.inputs import grouping, results, store
 from shardwright.engine.inputs.dividing import keyed_parts, pieces_of
+from shardwright.engine.inputs.doubting import input_doubts
 from shardwright.engine.inputs.downloads import Downloads
 from shardwright.engine.inputs.known import KnownScans
 from shardwright.engine.inputs.listings import Listings
@@ -161,9 +161,7 @@ class _Pass:
 
     def _is_doubtful(self, scanned: ScannedFile, beside: ScannedFile) -> bool:
         """A warning may lead to another recipe, so users should see it before hours of work and not after."""
-        recipe = self._build.prepared.recipe
-        pair = [(each.file, each.scan) for each in (beside, scanned) if each.file]
-        return bool(scanned.scan.warnings or sources.doubts(recipe.inputs[scanned.input], recipe.folder, pair))
+        return bool(scanned.scan.warnings or input_doubts(self._build.prepared, scanned.input, [beside, scanned]))
 
     def _add(self, files: Sequence[ScannedFile]) -> dict[int, Piece]:
         """Add files and their pieces to the snapshot. Returns those pieces that the cache lacks, by number."""

@@ -102,9 +102,9 @@ class Cursor:
 
 def check_version(state: Mapping[str, Any]) -> None:
     if not isinstance(state, Mapping):
-        raise RecipeError(f"this is no state from state_dict(): it is a {type(state).__name__}, and a state is a dict")
+        raise RecipeError(f"a state from state_dict() is a dict, and this is a {type(state).__name__}")
     if type(state.get("version")) is not int:
-        raise RecipeError("this is no state from state_dict(): it has no version")
+        raise RecipeError("this is not a state from state_dict(): it has no version")
     if state["version"] != STATE_VERSION:
         raise RecipeError(
             f"the state has version {state['version']}, and this release reads version {STATE_VERSION}: "

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 import pyarrow as pa
 
 from shardwright.core.errors import DataError
+from shardwright.core.manifest import why_absent
 from shardwright.core.origins import Origin
 from shardwright.core.records import arrays, nanoseconds, schemas
 from shardwright.core.records.values import to_records, to_table
@@ -43,7 +44,8 @@ def open(path: str | os.PathLike[str], split: str = "train") -> "Rows":
 
 def _find_shards(place: Location, split: str) -> tuple[Dataset, list[Shard]]:
     if (dataset := find_dataset(place)) is None:
-        raise DataError(f"{place} holds no finished dataset: it has no manifest, and no format's index or shards")
+        cause = why_absent(place) or "it has no manifest, and no format's index or shards"
+        raise DataError(f"{place} holds no finished dataset: {cause}")
     # A split that no record fell into has no chunks to be known by.
     ours = dataset.manifest
     if ours and split not in ours.splits and split in (ours.recipe.get("splits") or ["train"]):

@@ -19,8 +19,7 @@ _NUMBERED = re.compile(r"(?P<series>.*?)(?P<number>[0-9]+)(?:[-_]of[-_](?P<total
 def find_token_shards(place: Location, split: str) -> tuple[Dataset, list[Shard]]:
     dataset = next(filter(None, (find_dataset(place, format) for format in _formats_to_try(place))), None)
     if dataset is None:
-        exists = place.is_file() or place.children()
-        cause = "it holds no .npy, llm.c or Megatron tokens" if exists else "it is empty or does not exist"
+        cause = manifest.why_absent(place) or "it holds no .npy, llm.c or Megatron tokens"
         raise DataError(f"{place} has no shards for the split {split!r}: {cause}")
     if not dataset.format.tokens_only:
         raise RecipeError(

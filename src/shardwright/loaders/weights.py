@@ -53,7 +53,7 @@ def _shares(weights: Any, sources: Collection[str], label: str) -> dict[str, int
         raise RecipeError(f"{label} must map sources to numbers, not {weights!r}")
     for name, weight in weights.items():
         if name not in sources:
-            raise RecipeError(f"{label} names {name!r}, which is no source: {suggest(str(name), sources)}")
+            raise RecipeError(f"{label} names {name!r}, which is not a source: {suggest(str(name), sources)}")
         if isinstance(weight, bool) or not isinstance(weight, Real) or not 0 <= float(weight) < math.inf:
             raise RecipeError(f"{label}: the weight of {name!r} must be a finite number of 0 or more, not {weight!r}")
     # By name, so that the order in which the user lists them changes no batch.

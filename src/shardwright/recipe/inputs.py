@@ -24,7 +24,7 @@ def _step(given: Any) -> Step:
         raise ValueError("a step is one name with its options, such as `- tokenize: {tokenizer: ...}`")
     ((name, options),) = given.items()
     if name in _AFTER_STEPS:
-        raise ValueError(f"`{name}` is no step, since it sees all records: it is a top-level key, beside `steps`")
+        raise ValueError(f"`{name}` is not a step, since it sees all records: it is a top-level key, beside `steps`")
     with explained(name):
         return STEPS.get(name).model_validate({} if options is None else options)
 

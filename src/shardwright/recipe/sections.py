@@ -33,6 +33,13 @@ class Exclude(Options):
     field: str = Field(description="The field to look up in the list, as the record is read.")
     values: PathText = Field(description="A text file with one value on each line.")
 
+    @field_validator("values", mode="before")
+    @classmethod
+    def _is_a_file(cls, given: Any) -> Any:
+        if isinstance(given, list | tuple | set):
+            raise ValueError("expected a file's path, not a list: put the values in a text file, one on each line")
+        return given
+
 
 class Mix(Options):
     by: Literal["rows", "tokens"] = Field("rows", description="What the inputs' weights are shares of.")

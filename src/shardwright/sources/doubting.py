@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from shardwright.core.progress import counted, in_bytes, listed
@@ -31,9 +31,10 @@ class Doubt(NamedTuple):
     """The options that most likely settle it, for `shardwright init`."""
 
 
-def doubts(input: ReadOptions, folder: str, scanned: Scanned) -> list[Doubt]:
+def doubts(input: ReadOptions, folder: str, scanned: Scanned, alternatives: Collection[str] = ()) -> list[Doubt]:
+    """Records that have any of the fields in `alternatives` are known to belong together."""
     return [
-        *_unrelated_shapes(input, folder, scanned),
+        *_unrelated_shapes(input, folder, scanned, alternatives),
         *_folder_columns(input, scanned),
         *_undivided(input, scanned),
         *_dotted_names(input, scanned),
@@ -142,11 +143,13 @@ class _Kind(NamedTuple):
         return f"{listed(list(self.fields))} in {listed(list(self.files), 1)}"
 
 
-def _kinds(scanned: Scanned) -> list[_Kind]:
+def _kinds(scanned: Scanned, alternatives: Collection[str]) -> list[_Kind]:
     by_shape: dict[tuple[str, ...], dict[str, InputFile]] = {}
     for file, scan in scanned:
         for shape in scan.shapes:
             by_shape.setdefault(tuple(shape), {})[file.name] = file
+    # A shape of their own, which no file has, links the kinds that have them.
+    by_shape.setdefault(tuple(name for shape in by_shape for name in shape if name in alternatives), {})
     owners: dict[str, _Kind] = {}
     for shape, files in by_shape.items():
         fields = [name for name in shape if name not in _IDS]
@@ -159,10 +162,12 @@ def _kinds(scanned: Scanned) -> list[_Kind]:
     return list({id(kind): kind for kind in owners.values()}.values())
 
 
-def _unrelated_shapes(input: ReadOptions, folder: str, scanned: Scanned) -> Iterator[Doubt]:
+def _unrelated_shapes(
+    input: ReadOptions, folder: str, scanned: Scanned, alternatives: Collection[str]
+) -> Iterator[Doubt]:
     """Statistics, indexes and notes beside the data have none of its fields."""
     # With `fields`, a record that has none of them is a bad one, and the build says so.
-    if input.fields or len(kinds := _kinds(scanned)) < 2:
+    if input.fields or len(kinds := _kinds(scanned, alternatives)) < 2:
         return
     main, other, *_ = sorted(kinds, key=lambda kind: -kind.size)
     guess = _choosing_only(main, input, folder, [file for file, _ in scanned])

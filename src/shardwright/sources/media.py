@@ -66,7 +66,8 @@ class Media(lines.TextSource):
                 continue
             record[field] = value = self._value(field, member)
             if isinstance(value, BadRecord):
-                yield BadRecord(f"{member.name}: {value.reason}")
+                # A media class names the file in its own error.
+                yield value if self._is_media(field) else BadRecord(f"{member.name}: {value.reason}")
                 return
         yield [record | {self.label_field: class_folder(file.name)} if self.label_field else record]
 
@@ -83,8 +84,11 @@ class Media(lines.TextSource):
         ]
         return dict(sorted((self._field(member.name), member) for member in members))
 
+    def _is_media(self, field: str) -> bool:
+        return self.fields_by == "kind" and field in media.CLASSES
+
     def _value(self, field: str, member: InputFile) -> Any:
-        if self.fields_by == "kind" and field in media.CLASSES:
+        if self._is_media(field):
             try:
                 return media.CLASSES[field](member.name, member.location.read())
             except ValueError as error:

@@ -41,7 +41,9 @@ class HeaderlessTokens(Source):
         width = np.dtype(self.dtype).itemsize
         count, left = divmod(file.stat.size, width)
         if left:
-            raise DataError(f"{file.name} is cut off, or not {self.dtype}: {file.stat.size:,} bytes are no whole ids")
+            raise DataError(
+                f"{file.name} is cut off, or not {self.dtype}: it ends within an id, at byte {file.stat.size:,}"
+            )
         digest = digests.of_stream(file.location.blocks())
         spans = [(start, min(start + ROW_TOKENS, count)) for start in range(0, count, ROW_TOKENS)]
         parts = [

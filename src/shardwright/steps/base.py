@@ -81,6 +81,9 @@ class Operation:
     named_fields: Sequence[str] = ()
     """Fields that its options name, and that a record may lack. If all records do, the build warns."""
 
+    alternative_fields: Sequence[str] = ()
+    """Fields of which a record needs only one. The build does not warn that such records have nothing in common."""
+
     uses_seed: bool = False
     reads_whole_file: bool = False
     """A record's result depends on the other records of its file."""

@@ -75,7 +75,9 @@ class Chat(TokenizingStep):
         tokenizer = Tokenizer.load(files, spells_controls=True, declared=declared_tokens(files, config))
         for name in self.allowed_tokens:
             if name not in tokenizer.controls:
-                raise RecipeError(f"allowed_tokens: {name!r} is no control token: {suggest(name, tokenizer.controls)}")
+                raise RecipeError(
+                    f"allowed_tokens: {name!r} is not a control token: {suggest(name, tokenizer.controls)}"
+                )
         sources, variables = self._templates(files, config, folder)
         renderers = {name: Renderer(source, variables, self.date) for name, source in sources.items()}
         for renderer in renderers.values():
@@ -83,13 +85,15 @@ class Chat(TokenizingStep):
         forbidden = any_of(set(tokenizer.controls) - set(self.allowed_tokens))
         maker = rows.RowMaker(tokenizer, renderers, variables.get("eos_token"), forbidden, self.train_on)
         names = self.fields | ({} if self.field == "messages" else {"messages": self.field})
+        known = layouts.Layouts(self.task, names, self.roles, bool(sources))
         return Operation(
-            apply=_Converter(self, layouts.Layouts(self.task, names, self.roles, bool(sources)), maker),
+            apply=_Converter(self, known, maker),
             fingerprint=digests.of_json(tokenizer.digest, *sources.values(), variables),
             details={"tokenizer": tokenizer.digest, "template": digests.of_json(*sources.values(), variables)},
             environment=tokenizer.environment,
             replaces=None if self.keep else self.field,
             named_fields=list(filter(None, names.values())),
+            alternative_fields=known.main_fields(),
             publishes_dropped=self.max_length is not None,
             drop_reason="longer than max_length",
             writes_labels=self.task == "supervised",

@@ -187,7 +187,7 @@ def _data(returned: Any, earlier: pa.Schema, form: str) -> pa.Table | list[Any]:
 def _from_columns(given: Mapping[str, Any], earlier: pa.Schema, form: str) -> pa.Table | list[Any]:
     for name, column in given.items():
         if not isinstance(name, str) or isinstance(column, str | bytes | Mapping) or not hasattr(column, "__len__"):
-            raise WrongResult(f"returned a dict in which {name!r} is no column; it should return {_FORMS}")
+            raise WrongResult(f"returned a dict in which {name!r} is not a column; it should return {_FORMS}")
     if len({len(column) for column in given.values()}) > 1:
         lengths = ", ".join(f"{name} has {len(column):,}" for name, column in given.items())
         raise WrongResult(f"returned columns of different lengths: {lengths}")

@@ -25,7 +25,7 @@ _UNLABELLED = -1
 def type_of(given: Sequence[Any]) -> pa.DataType:
     if not set(map(type, given)) <= {str, int}:
         name = next(each for each in given if type(each) not in (str, int))
-        raise RecipeError(f"{KEY}: {name!r} is no name: put it in quotes, as YAML needs for yes, no and 1.0")
+        raise RecipeError(f"{KEY}: {name!r} is not a name: put it in quotes, as YAML needs for yes, no and 1.0")
     return _type_of(tuple(given))
 
 

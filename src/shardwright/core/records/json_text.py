@@ -48,7 +48,7 @@ def size_of(value: Any, levels: int = arrays.MAX_DEPTH) -> int:
         return sum([size_of(each, levels - 1) for each in value.values()])
     if isinstance(value, np.generic) and (value.dtype.kind in "biu" or value.dtype.char in "ef"):
         return value.itemsize
-    raise ValueError("it is no JSON value")
+    raise ValueError("it is not a JSON value")
 
 
 def fits(value: Any, levels: int = arrays.MAX_DEPTH) -> bool:

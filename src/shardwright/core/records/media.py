@@ -37,7 +37,7 @@ class Media(Mapping[str, Any]):
         self.bytes, self.path = content(path, bytes), name_of(path)
         if signatures.suffix_of(self.family, self.bytes, self.path) is None:
             raise ValueError(
-                f"{self.path or 'the content'} is no {self.family} file: it starts with {self.bytes[:16]!r}"
+                f"{self.path or 'the content'} is not a valid {self.family} file: it starts with {self.bytes[:16]!r}"
             )
 
     @classmethod
@@ -219,7 +219,7 @@ def of_data_url(url: str) -> bytes:
     """The reverse of `Media.to_data_url`."""
     head, _, text = url.partition(";base64,")
     if not (head.startswith("data:") and text):
-        raise ValueError("it is no data URL")
+        raise ValueError("it is not a data URL")
     return base64.b64decode(text, validate=True)
 
 
@@ -244,7 +244,7 @@ def _wav(samples: Any, rate: int | None) -> bytes:
     if not rate:
         raise ValueError("an `array` of samples needs its `sampling_rate`")
     if samples.ndim != 2 or len(samples) > max(samples.shape[1], 2):
-        raise ValueError(f"an array of shape {samples.shape} is no sound: it should be (channels, samples)")
+        raise ValueError(f"an array of shape {samples.shape} is not a sound: it should be (channels, samples)")
     if samples.dtype != np.int16:
         if samples.dtype.kind != "f" or not (np.abs(samples) <= 1).all():
             raise ValueError("a sound's samples are int16, or floats from -1 to 1: scale or clip them")

@@ -117,7 +117,7 @@ def of_array(array: Any) -> Any:
     """Height by width, with channels last if it has any. Colours are whole numbers to 255, or floats to 1."""
     pixels = np.asarray(array)
     if pixels.ndim not in (2, 3) or (pixels.ndim == 3 and pixels.shape[2] > 4):
-        raise ValueError(f"an array of shape {pixels.shape} is no image: it should be (height, width, channels)")
+        raise ValueError(f"an array of shape {pixels.shape} is not an image: it should be (height, width, channels)")
     if pixels.shape[2:] == (1,):
         pixels = pixels[..., 0]
     if pixels.ndim == 3 and pixels.dtype.kind == "f" and pixels.max() <= 1:

@@ -13,7 +13,7 @@ from shardwright.core.frozen import frozen
 from shardwright.core.storage import Location
 from shardwright.core.storage.memory import Memory
 
-VERSION = 7
+VERSION = 8
 """Raise this whenever the same key would come to mean other content."""
 
 

@@ -1,9 +1,10 @@
-"""What is worth a word about the inputs' files together with the recipe, before any file is read."""
+"""What is worth a word about the inputs' files together with the recipe, before any step runs."""
 
 from collections.abc import Iterator, Sequence
 
 from shardwright import sources
 from shardwright.core.progress import listed
+from shardwright.engine.inputs.snapshot import ScannedFile
 from shardwright.engine.prepared import PreparedRecipe
 from shardwright.sources.base import InputFile
 
@@ -18,6 +19,14 @@ def doubts(prepared: PreparedRecipe, files: Sequence[tuple[int, InputFile]]) -> 
                 f"each shard of {prepared.chains[number].label} is one record, so `shuffle` only puts whole shards in "
                 "another order: to shuffle documents, do it in the recipe that tokenizes them"
             )
+
+
+def input_doubts(prepared: PreparedRecipe, number: int, files: Sequence[ScannedFile]) -> list[str]:
+    """Those that need one input's files to be scanned."""
+    recipe, steps = prepared.recipe, prepared.chains[number].steps
+    alternatives = {name for step in steps for name in step.operation.alternative_fields}
+    scanned = [(each.file, each.scan) for each in files if each.file]
+    return [doubt.message for doubt in sources.doubts(recipe.inputs[number], recipe.folder, scanned, alternatives)]
 
 
 def _read_twice(prepared: PreparedRecipe, files: Sequence[tuple[int, InputFile]]) -> Iterator[str]:

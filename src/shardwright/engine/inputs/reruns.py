@@ -129,7 +129,7 @@ def _reason(chain: Chain, depth: int, earlier: Summary | None, excludes: bool) -
         return "a new `batch_size` divides the input differently"
     if picking := list(changed_keys("input", earlier["picking"], now["picking"])):
         return "; ".join(line.removeprefix("input.") for line in picking)
-    return "they are new or have changed" + (", or their file has other records under `exclude`" if excludes else "")
+    return "the data is new or has changed" + (", or `exclude` now removes other records from it" if excludes else "")
 
 
 def _differences(old: Summary, new: Summary) -> list[str]:

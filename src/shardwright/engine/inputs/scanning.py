@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from shardwright import sources
 from shardwright.core.storage import locate
+from shardwright.engine.inputs.doubting import input_doubts
 from shardwright.engine.inputs.downloads import Downloads, may_copy
 from shardwright.engine.inputs.known import KnownScans
 from shardwright.engine.inputs.listings import Listings
@@ -29,11 +30,8 @@ def scan_inputs(build: Build, listings: Listings, known: KnownScans) -> list[Sca
             continue
         scanned = list(_scan_files(build, number, listings.discover(number).files, known, listings.read_only))
         files += scanned
-        doubts = sources.doubts(
-            given, prepared.recipe.folder, [(each.file, each.scan) for each in scanned if each.file]
-        )
-        for doubt in doubts:
-            listings.warn(doubt.message)
+        for doubt in input_doubts(prepared, number, scanned):
+            listings.warn(doubt)
     warnings = [f"{each.shown}: {warning}" for each in files for warning in each.scan.warnings]
     for warning in warnings[:_MOST_WARNINGS]:
         listings.warn(warning)

@@ -61,7 +61,7 @@ def _hint(name: str, present: list[str]) -> str:
         return " or null"
     if arrays.TOKENS in present:
         return (
-            f": is it misspelled? After the steps, the record has {', '.join(map(repr, present))}. The field that was "
-            "tokenized can be named too, but if a batch function follows, only with `keep: true`"
+            f": after the steps, the record has {', '.join(map(repr, present))}. Check the spelling. "
+            "If you mean the field that was tokenized, give the step that tokenizes it `keep: true`"
         )
     return f": {suggest(name, present)}"

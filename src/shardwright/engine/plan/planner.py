@@ -108,7 +108,7 @@ class _Planner:
         example = self._first_rejection()
         if limit is not None:
             raise DataError(f"{found}, and `max_rejected` is {limit:g}. {example}")
-        return [f"{found}: see rejected.jsonl, and set `max_rejected` to what you accept. {example}"]
+        return [f"{found}, which is over {_USUAL_REJECTED:.0%}: if you expect that, set `max_rejected`. {example}"]
 
     def _first_rejection(self) -> str:
         first = orjson.loads(next(rejected_lines(self.prepared.cache, self.ledgers.rejected)))
@@ -221,8 +221,8 @@ class _Planner:
         is_padded = rule.pad_id is not None and figures["padding"]
         if is_padded and rule.seq_lengths is None and {LABELS, SEQ_LENGTHS} <= set(fields.shapes.stored.names):
             self.warnings.append(
-                "`seq_lengths` leaves the padding out, which TRL's collators cannot take: set `pack.seq_lengths` "
-                "to with_padding for them, to omit for transformers' default collator, or to without_padding"
+                "`seq_lengths` leaves the padding out, and TRL's collators need it counted. Set `pack.seq_lengths` to "
+                "`with_padding` for TRL, `omit` for transformers' default collator, or `without_padding` for no change"
             )
         return {name: each.segments for name, each in packed.items()}, rows
 

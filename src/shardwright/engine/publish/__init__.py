@@ -68,15 +68,18 @@ def assemble(build: Build, snapshot: Snapshot, healed: bool = False) -> Manifest
 
 
 def _remark(build: Build, manifest: Manifest) -> None:
-    if manifest.left_out:
-        build.progress.note(f"not stored in the output: {listed(manifest.left_out, 20)}")
-    if LABELS in manifest.left_out and build.prepared.format.tokens_only:
+    loses_labels = LABELS in manifest.left_out and build.prepared.format.tokens_only
+    masks = [name for name in manifest.left_out if name in _LOSS_MASKS]
+    warned_of = [LABELS, *masks] if loses_labels else masks
+    if others := [name for name in manifest.left_out if name not in warned_of]:
+        build.progress.note(f"not stored in the output: {listed(others, 20)}")
+    if loses_labels:
         masked = "the prompts" if build.prepared.writes_labels else "any tokens that they mask"
         build.progress.warn(
             f"the format {manifest.format} does not store `labels`, so a model would be trained on {masked} too: "
             "to keep them, use a format such as parquet or hf"
         )
-    if masks := [name for name in manifest.left_out if name in _LOSS_MASKS]:
+    if masks:
         build.progress.warn(
             f"{listed(masks)} is not stored, so a model would be trained on what it masks too: to keep it, give "
             "every record one as long as its tokens, and use a format such as parquet or hf"

@@ -59,7 +59,7 @@ class Flat:
             axis[lengths > 0] = sizes[offsets_of(lengths)[:-1][lengths > 0]]
             if column.null_count or (np.repeat(axis, lengths) != sizes).any():
                 fault = "a null inside a list" if column.null_count else "lists of unequal lengths in a row"
-                raise DataError(f"field {field!r} holds {fault}, so it is no array")
+                raise DataError(f"field {field!r} holds {fault}, so it is not an array")
             axes.append(axis)
             lengths = lengths * axis
         extents = np.array(axes, np.int64).T.reshape(-1)

@@ -90,7 +90,7 @@ def about_undeclared_media(format_name: str, schema: pa.Schema) -> list[str]:
 def token_dtype(option: str | None, largest_token: int | None) -> str | None:
     """`output.dtype`, checked."""
     if option is not None and option not in TOKEN_DTYPES:
-        raise RecipeError(f"output.dtype: {option!r} is no type for tokens: {suggest(option, TOKEN_DTYPES)}")
+        raise RecipeError(f"output.dtype: {option!r} is not a type for tokens: {suggest(option, TOKEN_DTYPES)}")
     if option is not None and (largest_token or 0) > np.iinfo(option).max:
         raise RecipeError(f"output.dtype: {option} does not hold the tokenizer's largest id, {largest_token}")
     return option

@@ -37,7 +37,7 @@ def naming_damage(location: Location, kind: str) -> Iterator[None]:
         if is_system_error(error):
             raise
         cause = f"{type(error).__name__}: {error}" if isinstance(error, FAULTS) else str(error)
-        raise DataError(f"{location} is damaged, or is no {kind} file: {cause.strip()}") from None
+        raise DataError(f"{location} is damaged, or is not a valid {kind} file: {cause.strip()}") from None
 
 
 def size_of(location: Location) -> int:

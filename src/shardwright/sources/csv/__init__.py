@@ -45,7 +45,7 @@ class Csv(lines.TextSource):
         if given is None or (given == "" and about.field_name == "quote"):
             return given
         if len(given) != 1 or not given.isascii() or given in "\0\r\n" or given == about.data.get("delimiter"):
-            raise ValueError("expected one ASCII character that is no line end, different for delimiter and quote")
+            raise ValueError("expected one ASCII character other than a line end, different for delimiter and quote")
         return given
 
     def scan(self, file: InputFile) -> Scan:

@@ -33,7 +33,9 @@ class JsonSource(lines.TextSource):
     """The base of sources whose records are JSON values."""
 
     columns: Names | None = Field(None, description="Names for the values of a row that has none of its own.")
-    value_field: str | None = Field(None, min_length=1, description="The field for each JSON value that is no object.")
+    value_field: str | None = Field(
+        None, min_length=1, description="The field for each JSON value that is not an object."
+    )
 
     @field_validator("columns")
     @classmethod

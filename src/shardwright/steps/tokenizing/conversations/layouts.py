@@ -83,7 +83,8 @@ class Record:
         names = self._batch.take([self._position]).field_names()
         return Unusable(
             f"field {name!r} is {'null' if name in names else 'missing'}; the record has "
-            f"{', '.join(map(repr, names)) or 'no fields'}. `field` and `fields` take other names"
+            f"{', '.join(map(repr, names)) or 'no fields'}. If your data has other names for its fields, "
+            "tell the step, as in `field: dialog` or `fields: {instruction: question, output: answer}`"
         )
 
 
@@ -94,6 +95,10 @@ class Layouts:
     """The recipe's own names for `FIELDS`. None says not to read one."""
     roles: Mapping[str, str]
     has_template: bool
+
+    def main_fields(self) -> list[str]:
+        """Those by which a record's layout is known."""
+        return [name for meaning in (*_SOURCES, "chosen") for name in self._names(meaning)]
 
     def records(self, batch: Batch) -> Iterator[Record]:
         present = set(batch.field_names())

@@ -61,7 +61,10 @@ class Printer:
             return printed.text, list(pairwise([0, *edges, len(printed.text)]))[::2]
         answers = [turn for turn in turns if turn >= prompt_length]
         if not answers:
-            raise Unusable("no message is the assistant's, so there is nothing to train on; `roles` renames roles")
+            raise Unusable(
+                "no message is the assistant's, so there is nothing to train on. If your data has another name for "
+                "that role, tell the step, as in `roles: {bot: assistant}`"
+            )
         wanted = [turn for turn in (answers[-1:] if train_on == "last" else answers) if is_trained(messages[turn])]
         if not wanted:
             raise Unusable("each turn to train on has the weight 0")
