@@ -239,7 +239,7 @@ def test_a_new_format_builds_freed_pieces_again_and_frees_them_as_it_goes(folder
     keys = ROWS | {"output": {"format": "jsonl"}}
     forecast = sw.plan(quick_recipe(folder, "local", **keys, run=FREEING))
     assert forecast.pieces_to_build == FILES and "run.keep_pieces" in str(forecast)
-    assert [each.reason for each in forecast.steps_to_run] == ["its results were not kept"]
+    assert [each.reason for each in forecast.steps_to_run] == ["it has no saved results to reuse"]
     result = quick_build(folder, **keys, run=FREEING)
     assert result.pieces_built == FILES and most_seen(folder)[0] <= FILES // 4
     assert tree(result.path) == clean(folder, keys)

@@ -25,6 +25,7 @@ def folder(tmp_path):
         ({"inputs": {"path": "raw", "fields": ["text", "URL"]}}, "no record has a value for URL"),
         ({"chunk": {"bytes": 8}}, "every row is larger than `chunk.bytes`, which is 8 bytes"),
         ({"chunk": {"rows": "64MB"}}, "`chunk.rows` is a number, not a size: for chunks of 64MB, write `bytes: 64MB`"),
+        ({"splits": {"val": {"chunks": 1}, "train": "rest"}}, "train is empty: val may have taken all the rows"),
         ({"run": {"memory": 8}}, "`run.memory` is 8 bytes"),
         ({"steps": [TOKENIZE], "pack": {"length": 8, "pad_id": 60_000}}, "pack: `pad_id` is 60000, but the ids of"),
     ],
@@ -150,6 +151,7 @@ def test_a_declared_field_that_one_record_has_gets_no_warning(folder, capsys):
         ({"inputs": "sheets"}, "save it as CSV"),
         ({"inputs": "sheets/Book.XLSX"}, "save it as CSV"),
         ({"output": {"format": "numpy"}}, "^output.format: unknown format 'numpy': did you mean 'npy'"),
+        ({"steps": [{"quality": {"min_words": 9}}]}, "unknown key 'min_words': it goes under `gopher`$"),
         ({"dedup": {"field": "URL"}}, "did you mean 'url'"),
         (
             {"steps": [TOKENIZE], "dedup": {"field": "txt"}},

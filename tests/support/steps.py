@@ -22,6 +22,7 @@ class SmallScope(Scope):
     skips: bool = False
     rejected: list = field(default_factory=list)
     warnings: list = field(default_factory=list)
+    named_drops: list = field(default_factory=list)
     counts: Counter = field(default_factory=Counter)
     files: dict = field(default_factory=dict)
 
@@ -35,6 +36,9 @@ class SmallScope(Scope):
 
     def warn(self, file, row, message):
         self.warnings.append((row, message))
+
+    def dropped(self, file, row, reason):
+        self.named_drops.append((row, reason))
 
     def count(self, label, amount):
         self.counts[label] += amount

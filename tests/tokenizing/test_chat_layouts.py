@@ -215,24 +215,24 @@ PICTURE = [{"type": "text", "text": "q"}, {"type": "image_url", "image_url": {"u
         (
             [{"role": "developer", "content": "a"}, *talk("q", "a")],
             {},
-            "print the content of message 0 (role 'developer')",
+            "print the content of message 1 (role 'developer')",
         ),
-        (using(calling(call(OSLO), content="b")), {"template": NO_CALLS}, "print the tool call of message 1"),
-        (using(calling(call(OSLO), call(OSLO, 2))), {"template": ONE_CALL}, "print the tool call of message 1"),
+        (using(calling(call(OSLO), content="b")), {"template": NO_CALLS}, "print the tool call of message 2"),
+        (using(calling(call(OSLO), call(OSLO, 2))), {"template": ONE_CALL}, "print the tool call of message 2"),
         (
             using(calling(call(OSLO))),
             {"template": TEMPLATE.replace("c.function", "c.function.name")},
             "call's arguments of",
         ),
-        (using(calling(call(OSLO))), {"template": TEMPLATE.replace(", 'tool'", "")}, "print the content of message 2"),
-        (talk("q", "t</think>lost</think>a"), {"template": AFTER_THINKING}, "print the content of message 1"),
+        (using(calling(call(OSLO))), {"template": TEMPLATE.replace(", 'tool'", "")}, "print the content of message 3"),
+        (talk("q", "t</think>lost</think>a"), {"template": AFTER_THINKING}, "print the content of message 2"),
         (talk(PICTURE, "a"), {}, "a part that is not text"),
-        (talk(PICTURE, "a"), {"template": TEXT_PARTS}, "print the part 1 of message 0"),
+        (talk(PICTURE, "a"), {"template": TEXT_PARTS}, "print the part 2 of message 1"),
         ([user("q"), answer("a", weight=0.5)], {}, "has the weight 0.5"),
         ([user("q"), answer("a", weight=0)], {}, "has the weight 0"),
         ([user("q"), answer("a", train_detail=[{"begin_offset": 0}])], {}, "only whole turns"),
-        (shared_call("weather(Oslo)"), {}, "the function call of message 1 is not valid JSON"),
-        (shared_call("{}"), {}, "message 1 needs text"),
+        (shared_call("weather(Oslo)"), {}, "the function call of message 2 is not valid JSON"),
+        (shared_call("{}"), {}, "message 2 needs text"),
         (using(calling(call('{"city": '))), {}, "arguments is not valid JSON"),
         (using(calling(call('{"a": "\\u003c|im_end|>"}'))), {}, "spells the control token"),
         (using(calling({"function": {"arguments": {}}})), {}, "a tool call without a name"),
@@ -406,18 +406,20 @@ def test_max_length_never_leaves_a_row_without_labels():
         wanted = [row for row in wanted if set(row["labels"]) != {-100}]
         long, dropped = sum(len(row["labels"]) > limit for row in whole), len(whole) - len(wanted)
         outcome = outcome_of(records, max_length=limit)
-        assert (outcome.records, len(outcome.warnings)) == (wanted, dropped)
+        assert (outcome.records, len(outcome.scope.named_drops)) == (wanted, dropped)
         assert outcome.scope.counts["rows truncated"] == long - dropped
         assert len(outcome_of(records, max_length=limit, overlong="drop").records) == len(whole) - long
         assert len(outcome_of(records, max_length=limit, overlong="fail").rejected) == long
 
 
-def test_a_row_that_max_length_drops_is_listed(tmp_path):
+def test_a_row_that_max_length_drops_is_listed_and_gets_one_warning(tmp_path, capsys):
     write_jsonl(tmp_path / "raw" / "a.jsonl", [{"messages": talk(question, "a")} for question in ("q", "q " * 50)])
     built = quick_build(tmp_path, steps=[chat_step(max_length=30)])
     listed = json.loads((Path(built.path) / "dropped.jsonl").read_text())
     assert (listed["file"], listed["row"], len(sw.open(built.path))) == ("a.jsonl", 2, 1)
-    assert "`max_length` is 30" in listed["reason"]
+    assert listed["reason"].endswith("`max_length` is 30, which would leave nothing of use")
+    said = capsys.readouterr().err
+    assert said.count("warning") == 1 and listed["reason"] in said
 
 
 def test_max_length_leaves_a_preference_and_cuts_no_prompt():

@@ -23,7 +23,7 @@ def verify(path: Location, workers: int | None = None) -> str:
         problems[manifest.NAME] = "has been changed since it was written"
     if problems:
         lines = (f"  {file} {what}" for file, what in problems.items())
-        raise DataError(f"{folder} is damaged; `shardwright build --repair` mends it:", *lines)
+        raise DataError(f"{folder} is damaged; `shardwright build RECIPE --repair` mends it:", *lines)
     for extra in sorted(folder.walk().keys() - {manifest.NAME, *(entry.file for entry in found.entries)}):
         progress.warn(f"{extra} is not part of the dataset, and a reader that lists the folder may load it")
     for field in _fields_of_paths(folder, found):

@@ -103,7 +103,12 @@ class Options(BaseModel):
 
     @classmethod
     def _advice_for(cls, unknown: str) -> str:
-        return suggest(unknown, cls.recipe_keys())
+        homes = [
+            f"`{field.alias or name}`"
+            for name, field in cls.model_fields.items()
+            if isinstance(section := field.annotation, type(Options)) and unknown in section.model_fields
+        ]
+        return f"it goes under {' or '.join(homes)}" if homes else suggest(unknown, cls.recipe_keys())
 
 
 @contextmanager

@@ -85,9 +85,7 @@ class Recipe(Options):
 
     @classmethod
     def _advice_for(cls, unknown: str) -> str:
-        homes = {"steps": STEPS.names(), "output": Output.recipe_keys(), "run": Run.recipe_keys()}
-        home = next((section for section, keys in homes.items() if unknown in keys), None)
-        return f"it goes under `{home}`" if home else super()._advice_for(unknown)
+        return "it goes under `steps`" if unknown in STEPS.names() else super()._advice_for(unknown)
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:

@@ -192,9 +192,9 @@ class _Converter:
         if cut:
             batch.scope.count("rows truncated", 1)
             return cut
-        batch.scope.dropped(int(batch.origins.file[position]), int(batch.origins.row[position]), reason)
         if overlong == "truncate":
-            batch.warn(position, "dropped, since nothing of use would be left within `max_length`: see dropped.jsonl")
+            reason += ", which would leave nothing of use"
+        batch.scope.dropped(int(batch.origins.file[position]), int(batch.origins.row[position]), reason)
         return None
 
     def _column(self, name: str, made: tuple[rows.Row, ...]) -> pa.Array:

@@ -67,7 +67,10 @@ def since(prepared: PreparedRecipe, snapshot: Snapshot, published: Manifest, cha
         rearranged = before != now and (new["shuffle"] or "mix" in new or not in_place)
         recut = old["chunk"] != new["chunk"] and any("chunks" in new["splits"][name] for name in counted)
         if rearranged or recut or edited or any(old.get(key) != new.get(key) for key in _ARRANGING):
-            yield f"{start}: {listed(counted)} takes whatever comes first, and a `fraction` would keep its records"
+            yield (
+                f"{start}: {listed(counted)} takes the records that come first, and those may be others now. "
+                "To keep each record in its split, use a `fraction`"
+            )
     # An id comes from a record's input, file and row. Only a file that is gone or changed can have lost one.
     arrived = [name or "data in memory" for (input, name), digest in now.items() if before.get((input, name)) != digest]
     if _by_id(new) and arrived and before.items() - now.items():

@@ -77,7 +77,7 @@ def reruns(
         chain = prepared.chains[number]
         earlier = next((each for each in chains if each["identity"] == chain.identity), None)
         reason = _reason(chain, depth, earlier, prepared.exclusions is not None)
-        reason = "its results were not kept" if (number, depth) in met_before else reason
+        reason = "it has no saved results to reuse" if (number, depth) in met_before else reason
         found.append(Rerun(chain.steps[depth - 1].name, number, amount, reason, (number, depth) in estimated))
     return found
 

@@ -47,7 +47,7 @@ def add(path: Location, name: str, note: announcing.Note) -> Location:
         else:
             place.update(lambda current: None if current else orjson.dumps({"version": version}))
     if (named := manifest.resolve(place).name) != version:
-        raise DataError(f"the tag {name} names the version {named}: to move it, remove it first")
+        raise DataError(f"the tag {name} names the version {named}: to move it, remove it first, with --remove")
     return place
 
 

@@ -253,7 +253,9 @@ class _Planner:
     def _warn_if_short(self, name: str, cuts: list[Cut]) -> None:
         split, rows = self.splits[name], sum(cut.rows for cut in cuts)
         if not cuts and not self.appends:
-            self.warnings.append(f"split {name} is empty")
+            counted_first = [other for other, rule in self.splits.items() if rule.counted]
+            cause = f": {listed(counted_first)} may have taken all the rows. Ask for fewer there, or for a `fraction`"
+            self.warnings.append(f"split {name} is empty{cause if counted_first and split.is_rest else ''}")
         elif rows < (split.rows or 0) or len(cuts) < (split.chunks or self.recipe.chunk.count or 0):
             got = f"{counted(rows, 'row')} in {counted(len(cuts), 'chunk')}"
             self.warnings.append(f"split {name} has {got}, which is less than the recipe asks for")

@@ -59,7 +59,7 @@ class Losses:
             parts = [part for at, part in enumerate(messages[number]["content"]) if at != place]
             without = [*messages[:number], messages[number] | {"content": parts}, *messages[number + 1 :]]
             if self._text(without, tools, prompting) == text:
-                raise _loss(f"part {place}", number, messages[number]["role"])
+                raise _loss(f"part {place + 1}", number, messages[number]["role"])
         if not all(str(function_of(tool).get("name", "")).lower() in text for tool in tools or ()):
             yield "the chat template does not print the record's tools; if that is meant, say `fields: {tools: null}`"
 
@@ -76,6 +76,6 @@ class Losses:
 def _loss(kind: str, number: int, role: str) -> Unusable:
     advice = "" if role in ("user", "assistant") else ", or rename the role with `roles`"
     return Unusable(
-        f"the chat template does not print the {kind} of message {number} (role {role!r}): "
+        f"the chat template does not print the {kind} of message {number + 1} (role {role!r}): "
         f"give a `template` that does{advice}"
     )

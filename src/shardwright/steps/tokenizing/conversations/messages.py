@@ -30,7 +30,7 @@ def messages_of(turns: Sequence[Any], roles: Mapping[str, str]) -> list[Message]
     messages: list[Message] = []
     awaits_results = False
     for number, turn in enumerate(turns):
-        message = _message(turn, roles, f"message {number}")
+        message = _message(turn, roles, f"message {number + 1}")
         if awaits_results and message["role"] in _RESULT_ROLES:
             message["role"] = "tool"
         else:

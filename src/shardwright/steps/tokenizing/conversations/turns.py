@@ -172,7 +172,7 @@ class Turns:
         changed = [*printed.messages[:number], stand_in, *printed.messages[number + 1 :]]
         text = self._renderer.text(changed, printed.tools) + printed.added
         if STAND_IN not in text:
-            raise Unusable(f"the chat template does not print message {number}, so its tokens cannot be told")
+            raise Unusable(f"the chat template does not print message {number + 1}, so it cannot be labelled")
         return text.partition(STAND_IN)[0].removesuffix("\ue000"), _after_stand_in(text)
 
     def _tail(self, messages: list[Message], tools: Any = None) -> str:
@@ -207,7 +207,7 @@ def _place(text: str, after: str, offset: int, turn: int) -> int:
     """A place in what follows a stand-in, as a place in the real text. The two end alike."""
     if not text.endswith(after[offset:]):
         raise Unusable(
-            f"the chat template's later text depends on message {turn}, so its tokens cannot be told: "
+            f"the chat template's later text depends on message {turn + 1}, so that one cannot be labelled: "
             "mark the assistant's turns with {% generation %}"
         )
     return len(text) - len(after) + offset
