@@ -154,4 +154,4 @@ def test_padding_that_the_collators_cannot_take_gets_a_warning(tmp_path, capsys)
     for choice, warned in (({}, True), ({"seq_lengths": "without_padding"}, False)):
         rows = sw.open(quick_build(tmp_path, steps=[chat_step()], pack=PACK | choice).path)
         assert min(sum(row["seq_lengths"]) for row in rows) < 48
-        assert ("set `pack.seq_lengths`" in capsys.readouterr().err) == warned
+        assert ("Set `pack.seq_lengths`" in capsys.readouterr().err) == warned
