@@ -106,7 +106,7 @@ class Options(BaseModel):
         homes = [
             f"`{field.alias or name}`"
             for name, field in cls.model_fields.items()
-            if isinstance(section := field.annotation, type(Options)) and unknown in section.model_fields
+            if isinstance(section := field.annotation, type(Options)) and unknown in section.recipe_keys()
         ]
         return f"it goes under {' or '.join(homes)}" if homes else suggest(unknown, cls.recipe_keys())
 

@@ -93,6 +93,8 @@ class _Planner:
         self.space, self.prepared, self.recipe, self.ledgers = space, prepared, prepared.recipe, ledgers
         self.appends = ledgers.snapshot.base is not None
         self.splits = prepared.recipe.splits or {"train": Split.model_validate({})}
+        # Counted splits take from the front of the rest, and only in the first build.
+        self.counted_splits = [name for name, split in self.splits.items() if split.counted and not self.appends]
         self.counts = counting.step_counts(ledgers.totals, prepared.chains)
         self.warnings = [*self._about_rejections(), *self._about_wholly_rejected(), *self._about_dropped()]
         self.warnings += counting.about_unused_types(ledgers.totals, prepared.chains)
@@ -230,13 +232,11 @@ class _Planner:
         """Each split's cuts. `rows` says how many each fraction has, one after another in the order."""
         if len(order) == 0 and not self.appends:
             raise DataError(f"there is nothing to write: {self._what_became_of_the_records()}")
-        # Counted splits take from the front of the rest, and only in the first build.
-        counted_splits = [name for name, split in self.splits.items() if split.counted and not self.appends]
         cuts: dict[str, list[Cut]] = {name: [] for name in self.splits}
         offset, is_stream = 0, self.prepared.format.token_stream
         for owner, count in rows.items():
             cutter = Cutter(self.recipe.chunk, order, range(offset, offset + count), is_stream, rows_to_come)
-            for name in [*counted_splits, owner] if self.splits[owner].is_rest else [owner]:
+            for name in [*self.counted_splits, owner] if self.splits[owner].is_rest else [owner]:
                 cuts[name] = cutter.take(self.splits[name].rows, self.splits[name].chunks) if count else []
                 self._warn_if_short(name, cuts[name])
             offset += count
@@ -253,9 +253,9 @@ class _Planner:
     def _warn_if_short(self, name: str, cuts: list[Cut]) -> None:
         split, rows = self.splits[name], sum(cut.rows for cut in cuts)
         if not cuts and not self.appends:
-            counted_first = [other for other, rule in self.splits.items() if rule.counted]
-            cause = f": {listed(counted_first)} may have taken all the rows. Ask for fewer there, or for a `fraction`"
-            self.warnings.append(f"split {name} is empty{cause if counted_first and split.is_rest else ''}")
+            takers = listed(self.counted_splits)
+            cause = f": {takers} may have taken all the rows. Ask for fewer there, or for a `fraction`"
+            self.warnings.append(f"split {name} is empty{cause if self.counted_splits and split.is_rest else ''}")
         elif rows < (split.rows or 0) or len(cuts) < (split.chunks or self.recipe.chunk.count or 0):
             got = f"{counted(rows, 'row')} in {counted(len(cuts), 'chunk')}"
             self.warnings.append(f"split {name} has {got}, which is less than the recipe asks for")
