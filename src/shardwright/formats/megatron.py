@@ -86,7 +86,8 @@ class Megatron(TokenFormat):
 
     @classmethod
     def document_index(cls, shard: Shard, descriptor: Descriptor) -> "_Documents":
-        return _Documents(_Index.open(shard.location), descriptor, ours=bool(shard.files))
+        size, header = os.fstat(descriptor.number).st_size, os.pread(descriptor.number, _HEADER.size, 0)
+        return _Documents(_Index.of(_index_of(shard.location), size, header), descriptor, ours=bool(shard.files))
 
     @classmethod
     def divide(cls, shard: Shard, size: int) -> list[Stretch]:
@@ -122,9 +123,13 @@ class _Index:
     @classmethod
     def open(cls, file: Location) -> "_Index":
         location = _index_of(file)
-        size = size_of(location)
         with naming_damage(location, "Megatron index"):
-            magic, version, code, rows, boundaries = _HEADER.unpack(read_range(location, 0, _HEADER.size))
+            return cls.of(location, size_of(location), read_range(location, 0, _HEADER.size))
+
+    @classmethod
+    def of(cls, location: Location, size: int, header: Any) -> "_Index":
+        with naming_damage(location, "Megatron index"):
+            magic, version, code, rows, boundaries = _HEADER.unpack(header)
             dtype = next((name for name, each in _CODES.items() if each == code), None)
             if (magic, version) != (_MAGIC, 1) or dtype is None:
                 raise ValueError("its header is not that of integer tokens in version 1")

@@ -11,7 +11,7 @@ from shardwright.core.storage import Location
 from shardwright.formats.base import Shard
 from shardwright.formats.finding import Dataset, find_dataset
 
-_ENDINGS = {"npy": r"\.npy", "megatron": r"\.idx", "llmc": r"\.bin"}
+_ENDINGS = {"npy": ".npy", "megatron": ".idx", "llmc": ".bin"}
 _INDEXES = {manifest.NAME, "latest", "index.json"}
 _NUMBERED = re.compile(r"(?P<series>.*?)(?P<number>[0-9]+)(?:[-_]of[-_](?P<total>[0-9]+))?(?P<ending>[^0-9]*)")
 
@@ -38,8 +38,9 @@ def find_token_shards(place: Location, split: str) -> tuple[Dataset, list[Shard]
 def _formats_to_try(place: Location) -> list[str | None]:
     """Once a format is named, its shards are found among any other files, and no other format is imported."""
     names = place.children()
-    numbered = [format for format, end in _ENDINGS.items() if any(re.search(rf"\d{end}$", name) for name in names)]
-    others = [format for format, end in _ENDINGS.items() if any(re.search(rf"{end}$", name) for name in names)]
+    stems = {format: [name[: -len(end)] for name in names if name.endswith(end)] for format, end in _ENDINGS.items()}
+    others = [format for format in stems if stems[format]]
+    numbered = [format for format in others if any(stem[-1:].isdecimal() for stem in stems[format])]
     return [None, *numbered, *others] if _INDEXES & set(names) else [*numbered, None, *others]
 
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+_LEAST_MAPPED_BYTES = 1 << 16
+"""Less than this is quicker to copy."""
 _MOST_RECORDED = 64
 """A reader may map its file anew for each block. Forgetting a mapping only means that its values are copied."""
 
@@ -59,7 +61,7 @@ def open_mapped(path: str) -> pa.MemoryMappedFile:
 
 
 def mapped(path: str, offset: int, size: int) -> pa.Buffer:
-    """A stretch of the file, which is shorter if the file ends before."""
-    with open_mapped(path) as file:
+    """A stretch of the file, which is shorter if the file ends before. A small one is copied instead."""
+    with (open_mapped if size >= _LEAST_MAPPED_BYTES else pa.OSFile)(path) as file:
         file.seek(min(offset, file.size()))
         return file.read_buffer(min(size, file.size() - file.tell()))

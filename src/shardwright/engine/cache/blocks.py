@@ -23,7 +23,6 @@ _BLOCK_BYTES = 4 << 20
 _LARGE_BYTES = 1 << 20
 """A table of this size is a block by itself, since joining it to others would only copy it."""
 _ALIGNMENT = 64
-_MAPPED_BYTES = 1 << 16
 
 
 class StoredBlock(NamedTuple):
@@ -218,7 +217,7 @@ class BlockReader:
         """Its bytes."""
         place = self._cache / block.file
         try:
-            if place.is_local and block.size >= _MAPPED_BYTES:
+            if place.is_local:
                 data = mapped(place.url, block.offset, block.size)
             else:
                 data = pa.py_buffer(place.read(block.offset, block.offset + block.size))
