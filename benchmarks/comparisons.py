@@ -236,11 +236,15 @@ def shuffle_map_save(inputs, runs):
     outs = {who: inputs.work / who for who in ("shardwright", "datasets")}
     sides = [Side(program("shuffle_map_save", who, source, out), out) for who, out in outs.items()]
     # Our build borrows the texts from its input, so no floor keeps a copy.
-    either_order = {
-        FLOOR: floor("shuffle_map_save", inputs.work / "floor", source),
-        "its floor, mapping first": floor("shuffle_map_save", inputs.work / "first", source, "--map-first"),
+    flags = {
+        FLOOR: [],
+        "its floor, mapping first": ["--map-first"],
+        "its floor, checking and mapping first": ["--map-first", "--check"],
     }
-    floors = either_order, partial(records, read=arrow_rows)
+    variants = {
+        name: floor("shuffle_map_save", inputs.work / f"floor-{len(own)}", source, *own) for name, own in flags.items()
+    }
+    floors = variants, partial(records, read=arrow_rows)
     return _compare(inputs, runs, "1 GB shuffled, mapped and saved", "datasets", *sides, records, source, *floors)
 
 

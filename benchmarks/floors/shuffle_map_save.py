@@ -1,7 +1,10 @@
-"""Usage: shuffle_map_save.py OUT SAVED_DATASET [--map-first]. Each text is copied once, from the input to its batch.
+"""Usage: shuffle_map_save.py OUT SAVED_DATASET [--map-first [--check]].
+
+Each text is copied once, from the input to its batch.
 
 It maps each batch as it writes it, so the function runs while the disk works. With `--map-first` it maps the
-records in the input's order and shuffles the results, as a build must: a step may drop or add records.
+records in the input's order and shuffles the results, as a build must: a step may drop or add records. With
+`--check` it first has Arrow check each batch, as a build must too: a file's offsets and text may be damaged.
 """
 
 import sys
@@ -33,10 +36,16 @@ def hash_input(half):
         xxhash.xxh3_128_digest(np.array_split(np.frombuffer(file, np.uint8), 2)[half])
 
 
+def lengths_of(batch):
+    if "--check" in sys.argv:
+        batch.validate(full=True)
+    return with_length(pa.table(batch))["length"].to_numpy()
+
+
 def measure(half):
     hash_input(half)
     own = batches[half * len(batches) // 2 : (half + 1) * len(batches) // 2]
-    return np.concatenate([with_length(pa.table(batch))["length"].to_numpy() for batch in own])
+    return np.concatenate(list(map(lengths_of, own)))
 
 
 def write(half):

@@ -185,8 +185,14 @@ def _blocks(place: Location, entry: FileEntry) -> Iterator[bytes]:
 
 
 def whole_copy(prepared: PreparedRecipe, entry: FileEntry) -> Location:
-    published = prepared.destination.path / entry.file
-    for place in (published, prepared.cache.chunks / entry.sha256):
+    if (place := find_copy(prepared, entry)) is None:
+        raise DataError(f"{prepared.destination.path / entry.file} is missing or damaged: build with --repair")
+    return place
+
+
+def find_copy(prepared: PreparedRecipe, entry: FileEntry) -> Location | None:
+    """The published file, or else the cache's, if it is whole."""
+    for place in (prepared.destination.path / entry.file, prepared.cache.chunks / entry.sha256):
         if place.is_file() and digests.sha256(_blocks(place, entry)) == entry.sha256:
             return place
-    raise DataError(f"{published} is missing or damaged: build with --repair")
+    return None

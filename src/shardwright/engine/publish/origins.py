@@ -1,20 +1,18 @@
 """Writing the folder `origins/`, from the plan alone."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from shardwright.core import origins
-from shardwright.core.manifest import FileEntry, digest_of
 from shardwright.core.origins import ChunkOrigins
 from shardwright.core.records.offsets import Numbers, offsets_of
 from shardwright.engine.cache import Cache
 from shardwright.engine.cache.receipts import StoredFile
 from shardwright.engine.chunks.writing import store
 from shardwright.engine.inputs.snapshot import Snapshot
-from shardwright.engine.output.base import Release
 from shardwright.engine.partitions.rows import Partition
 from shardwright.engine.plan.model import Plan, PlannedChunk, PlannedRows, Window, per_row
 from shardwright.engine.stage import Build
@@ -81,18 +79,3 @@ def _origins_of(parts: Sequence[PlannedRows], skip: int, in_manifest: Numbers) -
         chunk_row = np.repeat(np.arange(len(counts)), counts)
         columns |= {"tokens": length, "first_token": joined("start"), "chunk_row": chunk_row, "padding": padding}
     return ChunkOrigins.of(in_manifest[joined("file")], joined("file_row"), skip, **columns)
-
-
-def publish_with_origins(build: Build, snapshot: Snapshot, files: Iterable[FileEntry]) -> None:
-    """Publish the appends so far again, with origins turned on. `files` are all that are not chunks."""
-    base, prepared, entries = snapshot.base, build.prepared, sorted(files, key=lambda entry: entry.file)
-    assert base is not None
-    changes = {
-        "files": entries,
-        "digest": digest_of(base.chunks, entries),
-        "recipe": base.recipe | {"output": base.recipe["output"] | {"origins": True}},
-        "encoders": prepared.encoders | base.encoders,
-    }
-    release = Release(base.model_copy(update=changes), prepared.cache.chunks)
-    prepared.destination.publish(release, snapshot.sequence_number)
-    prepared.destination.memory.forget()
