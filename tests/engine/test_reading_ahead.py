@@ -12,6 +12,7 @@ import pytest
 import shardwright as sw
 from shardwright.engine.cache import stored_values
 from shardwright.sources import base as source_base
+from shardwright.sources import memory
 from shardwright.sources.shared import lines
 from shardwright.steps.tokenizing.shapes import PATTERNS
 from shardwright.steps.tokenizing.tokenizer import Tokenizer
@@ -159,6 +160,21 @@ def test_categories_of_the_users_own_class_are_left_to_each_worker(tmp_path, loa
 def test_records_in_memory_are_read_ahead_too(tmp_path, loaded):
     assert_as_on_one_worker(tmp_path, inputs=QUESTIONS, steps=[few_shot()])
     assert loaded
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_records_in_memory_do_not_all_travel_with_each_piece(tmp_path, small_parts, monkeypatch, workers):
+    packed, pack = [], memory.pack
+
+    def noting(data, start, stop):
+        packed.extend(range(start, stop))
+        return pack(data, start, stop)
+
+    monkeypatch.setattr(memory, "pack", noting)
+    result = quick_build(tmp_path, inputs=QUESTIONS, steps=[few_shot()], run={"workers": workers})
+    assert result.pieces_built > 10
+    # For its own piece, for the pool, and to be read ahead.
+    assert max(Counter(packed).values()) <= 3
 
 
 def test_the_longest_answer_is_read_ahead_too(tmp_path, loaded):

@@ -82,7 +82,8 @@ def build_pieces(
     build: Build, snapshot: Snapshot, numbers: list[int], progress: StageProgress, errands: Errands | None = None
 ) -> None:
     """Steps on GPUs have rounds of their own, in which no errands are run."""
-    missing, runners = {number: snapshot.pieces[number] for number in numbers}, runners_of(build)
+    missing = {number: snapshot.pieces[number] for number in numbers}
+    runners = _with_whole_data(runners_of(build), build, snapshot, {piece.input for piece in missing.values()})
 
     def on_built(built: staging.Built) -> None:
         progress.build([built.number])
@@ -111,6 +112,15 @@ def runners_of(build: Build) -> list[Runner]:
     indirect_imports: dict[str, ImportedFile] = {}
     cache, retry, stores_pixels = build.prepared.cache, _retries_rejected(build), build.prepared.format.stores_pixels
     return [Runner(chain, cache, retry, indirect_imports, stores_pixels) for chain in build.prepared.chains]
+
+
+def _with_whole_data(runners: list[Runner], build: Build, snapshot: Snapshot, inputs: set[int]) -> list[Runner]:
+    """Give them the data in memory that a step reads whole. In the tasks, all of it would travel with every piece."""
+    readers, wanted = FileReaders(build.prepared, snapshot), {n for n in inputs if runners[n].chain.reads_whole_file()}
+    for number, each in enumerate(snapshot.files if wanted else ()):
+        if each.input in wanted and not each.file:
+            runners[each.input].whole_data[number] = readers.of_whole_file(number)
+    return runners
 
 
 def take_in(build: Build, built: staging.Built) -> None:
@@ -146,7 +156,8 @@ def tasks_for(
         files = [file for reader in own for file in reader.files]
         sampled_files = np.searchsorted(snapshot.files_of(piece), files).tolist() if piece.input in makers else None
         labels = {n: FileLabel.of(snapshot.files[n]) for n in files}
-        whole = {n: readers.of_whole_file(n) for n in files if build.prepared.chains[piece.input].reads_whole_file()}
+        needed = files if build.prepared.chains[piece.input].reads_whole_file() else []
+        whole = {n: readers.of_whole_file(n) for n in needed if snapshot.files[n].file}
         stored = {n: summaries[n] for n in files if summaries and n in summaries}
         argument = staging.PieceTask(number, piece.key, own, labels, whole, sampled_files, stored)
         return Task(name_piece(snapshot, number), argument, sum(part.expected_rows for part in piece.parts))

@@ -56,7 +56,7 @@ class PieceTask:
         return ChainRun(
             runner,
             self.labels,
-            self.whole_files,
+            {**runner.whole_data, **self.whole_files},
             reports_progress,
             self.sharing,
             self.fresh,

@@ -1,7 +1,7 @@
 """Running one step over one group of parts, and keeping its results if they are worth it."""
 
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import field, replace
 from functools import partial
 from itertools import chain as chained
@@ -21,6 +21,7 @@ from shardwright.engine.cache.ledger import StepCounts
 from shardwright.engine.chain import BoundStep, Chain
 from shardwright.engine.imports import record_imports
 from shardwright.engine.pieces import keeping, keys
+from shardwright.engine.pieces.readers import PartReader
 from shardwright.engine.pieces.scope import StepScope
 
 _WORTH_A_WARNING_SECONDS = 0.2
@@ -37,6 +38,8 @@ class Runner:
     """One dict for all the chains; see `ImportWatch`."""
     stores_pixels: bool = False
     """Whether the recipe's format does."""
+    whole_data: dict[int, Sequence[PartReader]] = field(default_factory=dict)
+    """Its entry of `ChainRun.whole_files`, if the input is data in memory."""
     was_cheap: dict[int, bool] = field(default_factory=dict)
     watches: dict[int, ImportWatch] = field(default_factory=dict)
     """These two are by depth."""
