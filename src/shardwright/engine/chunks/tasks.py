@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 
 from shardwright.core.storage.memory import Memory
 from shardwright.engine.cache.receipts import Receipt
@@ -38,7 +39,7 @@ def tasks_for(build: Build, snapshot: Snapshot, plan: Plan, numbers: list[int]) 
         used = dict.fromkeys(number for chunk in own for number in chunk.windows)
         windows = {number: plan.windows[number].narrowed(*rows) for number in used}
         staged = (window.blocks.tolist() for window in windows.values() if window.blocks is not None)
-        blocks = {number: plan.blocks[number] for numbers in staged for number in numbers}
+        blocks = {number: plan.blocks[number] for number in set(chain.from_iterable(staged))}
         argument = ChunksTask(
             own, windows, blocks, {number: regrouped[number] for number in windows} if regrouped else {}
         )
