@@ -29,7 +29,7 @@ def run_tests(folder, which):
         (folder / name).write_text(text)
     settings = {"PATH": "", "PYTHONPATH": str(TOP / "tests"), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     command = [sys.executable, "-m", "pytest", "-q", "-p", "support.needs", "--continue-on-collection-errors"]
-    environment = os.environ | settings | {"SHARDWRIGHT_TESTS": which}
+    environment = os.environ | settings | {"SHARDWRIGHT_TESTS": which, "PYTEST_ADDOPTS": ""}
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
 
