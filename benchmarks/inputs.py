@@ -126,7 +126,7 @@ class Inputs:
 
         def make(folder):
             from shardwright.core import ids
-            from shardwright.steps.tokenizing.shots import Pool
+            from shardwright.steps.tokenizing.shots import Pool, keys_of
 
             passages = {}
             for words in map(str.split, self.texts()):
@@ -137,9 +137,9 @@ class Inputs:
             folder.mkdir()
             lines = (json.dumps({"context": context, "continuation": word}) + "\n" for context, word in chosen)
             (folder / "questions.jsonl").write_text("".join(lines))
-            rows = range(len(chosen))
-            record_ids = ids.child(ids.of_file(0, "questions.jsonl"), np.arange(len(rows)))
-            np.save(folder / "shots.npy", Pool(rows, rows).draw(rows, record_ids, 5, 0).shots)
+            rows, keys = np.arange(len(chosen)), keys_of(context.encode() for context, _ in chosen)
+            record_ids = ids.child(ids.of_file(0, "questions.jsonl"), rows)
+            np.save(folder / "shots.npy", Pool(keys, rows).draw(keys, record_ids, 5, 0).shots)
 
         return self.once("questions", make)
 
