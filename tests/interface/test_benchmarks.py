@@ -1,4 +1,4 @@
-"""The benchmarks that use the engine's inner parts, run small, so that a change to those parts cannot break them."""
+"""Two benchmarks that use the engine's inner parts, run small, so that a change that breaks them is noticed."""
 
 import json
 import subprocess
