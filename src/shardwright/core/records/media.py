@@ -183,7 +183,9 @@ def unpack(column: pa.Array) -> list[Media | None]:
 
 def as_files(images: pa.Array) -> pa.Array:
     """A column of images, with a PNG in place of each that is `pictures.unencoded`."""
-    starts = (bytes(each.as_buffer()[:32]) for each in contents_of(images).drop_null())
+    import pyarrow.compute as pc
+
+    starts = pc.binary_slice(contents_of(images), 0, 32).drop_null().to_pylist()
     if not any(map(signatures.is_unencoded, starts)):
         return images
     members = pack(unpack(images), Image.kind).flatten()

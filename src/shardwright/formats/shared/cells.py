@@ -58,6 +58,12 @@ def of_column(column: pa.Array) -> Cells:
     return only(cut(_data(cells), _offsets(cells)), ~arrays.nulls_of(column))
 
 
+def buffers(cells: Cells) -> Iterator[pa.Buffer]:
+    """Each cell where it lies. Indexing the array, or looping over it, would copy each."""
+    data = _data(cells)
+    return (data[start:stop] for start, stop in pairwise(_offsets(cells).tolist()))
+
+
 def sizes(cells: Cells) -> Integers:
     return np.diff(_offsets(cells))
 
@@ -103,8 +109,8 @@ def row_bytes(columns: Sequence[Cells]) -> Iterator[pa.Buffer]:
     for start, stop in blocks(offsets):
         block = [cells[start:stop] for cells in columns]
         if offsets[stop] - offsets[start] >= _LARGE_ROW_BYTES * (stop - start):
-            for row in zip(*block, strict=True):
-                yield from (cell.as_buffer() for cell in row)
+            for row in zip(*map(buffers, block), strict=True):
+                yield from row
         else:
             rows = join(block)
             ends = _offsets(rows)

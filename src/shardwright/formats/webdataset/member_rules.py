@@ -242,11 +242,12 @@ def _npy(column: pa.Array, field: str) -> list[Cells]:
 def _npz(records: pa.Array, present: Mask, prefix: str) -> Cells:
     names = records.type.names
     files = [
-        zip(*_npy(column, prefix + name), strict=True) for name, column in zip(names, records.flatten(), strict=True)
+        zip(*map(cells.buffers, _npy(column, prefix + name)), strict=True)
+        for name, column in zip(names, records.flatten(), strict=True)
     ]
     archives = []
     for wanted, *row in zip(present.tolist(), *files, strict=True):
-        joined = (b"".join(cell.as_buffer() for cell in parts) for parts in row)
+        joined = map(b"".join, row)
         archives.append(
             npz.npz((name, data) for name, data in zip(names, joined, strict=True) if data) if wanted else b""
         )
