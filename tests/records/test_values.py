@@ -175,3 +175,15 @@ def test_the_nulls_of_pandas_are_stored_as_nulls():
     records = [{"when": pd.NaT, "counts": [pd.NA, 1], "none": pd.NA}, {"when": day, "counts": pd.NA, "none": pd.NaT}]
     wanted = [{"when": None, "counts": [None, 1], "none": None}, {"when": day, "counts": None, "none": None}]
     assert there_and_back(records) == wanted
+
+
+@pytest.mark.parametrize(
+    ("records", "names"),
+    [
+        ([{"b": 1, "a": 1}, {"a": 1, "b": 1}, {"a": 1}], ["b", "a"]),
+        ([{"b": 1, "a": 1}, {"c": 1, "a": 1}], ["b", "a", "c"]),
+        ([{}, {"z": 1}, {"y": 1, "z": 1}], ["z", "y"]),
+    ],
+)
+def test_fields_are_in_the_order_of_their_first_appearance(records, names):
+    assert values.to_table(records).column_names == batch_of(records).field_names() == names

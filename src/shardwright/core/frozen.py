@@ -23,6 +23,7 @@ def frozen(cls: Any = None, /, *, eq: bool = True, slots: bool = False) -> Any:
     """In place of `dataclass(frozen=True)`, with two of its options."""
     if cls is None:
         return partial(frozen, eq=eq, slots=slots)
+    cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` takes time to write one
     cls = dataclass(cls, eq=False, repr=False, slots=slots)
     cls.__repr__ = _shown
     if eq:

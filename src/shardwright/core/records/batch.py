@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +13,7 @@ import pyarrow as pa
 from shardwright.core import ids
 from shardwright.core.records import arrays, leaves, nanoseconds, nesting, schemas, taking, values, varying
 from shardwright.core.records.earlier_types import with_earlier_types
+from shardwright.core.records.objects import all_keys
 
 T = TypeVar("T")
 Rows = TypeVar("Rows", bound=Sized)
@@ -173,8 +173,7 @@ class Batch:
         if self.drawn_from is not None:
             return self.drawn_from.names
         if isinstance(self.data, list):
-            mappings = (record for record in self.data if type(record) is dict or isinstance(record, Mapping))
-            return list(dict.fromkeys(chain.from_iterable(mappings)))
+            return all_keys([record for record in self.data if type(record) is dict or isinstance(record, Mapping)])
         return self.data.column_names
 
     def table(self, without: Sequence[str] = ()) -> pa.Table:

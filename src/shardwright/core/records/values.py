@@ -18,6 +18,7 @@ import pyarrow as pa
 from shardwright.core.errors import DataError
 from shardwright.core.records import arrays, json_text, media, wrappers
 from shardwright.core.records.arrays import BARE, MAX_DEPTH
+from shardwright.core.records.objects import all_keys
 from shardwright.core.records.offsets import offsets_of
 from shardwright.core.records.tensors import pack_arrays, unpack_arrays
 
@@ -188,7 +189,7 @@ def to_values(column: pa.Array | pa.ChunkedArray) -> list[Any]:
 
 def keys_of(mappings: Sequence[Any], field: str) -> list[str]:
     """The keys in order of first appearance, if each can have a column. `field` is empty for whole records."""
-    names = list(dict.fromkeys(chain.from_iterable(mappings)))
+    names = all_keys(mappings)
     for name in names:
         if not isinstance(name, str):
             row = next(row for row, each in enumerate(mappings) if name in each)
