@@ -86,6 +86,7 @@ def test_a_full_disk_is_one_message_and_the_build_goes_on_once_there_is_room(tmp
     assert tree(tmp_path / "finished") == tree(quick_build(tmp_path, **token_keys()).path)
 
 
+@pytest.mark.slow
 def test_skip_lists_each_record_with_its_file_row_and_reason(tmp_path):
     (tmp_path / "raw").mkdir()
     (tmp_path / "raw" / "a.jsonl").write_text('{"n": 1}\n{"n": 0}\nnot json\n{"n": 2}\n')

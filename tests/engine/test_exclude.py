@@ -57,6 +57,7 @@ def command(*arguments):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_only_the_parts_that_hold_a_match_run_again(tmp_path):
     assert build(tmp_path, [], exclude=None).pieces_built == 3
     for listed, rebuilt in [([], 0), ([GONE], 1), ([GONE, EVERY[0], EVERY[1]], 1), ([EVERY[1], GONE, EVERY[0]], 0)]:

@@ -40,6 +40,7 @@ def appended(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_the_same_reasons_give_the_same_dataset(appended, capfd):
     whole = tree(appended / "out")
     lose_report(appended)
@@ -47,6 +48,7 @@ def test_the_same_reasons_give_the_same_dataset(appended, capfd):
     assert "new digest" not in capfd.readouterr().err
 
 
+@pytest.mark.slow
 def test_other_reasons_give_a_new_report_and_appends_go_on(appended, monkeypatch, capfd):
     out = appended / "out"
     before, report = manifest_of(out), (out / "rejected.jsonl").read_text()
@@ -64,6 +66,7 @@ def test_other_reasons_give_a_new_report_and_appends_go_on(appended, monkeypatch
     assert verify(locate(out), 1).startswith("ok")
 
 
+@pytest.mark.slow
 def test_a_report_is_not_made_from_only_some_of_the_appends(appended):
     add(appended, range(6, 8), "later")
     build(appended, start_index=10, inputs="later")
@@ -74,6 +77,7 @@ def test_a_report_is_not_made_from_only_some_of_the_appends(appended):
     assert tree(appended / "out") == before
 
 
+@pytest.mark.slow
 def test_a_new_report_does_not_quote_a_record_that_was_taken_back(appended):
     (appended / "list.txt").write_text("page-1")
     exclude = {"field": "url", "values": "list.txt"}

@@ -157,6 +157,7 @@ def test_categories_of_the_users_own_class_are_left_to_each_worker(tmp_path, loa
     assert not loaded
 
 
+@pytest.mark.slow
 def test_records_in_memory_are_read_ahead_too(tmp_path, loaded):
     assert_as_on_one_worker(tmp_path, inputs=QUESTIONS, steps=[few_shot()])
     assert loaded
@@ -184,6 +185,7 @@ def test_the_longest_answer_is_read_ahead_too(tmp_path, loaded):
     assert loaded
 
 
+@pytest.mark.slow
 def test_a_second_step_does_not_get_the_shots_of_the_first(tmp_path, loaded):
     write_jsonl(tmp_path / "raw" / "a.jsonl", QUESTIONS)
     result = assert_as_on_one_worker(tmp_path, steps=[few_shot(), few_shot(shots=1, fields={"context": "prompt"})])
@@ -216,6 +218,7 @@ def test_the_error_is_that_of_the_first_piece_though_a_later_file_fails_to_be_re
         build_on_three(tmp_path, steps=[few_shot()])
 
 
+@pytest.mark.slow
 def test_a_bad_line_that_no_question_needs_does_not_fail_the_build(tmp_path, loaded):
     broken_at(tmp_path / "a.jsonl", 70)
     write_jsonl(tmp_path / "b.jsonl", QUESTIONS)

@@ -48,6 +48,7 @@ def tar_numbers(out):
     return sorted(int(name[6:9]) for name in out.walk() if name.endswith(".tar"))
 
 
+@pytest.mark.slow
 def test_later_runs_add_other_inputs_from_their_own_numbers_with_the_earlier_ones_gone(tmp_path, out, capfd):
     steps = {"steps": [{"map": {"function": unchanged}}]}
     add(tmp_path, raw(tmp_path, "a", range(3)), 0, out, "replace", **steps)

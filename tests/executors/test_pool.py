@@ -124,6 +124,7 @@ def test_no_child_outlives_the_parent(tmp_path, start, ending):
         wait_until(lambda: not any(is_running(int(file.name[4:])) for file in tmp_path.glob("pid-*")), 30)
 
 
+@pytest.mark.slow
 def test_a_fork_of_the_parent_does_not_keep_workers_alive(tmp_path):
     body = """
         pool = open_executor(Run(workers=1))
@@ -268,6 +269,7 @@ def test_only_the_running_task_is_blamed(tmp_path):
         assert sorted(pool.run(die_once, tmp_path, (Task(str(n), n) for n in range(20)))) == list(range(20))
 
 
+@pytest.mark.slow
 def test_no_task_is_sent_ahead_to_wait_behind_one_that_may_be_long(tmp_path):
     def work(_, number):
         if number == 50:
@@ -280,6 +282,7 @@ def test_no_task_is_sent_ahead_to_wait_behind_one_that_may_be_long(tmp_path):
         assert sorted(pool.run(work, None, tasks)) == list(range(100))
 
 
+@pytest.mark.slow
 def test_a_worker_goes_on_while_one_result_is_pending_but_not_two(tmp_path):
     def work(_, number):
         (tmp_path / f"begun-{number}").touch()

@@ -289,6 +289,7 @@ def damaged(file, chance):
     return file[:place] + instead + chance.choice([b"", file[place:], file[place + 50 :]])
 
 
+@pytest.mark.slow
 def test_a_jpeg_file_is_a_bad_record_exactly_if_pillow_cannot_decode_it(tmp_path):
     chance, decodable = random.Random(0), []
     for number, options in enumerate([{}, {"progressive": True}, {"restart_marker_blocks": 2}] * 100):
@@ -371,6 +372,7 @@ def pixels_then_a_file(n):
     return {"image": picture(n) if n < 40 else sw.Image(bytes=FILES[0])}
 
 
+@pytest.mark.slow
 def test_pixels_become_png_where_a_later_file_makes_the_field_one_of_files(tmp_path):
     found = [each["image"] for each in sw.open(build(tmp_path, pixels_then_a_file, range(41), "litdata"))]
     assert [each.bytes for each in found] == [*map(encoded, range(40)), FILES[0]]

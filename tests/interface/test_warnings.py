@@ -250,6 +250,7 @@ def test_a_dataset_that_was_saved_inside_another_is_named(tmp_path, recwarn):
         assert quick_build(tmp_path, inputs="data", output={"path": "data/shards"}).rows == 1
 
 
+@pytest.mark.slow
 def test_saved_splits_stay_apart_in_any_letter_case(tmp_path):
     for name in ("Train", "TEST"):
         datasets.Dataset.from_list([{"a": name}]).save_to_disk(tmp_path / "data" / name)

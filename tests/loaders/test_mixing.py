@@ -110,6 +110,7 @@ def test_runs_that_restart_under_new_weights_and_worlds_equal_one_schedule_and_e
     assert [FIRST[each.source] + each.start for each in unbroken[0]._ranges_of(step)] == expected
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.lists(st.floats(0.001, 1) | st.sampled_from([1, 30]), min_size=1, max_size=40))
 def test_under_fixed_weights_no_source_is_ever_two_off_its_share(numbers):

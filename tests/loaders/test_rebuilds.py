@@ -58,6 +58,7 @@ def test_chunks_whose_manifest_has_not_arrived_are_not_taken_for_a_dataset(tmp_p
             read(f"{bucket}/out")
 
 
+@pytest.mark.slow
 def test_a_replacement_with_the_same_bytes_is_read_on(tmp_path):
     build_tokens(tmp_path / "raw", tmp_path / "out", OLD, mode="replace")
     world, rows = World(tmp_path / "out", 3, 3), sw.open(tmp_path / "out")

@@ -183,6 +183,7 @@ def write_named(folder, names):
         write_jsonl(folder / name, [{"text": name}])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "names",
     [
@@ -236,6 +237,7 @@ def test_a_glob_that_joins_the_splits_of_an_output(tmp_path, capsys):
     assert "the folders train, val of first/**/*.parquet are read as one" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("other", ["_more.jsonl", "_extra/more.jsonl", "LICENSE-corpus.jsonl", "eval.pdf"])
 @pytest.mark.parametrize("names", [["train.jsonl", "test.jsonl"], ["train/0.jsonl", "test/0.jsonl"]])
 def test_convert_leaves_no_file_out_for_the_sake_of_splits(tmp_path, names, other):

@@ -249,6 +249,7 @@ def test_a_killed_plan_keeps_its_finished_partitions(tmp_path):
     assert tree(resumed.path) == tree(quick_build(tmp_path, **EVERYTHING, output={"path": "clean"}).path)
 
 
+@pytest.mark.slow
 def test_a_large_plan_that_is_damaged_is_made_again(tmp_path):
     write_inputs(tmp_path)
     keys = EVERYTHING | {"shuffle": False, "run": TINY}

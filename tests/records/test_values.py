@@ -45,6 +45,7 @@ TYPES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(TYPES.flatmap(lambda each: st.lists(st.none() | each, min_size=1, max_size=5)), st.integers(0, 4))
 def test_any_column_of_one_type_comes_back_and_so_does_any_slice(column, start):
     records = [{"field": value} for value in column]

@@ -181,6 +181,7 @@ def test_damage_gives_records_or_an_error_with_the_name_and_never_a_crash(sample
                 assert all(isinstance(record, dict | BadRecord) for record in records)
 
 
+@pytest.mark.slow
 def test_an_ordinary_file_loads_no_other_source_and_no_heavy_library(tmp_path):
     path = save(tmp_path / "a.jsonl", '{"a": 1}\n')
     script = f"""

@@ -212,6 +212,7 @@ def test_whatever_pythons_writer_wrote_comes_back(tmp_path, rows, delimiter, quo
         assert read(path) == [{"a": a, "b": b} for a, b in rows if (a + b).strip(" \t")]
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(
     st.lists(st.sampled_from([b"x", b",", b",", b'"', b'""', b"\n", b"\r", b" ", b"\xff", b"\0"])), st.integers(1, 3)

@@ -171,6 +171,7 @@ def test_any_records_come_back_as_the_standard_library_wrote_them(tmp_path, reco
         assert repr(read(save(tmp_path / "a.json", json.dumps(records, ensure_ascii=escaped)))) == repr(records)
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(
     st.lists(st.sampled_from([b'{"a":1}', b"\n", b"\r", b" ", b"\t", b"\x0b", b"\x1c", b"x", b"\xff"])),

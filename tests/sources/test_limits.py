@@ -65,6 +65,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(VALUES, st.integers(1, 9))
 def test_a_json_value_ends_in_the_piece_with_its_last_byte(value, size):
     text, nesting = json.dumps(value).encode(), Nesting()

@@ -58,6 +58,7 @@ def test_a_generator_may_yield_one_dict_and_one_buffer_again_and_again():
     assert [(each["n"], each["list"], each["array"].tolist()) for each in found] == [(n, [n], [n]) for n in range(3)]
 
 
+@pytest.mark.slow
 def test_index_is_the_row_and_rng_follows_the_seed_and_the_record_alone():
     step = {"map": {"function": lambda record, index, rng: {"index": index, "draw": rng.random()}}}
     whole = run_step(step, RECORDS).records

@@ -91,6 +91,7 @@ def test_the_build_hears_of_progress_while_the_function_runs(tmp_path):
     assert progress.amounts == [3, 7]
 
 
+@pytest.mark.slow
 def test_each_record_counts_once_whatever_the_function_says_and_however_often_it_is_tried(tmp_path):
     def eager(batch, progress):
         progress(1000 if 0 in batch["n"] else 1)

@@ -583,6 +583,7 @@ def test_tensors_and_models_count_by_their_content():
     assert [prints.index(each) for each in prints] == [0, 0, 2, 3, 3, 5]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pattern", ["lists/deep/a.txt", "lists", "lists/**/*.txt"])
 def test_depends_on_follows_content_and_names(tmp_path, pattern):
     def fingerprint():

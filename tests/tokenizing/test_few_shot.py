@@ -384,6 +384,7 @@ def test_each_shot_is_encoded_once_wherever_it_stands(prelimiter, encoded_shots)
     assert encoded_shots == {f"{prelimiter}After {n} comes {n + 1}": 1 for n in range(30)}
 
 
+@pytest.mark.slow
 def test_a_pool_of_several_files_is_encoded_once_for_all_pieces_and_once_more_to_follow_the_prompt(
     encoded_shots, tmp_path, monkeypatch
 ):
