@@ -281,8 +281,14 @@ def images(inputs, runs):
         image = record["image"]
         return record["class"], hash(image if isinstance(image, bytes) else image.tobytes())
 
-    yield from _optimize(inputs, runs, "images", "5,000 JPEG files to LitData", key, inputs.photos())
-    yield from _optimize(inputs, runs, "images", "The same, resized to 224 × 224", key, inputs.photos(), 224)
+    def floor_records(out):
+        files = ((int(path.stem), np.fromfile(path, np.uint8).reshape(-1, 224 * 224 * 3)) for path in out.glob("*.bin"))
+        return Counter((label, hash(each.tobytes())) for label, pictures in files for each in pictures)
+
+    photos, job = inputs.photos(), "The same, resized to 224 × 224"
+    floors = floors_of(inputs, "resized_images", photos, 224)
+    yield from _optimize(inputs, runs, "images", "5,000 JPEG files to LitData", key, photos)
+    yield from _optimize(inputs, runs, "images", job, key, photos, 224, floors=floors, floor_records=floor_records)
 
 
 JOBS = [tokens_100mb, tokens_1gb, tensors, small_records, log_mels, shuffle_map_save, few_shot, chat, images]
